@@ -1,0 +1,9 @@
+//! Registers, rules and the step for x86-64.
+
+mod registers;
+mod rule;
+mod step;
+
+pub use registers::{Register, Registers};
+pub use rule::{Cfa, PackedRule, ReturnAddress, Rule, Saved};
+pub use step::{Step, step};

@@ -1,0 +1,112 @@
+use bytemuck::{Pod, Zeroable};
+
+/// A general-purpose register, by its DWARF number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Register(u8);
+
+impl Register {
+    pub const BX: Self = Self(3);
+    pub const BP: Self = Self(6);
+    pub const SP: Self = Self(7);
+
+    pub const fn from_dwarf(number: u16) -> Option<Self> {
+        if number < 16 {
+            Some(Self(number as u8))
+        } else {
+            None
+        }
+    }
+
+    pub const fn dwarf(self) -> u8 {
+        self.0
+    }
+
+    pub(super) const fn from_low_bits(bits: u8) -> Self {
+        Self(bits & 15)
+    }
+
+    const fn bit(self) -> u32 {
+        1 << self.0
+    }
+}
+
+/// One frame's registers, as far as they are known.
+///
+/// An interrupted frame has them all. Its callers have `rsp`, and `rbp` and `rbx` for as long as
+/// the rules say where those were saved.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Registers {
+    pub(super) ip: u64,
+    pub(super) general: [u64; 16],
+    /// One bit for each of `general`.
+    known: u32,
+    /// 1 if `ip` is a return address, 0 if it is the instruction that was interrupted.
+    returns: u32,
+}
+
+impl Registers {
+    /// The registers of an interrupted frame, with `general` in DWARF order.
+    #[inline(always)]
+    pub const fn interrupted(ip: u64, general: [u64; 16]) -> Self {
+        Self {
+            ip,
+            general,
+            known: u16::MAX as u32,
+            returns: 0,
+        }
+    }
+
+    /// An address inside the instruction that the frame is executing.
+    ///
+    /// For a caller that is the call itself: the return address may belong to the next function.
+    #[inline(always)]
+    pub const fn instruction(&self) -> u64 {
+        self.ip.wrapping_sub(self.returns as u64)
+    }
+
+    #[inline(always)]
+    pub const fn stack_pointer(&self) -> u64 {
+        self.general[Register::SP.0 as usize]
+    }
+
+    #[inline(always)]
+    pub const fn get(&self, register: Register) -> Option<u64> {
+        if self.known & register.bit() == 0 {
+            return None;
+        }
+        Some(self.general[register.0 as usize & 15])
+    }
+
+    /// Becomes the frame that was called from `return_address`.
+    #[inline(always)]
+    pub(super) fn return_to(
+        &mut self,
+        return_address: u64,
+        sp: u64,
+        bp: Option<u64>,
+        bx: Option<u64>,
+    ) {
+        self.ip = return_address;
+        self.returns = 1;
+        self.known = 0;
+        self.set(Register::SP, Some(sp));
+        self.set(Register::BP, bp);
+        self.set(Register::BX, bx);
+    }
+
+    /// Declares that `ip` and `general` have been filled in from an interrupted frame.
+    #[inline(always)]
+    pub(super) fn mark_interrupted(&mut self) {
+        self.known = u16::MAX.into();
+        self.returns = 0;
+    }
+
+    #[inline(always)]
+    fn set(&mut self, register: Register, value: Option<u64>) {
+        if let Some(value) = value {
+            self.general[register.0 as usize & 15] = value;
+            self.known |= register.bit();
+        }
+    }
+}

@@ -1,0 +1,151 @@
+use super::{Cfa, Register, Registers, ReturnAddress, Rule, Saved};
+use crate::unwind::Truncation;
+
+/// Where a step led.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// The registers are now the caller's.
+    Caller,
+    /// The frame has no caller: the stack is whole.
+    Outermost,
+}
+
+/// Moves `registers` from a frame to its caller, reading the stack a word at a time.
+#[inline(always)]
+pub fn step(
+    rule: Rule,
+    registers: &mut Registers,
+    mut read: impl FnMut(u64) -> Option<u64>,
+) -> Result<Step, Truncation> {
+    match rule {
+        Rule::Unsupported => Err(Truncation::UnsupportedRule),
+        Rule::Unreadable => Err(Truncation::UnreadableFile),
+        Rule::Outermost => Ok(Step::Outermost),
+        Rule::FramePointer => follow_frame_pointer(registers, &mut read).ok_or(Truncation::NoRules),
+        Rule::Signal => {
+            leave_signal_handler(registers, &mut read).ok_or(Truncation::UnreadableStack)
+        }
+        Rule::Frame {
+            cfa,
+            return_address,
+            bp,
+            bx,
+        } => {
+            let cfa = frame_address(cfa, registers, &mut read)?;
+            let return_address = match return_address {
+                ReturnAddress::OnStack => {
+                    read(cfa.wrapping_sub(8)).ok_or(Truncation::UnreadableStack)?
+                }
+                ReturnAddress::In(register) => known(registers, register)?,
+            };
+            // Coroutine libraries and some runtimes end a stack with a null return address.
+            if return_address == 0 {
+                return Ok(Step::Outermost);
+            }
+            if !is_user_address(return_address) {
+                return Err(Truncation::UnreadableStack);
+            }
+            let bp = restore(bp, Register::BP, cfa, registers, &mut read);
+            let bx = restore(bx, Register::BX, cfa, registers, &mut read);
+            registers.return_to(return_address, cfa, bp, bx);
+            Ok(Step::Caller)
+        }
+    }
+}
+
+#[inline(always)]
+fn is_user_address(address: u64) -> bool {
+    (4096..1 << 56).contains(&address)
+}
+
+#[inline(always)]
+fn known(registers: &Registers, register: Register) -> Result<u64, Truncation> {
+    registers.get(register).ok_or(Truncation::LostRegister)
+}
+
+#[inline(always)]
+fn frame_address(
+    cfa: Cfa,
+    registers: &Registers,
+    read: &mut impl FnMut(u64) -> Option<u64>,
+) -> Result<u64, Truncation> {
+    Ok(match cfa {
+        Cfa::Offset { base, offset } => known(registers, base)?.wrapping_add_signed(offset.into()),
+        Cfa::Stored {
+            base,
+            index,
+            offset,
+            addend,
+        } => {
+            let mut slot = known(registers, base)?.wrapping_add_signed(offset.into());
+            if let Some(index) = index {
+                slot = slot.wrapping_add(known(registers, index)?.wrapping_mul(8));
+            }
+            read(slot)
+                .ok_or(Truncation::UnreadableStack)?
+                .wrapping_add_signed(addend.into())
+        }
+        Cfa::Plt { pushed_at } => {
+            let pushed = registers.ip % 16 >= pushed_at.into();
+            registers
+                .stack_pointer()
+                .wrapping_add(if pushed { 16 } else { 8 })
+        }
+    })
+}
+
+/// A register that cannot be restored stops the walk only when a later rule needs it.
+#[inline(always)]
+fn restore(
+    saved: Saved,
+    register: Register,
+    cfa: u64,
+    registers: &Registers,
+    read: &mut impl FnMut(u64) -> Option<u64>,
+) -> Option<u64> {
+    match saved {
+        Saved::Unchanged => registers.get(register),
+        Saved::Lost => None,
+        Saved::AtCfa(offset) => read(cfa.wrapping_add_signed(offset.into())),
+        Saved::AtBp(offset) => read(
+            registers
+                .get(Register::BP)?
+                .wrapping_add_signed(offset.into()),
+        ),
+    }
+}
+
+/// The chain may lead to a lower address: Go's system stack links back to the goroutine's.
+#[inline(always)]
+fn follow_frame_pointer(
+    registers: &mut Registers,
+    read: &mut impl FnMut(u64) -> Option<u64>,
+) -> Option<Step> {
+    let bp = registers
+        .get(Register::BP)
+        .filter(|&bp| bp % 8 == 0 && is_user_address(bp))?;
+    let return_address = read(bp + 8).filter(|&address| is_user_address(address))?;
+    let callers_bp = read(bp).filter(|&callers| callers != bp)?;
+    registers.return_to(return_address, bp + 16, Some(callers_bp), None);
+    Some(Step::Caller)
+}
+
+#[inline(always)]
+fn leave_signal_handler(
+    registers: &mut Registers,
+    read: &mut impl FnMut(u64) -> Option<u64>,
+) -> Option<Step> {
+    /// The offset of `uc_mcontext` in `ucontext_t`.
+    const MCONTEXT: u64 = 40;
+    /// The DWARF numbers of its first words, one to a nibble, lowest first. `rip` follows them.
+    const ORDER: u64 = 0x7201_3645_fedc_ba98;
+
+    let context = registers.stack_pointer().wrapping_add(MCONTEXT);
+    for word in 0..16 {
+        let number = (ORDER >> (4 * word)) as usize & 15;
+        registers.general[number] = read(context.wrapping_add(8 * word))?;
+    }
+    registers.ip = read(context.wrapping_add(8 * 16))?;
+    registers.mark_interrupted();
+    Some(Step::Caller)
+}

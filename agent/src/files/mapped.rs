@@ -1,0 +1,39 @@
+use std::path::PathBuf;
+
+use crate::units::{AddressRange, Pid, Tid, Timestamp};
+
+/// What the kernel said about the file behind one mapping. It is a claim to check, not an identity.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MappedFile {
+    /// As the kernel wrote it, without ` (deleted)`: relative to the process's root in a perf
+    /// record, and to the agent's or the mount namespace's in `/proc`. The vDSO is `[vdso]`.
+    pub path: PathBuf,
+    pub inode: Inode,
+    /// A time at which the file was mapped.
+    pub seen_at: Timestamp,
+}
+
+/// On overlayfs these are the numbers of the overlay's inode or of the layer's, depending on the
+/// kernel, and `stat` may agree with neither.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Inode {
+    pub device_major: u32,
+    pub device_minor: u32,
+    pub number: u64,
+    /// Perf records have it, and `/proc` does not.
+    pub generation: Option<u64>,
+}
+
+/// Where to look for a mapped file. Any of it may have ended or changed since the sample.
+#[derive(Clone, Debug)]
+pub struct Whereabouts {
+    pub pid: Pid,
+    /// The thread that was sampled, which may have outlived the main one.
+    pub tid: Tid,
+    /// The process that forked it, whose root is often the same.
+    pub parent: Option<Pid>,
+    /// The inode number of the process's mount namespace.
+    pub mount_namespace: u32,
+    /// The mapping's addresses. The kernel may have split it, or merged it with a neighbour.
+    pub range: AddressRange,
+}

@@ -1,0 +1,10 @@
+//! Cairn, a continuous profiler for Linux nodes.
+//!
+//! `docs/architecture.md` describes the flow that the modules follow.
+
+mod files;
+mod profile;
+mod profiler;
+mod symbols;
+mod units;
+mod unwind;

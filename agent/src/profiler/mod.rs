@@ -1,0 +1,133 @@
+//! Runs the stages from the kernel's rings to named samples.
+
+use std::path::PathBuf;
+
+use crate::files;
+use crate::profile::{Batch, Event, Round};
+use crate::units::{AddressRange, FileOffset, Pid};
+
+/// Which tasks are profiled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// Every process in the agent's PID namespace.
+    All,
+    /// A process and its descendants, present and future.
+    Process(Pid),
+    /// The tasks in and below a cgroup, given as a directory of the v2 hierarchy.
+    Cgroup(PathBuf),
+    /// The processes that the agent's main thread starts from now on, and their descendants.
+    Launched,
+}
+
+/// The sizes of the maps and rings. Rings are rounded up to a power of two.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// Distinct stacks that the kernel counts between two cuts. At least 1.
+    pub stacks: u32,
+    /// Processes whose generation the kernel keeps. At least 1.
+    pub processes: u32,
+    /// For each CPU's mmap, comm, fork and exit records. At least 8 KiB.
+    pub tracking_ring_bytes: u32,
+    /// For Cairn's own records of munmap, mremap and the like. At least 4 KiB.
+    pub change_ring_bytes: u32,
+    /// For the frames of new stacks. At least 4 KiB.
+    pub stack_ring_bytes: u32,
+    /// For cold samples. At least 4 KiB.
+    pub cold_ring_bytes: u32,
+    /// What cold samples may send in a second.
+    pub cold_bytes_per_second: u64,
+    /// For unwind rows. At least 64 KiB.
+    pub unwind_rows_bytes: u32,
+}
+
+impl Limits {
+    pub const DAEMON: Self = Self {
+        stacks: 16_384,
+        processes: 16_384,
+        tracking_ring_bytes: 128 << 10,
+        change_ring_bytes: 256 << 10,
+        stack_ring_bytes: 1 << 20,
+        cold_ring_bytes: 4 << 20,
+        cold_bytes_per_second: 32 << 20,
+        unwind_rows_bytes: 8 << 20,
+    };
+
+    /// One profile at a high frequency: room for a burst of a thousand cold samples.
+    pub const RECORD: Self = Self {
+        stacks: 65_536,
+        tracking_ring_bytes: 512 << 10,
+        change_ring_bytes: 1 << 20,
+        stack_ring_bytes: 8 << 20,
+        cold_ring_bytes: 64 << 20,
+        cold_bytes_per_second: 512 << 20,
+        unwind_rows_bytes: 16 << 20,
+        ..Self::DAEMON
+    };
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub target: Target,
+    pub event: Event,
+    pub limits: Limits,
+    pub files: files::Settings,
+    /// Runs even on a kernel that is known to freeze when BPF reads user memory.
+    pub allow_unsafe_kernel: bool,
+}
+
+/// Why profiling cannot start, in one sentence that says what to do.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {}
+
+/// A stretch of a file that is mapped as code.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CodeMapping {
+    pub range: AddressRange,
+    pub offset: FileOffset,
+    pub inode: u64,
+    pub path: PathBuf,
+}
+
+/// A running profiler. It is `Send` and `Sync`.
+pub struct Profiler {}
+
+impl Profiler {
+    /// Returns once every CPU is sampled and the existing processes are known.
+    ///
+    /// Metrics about tracking, maps, rings, unwinding and files go into `registry`. `deliver` is
+    /// called with each batch, in order, on another thread: after each cut, and whenever the
+    /// kernel's counts are half full. It must not block.
+    pub fn start(
+        _settings: Settings,
+        _registry: &prometheus::Registry,
+        _deliver: impl FnMut(Batch) + Send + 'static,
+    ) -> Result<Self, StartError> {
+        todo!()
+    }
+
+    /// Ends the current round, and returns at once. Every sample so far is in the batch of the
+    /// returned round or an earlier one. Each round has a batch, even an empty one.
+    pub fn cut(&self) -> Round {
+        todo!()
+    }
+
+    /// The samples taken since the start, up to this moment.
+    pub fn taken(&self) -> u64 {
+        todo!()
+    }
+
+    /// Whether every online CPU is being sampled.
+    pub fn is_sampling(&self) -> bool {
+        todo!()
+    }
+
+    /// The model's file-backed code for a process, if it knows it. Blocks briefly.
+    pub fn code_of(&self, _pid: Pid) -> Option<Vec<CodeMapping>> {
+        todo!()
+    }
+
+    /// Stops sampling, and returns once the last batch has been delivered and `deliver` dropped.
+    pub fn stop(&self) {
+        todo!()
+    }
+}

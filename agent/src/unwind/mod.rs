@@ -1,0 +1,3 @@
+//! The agent's half of unwinding.
+
+pub mod chunk;
