@@ -3,6 +3,7 @@
 //! `docs/architecture.md` describes the flow that the modules follow.
 
 mod files;
+mod formats;
 mod profile;
 mod profiler;
 mod symbols;
