@@ -3,8 +3,7 @@
 use cairn_ebpf::unwind::Rule;
 
 use crate::units::FileOffset;
-use crate::unwind::Chunk;
-use crate::unwind::ChunkIndex;
+use crate::unwind::chunk::{Chunk, ChunkIndex};
 
 /// Why a file has no rows.
 #[derive(Debug, thiserror::Error)]
