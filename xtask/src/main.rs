@@ -1,1 +1,55 @@
-fn main() {}
+//! `cargo xtask`: builds, runs, tests and measures Cairn.
+
+mod build_ebpf;
+mod command;
+mod compare;
+mod lint;
+mod paths;
+mod run;
+mod stamp;
+mod test;
+mod tools;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about)]
+enum Task {
+    /// Build Cairn and start the daemon, as root
+    #[command(disable_help_flag = true)]
+    Run {
+        /// Passed on to `cairn run`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Install the tests' tools, then run the unit tests and the end-to-end tests
+    Test {
+        /// Filters and flags for the test binaries
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Check formatting, and run clippy on everything with warnings denied
+    Lint,
+    /// Rebuild the committed BPF object
+    BuildEbpf,
+    /// Profile real programs with Cairn and perf at once, and compare the two
+    Compare,
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Run { arguments } => run::run(&arguments),
+        Task::Test { arguments } => test::run(&arguments),
+        Task::Lint => lint::run(),
+        Task::BuildEbpf => build_ebpf::run(),
+        Task::Compare => compare::run(),
+    };
+    if let Err(error) = outcome {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}

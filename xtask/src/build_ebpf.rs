@@ -1,0 +1,94 @@
+//! `cargo xtask build-ebpf`: rebuilds the committed BPF object.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::command::{Checked, cargo};
+use crate::tools::rust;
+use crate::{paths, stamp};
+
+pub const OBJECT: &str = "agent-ebpf/objects/x86_64.o";
+pub const TARGET: &str = "bpfel-unknown-none";
+pub const PACKAGE: [&str; 4] = [
+    "--package=cairn-ebpf",
+    "--features=programs",
+    "--target",
+    TARGET,
+];
+pub const RUSTFLAGS: [&str; 3] = [
+    "--cfg=bpf_target_arch=\"x86_64\"",
+    "-Ctarget-cpu=v3",
+    "-Clink-arg=--btf",
+];
+
+pub fn run() -> Result<()> {
+    let mut linker = OsString::from("-Clinker=");
+    linker.push(rust::bpf_linker()?);
+    cargo_for_bpf("build", &[linker])?.run()?;
+
+    let built = paths::release()?.with_file_name(TARGET).join("bpf");
+    let stripped = built.join("cairn-ebpf.stripped");
+    rust::objcopy()?
+        .arg("--strip-debug")
+        .arg(built.join("cairn-ebpf"))
+        .arg(&stripped)
+        .run()?;
+    let bytes = fs::read(&stripped)?;
+    for (local, _) in remapped_paths()? {
+        ensure!(
+            !mentions(&bytes, &local),
+            "the BPF object names {}, so it would differ from one machine to the next",
+            local.display()
+        );
+    }
+
+    let object = paths::workspace().join(OBJECT);
+    fs::create_dir_all(object.parent().unwrap_or(&object))?;
+    fs::write(&object, &bytes).with_context(|| format!("cannot write {OBJECT}"))?;
+    stamp::write()?;
+    eprintln!("wrote {OBJECT} ({} KiB)", bytes.len().div_ceil(1024));
+    Ok(())
+}
+
+/// A cargo subcommand on the BPF programs. Their target has no prebuilt `core`, and building one
+/// is unstable.
+pub fn cargo_for_bpf(subcommand: &str, more_flags: &[OsString]) -> Result<Command> {
+    let mut flags: Vec<OsString> = RUSTFLAGS.iter().map(OsString::from).collect();
+    flags.extend_from_slice(more_flags);
+    for (local, name) in remapped_paths()? {
+        flags.push(format!("--remap-path-prefix={}={name}", local.display()).into());
+    }
+    let mut command = cargo();
+    command
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", rust::library_source()?)
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f".as_ref()))
+        .args([subcommand, "--profile=bpf", "-Zbuild-std=core"])
+        .args(PACKAGE);
+    Ok(command)
+}
+
+/// Local folders, and what the object calls them. The last match wins.
+fn remapped_paths() -> Result<Vec<(PathBuf, &'static str)>> {
+    let cargo_home = paths::cargo_home()?;
+    let registries = fs::read_dir(cargo_home.join("registry/src"));
+    let mut remapped = vec![(paths::workspace().to_owned(), "."), (cargo_home, "cargo")];
+    for registry in registries.into_iter().flatten() {
+        remapped.push((registry?.path(), "crates"));
+    }
+    remapped.push((rust::library_source()?, "library"));
+    Ok(remapped)
+}
+
+/// Whether a string in `object` starts with `folder`.
+fn mentions(object: &[u8], folder: &Path) -> bool {
+    let folder = folder.as_os_str().as_bytes();
+    object
+        .split(|&byte| byte == 0)
+        .any(|text| text.starts_with(folder))
+}

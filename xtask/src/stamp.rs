@@ -1,0 +1,101 @@
+//! Says whether the committed BPF object was built from the sources beside it.
+//!
+//! Rebuilding and comparing bytes would need the very compiler that built it. So a stamp beside
+//! the object lists the digest of each input but the compiler, and of the object itself.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use sha1_smol::Sha1;
+
+use crate::build_ebpf::{OBJECT, PACKAGE, RUSTFLAGS};
+use crate::command::{Checked, cargo};
+use crate::paths;
+use crate::tools::rust::BPF_LINKER_VERSION;
+
+pub fn write() -> Result<()> {
+    let path = path();
+    fs::write(&path, current()?).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn path() -> PathBuf {
+    paths::workspace().join(OBJECT).with_extension("stamp")
+}
+
+fn current() -> Result<String> {
+    let mut files = BTreeSet::from([OBJECT.into(), "agent-ebpf/Cargo.toml".into()]);
+    collect_sources(Path::new("agent-ebpf/src"), &mut files)?;
+
+    let line = |name: &str, content: &[u8]| format!("{}  {name}\n", Sha1::from(content).digest());
+    let mut stamp = line("(flags)", flags()?.as_bytes());
+    stamp += &line("(dependencies)", dependencies()?.as_bytes());
+    for file in files {
+        let content = fs::read(paths::workspace().join(&file))
+            .with_context(|| format!("cannot read {}", file.display()))?;
+        stamp += &line(&file.to_string_lossy(), &content);
+    }
+    Ok(stamp)
+}
+
+/// Adds the Rust files below `folder`, but for unit tests.
+fn collect_sources(folder: &Path, files: &mut BTreeSet<PathBuf>) -> Result<()> {
+    for entry in fs::read_dir(paths::workspace().join(folder))? {
+        let entry = entry?;
+        let path = folder.join(entry.file_name());
+        if path.file_stem().is_some_and(|stem| stem == "tests") {
+            continue;
+        }
+        if entry.file_type()?.is_dir() {
+            collect_sources(&path, files)?;
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            files.insert(path);
+        }
+    }
+    Ok(())
+}
+
+fn flags() -> Result<String> {
+    let manifest = fs::read_to_string(paths::workspace().join("Cargo.toml"))?;
+    let profile = manifest
+        .lines()
+        .skip_while(|&line| line != "[profile.bpf]")
+        .take_while(|line| !line.is_empty());
+    let flags = profile.chain(RUSTFLAGS).chain([BPF_LINKER_VERSION]);
+    Ok(flags.collect::<Vec<_>>().join("\n"))
+}
+
+/// The locked name and version of each crate whose code can end up in the object.
+fn dependencies() -> Result<String> {
+    let tree = cargo()
+        .args(["tree", "--quiet", "--locked", "--prefix=none"])
+        .args(["--edges=normal", "--color=never"])
+        .args(PACKAGE)
+        .read()?;
+    let crates: BTreeSet<&str> = tree
+        .lines()
+        .filter_map(|line| line.split(" (").next())
+        .collect();
+    Ok(Vec::from_iter(crates).join("\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_committed_bpf_object_is_fresh() {
+        let (stored, current) = (fs::read_to_string(path()).unwrap(), current().unwrap());
+        let stored: BTreeSet<&str> = stored.lines().collect();
+        let current: BTreeSet<&str> = current.lines().collect();
+        let changed: BTreeSet<&str> = stored
+            .symmetric_difference(&current)
+            .map(|line| line.split_once("  ").map_or(*line, |(_, name)| name))
+            .collect();
+        assert!(
+            changed.is_empty(),
+            "{OBJECT} is stale, since {changed:?} changed; run `cargo xtask build-ebpf`"
+        );
+    }
+}

@@ -1,0 +1,105 @@
+//! `cargo xtask test`.
+
+use std::env;
+use std::ffi::OsString;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::command::{Checked, as_root, cargo, is_root};
+use crate::paths;
+use crate::tools::apt::{self, Package};
+use crate::tools::go;
+
+const PACKAGES: [Package; 14] = [
+    apt::C_COMPILER,
+    Package::with_program("g++", "g++"),
+    Package::with_file("gcc-multilib", "/usr/lib32/crt1.o"),
+    Package::with_program("binutils-gold", "ld.gold"),
+    Package::with_program("lld", "ld.lld"),
+    Package::with_program("mold", "mold"),
+    Package::with_program("musl-tools", "musl-gcc"),
+    Package::with_file("openssl", "/usr/bin/openssl"),
+    Package::with_file("perl", "/usr/bin/perl"),
+    Package::with_file("python3", "/usr/bin/python3"),
+    Package::with_file("xz-utils", "/usr/bin/xz"),
+    Package::with_program("prometheus", "prometheus").service(),
+    Package::with_program("redis-server", "redis-server").service(),
+    Package::with_program("util-linux", "setpriv"),
+];
+
+pub fn run(arguments: &[OsString]) -> Result<()> {
+    let suite = Suite::prepare()?;
+    suite
+        .cargo("test")
+        .args(["--no-fail-fast", "--lib", "--bins", "--"])
+        .args(arguments)
+        .run()?;
+    suite.run_end_to_end(arguments)
+}
+
+/// The tests, built, with their tools installed.
+pub struct Suite {
+    environment: Vec<(&'static str, OsString)>,
+}
+
+impl Suite {
+    pub fn prepare() -> Result<Self> {
+        apt::install(&PACKAGES)?;
+        // Newer releases split this off from the server's package.
+        apt::install(&[Package::with_program("promtool", "promtool")])?;
+        let go = go::install()?;
+        let inherited = env::var_os("PATH").unwrap_or_default();
+        let path = [go.current_folder].into_iter();
+        let path = env::join_paths(path.chain(env::split_paths(&inherited)))?;
+        let cairn = env::var_os("CAIRN_BIN").unwrap_or(paths::release()?.join("cairn").into());
+        let suite = Self {
+            environment: vec![
+                ("PATH", path),
+                ("CAIRN_TEST_OLD_GO", go.old_program.into()),
+                ("CAIRN_BIN", cairn),
+            ],
+        };
+        suite.cargo("build").arg("--all-targets").run()?;
+        Ok(suite)
+    }
+
+    /// Runs as root, one test at a time: they measure CPU time, and some stop the agent.
+    pub fn run_end_to_end(&self, arguments: &[OsString]) -> Result<()> {
+        let mut command = self.cargo("test");
+        if !is_root() {
+            // sudo replaces PATH even when it keeps the rest of the environment.
+            let mut runner = as_root("env")?;
+            for (name, value) in &self.environment {
+                runner.arg(format!("{name}={}", value.display()));
+            }
+            let words = [runner.get_program()].into_iter().chain(runner.get_args());
+            let words: Vec<_> = words.map(|word| word.to_string_lossy()).collect();
+            command.arg(format!("--config=target.'cfg(all())'.runner={words:?}"));
+        }
+        let outcome = command
+            .args(["--test=e2e", "--", "--test-threads=1"])
+            .args(arguments)
+            .run();
+        let workloads = paths::release()?.with_file_name("workloads");
+        if !is_root() && workloads.exists() {
+            as_root("chown")?
+                .args(["--recursive", "--reference"])
+                .args([paths::release()?, workloads])
+                .run()?;
+        }
+        outcome
+    }
+
+    /// One profile and one set of packages throughout, so that dependencies are compiled once.
+    fn cargo(&self, subcommand: &str) -> Command {
+        let mut command = cargo();
+        command.envs(self.environment.iter().cloned()).args([
+            subcommand,
+            "--locked",
+            "--release",
+            "--workspace",
+        ]);
+        command
+    }
+}

@@ -1,0 +1,37 @@
+//! conda-forge's packages, through micromamba.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::command::Checked;
+use crate::paths;
+
+/// The cache folder `name`, with `package` installed in it unless `proof` exists there already.
+/// `None` if that would take micromamba, and there is none.
+pub fn install(name: &str, package: &str, proof: &str) -> Result<Option<PathBuf>> {
+    let prefix = paths::cached(name)?;
+    if prefix.join(proof).exists() {
+        return Ok(Some(prefix));
+    }
+    let Some(micromamba) = paths::program("micromamba") else {
+        return Ok(None);
+    };
+    eprintln!("installing {package} into {}", prefix.display());
+    if prefix.exists() {
+        fs::remove_dir_all(&prefix)?;
+    }
+    let mut command = Command::new(micromamba);
+    command
+        .args(["create", "--yes", "--quiet", "--override-channels"])
+        .args(["--channel", "conda-forge", package, "--prefix"])
+        .arg(&prefix);
+    // The source alone is wanted, not a second compiler.
+    if package.starts_with("rust-src") {
+        command.arg("--no-deps");
+    }
+    command.run()?;
+    Ok(Some(prefix))
+}

@@ -1,0 +1,73 @@
+//! What a stable Rust toolchain lacks for building BPF programs.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+
+use super::conda;
+use crate::command::{Checked, cargo};
+use crate::paths;
+
+pub const BPF_LINKER_VERSION: &str = "0.10.4";
+
+const LIBRARY: &str = "lib/rustlib/src/rust/library";
+
+pub fn bpf_linker() -> Result<PathBuf> {
+    let root = paths::cached(&format!("bpf-linker-{BPF_LINKER_VERSION}"))?;
+    let program = root.join("bin/bpf-linker");
+    if !program.exists() {
+        cargo()
+            .args(["install", "bpf-linker", "--locked", "--version"])
+            .args([BPF_LINKER_VERSION, "--root"])
+            .arg(&root)
+            .run()?;
+    }
+    Ok(program)
+}
+
+/// The source of this compiler's standard library: the toolchain's own, else conda-forge's.
+pub fn library_source() -> Result<PathBuf> {
+    let own = sysroot()?.join(LIBRARY);
+    let version = rustc("--version")?;
+    let version = version.split(' ').nth(1).unwrap_or_default();
+    let name = format!("rust-src-{version}");
+    if own.exists() || (!paths::cached(&name)?.exists() && rustup_adds_source()) {
+        return Ok(own);
+    }
+    let prefix = conda::install(&name, &format!("rust-src={version}"), LIBRARY)?.context(
+        "the source of Rust's standard library is missing, and rustup cannot add it; install \
+         your toolchain's rust-src, or put micromamba on PATH",
+    )?;
+    Ok(prefix.join(LIBRARY))
+}
+
+fn rustup_adds_source() -> bool {
+    Command::new("rustup")
+        .args(["component", "add", "rust-src"])
+        .stderr(Stdio::null())
+        .status()
+        .is_ok_and(|status| status.success())
+}
+
+/// LLVM's objcopy, since binutils' knows no BPF. rustup's toolchains have one.
+pub fn objcopy() -> Result<Command> {
+    let own = PathBuf::from(rustc("--print=target-libdir")?).with_file_name("bin/rust-objcopy");
+    if own.exists() {
+        let mut objcopy = Command::new(own);
+        objcopy.env("LD_LIBRARY_PATH", sysroot()?.join("lib"));
+        return Ok(objcopy);
+    }
+    paths::program("llvm-objcopy")
+        .map(Command::new)
+        .context("llvm-objcopy is missing; install the llvm package")
+}
+
+fn sysroot() -> Result<PathBuf> {
+    rustc("--print=sysroot").map(PathBuf::from)
+}
+
+fn rustc(argument: &str) -> Result<String> {
+    let mut rustc = Command::new("rustc");
+    rustc.current_dir(paths::workspace()).arg(argument).read()
+}
