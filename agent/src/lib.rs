@@ -2,10 +2,18 @@
 //!
 //! `docs/architecture.md` describes the flow that the modules follow.
 
+mod cli;
+mod config;
+mod encode;
 mod files;
 mod formats;
+mod metrics;
 mod profile;
 mod profiler;
+mod record;
 mod symbols;
+mod text;
 mod units;
 mod unwind;
+
+pub use cli::main;

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod frame;
+mod merge;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -9,6 +10,7 @@ use std::time::{Duration, SystemTime};
 pub use accounts::{Accounts, DropReason};
 pub use cairn_ebpf::unwind::Truncation;
 pub use frame::{Frame, FrameKind, Line, Module};
+pub use merge::{Footprint, Merger, Profile, count};
 
 use crate::units::Pid;
 

@@ -1,0 +1,66 @@
+//! Reads the YAML file. Nothing else knows which library does that.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, anyhow, ensure};
+
+use super::Config;
+use super::values::MIB;
+use crate::text::{printable, shortened};
+
+pub fn load(path: &Path) -> anyhow::Result<Config> {
+    let name = path.display();
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MIB + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read the configuration file {name}"))?;
+    ensure!(
+        bytes.len() as u64 <= MIB,
+        "{name} is larger than 1 MiB; check that it is the configuration file"
+    );
+    parse(&bytes).map_err(|Mistake { line, message }| match line {
+        Some(line) => anyhow!("{name}, line {line}: {message}"),
+        None => anyhow!("{name}: {message}"),
+    })
+}
+
+#[derive(Debug)]
+pub struct Mistake {
+    pub line: Option<usize>,
+    pub message: String,
+}
+
+pub fn parse(bytes: &[u8]) -> Result<Config, Mistake> {
+    let text = str::from_utf8(bytes).map_err(|error| Mistake {
+        line: Some(bytes[..error.valid_up_to()].split(|&b| b == b'\n').count()),
+        message: "expected UTF-8 text; save the file with that encoding".to_owned(),
+    })?;
+    serde_yaml::from_str::<Option<Config>>(text.trim_start_matches('\u{feff}'))
+        .map(Option::unwrap_or_default)
+        .map_err(|error| explain(&error))
+}
+
+fn explain(error: &serde_yaml::Error) -> Mistake {
+    let mut message = error.to_string();
+    if let Some(at) = error.location() {
+        let place = format!(" at line {} column {}", at.line(), at.column());
+        message = message.replacen(&place, "", 1);
+    }
+    // A value that stands where a section belongs may be a password.
+    if let Some((key, rest)) = message.split_once("invalid type: ")
+        && let Some((_, expected)) = rest.rsplit_once(", expected ")
+    {
+        message = format!("{key}expected {expected}");
+    }
+    let message = message
+        .replace("unknown field", "unknown key")
+        .replace("missing field", "missing key")
+        .replace("duplicate field", "duplicate key")
+        .replace("a sequence", "a list");
+    Mistake {
+        line: error.location().map(|at| at.line()),
+        message: printable(&shortened(&message, 1000)).into_owned(),
+    }
+}

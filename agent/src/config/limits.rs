@@ -1,0 +1,65 @@
+//! The `limits` section. Most defaults differ between the daemon and a recording.
+
+use serde::Deserialize;
+
+use super::Mode;
+use super::values::{Count, GIB, KIB, MIB, Size, TIB};
+use crate::profiler;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "keys and values")]
+pub struct Limits {
+    stacks: Option<Count<1, { 1 << 22 }>>,
+    processes: Option<Count<1, { 1 << 22 }>>,
+    tracking_ring: Option<Size<{ 8 * KIB }, GIB>>,
+    change_ring: Option<Size<{ 4 * KIB }, GIB>>,
+    stack_ring: Option<Size<{ 4 * KIB }, GIB>>,
+    cold_ring: Option<Size<{ 4 * KIB }, GIB>>,
+    cold_budget: Option<Size<0, TIB>>,
+    unwind_rows: Option<Size<{ 64 * KIB }, GIB>>,
+    profile_memory: Option<Size<KIB, TIB>>,
+    history_memory: Option<Size<KIB, TIB>>,
+    services: Option<Count<0, 100_000>>,
+}
+
+impl Limits {
+    pub(super) fn profiler(&self, mode: Mode) -> profiler::Limits {
+        fn bytes<const MIN: u64>(size: Option<Size<MIN, GIB>>, default: u32) -> u32 {
+            size.map_or(default, |size| size.0 as u32)
+        }
+        let default = match mode {
+            Mode::Daemon => profiler::Limits::DAEMON,
+            Mode::Record => profiler::Limits::RECORD,
+        };
+        let cold_budget = self.cold_budget.map(|size| size.0);
+        profiler::Limits {
+            stacks: self.stacks.map_or(default.stacks, |count| count.0),
+            processes: self.processes.map_or(default.processes, |count| count.0),
+            tracking_ring_bytes: bytes(self.tracking_ring, default.tracking_ring_bytes),
+            change_ring_bytes: bytes(self.change_ring, default.change_ring_bytes),
+            stack_ring_bytes: bytes(self.stack_ring, default.stack_ring_bytes),
+            cold_ring_bytes: bytes(self.cold_ring, default.cold_ring_bytes),
+            cold_bytes_per_second: cold_budget.unwrap_or(default.cold_bytes_per_second),
+            unwind_rows_bytes: bytes(self.unwind_rows, default.unwind_rows_bytes),
+        }
+    }
+
+    /// For one profile while its batches are merged.
+    pub fn profile_bytes(&self, mode: Mode) -> u64 {
+        let default = match mode {
+            Mode::Daemon => 64 * MIB,
+            Mode::Record => 512 * MIB,
+        };
+        self.profile_memory.map_or(default, |size| size.0)
+    }
+
+    /// For the batches behind the page.
+    pub fn history_bytes(&self) -> u64 {
+        self.history_memory.map_or(16 * MIB, |size| size.0)
+    }
+
+    /// Services with a series of their own in the metrics.
+    pub fn services(&self) -> usize {
+        self.services.map_or(100, |count| count.0 as usize)
+    }
+}

@@ -1,0 +1,169 @@
+//! The configuration: its keys, their ranges and their defaults.
+
+mod endpoint;
+mod file;
+mod limits;
+mod symbols;
+mod values;
+
+use std::collections::HashSet;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use serde::{Deserialize, Deserializer, de};
+
+use crate::profile::Event;
+use crate::profiler::{self, Target};
+pub use endpoint::{Endpoint, HttpUrl, Patience, Secret};
+pub use file::load;
+use limits::Limits;
+use symbols::Symbols;
+use values::{Count, GIB, HOUR_MS, KIB, SECOND_MS, Size, TIB};
+pub use values::{Listen, Span};
+
+pub type Frequency = Count<1, 100_000>;
+pub type Interval = Span<{ SECOND_MS / 10 }, { HOUR_MS / 2 }>;
+
+/// The `destination` of the samples that go to `output_dir`.
+pub const DIRECTORY_DESTINATION: &str = "directory";
+
+/// Which command the defaults are for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Daemon,
+    Record,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "keys and values")]
+pub struct Config {
+    pub listen: Listen,
+    pub interval: Interval,
+    pub frequency: Option<Frequency>,
+    pub cgroup: Option<PathBuf>,
+    pub allow_unsafe_kernel: bool,
+    pub shutdown_timeout: Span<0, HOUR_MS>,
+    pub log: Log,
+    pub http: Http,
+    pub limits: Limits,
+    pub symbols: Symbols,
+    #[serde(deserialize_with = "endpoints")]
+    pub pyroscope: Vec<Endpoint>,
+    pub output_dir: Option<PathBuf>,
+    pub output_dir_size: Size<{ 4 * KIB }, TIB>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listen: Listen((Ipv4Addr::LOCALHOST, 7420).into()),
+            interval: Span(Duration::from_secs(15)),
+            frequency: None,
+            cgroup: None,
+            allow_unsafe_kernel: false,
+            shutdown_timeout: Span(Duration::from_secs(5)),
+            log: Log::default(),
+            http: Http::default(),
+            limits: Limits::default(),
+            symbols: Symbols::default(),
+            pyroscope: Vec::new(),
+            output_dir: None,
+            output_dir_size: Size(GIB),
+        }
+    }
+}
+
+impl Config {
+    pub fn frequency(&self, mode: Mode) -> u32 {
+        let default = match mode {
+            Mode::Daemon => 19,
+            Mode::Record => 99,
+        };
+        self.frequency.map_or(default, |count| count.0)
+    }
+
+    /// The time between two cuts.
+    pub fn interval(&self, mode: Mode) -> Duration {
+        match mode {
+            Mode::Daemon => self.interval.0,
+            Mode::Record => Duration::from_secs(1),
+        }
+    }
+
+    pub fn profiler(&self, mode: Mode, target: Target, event: Event) -> profiler::Settings {
+        profiler::Settings {
+            target,
+            event,
+            limits: self.limits.profiler(mode),
+            files: self.symbols.files(self.interval(mode)),
+            allow_unsafe_kernel: self.allow_unsafe_kernel,
+        }
+    }
+}
+
+fn endpoints<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Endpoint>, D::Error> {
+    let endpoints = values::consistent(from)?;
+    check_names(&endpoints).map_err(de::Error::custom)?;
+    Ok(endpoints)
+}
+
+/// Two destinations with one name would share one account.
+pub fn check_names(endpoints: &[Endpoint]) -> Result<(), String> {
+    let mut taken = HashSet::from([DIRECTORY_DESTINATION.to_owned()]);
+    let mut names = endpoints.iter().map(Endpoint::name);
+    match names.find(|name| !taken.insert(name.clone())) {
+        Some(name) => Err(format!(
+            "two destinations are called {name:?}; give each entry of `pyroscope` its own `name`"
+        )),
+        None => Ok(()),
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "keys and values")]
+pub struct Log {
+    pub level: LogLevel,
+    pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+    Trace,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+/// What clients may ask of the daemon.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "keys and values")]
+pub struct Http {
+    pub max_profile_duration: Span<SECOND_MS, HOUR_MS>,
+    pub max_concurrent_profiles: Count<1, 1024>,
+    pub max_connections: Count<1, 65_536>,
+    pub client_timeout: Span<10, HOUR_MS>,
+}
+
+impl Default for Http {
+    fn default() -> Self {
+        Self {
+            max_profile_duration: Span(Duration::from_secs(300)),
+            max_concurrent_profiles: Count(8),
+            max_connections: Count(128),
+            client_timeout: Span(Duration::from_secs(10)),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The `symbols` section.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::HttpUrl;
+use super::values::{Count, GIB, HOUR_MS, KIB, MIB, Size, Span, TIB};
+use crate::files;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "keys and values")]
+pub struct Symbols {
+    lines: bool,
+    open_files: Count<1, { 1 << 20 }>,
+    cache_size: Size<KIB, TIB>,
+    worker_memory: Size<{ 16 * MIB }, TIB>,
+    worker_deadline: Span<10, HOUR_MS>,
+    debuginfod: Debuginfod,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "keys and values")]
+struct Debuginfod {
+    urls: Vec<HttpUrl>,
+    cache_dir: PathBuf,
+    cache_size: Size<KIB, TIB>,
+}
+
+impl Default for Symbols {
+    fn default() -> Self {
+        Self {
+            lines: true,
+            open_files: Count(512),
+            cache_size: Size(32 * MIB),
+            worker_memory: Size(GIB),
+            worker_deadline: Span(Duration::from_secs(10)),
+            debuginfod: Debuginfod::default(),
+        }
+    }
+}
+
+impl Default for Debuginfod {
+    fn default() -> Self {
+        Self {
+            urls: Vec::new(),
+            cache_dir: "/var/cache/cairn/debuginfod".into(),
+            cache_size: Size(GIB),
+        }
+    }
+}
+
+impl Symbols {
+    pub(super) fn files(&self, linger: Duration) -> files::Settings {
+        let servers = &self.debuginfod;
+        let base = |url: &HttpUrl| url.0.as_str().trim_end_matches('/').to_owned();
+        files::Settings {
+            linger,
+            max_open_files: self.open_files.0 as usize,
+            name_cache_bytes: self.cache_size.0,
+            worker_memory_bytes: self.worker_memory.0,
+            worker_deadline: self.worker_deadline.0,
+            lines: self.lines,
+            debuginfod: (!servers.urls.is_empty()).then(|| files::Debuginfod {
+                urls: servers.urls.iter().map(base).collect(),
+                cache_dir: servers.cache_dir.clone(),
+                cache_bytes: servers.cache_size.0,
+            }),
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! An interactive flame graph in one file.
+
+use std::io;
+use std::time::Duration;
+
+use inferno::flamegraph::color::{MultiPalette, Palette};
+use inferno::flamegraph::{self, Options, TextTruncateDirection};
+
+use super::folded;
+use crate::profile::Sample;
+
+const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="100%" height="80">
+<text x="50%" y="45" text-anchor="middle" font-family="sans-serif">No samples: nothing that was profiled used a CPU.</text>
+</svg>
+"#;
+
+pub fn encode<'a>(
+    samples: impl IntoIterator<Item = &'a Sample>,
+    duration: Duration,
+) -> io::Result<Vec<u8>> {
+    let lines = folded::lines(samples);
+    if lines.is_empty() {
+        return Ok(EMPTY.into());
+    }
+    let mut options = Options::default();
+    options.title = format!("CPU time over {:.1} s", duration.as_secs_f64());
+    // The one palette that sets kernel frames apart.
+    options.colors = Palette::Multi(MultiPalette::Java);
+    options.hash = true;
+    options.text_truncate_direction = TextTruncateDirection::Right;
+    let mut svg = Vec::new();
+    flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)?;
+    Ok(svg)
+}

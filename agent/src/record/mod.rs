@@ -1,0 +1,204 @@
+//! `cairn record`: one profile, written to a file.
+
+mod output;
+mod progress;
+mod signals;
+mod summary;
+mod watched;
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow};
+use bytesize::ByteSize;
+
+use crate::config::{Config, Mode};
+use crate::metrics::{self, Ledger, Loss};
+use crate::profile::{self, Batch, Event, Merger, Profile};
+use crate::profiler::{Profiler, Target};
+use crate::units::Pid;
+use output::{Format, Output};
+use progress::Progress;
+use signals::Signals;
+use summary::{Reasons, Summary};
+use watched::{Wake, Watched};
+
+#[derive(Debug)]
+pub struct Request {
+    pub subject: Subject,
+    pub event: Event,
+    pub duration: Option<Duration>,
+    pub output: PathBuf,
+    pub metrics_file: Option<PathBuf>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Subject {
+    All,
+    Process(Pid),
+    Cgroup(PathBuf),
+    /// A program and its arguments.
+    Command(OsString, Vec<OsString>),
+}
+
+struct Recording {
+    profile: Profile,
+    taken: u64,
+    dropped: Reasons,
+}
+
+/// Must run on the main thread, before any other thread exists.
+pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
+    let format = Format::of(&request.output)?;
+    let output = Output::check(&request.output)?;
+    let metrics_file = request.metrics_file.as_deref().map(Output::check);
+    let metrics_file = metrics_file.transpose()?;
+    let signals = Signals::block().context("cannot listen for signals")?;
+    let (mut watched, mut command) = (Watched::default(), None);
+    let target = match &request.subject {
+        Subject::All => Target::All,
+        Subject::Cgroup(path) => Target::Cgroup(path.clone()),
+        Subject::Process(pid) => {
+            watched = Watched::process(*pid)?;
+            Target::Process(*pid)
+        }
+        Subject::Command(program, arguments) => {
+            command = Some(watched::prepare(program, arguments, &signals));
+            Target::Launched
+        }
+    };
+
+    let registry = metrics::registry()?;
+    let ledger = Ledger::new(&registry)?;
+    let account = ledger.open("file");
+    let merger = Merger::new(request.event, config.limits.profile_bytes(Mode::Record));
+    let (deliver, batches) = mpsc::channel();
+    let merging = thread::Builder::new().spawn(move || merge(batches, merger, &ledger))?;
+    let settings = config.profiler(Mode::Record, target, request.event);
+    // A send fails only once the merging thread has panicked, which `join` reports.
+    let profiler = Profiler::start(settings, &registry, move |batch| drop(deliver.send(batch)))?;
+
+    let progress = Progress::begin(request);
+    if let Some(command) = command {
+        match launch(command, &signals)? {
+            Ok(child) => watched = child,
+            Err(status) => {
+                profiler.stop();
+                return Ok(status);
+            }
+        }
+    }
+    let interval = config.interval(Mode::Record);
+    let ending = sample(&profiler, interval, request, &watched, &signals, &progress);
+    progress.show_naming();
+    profiler.stop();
+    let recording = merging.join().map_err(|_| anyhow!("merging failed"))?;
+    drop(progress);
+
+    let bytes = format.encode(&recording.profile)?;
+    output.write(&bytes)?;
+    account.export(profile::count(&recording.profile.samples));
+    if let Some(file) = metrics_file {
+        file.write(metrics::render(&registry)?.as_bytes())?;
+    }
+    report(request, &recording, bytes.len());
+    drop((profiler, recording, bytes));
+    ending.context("the recording ended early")?;
+    if watched.has_running_command()? {
+        say("cairn: waiting for the command to end");
+    }
+    Ok(watched.finish(&signals)?)
+}
+
+/// Starts the command, or gives the status with which a shell would say that it did not start.
+fn launch(mut command: Command, signals: &Signals) -> io::Result<Result<Watched, ExitCode>> {
+    if let Some(received) = signals.next()? {
+        return Ok(Err(watched::killed_by(received.signal.as_raw())));
+    }
+    let error = match command.spawn() {
+        Ok(child) => return Watched::child(child).map(Ok),
+        Err(error) => error,
+    };
+    let (status, advice) = match error.kind() {
+        io::ErrorKind::NotFound => (127, "check its name and PATH"),
+        _ => (126, "check that it is an executable program"),
+    };
+    let program = command.get_program().display();
+    say(format!("cairn: cannot run {program}: {error}; {advice}"));
+    Ok(Err(ExitCode::from(status)))
+}
+
+/// Cuts at each interval, so that the profiler can let go of history, until something ends the run.
+fn sample(
+    profiler: &Profiler,
+    interval: Duration,
+    request: &Request,
+    watched: &Watched,
+    signals: &Signals,
+    progress: &Progress,
+) -> io::Result<()> {
+    let start = Instant::now();
+    let end = request.duration.unwrap_or(Duration::MAX);
+    let mut next_cut = interval;
+    loop {
+        let elapsed = start.elapsed();
+        if elapsed >= end {
+            return Ok(());
+        }
+        if elapsed >= next_cut {
+            profiler.cut();
+            next_cut = elapsed + interval;
+        }
+        let mut timeout = next_cut.min(end) - elapsed;
+        if let Some(period) = progress.period() {
+            progress.show(elapsed, profiler.taken());
+            timeout = timeout.min(period);
+        }
+        if watched.wait(signals, Some(timeout))? != Wake::TimedOut {
+            return Ok(());
+        }
+    }
+}
+
+fn merge(batches: mpsc::Receiver<Batch>, mut merger: Merger, ledger: &Ledger) -> Recording {
+    let (mut taken, mut dropped) = (0, Reasons::new());
+    for batch in batches {
+        ledger.enter(&batch);
+        taken += batch.accounts.taken;
+        for (reason, count) in &batch.accounts.dropped {
+            *dropped.entry(reason.name()).or_default() += count;
+        }
+        let refused = merger.add(&batch);
+        ledger.lose(Loss::ProfileFull, refused);
+        *dropped.entry(Loss::ProfileFull.name()).or_default() += refused;
+    }
+    Recording {
+        profile: merger.finish(),
+        taken,
+        dropped,
+    }
+}
+
+fn report(request: &Request, recording: &Recording, bytes: usize) {
+    let (path, size) = (request.output.display(), ByteSize(bytes as u64));
+    let seconds = recording.profile.duration.as_secs_f64();
+    let summary = Summary {
+        taken: recording.taken,
+        dropped: &recording.dropped,
+        samples: &recording.profile.samples,
+    };
+    say(format!(
+        "cairn: wrote {path} ({size}, {seconds:.1} s)\n{summary}"
+    ));
+}
+
+/// Writes to stderr in one piece. A closed stderr is no reason to give up a profile.
+fn say(text: impl Display) {
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}

@@ -1,0 +1,50 @@
+//! Keeps what workloads and servers write from being taken for anything but text.
+
+use std::borrow::Cow;
+
+/// Spells out, as `\n` or `\u{1b}`, each character that a terminal would obey or XML would refuse.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_unprintable) {
+        return Cow::Borrowed(text);
+    }
+    let mut spelt = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_unprintable(character) {
+            spelt.extend(character.escape_default());
+        } else {
+            spelt.push(character);
+        }
+    }
+    Cow::Owned(spelt)
+}
+
+fn is_unprintable(character: char) -> bool {
+    let steers_layout = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    character.is_control() || steers_layout || matches!(character, '\u{fffe}' | '\u{ffff}')
+}
+
+/// Cuts text to `max_bytes`, including the ellipsis that marks the cut.
+pub fn shortened(text: &str, max_bytes: usize) -> Cow<'_, str> {
+    if text.len() <= max_bytes {
+        return Cow::Borrowed(text);
+    }
+    let end = text.floor_char_boundary(max_bytes.saturating_sub('…'.len_utf8()));
+    Cow::Owned(format!("{}…", &text[..end]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelt_out() {
+        assert_eq!(printable("a\n\x1b[2J\u{9b}é"), r"a\n\u{1b}[2J\u{9b}é");
+        assert_eq!(printable("\u{202e}\u{ffff}"), r"\u{202e}\u{ffff}");
+    }
+
+    #[test]
+    fn a_cut_falls_between_characters() {
+        assert_eq!(shortened("ééééé", 10), "ééééé");
+        assert_eq!(shortened("ééééé", 8), "éé…");
+    }
+}
