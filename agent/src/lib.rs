@@ -15,5 +15,6 @@ mod symbols;
 mod text;
 mod units;
 mod unwind;
+mod worker;
 
 pub use cli::main;

@@ -1,16 +1,47 @@
 //! Workloads' files: finding the one that was mapped, and having it parsed at arm's length.
 
+mod content;
+mod debug_files;
+mod debuginfod;
+mod find;
 mod mapped;
+mod metrics;
+mod name_cache;
+mod names;
+mod opener;
+mod pins;
+mod pool;
+mod process;
+mod reader;
+mod roots;
+mod rows;
+mod stamp;
+#[cfg(test)]
+mod tests;
+mod vdso;
+mod verify;
 
+use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::thread;
 use std::time::Duration;
 
 pub use mapped::{Inode, MappedFile, Whereabouts};
 
-use crate::profile::Line;
 use crate::units::FileOffset;
 use crate::unwind::chunk::{Chunk, ChunkIndex};
+pub use crate::worker::protocol::Symbol;
+use debuginfod::Downloads;
+use find::{FindJob, Finder};
+use metrics::Metrics;
+use name_cache::NameCache;
+use names::{NameJob, NameLane};
+use pins::{Pin, Pins};
+use pool::Pool;
+use process::Stuck;
+use roots::Roots;
+use rows::{RowJob, RowLane};
 
 /// One content of one file. Never below `FileId::FIRST`, and never used for another content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,11 +54,11 @@ impl FileId {
 
 /// A file that has been found. It stays open, even if deleted, until the last clone is dropped.
 #[derive(Clone, Debug)]
-pub struct File(FileId);
+pub struct File(Arc<Pin>);
 
 impl File {
     pub fn id(&self) -> FileId {
-        self.0
+        self.0.content.id
     }
 }
 
@@ -68,15 +99,6 @@ pub enum Reply {
     },
 }
 
-/// What a file says about one of its offsets.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Symbol {
-    /// The innermost inlined call first and the enclosing function last. Never empty.
-    Named(Vec<Line>),
-    /// No symbol covers the offset. `function` is where the unwind rules say its function starts.
-    Unnamed { function: Option<FileOffset> },
-}
-
 #[derive(Clone, Debug)]
 pub struct Names {
     pub build_id: Option<String>,
@@ -84,36 +106,107 @@ pub struct Names {
     pub symbols: Vec<Symbol>,
 }
 
-/// A handle to the threads and processes that work on files.
+/// What all of this stage's threads use.
+struct Shared {
+    settings: Settings,
+    reply: Box<dyn Fn(Reply) + Send + Sync>,
+    metrics: Metrics,
+    pins: Pins,
+    roots: Roots,
+    names: NameCache,
+    downloads: Option<Downloads>,
+    stuck: Stuck,
+}
+
+impl Shared {
+    /// How often idle things are looked for. A file is let go in steps, each taking up to one tick.
+    fn tick(&self) -> Duration {
+        (self.settings.linger / 8).clamp(Duration::from_millis(5), Duration::from_secs(1))
+    }
+
+    /// How long a request may take in all, with its time in the queue and its second attempts.
+    fn patience(&self) -> Duration {
+        self.settings.worker_deadline.saturating_mul(4)
+    }
+}
+
+struct Stage {
+    shared: Arc<Shared>,
+    finds: Pool<FindJob>,
+    rows: Pool<RowJob>,
+    names: Arc<Pool<NameJob>>,
+}
+
+/// A handle to the threads and processes that work on files. They end with its last clone.
 #[derive(Clone)]
-pub struct Files {}
+pub struct Files(Arc<Stage>);
 
 impl Files {
-    /// `reply` is called on other threads, and must not block.
+    /// `reply` must not block. It is called on other threads, unless a full queue refuses a request.
     pub fn start(
-        _settings: Settings,
-        _reply: impl Fn(Reply) + Send + Sync + 'static,
-    ) -> std::io::Result<Self> {
-        todo!()
+        settings: Settings,
+        reply: impl Fn(Reply) + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let metrics = Metrics::new().map_err(io::Error::other)?;
+        let debuginfod = settings.debuginfod.clone();
+        let shared = Arc::new(Shared {
+            reply: Box::new(reply),
+            pins: Pins::new(settings.max_open_files, &metrics),
+            roots: Roots::new()?,
+            names: NameCache::new(settings.name_cache_bytes, &metrics),
+            downloads: (debuginfod.map(|d| Downloads::start(d, &metrics))).transpose()?,
+            stuck: Stuck::default(),
+            metrics,
+            settings,
+        });
+        let names = Arc::new(Pool::start(&shared, |_| NameLane::new(&shared))?);
+        let stage = Arc::new(Stage {
+            finds: Pool::start(&shared, |lane| Finder::new(&shared, lane))?,
+            rows: Pool::start(&shared, |_| RowLane::new(&shared, &names))?,
+            names,
+            shared,
+        });
+        let weak = Arc::downgrade(&stage);
+        let sweeper = thread::Builder::new().name("cairn-sweep".to_owned());
+        sweeper.spawn(move || sweep(&weak))?;
+        Ok(Self(stage))
     }
 
     /// Asks for the file behind a mapping. Returns at once.
-    pub fn find(&self, _mapped: Arc<MappedFile>, _whereabouts: Whereabouts) {
-        todo!()
+    pub fn find(&self, mapped: Arc<MappedFile>, whereabouts: Whereabouts) {
+        self.0.finds.submit(FindJob {
+            mapped,
+            whereabouts,
+        });
     }
 
     /// Asks for a chunk of a file's unwind rows. Returns at once.
-    pub fn load_rows(&self, _file: &File, _index: ChunkIndex) {
-        todo!()
+    pub fn load_rows(&self, file: &File, index: ChunkIndex) {
+        let file = file.clone();
+        self.0.rows.submit(RowJob { file, index });
     }
 
     /// Names offsets in a file. Blocks, for a bounded time, and never delays `load_rows`.
-    pub fn name(&self, _file: &File, _offsets: &[FileOffset]) -> Names {
-        todo!()
+    pub fn name(&self, file: &File, offsets: &[FileOffset]) -> Names {
+        names::name(&self.0.shared, &self.0.names, file, offsets)
     }
 
     /// Adds this stage's metrics to `registry`.
-    pub fn register_metrics(&self, _registry: &prometheus::Registry) -> prometheus::Result<()> {
-        todo!()
+    pub fn register_metrics(&self, registry: &prometheus::Registry) -> prometheus::Result<()> {
+        self.0.shared.metrics.register(registry)
+    }
+}
+
+fn sweep(stage: &Weak<Stage>) {
+    while let Some(stage) = stage.upgrade() {
+        let shared = &stage.shared;
+        stage.finds.expire();
+        stage.rows.expire();
+        stage.names.expire();
+        shared.pins.release_idle(shared.settings.linger / 2);
+        shared.metrics.stuck_workers.set(shared.stuck.reap() as i64);
+        let tick = shared.tick();
+        drop(stage);
+        thread::sleep(tick);
     }
 }

@@ -1,0 +1,66 @@
+//! The names of the offsets that were asked for lately.
+
+use lru::LruCache;
+use parking_lot::Mutex;
+use prometheus::IntGauge;
+
+use super::content::Content;
+use super::metrics::Metrics;
+use super::{FileId, Symbol};
+use crate::units::FileOffset;
+
+/// The key, the value, the cache's links and the allocator's headers.
+const ENTRY_BYTES: u64 = 128;
+
+/// One content's names from one set of sources.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Edition(FileId, u32);
+
+impl Edition {
+    pub fn of(content: &Content) -> Self {
+        Self(content.id, content.edition())
+    }
+}
+
+struct Entries {
+    symbols: LruCache<(Edition, FileOffset), Symbol>,
+    bytes: u64,
+}
+
+pub struct NameCache {
+    entries: Mutex<Entries>,
+    limit: u64,
+    gauge: IntGauge,
+}
+
+impl NameCache {
+    pub fn new(limit: u64, metrics: &Metrics) -> Self {
+        Self {
+            entries: Mutex::new(Entries {
+                symbols: LruCache::unbounded(),
+                bytes: 0,
+            }),
+            limit,
+            gauge: metrics.name_cache_bytes.clone(),
+        }
+    }
+
+    pub fn get(&self, edition: Edition, offset: FileOffset) -> Option<Symbol> {
+        self.entries.lock().symbols.get(&(edition, offset)).cloned()
+    }
+
+    pub fn put(&self, edition: Edition, offset: FileOffset, symbol: Symbol) {
+        let cost = |symbol: &Symbol| ENTRY_BYTES + symbol.heap_bytes() as u64;
+        let mut entries = self.entries.lock();
+        entries.bytes += cost(&symbol);
+        if let Some(replaced) = entries.symbols.put((edition, offset), symbol) {
+            entries.bytes -= cost(&replaced);
+        }
+        while entries.bytes > self.limit
+            && let Some((_, evicted)) = entries.symbols.pop_lru()
+        {
+            entries.bytes -= cost(&evicted);
+        }
+        self.gauge.set(entries.bytes as i64);
+    }
+}

@@ -1,0 +1,195 @@
+//! Gets names from the cache, or from a parser, with less detail each time that one fails.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::time::Instant;
+
+use super::content::{Ability, Content, Freshness};
+use super::name_cache::Edition;
+use super::pool::{Job, Lane, Pool};
+use super::reader::{Reader, Setback};
+use super::{File, Names, Shared, Symbol, debug_files};
+use crate::units::FileOffset;
+use crate::worker::protocol::{Key, Request, Summary, Symbols};
+
+const BATCH: usize = 512;
+
+pub fn name(shared: &Shared, pool: &Pool<NameJob>, file: &File, offsets: &[FileOffset]) -> Names {
+    let content = &file.0.content;
+    take_up_download(shared, content);
+    let mut symbols = gather(shared, pool, file, offsets);
+    if take_up_download(shared, content) {
+        symbols = gather(shared, pool, file, offsets);
+    }
+    Names {
+        build_id: content.summary().and_then(Summary::build_id_hex),
+        symbols,
+    }
+}
+
+/// Whether a debug file has arrived, which puts all names so far out of date.
+fn take_up_download(shared: &Shared, content: &Content) -> bool {
+    let arrived = content.awaits_download.load(Relaxed)
+        && (shared.downloads.as_ref())
+            .zip(content.summary().and_then(Summary::build_id_hex))
+            .is_some_and(|(downloads, build_id)| downloads.await_briefly(&build_id));
+    if arrived {
+        content.awaits_download.store(false, Relaxed);
+        content.start_new_edition();
+    }
+    arrived
+}
+
+fn gather(
+    shared: &Shared,
+    pool: &Pool<NameJob>,
+    file: &File,
+    offsets: &[FileOffset],
+) -> Vec<Symbol> {
+    let content = &file.0.content;
+    let edition = Edition::of(content);
+    let is_same = match file.0.freshness(&shared.metrics) {
+        Freshness::Same => true,
+        Freshness::Touched(_) => false,
+        Freshness::Changed => return vec![Symbol::UNKNOWN; offsets.len()],
+    };
+    let from_cache = |&offset| is_same.then(|| shared.names.get(edition, offset)).flatten();
+    let cached: Vec<_> = offsets.iter().map(from_cache).collect();
+    let missing = offsets.iter().zip(&cached).filter(|(_, hit)| hit.is_none());
+    let missing: Vec<_> = missing.map(|(&offset, _)| offset).collect();
+    let mut fetched = Vec::new().into_iter();
+    if !missing.is_empty() || content.summary().is_none() {
+        let (answer, answered) = sync_channel(1);
+        pool.submit(NameJob {
+            file: file.clone(),
+            offsets: missing,
+            answer: Some(answer),
+        });
+        fetched = answered.recv().unwrap_or_default().into_iter();
+    }
+    let symbols = cached.into_iter().map(|hit| hit.or_else(|| fetched.next()));
+    symbols
+        .map(|symbol| symbol.unwrap_or(Symbol::UNKNOWN))
+        .collect()
+}
+
+pub struct NameJob {
+    file: File,
+    offsets: Vec<FileOffset>,
+    answer: Option<SyncSender<Vec<Symbol>>>,
+}
+
+impl NameJob {
+    /// Only looks for the debug file, so that its download starts before names are wanted.
+    pub fn look_ahead(file: &File) -> Self {
+        Self {
+            file: file.clone(),
+            offsets: Vec::new(),
+            answer: None,
+        }
+    }
+}
+
+impl Job for NameJob {
+    /// For as many of the first offsets as could be named.
+    type Outcome = Vec<Symbol>;
+    const NAME: &str = "names";
+    const LANES: usize = 1;
+
+    fn subject(&self) -> u32 {
+        self.file.id().0
+    }
+
+    fn finish(&self, _: &Shared, outcome: Option<Self::Outcome>) {
+        if let Some(answer) = &self.answer {
+            // The caller waits for this one message, so there is room and a receiver.
+            let _ = answer.try_send(outcome.unwrap_or_default());
+        }
+    }
+}
+
+pub struct NameLane(Reader);
+
+impl NameLane {
+    pub fn new(shared: &Arc<Shared>) -> Self {
+        Self(Reader::new(shared))
+    }
+}
+
+impl Lane<NameJob> for NameLane {
+    fn run(&mut self, NameJob { file, offsets, .. }: &NameJob) -> Vec<Symbol> {
+        let (shared, content) = (Arc::clone(&self.0.shared), &file.0.content);
+        let started = Instant::now();
+        let mut symbols = Vec::with_capacity(offsets.len());
+        // What has failed is not tried again here, even if the file was not to blame.
+        let (mut lines, mut debug_file) = (shared.settings.lines, true);
+        while content.has(Ability::Symbols) && started.elapsed() < shared.patience() {
+            let rest = &offsets[symbols.len()..];
+            let batch = &rest[..rest.len().min(BATCH)];
+            let edition = Edition::of(content);
+            let in_time = started.elapsed() < shared.settings.worker_deadline;
+            lines &= content.has(Ability::Lines);
+            debug_file &= content.has(Ability::DebugFile);
+            let named = self.0.with(file, |reader, key| {
+                if reader.needs_preparing(key) && debug_file {
+                    let attached = debug_files::attach(reader, &file.0, key);
+                    attached.map_err(|failure| (Ability::DebugFile, failure))?;
+                }
+                ask(reader, content, key, batch, lines && in_time)
+            });
+            match named {
+                Ok(named) => {
+                    // Names that went without lines only for lack of time get another chance.
+                    if in_time || !lines {
+                        for (&offset, symbol) in batch.iter().zip(&named) {
+                            shared.names.put(edition, offset, symbol.clone());
+                        }
+                    }
+                    symbols.extend(named);
+                    if symbols.len() == offsets.len() {
+                        break;
+                    }
+                }
+                Err((Ability::Lines, _)) => lines = false,
+                Err((Ability::DebugFile, _)) => debug_file = false,
+                Err(_) => break,
+            }
+        }
+        symbols
+    }
+
+    fn tidy(&mut self) {
+        self.0.tidy();
+    }
+}
+
+fn ask(
+    reader: &mut Reader,
+    content: &Content,
+    key: Key,
+    offsets: &[FileOffset],
+    lines: bool,
+) -> Result<Vec<Symbol>, Setback> {
+    if offsets.is_empty() {
+        return Ok(Vec::new());
+    }
+    let request = Request::Name {
+        key,
+        offsets: offsets.to_vec(),
+        lines,
+    };
+    let at_stake = if lines {
+        Ability::Lines
+    } else {
+        Ability::Symbols
+    };
+    let check = |reply: Symbols| reply.is_valid(offsets.len()).then_some(reply);
+    let reply = reader
+        .ask(&request, check)
+        .map_err(|failure| (at_stake, failure))?;
+    if reply.damaged {
+        content.mark_damaged(&reader.shared.metrics);
+    }
+    Ok(reply.symbols)
+}

@@ -1,0 +1,108 @@
+//! The agent's side of the opener, which is started when it is needed.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
+
+use super::Shared;
+use super::process::{Failure, Process};
+use super::stamp::Device;
+use crate::worker::Role;
+use crate::worker::protocol::{OpenerRequest, Request};
+
+const IDLE: Duration = Duration::from_secs(10);
+
+pub struct Opener {
+    shared: Arc<Shared>,
+    process: Option<Process>,
+    deadline: Duration,
+    used_at: Instant,
+}
+
+impl Opener {
+    pub fn new(shared: &Arc<Shared>, deadline: Duration) -> Self {
+        Self {
+            shared: Arc::clone(shared),
+            process: None,
+            deadline,
+            used_at: Instant::now(),
+        }
+    }
+
+    /// Pins `path` under `root`. The agent itself only consults the kernel's cache of paths.
+    pub fn locate(
+        &mut self,
+        root: &OwnedFd,
+        path: &Path,
+        device: Option<Device>,
+    ) -> Result<Option<OwnedFd>, Failure> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS | ResolveFlags::CACHED;
+        match openat2(root, path, flags, Mode::empty(), resolve) {
+            Err(Errno::AGAIN) => {
+                let request = OpenerRequest::Locate(path.into());
+                let mut ask = || self.ask(&request, &[root.as_fd()], device);
+                let (_, mut found) = match ask() {
+                    Err(Failure::Killed) => ask(),
+                    other => other,
+                }?;
+                Ok(found.pop())
+            }
+            result => Ok(result.ok()),
+        }
+    }
+
+    /// Has `pinned` opened and sent to `parser` with `request`. False if it cannot be opened.
+    pub fn forward(
+        &mut self,
+        request: Request,
+        pinned: BorrowedFd,
+        parser: &Process,
+        device: Option<Device>,
+    ) -> Result<bool, Failure> {
+        let descriptors = [pinned, parser.channel.as_fd()];
+        Ok(self
+            .ask(&OpenerRequest::Forward(request), &descriptors, device)?
+            .0)
+    }
+
+    pub fn tidy(&mut self) {
+        self.process.take_if(|_| self.used_at.elapsed() > IDLE);
+        if let Some(process) = &mut self.process {
+            process.measure();
+        }
+    }
+
+    fn ask(
+        &mut self,
+        request: &OpenerRequest,
+        descriptors: &[BorrowedFd],
+        device: Option<Device>,
+    ) -> Result<(bool, Vec<OwnedFd>), Failure> {
+        if self.shared.stuck.is_on(device) {
+            return Err(Failure::Hung);
+        }
+        let process = match self.process.take() {
+            Some(process) => process,
+            None => Process::start(&self.shared, Role::Opener)?,
+        };
+        self.used_at = Instant::now();
+        let (channel, deadline) = (&process.channel, self.used_at.checked_add(self.deadline));
+        let sent = channel.send(request, descriptors);
+        match sent.and_then(|()| channel.receive_with_descriptors(deadline)) {
+            Ok(reply) => {
+                self.process = Some(process);
+                Ok(reply)
+            }
+            // A lookup can hang on any mount along its path, so only an open convicts a device.
+            Err(error) => {
+                let is_open = matches!(request, OpenerRequest::Forward(_));
+                Err(process.fail(&error, device.filter(|_| is_open)))
+            }
+        }
+    }
+}

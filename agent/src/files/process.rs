@@ -1,0 +1,208 @@
+//! One worker process, from the agent's side.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Arc, Once};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::param::{clock_ticks_per_second, page_size};
+
+use super::Shared;
+use super::metrics::count;
+use super::stamp::Device;
+use crate::worker::channel::Channel;
+use crate::worker::protocol::Ready;
+use crate::worker::{Role, SUBCOMMAND};
+
+const START_DEADLINE: Duration = Duration::from_secs(5);
+const EXIT_DEADLINE: Duration = Duration::from_millis(500);
+/// With this many workers that will not die, no more are started.
+const MAX_STUCK: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// The file is no longer what was found.
+    Changed,
+    /// It could not be opened or mapped.
+    Unreadable,
+    /// The worker died by itself, for one at its memory limit.
+    Crashed,
+    /// By someone else, or by the kernel for lack of memory.
+    Killed,
+    Deadline,
+    /// The worker's reply made no sense.
+    Protocol,
+    /// An earlier worker still waits for the same file system.
+    Hung,
+    NoWorker,
+}
+
+impl Failure {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Changed => "changed",
+            Self::Unreadable => "unreadable",
+            Self::Crashed => "crashed",
+            Self::Killed => "killed",
+            Self::Deadline => "deadline",
+            Self::Protocol => "protocol",
+            Self::Hung => "hung",
+            Self::NoWorker => "no_worker",
+        }
+    }
+}
+
+/// Workers that were killed and have not died, each with the device that it is known to wait for.
+#[derive(Default)]
+pub struct Stuck(Mutex<Vec<(Child, Option<Device>)>>);
+
+impl Stuck {
+    /// Returns how many are left.
+    pub fn reap(&self) -> usize {
+        let mut stuck = self.0.lock();
+        stuck.retain_mut(|(child, _)| matches!(child.try_wait(), Ok(None)));
+        stuck.len()
+    }
+
+    pub fn is_on(&self, device: Option<Device>) -> bool {
+        device.is_some() && self.0.lock().iter().any(|&(_, on)| on == device)
+    }
+}
+
+/// It is killed when dropped, and when the thread that started it ends.
+pub struct Process {
+    shared: Arc<Shared>,
+    child: Option<Child>,
+    pub channel: Channel,
+    cpu_ticks: u64,
+    resident_bytes: i64,
+}
+
+impl Process {
+    pub fn start(shared: &Arc<Shared>, role: Role) -> Result<Self, Failure> {
+        static WARNING: Once = Once::new();
+        Self::spawn(shared, role).map_err(|error| {
+            WARNING.call_once(|| {
+                tracing::warn!(
+                    "cannot start a worker process: {error}; stacks will be short and unnamed \
+                     until one starts, so check the limits on processes, files and memory"
+                );
+            });
+            Failure::NoWorker
+        })
+    }
+
+    fn spawn(shared: &Arc<Shared>, role: Role) -> io::Result<Self> {
+        if shared.stuck.reap() >= MAX_STUCK {
+            return Err(io::Error::other("too many wait for hung file systems"));
+        }
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_write_timeout(Some(START_DEADLINE))?;
+        let child = Command::new("/proc/self/exe")
+            .arg0("cairn")
+            .arg(SUBCOMMAND)
+            .args(role.arguments())
+            .env_clear()
+            .envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)))
+            .current_dir("/")
+            .process_group(0)
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
+        let process = Self {
+            shared: Arc::clone(shared),
+            child: Some(child),
+            channel: OwnedFd::from(ours).into(),
+            cpu_ticks: 0,
+            resident_bytes: 0,
+        };
+        let Ready = process
+            .channel
+            .receive(Some(Instant::now() + START_DEADLINE))?;
+        Ok(process)
+    }
+
+    /// Ends a worker with which an exchange failed, and says why it did. `suspect` is the only
+    /// device that the exchange involved.
+    pub fn fail(mut self, error: &io::Error, suspect: Option<Device>) -> Failure {
+        self.measure();
+        let failure = match error.kind() {
+            ErrorKind::TimedOut | ErrorKind::WouldBlock => Failure::Deadline,
+            ErrorKind::InvalidData => Failure::Protocol,
+            _ => match self.child.as_mut().and_then(await_exit) {
+                Some(status) if !is_from_outside(status) => Failure::Crashed,
+                _ => Failure::Killed,
+            },
+        };
+        count(&self.shared.metrics.restarts, failure.label());
+        self.end(suspect);
+        failure
+    }
+
+    /// Brings the metrics of CPU time and memory up to date.
+    pub fn measure(&mut self) {
+        if let Some((ticks, pages)) = self.child.as_ref().and_then(usage) {
+            let seconds = ticks.saturating_sub(self.cpu_ticks) as f64;
+            (self.shared.metrics.worker_cpu).inc_by(seconds / clock_ticks_per_second() as f64);
+            self.cpu_ticks = ticks;
+            self.set_resident((pages * page_size() as u64) as i64);
+        }
+    }
+
+    fn set_resident(&mut self, bytes: i64) {
+        self.shared
+            .metrics
+            .worker_memory
+            .add(bytes - self.resident_bytes);
+        self.resident_bytes = bytes;
+    }
+
+    fn end(&mut self, suspect: Option<Device>) {
+        self.set_resident(0);
+        if let Some(mut child) = self.child.take()
+            && (child.kill().is_err() || await_exit(&mut child).is_none())
+        {
+            self.shared.stuck.0.lock().push((child, suspect));
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.measure();
+        self.end(None);
+    }
+}
+
+fn is_from_outside(status: ExitStatus) -> bool {
+    use libc::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
+    matches!(
+        status.signal(),
+        Some(SIGKILL | SIGTERM | SIGINT | SIGHUP | SIGQUIT)
+    )
+}
+
+fn await_exit(child: &mut Child) -> Option<ExitStatus> {
+    let started = Instant::now();
+    while started.elapsed() < EXIT_DEADLINE {
+        if let Some(status) = child.try_wait().ok()? {
+            return Some(status);
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+    None
+}
+
+/// CPU time in clock ticks, and resident pages.
+fn usage(child: &Child) -> Option<(u64, u64)> {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", child.id())).ok()?;
+    let after_name = stat.rsplit_once(") ")?.1;
+    let field = |number: usize| after_name.split(' ').nth(number - 3)?.parse::<u64>().ok();
+    Some((field(14)? + field(15)?, field(24)?))
+}

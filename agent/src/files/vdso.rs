@@ -1,0 +1,30 @@
+//! The vDSO as a file. Every 64-bit process has the same one as the agent.
+
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+
+pub const PATH: &str = "[vdso]";
+
+pub fn copy() -> io::Result<OwnedFd> {
+    let maps = std::fs::read("/proc/self/maps")?;
+    let maps = String::from_utf8_lossy(&maps);
+    let is_vdso = |line: &&str| line.split_whitespace().nth(5) == Some(PATH);
+    let range = maps
+        .lines()
+        .find(is_vdso)
+        .and_then(|line| line.split(' ').next());
+    let range = range
+        .and_then(super::find::parse_range)
+        .ok_or(io::ErrorKind::NotFound)?;
+    let (start, length) = (
+        range.start.0 as *const u8,
+        (range.end.0 - range.start.0) as usize,
+    );
+    // SAFETY: the kernel mapped these pages readable, and nothing in the agent unmaps them.
+    let image = unsafe { std::slice::from_raw_parts(start, length) };
+    let mut file = std::fs::File::from(memfd_create("vdso", MemfdFlags::CLOEXEC)?);
+    file.write_all(image)?;
+    Ok(file.into())
+}

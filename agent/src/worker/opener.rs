@@ -1,0 +1,58 @@
+//! Looks up paths, and opens and closes files.
+//!
+//! On FUSE each of these can wait beyond the reach of `SIGKILL`. In a thread of the agent that
+//! would keep the whole agent from exiting.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+use super::channel::Channel;
+use super::protocol::{OpenerRequest, Request};
+
+pub fn serve(agent: &Channel) -> io::Result<()> {
+    loop {
+        let (request, descriptors) = agent.receive_with_descriptors(None)?;
+        let mut descriptors = descriptors.into_iter();
+        let mut next = || descriptors.next().ok_or(ErrorKind::InvalidData);
+        match request {
+            OpenerRequest::Locate(path) => {
+                let flags = OFlags::PATH | OFlags::CLOEXEC;
+                let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+                match fs::openat2(next()?, &path, flags, Mode::empty(), resolve) {
+                    Ok(found) => agent.send(&true, &[found.as_fd()])?,
+                    Err(_) => agent.send(&false, &[])?,
+                }
+            }
+            OpenerRequest::Forward(request) => {
+                let opened = forward(&request, next()?, &Channel::from(next()?))?;
+                agent.send(&opened, &[])?;
+            }
+        }
+    }
+}
+
+/// The file is closed again on return, so that a close that hangs is blamed on this request.
+fn forward(request: &Request, pinned: OwnedFd, parser: &Channel) -> io::Result<bool> {
+    let Ok(file) = open_for_reading(&pinned) else {
+        return Ok(false);
+    };
+    // If the parser has died, the agent finds out when it waits for the parser's reply.
+    match parser.send(request, &[file.as_fd()]) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error),
+        _ => Ok(true),
+    }
+}
+
+/// Opening a device or a FIFO has effects, as has opening some of the empty files in `/proc`.
+fn open_for_reading(pinned: &OwnedFd) -> rustix::io::Result<OwnedFd> {
+    let status = fs::fstat(pinned)?;
+    if FileType::from_raw_mode(status.st_mode) != FileType::RegularFile || status.st_size == 0 {
+        return Err(Errno::INVAL);
+    }
+    let path = format!("/proc/self/fd/{}", pinned.as_raw_fd());
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    fs::open(path, flags, Mode::empty())
+}

@@ -1,0 +1,80 @@
+//! Holds the files that the agent has opened, and answers questions about them.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+
+use cairn_ebpf::unwind::Rule;
+
+use super::channel::{Channel, MAX_MESSAGE_BYTES};
+use super::image::Image;
+use super::namer::Namer;
+use super::protocol::{Key, Request, Rows, Symbols};
+use crate::units::FileOffset;
+use crate::unwind::chunk::{Chunk, ChunkIndex};
+
+pub fn serve(agent: &Channel) -> io::Result<()> {
+    let mut files: HashMap<Key, Namer> = HashMap::new();
+    loop {
+        let (request, mut descriptors) = agent.receive_with_descriptors(None)?;
+        let image = descriptors.pop().and_then(|file| Image::map(file).ok());
+        match request {
+            Request::Open(key) => {
+                let summary = image.as_ref().map(|image| image.summary().clone());
+                files.extend(image.map(|image| (key, Namer::new(image))));
+                agent.send(&summary, &[])?;
+            }
+            Request::Attach(key, proof) => {
+                let file = files.get_mut(&key).ok_or(ErrorKind::NotFound)?;
+                agent.send(&image.is_some_and(|debug| file.attach(debug, proof)), &[])?;
+            }
+            Request::Rows(key, index) => {
+                let file = files.get(&key).ok_or(ErrorKind::NotFound)?;
+                agent.send(&chunk(file.image(), index).as_ref().map(Rows::new), &[])?;
+            }
+            Request::Name {
+                key,
+                offsets,
+                lines,
+            } => {
+                let file = files.get(&key).ok_or(ErrorKind::NotFound)?;
+                agent.send(&symbols(file, &offsets, lines), &[])?;
+            }
+            Request::Close(key) => {
+                files.remove(&key);
+                return_free_memory();
+                agent.send(&(), &[])?;
+            }
+        }
+    }
+}
+
+fn chunk(image: &Image, index: ChunkIndex) -> Option<Chunk> {
+    if !image.summary().is_elf {
+        return Some(Chunk::uniform(Rule::FramePointer));
+    }
+    Some(image.rows()?.chunk(image.bytes(), index))
+}
+
+fn symbols(file: &Namer, offsets: &[FileOffset], lines: bool) -> Symbols {
+    let mut bytes = 0;
+    let symbols = file
+        .name(offsets, lines)
+        .take_while(|symbol| {
+            let fits = bytes < MAX_MESSAGE_BYTES / 2;
+            bytes += size_of_val(symbol) + symbol.heap_bytes();
+            fits
+        })
+        .collect();
+    Symbols {
+        symbols,
+        damaged: file.is_damaged(),
+    }
+}
+
+fn return_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only releases pages that the allocator holds and nothing uses.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
