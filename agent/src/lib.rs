@@ -4,9 +4,12 @@
 
 mod cli;
 mod config;
+mod daemon;
 mod encode;
+mod export;
 mod files;
 mod formats;
+mod label;
 mod metrics;
 mod profile;
 mod profiler;

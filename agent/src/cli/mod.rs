@@ -2,16 +2,25 @@
 
 mod args;
 mod log;
+#[cfg(test)]
+mod tests;
 
+use std::env;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use crate::record;
+use crate::{daemon, record, worker};
 use args::Command;
 
 /// Runs the command that the process's arguments name. Call it on the main thread, before any
 /// other thread exists.
 pub fn main() -> ExitCode {
+    if env::args_os()
+        .nth(1)
+        .is_some_and(|word| word == worker::SUBCOMMAND)
+    {
+        return worker::main();
+    }
     execute(Command::from_process()).unwrap_or_else(|error| {
         // There is nowhere left to report that stderr is closed.
         let _ = writeln!(io::stderr(), "cairn: {error:#}");
@@ -24,7 +33,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run(flags) => {
             let config = flags.resolve()?;
             log::init(config.log)?;
-            anyhow::bail!("the daemon is not built yet")
+            daemon::run(&config).map(|()| ExitCode::SUCCESS)
         }
         Command::Record(flags) => {
             let (config, request) = flags.resolve()?;

@@ -64,3 +64,10 @@ fn explain(error: &serde_yaml::Error) -> Mistake {
         message: printable(&shortened(&message, 1000)).into_owned(),
     }
 }
+
+#[cfg(test)]
+impl Config {
+    pub fn from_text(text: &str) -> Self {
+        parse(text.as_bytes()).unwrap()
+    }
+}

@@ -4,6 +4,8 @@ mod endpoint;
 mod file;
 mod limits;
 mod symbols;
+#[cfg(test)]
+mod tests;
 mod values;
 
 use std::collections::HashSet;

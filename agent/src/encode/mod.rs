@@ -3,3 +3,5 @@
 pub mod folded;
 pub mod pprof;
 pub mod svg;
+#[cfg(test)]
+mod tests;

@@ -1,5 +1,7 @@
 //! The metrics that `cairn run` and `cairn record` have in common.
 
+#[cfg(test)]
+pub mod fixtures;
 mod ledger;
 
 use prometheus::core::Collector;

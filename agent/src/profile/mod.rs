@@ -1,8 +1,12 @@
 //! Named samples: what the profiler produces and every output consumes.
 
 mod accounts;
+#[cfg(test)]
+pub mod fixtures;
 mod frame;
 mod merge;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};

@@ -4,6 +4,8 @@ mod output;
 mod progress;
 mod signals;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod watched;
 
 use std::ffi::OsString;

@@ -1,0 +1,56 @@
+use std::time::Duration;
+
+use clap::Parser;
+
+use super::*;
+use crate::config::Mode;
+use crate::profile::Event;
+use crate::record::{Request, Subject};
+
+fn parse(line: &str) -> Result<Command, clap::Error> {
+    Command::try_parse_from(line.split(' '))
+}
+
+fn request(line: &str) -> Request {
+    match parse(line).unwrap() {
+        Command::Record(flags) => flags.resolve().unwrap().1,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn a_recording_has_exactly_one_target() {
+    assert!(parse("cairn record").is_err());
+    assert!(parse("cairn record -a -p 1").is_err());
+    assert!(parse("cairn record -a -- true").is_err());
+    assert!(parse("cairn record -p 0").is_err());
+    assert_eq!(request("cairn record -a").subject, Subject::All);
+}
+
+#[test]
+fn the_commands_own_flags_are_left_to_it() {
+    let request = request("cairn record -e cpu-clock -d 2s -- ls -a -F");
+    let command = Subject::Command("ls".into(), vec!["-a".into(), "-F".into()]);
+    assert_eq!(request.subject, command);
+    assert_eq!(request.event, Event::Cpu { frequency: 99 });
+    assert_eq!(request.duration, Some(Duration::from_secs(2)));
+}
+
+#[test]
+fn flags_override_the_file_and_leave_the_rest_of_it() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let text =
+        "{frequency: 5, interval: 7s, allow_unsafe_kernel: true, pyroscope: [url: http://a]}";
+    std::fs::write(&file, text).unwrap();
+    let flags = "-F 49 --pyroscope-url https://b --allow-unsafe-kernel=no";
+    let line = format!("cairn run --config {} {flags}", file.path().display());
+    let Command::Run(flags) = parse(&line).unwrap() else {
+        panic!("not the daemon");
+    };
+    let config = flags.resolve().unwrap();
+    assert_eq!(config.frequency(Mode::Daemon), 49);
+    assert_eq!(config.interval.0, Duration::from_secs(7));
+    assert!(!config.allow_unsafe_kernel);
+    let names = config.pyroscope.iter().map(|endpoint| endpoint.name());
+    assert_eq!(Vec::from_iter(names), ["b:443"]);
+}

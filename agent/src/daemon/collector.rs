@@ -1,0 +1,132 @@
+//! Takes the profiler's batches, and makes one profile of each interval.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use prometheus::Registry;
+use tokio::sync::mpsc;
+use tokio::time::{self, Instant, MissedTickBehavior};
+use tracing::warn;
+
+use super::engine::Running;
+use super::feed::{self, Feed};
+use super::usage::Usage;
+use crate::config::{Config, Mode};
+use crate::export::Exporter;
+use crate::metrics::{Account, Ledger, Loss};
+use crate::profile::{self, Batch, Event, Merger};
+
+pub type Deliver = Box<dyn FnMut(Batch) + Send>;
+
+pub struct Collector {
+    batches: mpsc::Receiver<Batch>,
+    feed: Arc<Feed>,
+    usage: Usage,
+    ledger: Ledger,
+    exporter: Exporter,
+    /// The account of a daemon that has no other destination.
+    page: Option<Account>,
+    merger: Merger,
+    event: Event,
+    profile_bytes: u64,
+}
+
+impl Collector {
+    /// Also returns the function through which the profiler hands over its batches.
+    pub fn new(
+        config: &Config,
+        event: Event,
+        feed: Arc<Feed>,
+        registry: &Registry,
+    ) -> anyhow::Result<(Self, Deliver)> {
+        let ledger = Ledger::new(registry)?;
+        let exporter = Exporter::start(config, &ledger, registry)?;
+        let profile_bytes = config.limits.profile_bytes(Mode::Daemon);
+        let (sender, batches) = mpsc::channel(feed::BACKLOG);
+        let collector = Self {
+            batches,
+            feed,
+            usage: Usage::new(registry, config.limits.services())?,
+            ledger: ledger.clone(),
+            page: (!exporter.has_destinations()).then(|| ledger.open("page")),
+            exporter,
+            merger: Merger::new(event, profile_bytes),
+            event,
+            profile_bytes,
+        };
+        let deliver = move |batch: Batch| {
+            ledger.enter(&batch);
+            if let Err(refusal) = sender.try_send(batch) {
+                ledger.lose(Loss::Backlog, profile::count(&refusal.into_inner().samples));
+            }
+        };
+        Ok((collector, Box::new(deliver)))
+    }
+
+    /// Collects until `stop`, or fails if the profiler ends by itself.
+    pub async fn run(
+        &mut self,
+        running: &Running,
+        interval: Duration,
+        stop: impl Future<Output = ()>,
+    ) -> anyhow::Result<()> {
+        // Nodes that start together must not push together.
+        let first = Instant::now() + interval.mul_f64(fastrand::f64());
+        let mut ticks = time::interval_at(first, interval);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let mut stop = std::pin::pin!(stop);
+        let mut last_round = None;
+        loop {
+            tokio::select! {
+                () = &mut stop => return Ok(()),
+                _ = ticks.tick() => {
+                    last_round.get_or_insert(running.engine.cut());
+                }
+                batch = self.batches.recv() => {
+                    let Some(batch) = batch else {
+                        anyhow::bail!("the profiler has stopped; see the log for the cause");
+                    };
+                    let ends_interval = last_round.take_if(|last| batch.round >= *last).is_some();
+                    self.accept(batch);
+                    if ends_interval {
+                        self.end_interval().await;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Waits up to `patience` for the last samples, and as long again for their delivery.
+    pub async fn finish(mut self, running: Running, patience: Duration) {
+        drop(running);
+        let drained = async {
+            while let Some(batch) = self.batches.recv().await {
+                self.accept(batch);
+            }
+        };
+        if time::timeout(patience, drained).await.is_err() {
+            warn!("stopping without the last samples, which were not named in time");
+        }
+        self.end_interval().await;
+        self.exporter.flush(patience).await;
+    }
+
+    fn accept(&mut self, batch: Batch) {
+        let batch = Arc::new(batch);
+        self.usage.add(&batch, Instant::now().into_std());
+        self.feed.publish(batch.clone());
+        match &self.page {
+            Some(page) => page.export(profile::count(&batch.samples)),
+            None => self.ledger.lose(Loss::ProfileFull, self.merger.add(&batch)),
+        }
+    }
+
+    async fn end_interval(&mut self) {
+        let next = Merger::new(self.event, self.profile_bytes);
+        let profile = mem::replace(&mut self.merger, next).finish();
+        if !profile.samples.is_empty() {
+            self.exporter.export(profile).await;
+        }
+    }
+}

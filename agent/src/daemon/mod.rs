@@ -1,0 +1,100 @@
+//! `cairn run`: profiles until it is told to stop, serves HTTP, and exports each interval.
+
+mod collector;
+mod engine;
+mod feed;
+mod history;
+mod routes;
+mod server;
+#[cfg(test)]
+mod tests;
+mod usage;
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use anyhow::Context;
+use prometheus::Registry;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::info;
+
+use crate::config::{Config, Mode};
+use crate::metrics;
+use crate::profile::Event;
+use crate::profiler::{Profiler, Settings, Target};
+use collector::{Collector, Deliver};
+use engine::Engine;
+use feed::Feed;
+use history::History;
+use routes::Site;
+use server::Server;
+
+pub fn run(config: &Config) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(async {
+        let (first, second) = (stop_signals(1)?, stop_signals(2)?);
+        let listener = server::bind(config.listen.0).await?;
+        let start = |settings, registry: Registry, deliver| {
+            Ok(Profiler::start(settings, &registry, deliver)?)
+        };
+        tokio::select! {
+            outcome = serve(config, listener, start, first) => outcome,
+            () = second => anyhow::bail!("stopped by a second signal, before the flush had ended"),
+        }
+    });
+    // A thread may be stuck on a file system or a name server.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Ends once SIGINT or SIGTERM has arrived `count` times.
+fn stop_signals(count: usize) -> anyhow::Result<impl Future<Output = ()>> {
+    let listen = |kind| signal(kind).context("cannot listen for signals");
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut terminate = listen(SignalKind::terminate())?;
+    Ok(async move {
+        for _ in 0..count {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+        }
+    })
+}
+
+async fn serve<E: Engine + 'static>(
+    config: &Config,
+    listener: TcpListener,
+    start: impl FnOnce(Settings, Registry, Deliver) -> anyhow::Result<E> + Send + 'static,
+    stop: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
+    let frequency = config.frequency(Mode::Daemon);
+    let event = Event::Cpu { frequency };
+    let registry = metrics::registry()?;
+    let feed = Arc::new(Feed::new(History::new(config.limits.history_bytes())));
+    let (mut collector, deliver) = Collector::new(config, event, feed.clone(), &registry)?;
+    let site = Arc::new(Site::new(config, event, feed, &registry)?);
+    let server = Server::new(site.clone().router(), config.http, &registry)?;
+    let address = listener.local_addr()?;
+    tokio::spawn(server.serve(listener));
+    info!("listening on http://{address}");
+
+    let target = config.cgroup.clone().map_or(Target::All, Target::Cgroup);
+    let settings = config.profiler(Mode::Daemon, target, event);
+    let mut stop = pin!(stop);
+    let running = tokio::select! {
+        running = engine::start(move || start(settings, registry, deliver)) => running?,
+        () = &mut stop => return Ok(()),
+    };
+    site.engine.get_or_init(|| running.engine.clone());
+    info!("sampling at {frequency} Hz; the flame graph is at http://{address}/");
+
+    let interval = config.interval(Mode::Daemon);
+    let outcome = collector.run(&running, interval, stop).await;
+    info!("stopping");
+    collector.finish(running, config.shutdown_timeout.0).await;
+    outcome
+}

@@ -1,0 +1,130 @@
+//! The task that gets one destination's parcels there.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+
+use super::backoff::Backoff;
+use super::outcome::{Failure, Outcome};
+use super::parcel::Parcel;
+use super::queue::{Entry, Queue};
+use super::report::Report;
+
+/// A place that takes parcels.
+pub trait Sink: Send + Sync + 'static {
+    /// How many parcels may be on their way at once, while all goes well.
+    const WIDTH: usize;
+
+    fn send(self: Arc<Self>, parcel: Arc<Parcel>) -> impl Future<Output = Sent> + Send;
+
+    /// How long after this parcel's start the next one may start.
+    fn spacing(_parcel: &Parcel) -> Duration {
+        Duration::ZERO
+    }
+}
+
+pub type Sent = Result<(), Failure>;
+
+pub struct Courier<S> {
+    sink: Arc<S>,
+    queue: Queue,
+    backoff: Backoff,
+    report: Report,
+    sending: JoinSet<(Entry, Sent)>,
+    /// One until a parcel is accepted, and again after a failure.
+    width: usize,
+    /// The end of the spacing, or of the wait that the server asked for.
+    allowed: Instant,
+    backoff_end: Instant,
+}
+
+impl<S: Sink> Courier<S> {
+    pub fn new(sink: S, queue: Queue, backoff: Backoff, report: Report) -> Self {
+        Self {
+            sink: Arc::new(sink),
+            queue,
+            backoff,
+            report,
+            sending: JoinSet::new(),
+            width: 1,
+            allowed: Instant::now(),
+            backoff_end: Instant::now(),
+        }
+    }
+
+    /// Returns once `inbox` is closed and nothing is left to deliver. It never waits for the sink
+    /// without also reading `inbox`, so parcels pile up only in the queue, which has a limit.
+    pub async fn run(mut self, mut inbox: UnboundedReceiver<Vec<Arc<Parcel>>>) {
+        let mut open = true;
+        while open || self.queue.has_waiting() || !self.sending.is_empty() {
+            let can_start = self.queue.has_waiting() && self.sending.len() < self.width;
+            let next_start = self.next_start();
+            tokio::select! {
+                parcels = inbox.recv(), if open => match parcels {
+                    Some(parcels) => parcels.into_iter().for_each(|p| self.queue.push(p)),
+                    None => {
+                        open = false;
+                        self.hurry();
+                    }
+                },
+                Some(joined) = self.sending.join_next() => match joined {
+                    Ok((entry, sent)) => self.settle(entry, sent),
+                    Err(error) => tracing::error!("a delivery did not finish: {error}"),
+                },
+                () = sleep_until(next_start), if can_start => {}
+            }
+            self.dispatch();
+            if self.queue.trim() {
+                self.report.overflowed();
+            }
+            self.report.queued(self.queue.bytes());
+        }
+    }
+
+    fn next_start(&self) -> Instant {
+        self.allowed.max(self.backoff_end)
+    }
+
+    fn hurry(&mut self) {
+        self.backoff.reset();
+        self.backoff_end = Instant::now();
+    }
+
+    fn dispatch(&mut self) {
+        while self.sending.len() < self.width
+            && self.next_start() <= Instant::now()
+            && let Some(entry) = self.queue.take()
+        {
+            self.allowed = Instant::now() + S::spacing(&entry.parcel);
+            let sent = self.sink.clone().send(entry.parcel.clone());
+            self.sending.spawn(async move { (entry, sent.await) });
+        }
+    }
+
+    fn settle(&mut self, entry: Entry, sent: Sent) {
+        let Err(failure) = sent else {
+            self.queue.settle(entry, Outcome::Accepted);
+            self.report.accepted();
+            self.backoff.reset();
+            self.width = S::WIDTH;
+            return;
+        };
+        self.queue.settle(entry, failure.outcome);
+        self.report.failed(&failure);
+        if !failure.outcome.is_temporary() {
+            return;
+        }
+        let now = Instant::now();
+        self.width = 1;
+        if let Some(wait) = failure.retry_after {
+            self.allowed = self.allowed.max(now + self.backoff.requested(wait));
+        }
+        // Requests that were on their way together fail together, and count as one failure.
+        if self.backoff_end <= now {
+            self.backoff_end = now + self.backoff.next();
+        }
+    }
+}

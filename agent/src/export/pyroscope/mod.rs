@@ -1,0 +1,145 @@
+//! Pushes parcels to a Pyroscope server, one in each request.
+
+mod access;
+mod answer;
+pub mod messages;
+
+use std::cmp::Reverse;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::Context;
+use prost::Message;
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE};
+use reqwest::{Client, Request, Url};
+
+use super::courier::{Sent, Sink};
+use super::outcome::Outcome;
+use super::parcel::Parcel;
+use crate::config::Endpoint;
+use crate::profile::Event;
+use access::{Certificates, Credentials};
+use messages::{LabelPair, PushRequest, RawProfileSeries, RawSample};
+
+const PUSH_PATH: &str = "/push.v1.PusherService/Push";
+
+/// Half of what the server allows a tenant by default, before compression.
+const BYTES_PER_SECOND: f64 = (2 << 20) as f64;
+
+pub struct Pyroscope {
+    endpoint: Endpoint,
+    url: Url,
+    /// With the certificates from which it was built.
+    client: Mutex<(Certificates, Client)>,
+}
+
+struct Push {
+    client: Client,
+    request: Request,
+    secrets: Vec<String>,
+}
+
+impl Pyroscope {
+    /// Checks the endpoint's files, but not the server, which may come up later.
+    pub fn new(endpoint: &Endpoint) -> anyhow::Result<Self> {
+        let client = Credentials::read(endpoint)
+            .and_then(|_| Certificates::read(endpoint))
+            .and_then(|files| files.client(endpoint).map(|client| (files, client)))
+            .with_context(|| format!("cannot push to {}", endpoint.name()))?;
+        let mut url = endpoint.url.0.clone();
+        let base = url.path().trim_end_matches('/').trim_end_matches(PUSH_PATH);
+        url.set_path(&format!("{base}{PUSH_PATH}"));
+        Ok(Self {
+            endpoint: endpoint.clone(),
+            url,
+            client: Mutex::new(client),
+        })
+    }
+
+    fn current_client(&self) -> anyhow::Result<Client> {
+        let certificates = Certificates::read(&self.endpoint)?;
+        let mut current = self.client.lock().unwrap_or_else(PoisonError::into_inner);
+        if current.0 != certificates {
+            let client = certificates.client(&self.endpoint)?;
+            *current = (certificates, client);
+        }
+        Ok(current.1.clone())
+    }
+
+    /// Blocks, to read files.
+    fn prepare(&self, parcel: &Parcel) -> anyhow::Result<Push> {
+        let credentials = Credentials::read(&self.endpoint)?;
+        let client = self.current_client()?;
+        let mut request = credentials
+            .sign(client.post(self.url.clone()))
+            .header(CONTENT_TYPE, "application/proto")
+            .header("connect-protocol-version", "1")
+            .body(body(parcel));
+        if let Some(tenant) = &self.endpoint.tenant {
+            request = request.header("x-scope-orgid", &tenant.0);
+        }
+        for (name, value) in &self.endpoint.headers {
+            request = request.header(&name.0, value.expose());
+        }
+        let request = request.build().map_err(reqwest::Error::without_url)?;
+        Ok(Push {
+            secrets: self.secrets(&credentials, &request),
+            client,
+            request,
+        })
+    }
+
+    /// Longest first, since one may contain another.
+    fn secrets(&self, credentials: &Credentials, request: &Request) -> Vec<String> {
+        let authorization = request.headers().get(AUTHORIZATION);
+        let token = authorization.and_then(|value| value.to_str().ok()?.rsplit(' ').next());
+        let headers = self.endpoint.headers.values().map(|value| value.expose());
+        let others = [
+            credentials.secret(),
+            token,
+            self.url.password(),
+            self.url.query(),
+        ];
+        let secrets = headers.chain(others.into_iter().flatten());
+        let mut secrets = Vec::from_iter(secrets.filter(|s| !s.is_empty()).map(str::to_owned));
+        secrets.sort_unstable_by_key(|secret| Reverse(secret.len()));
+        secrets
+    }
+}
+
+impl Sink for Pyroscope {
+    const WIDTH: usize = 8;
+
+    async fn send(self: Arc<Self>, parcel: Arc<Parcel>) -> Sent {
+        let push = tokio::task::spawn_blocking(move || self.prepare(&parcel))
+            .await
+            .unwrap_or_else(|error| Err(error.into()))
+            .map_err(|error| Outcome::FileError.because(format!("{error:#}")))?;
+        match push.client.execute(push.request).await {
+            Ok(response) => answer::judge(response, &push.secrets).await,
+            Err(error) => Err(answer::unanswered(error)),
+        }
+    }
+
+    fn spacing(parcel: &Parcel) -> Duration {
+        Duration::from_secs_f64(parcel.uncompressed_bytes as f64 / BYTES_PER_SECOND)
+    }
+}
+
+fn body(parcel: &Parcel) -> Vec<u8> {
+    let profile_name = match parcel.event {
+        Event::Cpu { .. } => "process_cpu",
+    };
+    let labels = [("__name__", profile_name)].into_iter();
+    let labels = labels.chain(parcel.labels.pairs()).map(|(k, v)| LabelPair {
+        name: k.to_owned(),
+        value: v.to_owned(),
+    });
+    let series = vec![RawProfileSeries {
+        labels: labels.collect(),
+        samples: vec![RawSample {
+            raw_profile: parcel.gzip.to_vec(),
+        }],
+    }];
+    PushRequest { series }.encode_to_vec()
+}

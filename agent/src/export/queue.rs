@@ -1,0 +1,95 @@
+//! The parcels that one destination has yet to accept.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::outcome::Outcome;
+use super::parcel::Parcel;
+use crate::metrics::{Account, Loss};
+
+/// A parcel that was taken from the queue. It counts as queued until it is settled.
+#[derive(Debug)]
+#[must_use]
+pub struct Entry {
+    serial: u64,
+    pub parcel: Arc<Parcel>,
+}
+
+pub struct Queue {
+    /// Never tried, oldest first.
+    fresh: VecDeque<Entry>,
+    /// In the order in which they failed. All are older than the fresh ones.
+    failed: VecDeque<Entry>,
+    serial: u64,
+    bytes: u64,
+    max_bytes: u64,
+    account: Account,
+}
+
+impl Queue {
+    pub fn new(max_bytes: u64, account: Account) -> Self {
+        Self {
+            fresh: VecDeque::new(),
+            failed: VecDeque::new(),
+            serial: 0,
+            bytes: 0,
+            max_bytes,
+            account,
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub fn has_waiting(&self) -> bool {
+        !(self.fresh.is_empty() && self.failed.is_empty())
+    }
+
+    pub fn push(&mut self, parcel: Arc<Parcel>) {
+        self.serial += 1;
+        self.bytes += footprint(&parcel);
+        let serial = self.serial;
+        self.fresh.push_back(Entry { serial, parcel });
+    }
+
+    /// Fresh parcels go first, so that one that always fails holds up no other.
+    pub fn take(&mut self) -> Option<Entry> {
+        self.fresh.pop_front().or_else(|| self.failed.pop_front())
+    }
+
+    pub fn settle(&mut self, entry: Entry, outcome: Outcome) {
+        if outcome.is_temporary() {
+            return self.failed.push_back(entry);
+        }
+        self.bytes -= footprint(&entry.parcel);
+        match outcome {
+            Outcome::Accepted => self.account.export(entry.parcel.samples),
+            _ => self.account.lose(Loss::Rejected, entry.parcel.samples),
+        }
+    }
+
+    /// Drops the oldest waiting parcels until the queue is within its limit. Says if it did.
+    pub fn trim(&mut self) -> bool {
+        let before = self.bytes;
+        while self.bytes > self.max_bytes
+            && let Some(Entry { parcel, .. }) = self.take_oldest()
+        {
+            self.bytes -= footprint(&parcel);
+            self.account.lose(Loss::QueueFull, parcel.samples);
+        }
+        self.bytes < before
+    }
+
+    fn take_oldest(&mut self) -> Option<Entry> {
+        match (0..self.failed.len()).min_by_key(|&position| self.failed[position].serial) {
+            Some(position) => self.failed.remove(position),
+            None => self.fresh.pop_front(),
+        }
+    }
+}
+
+fn footprint(parcel: &Parcel) -> u64 {
+    let labels: usize = parcel.labels.pairs().map(|(k, v)| k.len() + v.len()).sum();
+    (size_of::<Entry>() + size_of::<Parcel>() + labels + parcel.gzip.len()) as u64
+}

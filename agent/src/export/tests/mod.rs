@@ -1,0 +1,4 @@
+mod delivery;
+mod mock;
+mod packing;
+mod queueing;

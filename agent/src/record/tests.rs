@@ -1,0 +1,89 @@
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use super::*;
+use crate::profile::fixtures::{process, sample, sample_of};
+use crate::profile::{Frame, FrameKind, Truncation};
+
+#[test]
+fn the_summary_has_its_documented_wording() {
+    let mut cut = sample_of(
+        process(1, "app"),
+        vec![Frame::unknown(FrameKind::Native)],
+        2,
+    );
+    cut.stack.truncation = Some(Truncation::NoRules);
+    let summary = Summary {
+        taken: 11,
+        dropped: &Reasons::from([("counts_full", 1), ("profile_full", 0)]),
+        samples: &[
+            sample("app", &["hot\x1b", "a"], 5),
+            cut,
+            sample("app", &["hot\x1b", "b"], 3),
+        ],
+    };
+    let expected = r"samples: 11 taken, 10 written, 1 dropped (counts_full 1)
+named: 80.0%
+truncated: 20.0% (no_rules 2)
+hottest functions:
+   80.0%        8  hot\u{1b}
+   20.0%        2  [unknown]";
+    assert_eq!(summary.to_string(), expected);
+}
+
+#[test]
+fn an_output_is_untouched_until_it_is_replaced() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("p.svg");
+    fs::write(&path, "old").unwrap();
+    let output = Output::check(&path).unwrap();
+    assert_eq!(fs::read(&path).unwrap(), b"old");
+    output.write(b"new").unwrap();
+    assert_eq!(fs::read(&path).unwrap(), b"new");
+    assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
+
+    let link = directory.path().join("link.svg");
+    symlink(&path, &link).unwrap();
+    Output::check(&link).unwrap().write(b"newer").unwrap();
+    assert_eq!(fs::read(&path).unwrap(), b"newer");
+}
+
+#[test]
+fn an_unusable_output_is_refused_at_once() {
+    let directory = tempfile::tempdir().unwrap();
+    assert!(Output::check(directory.path()).is_err());
+    assert!(Output::check(&directory.path().join("missing/p.svg")).is_err());
+    assert!(Format::of(Path::new("profile.txt")).is_err());
+}
+
+#[test]
+fn a_profile_outlives_its_directory() {
+    let directory = tempfile::tempdir().unwrap();
+    let output = Output::check(&directory.path().join("p.svg")).unwrap();
+    drop(directory);
+    let error = output.write(b"precious").unwrap_err().to_string();
+    let (_, rescued) = error.split_once("saved as ").unwrap();
+    let rescued = rescued.trim_end_matches(" instead");
+    assert_eq!(fs::read(rescued).unwrap(), b"precious");
+    fs::remove_file(rescued).unwrap();
+}
+
+#[test]
+fn a_command_gets_the_original_signal_mask_and_gives_its_status() {
+    let signals = Signals::block().unwrap();
+    let status = |words: &[&str]| {
+        let arguments = Vec::from_iter(words[1..].iter().map(OsString::from));
+        let command = watched::prepare(words[0].as_ref(), &arguments, &signals);
+        match launch(command, &signals).unwrap() {
+            Ok(child) => child.finish(&signals).unwrap(),
+            Err(status) => status,
+        }
+    };
+    let unblocked = ["grep", "-Eq", r"^SigBlk:\s0+$", "/proc/self/status"];
+    assert_eq!(status(&unblocked), ExitCode::SUCCESS);
+    assert_eq!(status(&["sh", "-c", "exit 3"]), ExitCode::from(3));
+    assert_eq!(status(&["sh", "-c", "kill $$"]), ExitCode::from(143));
+    assert_eq!(status(&["/no/such/program"]), ExitCode::from(127));
+    assert_eq!(status(&["/"]), ExitCode::from(126));
+}

@@ -1,0 +1,70 @@
+# Cairn's configuration, with every key at its default for `cairn run`. All keys are optional.
+# Flags override CAIRN_* variables, which override this file. See docs/configuration.md.
+
+listen: 127.0.0.1:7420          # ":7420" listens on every interface
+interval: 15s                   # the time that each exported profile covers
+frequency: 19                   # samples a second on each CPU
+cgroup: null                    # profile only this cgroup v2 directory and those below it
+allow_unsafe_kernel: false      # run on a kernel that can freeze when BPF reads user memory
+shutdown_timeout: 5s            # for naming the last samples, and again for delivering them
+
+log:
+  level: info                   # error, warn, info, debug or trace
+  format: text                  # or json
+
+http:
+  max_profile_duration: 5m      # the largest `seconds` of /debug/pprof/profile
+  max_concurrent_profiles: 8
+  max_connections: 128
+  client_timeout: 10s           # to send a request, and again to read the answer
+
+# At a limit Cairn sheds detail, and counts that in its metrics.
+limits:
+  stacks: 16384                 # distinct stacks that the kernel counts between two reads
+  processes: 16384              # processes that the kernel keeps track of
+  tracking_ring: 128KiB         # each CPU's records of mmap, exec, fork and exit
+  change_ring: 256KiB           # records of munmap and mremap
+  stack_ring: 1MiB              # the frames of new stacks
+  cold_ring: 4MiB               # stacks that the agent has to finish unwinding
+  cold_budget: 32MiB            # what those may send in a second
+  unwind_rows: 8MiB             # unwind rules in the kernel
+  profile_memory: 64MiB         # one profile while it is being merged
+  history_memory: 16MiB         # the samples behind the page
+  services: 100                 # series of cairn_profiled_cpu_seconds_total, besides "other"
+
+symbols:
+  lines: true                   # source files, lines and inlined calls, from DWARF
+  open_files: 512               # executables and libraries held open
+  cache_size: 32MiB             # names kept in memory
+  worker_memory: 1GiB           # for each process that parses files
+  worker_deadline: 10s          # for one request to such a process
+  debuginfod:
+    urls: []                    # servers to ask for missing debug information
+    cache_dir: /var/cache/cairn/debuginfod
+    cache_size: 1GiB
+
+output_dir: null                # write each interval's profiles here as pprof files
+output_dir_size: 1GiB           # the oldest are deleted to stay under this
+
+# Every server gets every profile. Only `url` is required; use one kind of credentials at most.
+pyroscope: []
+# pyroscope:
+#   - url: http://localhost:4040
+#     name: localhost:4040      # the `destination` label; by default, the URL's host and port
+#     timeout: 10s              # for one request
+#     min_backoff: 500ms
+#     max_backoff: 30s
+#     queue_size: 32MiB         # beyond this, the oldest profiles are dropped
+#     headers: {}
+#     # tenant: team-a
+#     # basic_auth:
+#     #   username: "123456"
+#     #   password_file: /etc/cairn/password
+#     #   password: in place of password_file
+#     # bearer_token_file: /etc/cairn/token
+#     # bearer_token: in place of bearer_token_file
+#     # tls:
+#     #   ca_file: /etc/cairn/ca.pem
+#     #   cert_file: /etc/cairn/client.pem
+#     #   key_file: /etc/cairn/client-key.pem
+#     # proxy_url: http://localhost:3128
