@@ -1,1 +1,17 @@
-//! Harness.
+//! The harness of the end-to-end tests. It shares no code with the agent: what it decodes and
+//! checks, it knows from the formats' and the servers' own definitions.
+
+pub mod cgroup;
+pub mod colours;
+pub mod daemon;
+pub mod elf;
+pub mod http;
+pub mod metrics;
+pub mod pace;
+pub mod process;
+pub mod profile;
+pub mod receiver;
+pub mod record;
+pub mod sandbox;
+pub mod terminal;
+pub mod workload;

@@ -1,0 +1,85 @@
+//! Everything that depends on how fast the machine is.
+//!
+//! With `CAIRN_TEST_EMULATED` set, tests hold names and accounts, but not rates, and wait longer.
+
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use anyhow::{Context, Result, ensure};
+
+pub fn rates_hold() -> bool {
+    env::var_os("CAIRN_TEST_EMULATED").is_none()
+}
+
+/// How long anything may take before its test fails.
+pub fn patience() -> Duration {
+    Duration::from_secs(if rates_hold() { 60 } else { 900 })
+}
+
+/// Repeats `attempt` until it succeeds. When patience ends, its last error is the result.
+pub fn eventually<T>(attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    within(patience() / 3, attempt)
+}
+
+pub fn within<T>(limit: Duration, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        match attempt() {
+            Err(_) if start.elapsed() < limit => {
+                thread::sleep((start.elapsed() / 10).clamp(POLL, 20 * POLL));
+            }
+            outcome => return outcome.with_context(|| format!("still so after {limit:?}")),
+        }
+    }
+}
+
+const POLL: Duration = Duration::from_millis(5);
+
+/// Requires `part` to be over `percent` of `whole`, and under emulation to be more than nothing.
+pub fn ensure_share(what: &str, part: u64, whole: u64, percent: u64) -> Result<()> {
+    let share = 100.0 * part as f64 / whole as f64;
+    let finding = format!("{what}: {part} of {whole} ({share:.1}%)");
+    eprintln!("{finding}");
+    ensure!(part > 0, "{finding}");
+    ensure!(
+        !rates_hold() || part * 100 > whole * percent,
+        "{finding}, not over {percent}%"
+    );
+    Ok(())
+}
+
+/// Compares profiled time with a CPU clock.
+///
+/// The sampler's timer runs on while a hypervisor has taken the CPU away, and a task's CPU clock
+/// does not. So profiled time may exceed the clock by what was stolen in the meantime.
+pub struct ClockCheck {
+    stolen_before: Duration,
+}
+
+impl ClockCheck {
+    pub fn start() -> Result<Self> {
+        let stolen_before = stolen()?;
+        Ok(Self { stolen_before })
+    }
+
+    pub fn ensure_within_4_percent(
+        &self,
+        what: &str,
+        profiled: Duration,
+        clock: Duration,
+    ) -> Result<()> {
+        let stolen = stolen()? - self.stolen_before;
+        let finding = format!("{what}: {profiled:.3?} of {clock:.3?} ({stolen:?} were stolen)");
+        eprintln!("{finding}");
+        let allowed = clock.mul_f64(0.96)..=clock.mul_f64(1.04) + stolen;
+        ensure!(!profiled.is_zero(), "{finding}");
+        ensure!(!rates_hold() || allowed.contains(&profiled), "{finding}");
+        Ok(())
+    }
+}
+
+fn stolen() -> Result<Duration> {
+    let stat = fs::read_to_string("/proc/stat")?;
+    let ticks = stat.split_whitespace().nth(8).context("no steal time")?;
+    Ok(Duration::from_millis(ticks.parse::<u64>()? * 10))
+}

@@ -1,0 +1,144 @@
+//! The agent's model of an address space, against `/proc`.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use cairn_tests::daemon::Daemon;
+use cairn_tests::elf::hex;
+use cairn_tests::pace::eventually;
+use cairn_tests::process::{Process, reported};
+use cairn_tests::sandbox::Sandbox;
+use cairn_tests::workload::Workload;
+
+const PAGE: u64 = 4096;
+const SNAPSHOTS: &str = "cairn_proc_snapshots_total";
+
+/// For each page of file-backed code: its offset, inode and path.
+type Pages = BTreeMap<u64, (u64, u64, String)>;
+
+fn add_pages(pages: &mut Pages, [range, offset, inode, path]: [&str; 4]) -> Result<()> {
+    let (start, end) = range.split_once('-').context("no range")?;
+    let (start, end, offset) = (hex(start)?, hex(end)?, hex(offset)?);
+    for page in (start..end).step_by(PAGE as usize) {
+        let old = pages.insert(page, (offset + page - start, inode.parse()?, path.into()));
+        ensure!(old.is_none(), "two mappings hold {page:#x}");
+    }
+    Ok(())
+}
+
+fn kernels_pages(sandbox: &Sandbox, pid: &str) -> Result<Pages> {
+    let mut pages = Pages::new();
+    for line in sandbox.read(&format!("/proc/{pid}/maps"))?.lines() {
+        if let [range, permissions, offset, _, inode, path, ..] =
+            Vec::from_iter(line.split_whitespace())[..]
+            && permissions.contains('x')
+            && (inode != "0" || path == "[vdso]")
+        {
+            add_pages(&mut pages, [range, offset, inode, path])?;
+        }
+    }
+    Ok(pages)
+}
+
+fn models_pages(daemon: &Daemon, pid: &str) -> Result<Pages> {
+    let mut pages = Pages::new();
+    for line in daemon.text(&format!("/debug/maps?pid={pid}"))?.lines() {
+        let fields = Vec::from_iter(line.split_whitespace());
+        add_pages(&mut pages, *fields.first_chunk().context("a short line")?)?;
+    }
+    Ok(pages)
+}
+
+fn ensure_model_matches(sandbox: &Sandbox, daemon: &Daemon, pid: &str) -> Result<()> {
+    let kernel = kernels_pages(sandbox, pid)?;
+    ensure!(kernel.values().any(|(_, _, path)| path == "[vdso]"));
+    eventually(|| {
+        let model = models_pages(daemon, pid)?;
+        for page in kernel.keys().chain(model.keys()) {
+            let (real, modelled) = (kernel.get(page), model.get(page));
+            ensure!(
+                real == modelled,
+                "at {page:#x}, /proc has {real:x?} and the model {modelled:x?}"
+            );
+        }
+        Ok(())
+    })
+}
+
+fn shuffle(sandbox: &Sandbox, seed: &str, rounds: &str) -> Result<Process> {
+    let program = Workload::new("shuffle.c").build()?;
+    let content = vec![0; 64 * PAGE as usize];
+    let first = sandbox.write(&format!("{seed}-first"), &content)?;
+    let second = sandbox.write(&format!("{seed}-second"), &content)?;
+    sandbox.spawn(&[&program, seed, rounds, &first, &second])
+}
+
+#[test]
+fn equals_proc_after_random_calls_without_reading_it() -> Result<()> {
+    const ROUNDS: u32 = 8;
+    let sandbox = Sandbox::new()?;
+    let daemon = Daemon::start(&sandbox, &[])?;
+    let snapshots = daemon.metrics()?.count(SNAPSHOTS)?;
+    for seed in ["1", "2", "3", "4"] {
+        let mut workload = shuffle(&sandbox, seed, &ROUNDS.to_string())?;
+        for round in 1..=ROUNDS {
+            workload.await_pause()?;
+            let pid = reported(&workload.stdout()?, "pid")?.to_string();
+            ensure_model_matches(&sandbox, &daemon, &pid)
+                .with_context(|| format!("seed {seed}, round {round}"))?;
+            workload.resume()?;
+        }
+        ensure!(
+            reported(&workload.finish()?, "failed")? > 20,
+            "too few calls failed"
+        );
+    }
+    let metrics = daemon.metrics()?;
+    ensure!(metrics.count("cairn_tracking_losses_total")? == 0);
+    ensure!(
+        metrics.count(SNAPSHOTS)? == snapshots,
+        "the agent read /proc"
+    );
+    Ok(())
+}
+
+#[test]
+fn follows_random_calls_of_a_process_older_than_the_agent() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let mut workload = shuffle(&sandbox, "5", "4")?;
+    workload.await_pause()?;
+    let daemon = Daemon::start(&sandbox, &[])?;
+    for round in 1..=4 {
+        workload.await_pause()?;
+        let pid = reported(&workload.stdout()?, "pid")?.to_string();
+        ensure_model_matches(&sandbox, &daemon, &pid).with_context(|| format!("round {round}"))?;
+        workload.resume()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn holds_sixty_thousand_mappings() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let daemon = Daemon::start(&sandbox, &[])?;
+    let mut workload = shuffle(&sandbox, "many", "60000")?;
+    workload.await_pause()?;
+    ensure_model_matches(&sandbox, &daemon, workload.pid())
+}
+
+#[test]
+fn changes_to_data_cost_no_records() -> Result<()> {
+    const RECORDS: &str = "cairn_tracking_records_total";
+    let sandbox = Sandbox::new()?;
+    let daemon = Daemon::start(&sandbox, &[])?;
+    let before = daemon.metrics()?.count(RECORDS)?;
+    let mut workload = shuffle(&sandbox, "data", "5000")?;
+    workload.await_pause()?;
+    ensure_model_matches(&sandbox, &daemon, workload.pid())?;
+    let records = daemon.settled_metrics()?.count(RECORDS)? - before;
+    ensure!(
+        (1..500).contains(&records),
+        "20,000 calls made {records} records"
+    );
+    Ok(())
+}

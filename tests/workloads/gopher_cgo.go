@@ -1,0 +1,27 @@
+// Adds the scene "cgo" to gopher.go.
+package main
+
+/*
+#cgo CFLAGS: -O2 -Wall -Werror -fomit-frame-pointer
+
+__attribute__((noipa)) void c_inner(void) {
+	for (int round = 0; round < 2000000; round++)
+		__asm__ volatile("" : : : "rbp");
+}
+
+__attribute__((noipa)) void c_outer(void) {
+	c_inner();
+	__asm__ volatile("");
+}
+*/
+import "C"
+
+//go:noinline
+func intoC() {
+	C.c_outer()
+	state++
+}
+
+func init() {
+	scenes["cgo"] = intoC
+}
