@@ -6,4 +6,29 @@
 #![cfg_attr(not(test), no_std)]
 #![doc(hidden)]
 
+pub mod sampling;
+pub mod setup;
+pub mod tracking;
 pub mod unwind;
+
+#[cfg(feature = "user")]
+mod user {
+    use crate::{sampling, setup, tracking, unwind};
+
+    macro_rules! plain_data {
+        ($($type:ty),*) => {$(
+            // SAFETY: the type derives `bytemuck::Pod`, which demands more than aya does.
+            unsafe impl aya::Pod for $type {}
+        )*};
+    }
+
+    plain_data!(
+        sampling::Count,
+        sampling::CountKey,
+        setup::Setup,
+        tracking::ProcessState,
+        unwind::ChunkKey,
+        unwind::ChunkPlace,
+        unwind::HotRanges
+    );
+}

@@ -1,1 +1,36 @@
-fn main() {}
+//! Cairn's BPF programs.
+//!
+//! - `sampler` runs on each perf counter: it unwinds the stack and counts it.
+//! - `calls` watches the system calls that change mappings.
+//! - `lifecycle` watches fork, exec and exit.
+
+#![no_std]
+#![no_main]
+#![feature(core_intrinsics)]
+#![expect(internal_features, reason = "BPF has atomics only as intrinsics")]
+
+mod calls;
+mod changes;
+mod cold;
+mod helpers;
+mod lifecycle;
+mod maps;
+mod process;
+mod sampler;
+mod task;
+mod vmas;
+mod walk;
+mod x86_64;
+
+use x86_64 as arch;
+
+/// The kernel lends its memory-reading helpers only to programs that may be used under the GPL.
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    // The verifier refuses a program that can get here.
+    loop {}
+}

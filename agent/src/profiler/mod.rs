@@ -1,69 +1,30 @@
 //! Runs the stages from the kernel's rings to named samples.
+//!
+//! One thread, the engine, reads the rings and owns the model. Whatever may block runs on other
+//! threads, which answer through the engine's mailbox.
+
+mod cpus;
+mod engine;
+mod mailbox;
+mod rounds;
+mod spaces;
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+pub use crate::kernel::{Limits, StartError, Target};
 
 use crate::files;
+use crate::kernel::{Kernel, Tallies, during};
+use crate::model::Mapping;
 use crate::profile::{Batch, Event, Round};
+use crate::stats::Stats;
 use crate::units::{AddressRange, FileOffset, Pid};
-
-/// Which tasks are profiled.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Target {
-    /// Every process in the agent's PID namespace.
-    All,
-    /// A process and its descendants, present and future.
-    Process(Pid),
-    /// The tasks in and below a cgroup, given as a directory of the v2 hierarchy.
-    Cgroup(PathBuf),
-    /// The processes that the agent's main thread starts from now on, and their descendants.
-    Launched,
-}
-
-/// The sizes of the maps and rings. Rings are rounded up to a power of two.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Limits {
-    /// Distinct stacks that the kernel counts between two cuts. At least 1.
-    pub stacks: u32,
-    /// Processes whose generation the kernel keeps. At least 1.
-    pub processes: u32,
-    /// For each CPU's mmap, comm, fork and exit records. At least 8 KiB.
-    pub tracking_ring_bytes: u32,
-    /// For Cairn's own records of munmap, mremap and the like. At least 4 KiB.
-    pub change_ring_bytes: u32,
-    /// For the frames of new stacks. At least 4 KiB.
-    pub stack_ring_bytes: u32,
-    /// For cold samples. At least 4 KiB.
-    pub cold_ring_bytes: u32,
-    /// What cold samples may send in a second.
-    pub cold_bytes_per_second: u64,
-    /// For unwind rows. At least 64 KiB.
-    pub unwind_rows_bytes: u32,
-}
-
-impl Limits {
-    pub const DAEMON: Self = Self {
-        stacks: 16_384,
-        processes: 16_384,
-        tracking_ring_bytes: 128 << 10,
-        change_ring_bytes: 256 << 10,
-        stack_ring_bytes: 1 << 20,
-        cold_ring_bytes: 4 << 20,
-        cold_bytes_per_second: 32 << 20,
-        unwind_rows_bytes: 8 << 20,
-    };
-
-    /// One profile at a high frequency: room for a burst of a thousand cold samples.
-    pub const RECORD: Self = Self {
-        stacks: 65_536,
-        tracking_ring_bytes: 512 << 10,
-        change_ring_bytes: 1 << 20,
-        stack_ring_bytes: 8 << 20,
-        cold_ring_bytes: 64 << 20,
-        cold_bytes_per_second: 512 << 20,
-        unwind_rows_bytes: 16 << 20,
-        ..Self::DAEMON
-    };
-}
+use engine::Engine;
+use mailbox::{Mailbox, Message, Post};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -75,10 +36,6 @@ pub struct Settings {
     pub allow_unsafe_kernel: bool,
 }
 
-/// Why profiling cannot start, in one sentence that says what to do.
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {}
-
 /// A stretch of a file that is mapped as code.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CodeMapping {
@@ -88,8 +45,24 @@ pub struct CodeMapping {
     pub path: PathBuf,
 }
 
-/// A running profiler. It is `Send` and `Sync`.
-pub struct Profiler {}
+impl From<&Mapping> for CodeMapping {
+    fn from(mapping: &Mapping) -> Self {
+        Self {
+            range: mapping.range.clone(),
+            offset: mapping.offset,
+            inode: mapping.file.inode.number,
+            path: mapping.file.path.clone(),
+        }
+    }
+}
+
+/// A running profiler.
+pub struct Profiler {
+    post: Post,
+    tallies: Tallies,
+    sampling: Arc<AtomicBool>,
+    engine: Mutex<Option<JoinHandle<()>>>,
+}
 
 impl Profiler {
     /// Returns once every CPU is sampled and the existing processes are known.
@@ -98,36 +71,93 @@ impl Profiler {
     /// called with each batch, in order, on another thread: after each cut, and whenever the
     /// kernel's counts are half full. It must not block.
     pub fn start(
-        _settings: Settings,
-        _registry: &prometheus::Registry,
-        _deliver: impl FnMut(Batch) + Send + 'static,
+        settings: Settings,
+        registry: &prometheus::Registry,
+        deliver: impl FnMut(Batch) + Send + 'static,
     ) -> Result<Self, StartError> {
-        todo!()
+        let kernel = Kernel::load(
+            &settings.target,
+            settings.event,
+            &settings.limits,
+            settings.allow_unsafe_kernel,
+        )?;
+        let stats = Arc::new(Stats::register(registry).map_err(during("register the metrics"))?);
+        let mailbox = Mailbox::new().map_err(during("start the engine"))?;
+        let (post, tallies) = (mailbox.post(), kernel.tallies.clone());
+        let files = files::Files::start(settings.files.clone(), post.wrapping(Message::Files))
+            .map_err(during("start the workers"))?;
+        files
+            .register_metrics(registry)
+            .map_err(during("register the metrics"))?;
+
+        let (started, outcome) = mpsc::channel();
+        let run = move || match Engine::start(&settings, kernel, files, mailbox, stats, deliver) {
+            Ok(engine) => {
+                let _ = started.send(Ok(engine.sampling()));
+                engine.run();
+            }
+            Err(error) => drop(started.send(Err(error))),
+        };
+        let engine = std::thread::Builder::new()
+            .name("cairn-engine".to_owned())
+            .spawn(run)
+            .map_err(during("start the engine"))?;
+        let sampling = outcome.recv().map_err(during("start the engine"))??;
+        Ok(Self {
+            post,
+            tallies,
+            sampling,
+            engine: Mutex::new(Some(engine)),
+        })
     }
 
     /// Ends the current round, and returns at once. Every sample so far is in the batch of the
     /// returned round or an earlier one. Each round has a batch, even an empty one.
     pub fn cut(&self) -> Round {
-        todo!()
+        let round = self.tallies.round();
+        self.post.send(Message::Cut(round));
+        round
     }
 
     /// The samples taken since the start, up to this moment.
     pub fn taken(&self) -> u64 {
-        todo!()
+        self.tallies
+            .read()
+            .rounds
+            .iter()
+            .map(|round| round.taken)
+            .sum()
     }
 
     /// Whether every online CPU is being sampled.
     pub fn is_sampling(&self) -> bool {
-        todo!()
+        self.sampling.load(Ordering::Relaxed)
     }
 
     /// The model's file-backed code for a process, if it knows it. Blocks briefly.
-    pub fn code_of(&self, _pid: Pid) -> Option<Vec<CodeMapping>> {
-        todo!()
+    pub fn code_of(&self, pid: Pid) -> Option<Vec<CodeMapping>> {
+        let (reply, answer) = mpsc::channel();
+        self.post.send(Message::CodeOf(pid, reply));
+        answer.recv_timeout(Duration::from_secs(5)).ok()?
     }
 
     /// Stops sampling, and returns once the last batch has been delivered and `deliver` dropped.
     pub fn stop(&self) {
-        todo!()
+        self.post.send(Message::Stop);
+        if let Some(engine) = self
+            .engine
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .take()
+            && engine.join().is_err()
+        {
+            tracing::error!("the engine had failed, so the last samples are missing");
+        }
+    }
+}
+
+impl Drop for Profiler {
+    fn drop(&mut self) {
+        self.post.send(Message::Stop);
     }
 }

@@ -1,3 +1,6 @@
 //! Turns addresses into names.
 
 pub mod kernel;
+mod namer;
+
+pub use namer::{KernelNews, Namer};

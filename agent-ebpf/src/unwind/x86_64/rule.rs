@@ -89,6 +89,7 @@ const CFA_PLT: u8 = 7;
 const NO_REGISTER: u8 = u8::MAX;
 
 impl Rule {
+    #[inline(always)]
     pub fn pack(self) -> PackedRule {
         let bare = |kind| PackedRule {
             kind,

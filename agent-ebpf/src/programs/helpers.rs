@@ -1,0 +1,148 @@
+//! The kernel's helpers, in safe form.
+
+use core::ffi::c_void;
+use core::intrinsics::{AtomicOrdering, atomic_and, atomic_or, atomic_xadd};
+use core::mem::MaybeUninit;
+use core::ops::ControlFlow;
+use core::ptr;
+
+use aya_ebpf::helpers::generated as bpf;
+use bytemuck::Pod;
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: takes nothing.
+    unsafe { bpf::bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+pub fn cpu() -> u32 {
+    // SAFETY: takes nothing.
+    unsafe { bpf::bpf_get_smp_processor_id() }
+}
+
+/// The current thread's ID in the initial PID namespace.
+#[inline(always)]
+pub fn thread_key() -> u32 {
+    aya_ebpf::helpers::bpf_get_current_pid_tgid() as u32
+}
+
+/// Reads kernel memory. What cannot be read is zero.
+#[inline(always)]
+pub fn read_kernel<T: Pod>(address: u64) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: the helper fills all of `value`, with zeros if it fails, and any bytes are a `T`.
+    unsafe {
+        bpf::bpf_probe_read_kernel(
+            value.as_mut_ptr().cast(),
+            size_of::<T>() as u32,
+            address as *const c_void,
+        );
+        value.assume_init()
+    }
+}
+
+#[inline(always)]
+pub fn read_user(address: u64) -> Option<u64> {
+    // SAFETY: the helper catches faults, and any bytes are a `u64`.
+    unsafe { aya_ebpf::helpers::bpf_probe_read_user(address as *const u64) }.ok()
+}
+
+/// Runs `body` up to `limit` times. The verifier checks it as one turn, not as `limit` of them.
+#[inline(always)]
+pub fn repeat<F: FnMut(u32) -> ControlFlow<()>>(limit: u32, body: F) {
+    unsafe extern "C" fn turn<F: FnMut(u32) -> ControlFlow<()>>(index: u32, body: *mut F) -> i64 {
+        // SAFETY: `body` is the closure below, which outlives the loop.
+        unsafe { (*body)(index) }.is_break().into()
+    }
+    let mut body = body;
+    // SAFETY: the callback has the signature that `bpf_loop` calls, and its context is on the stack.
+    unsafe {
+        bpf::bpf_loop(
+            limit,
+            turn::<F> as *mut c_void,
+            ptr::from_mut(&mut body).cast(),
+            0,
+        )
+    };
+}
+
+/// A word of a map that other CPUs, or the agent, use at the same time.
+#[derive(Clone, Copy)]
+pub struct Shared(*mut u64);
+
+impl Shared {
+    /// # Safety
+    ///
+    /// `word` must point into a map's value.
+    #[inline(always)]
+    pub unsafe fn new(word: *mut u64) -> Self {
+        Self(word)
+    }
+
+    #[inline(always)]
+    pub fn get(self) -> u64 {
+        // SAFETY: a map's values outlive the program's run.
+        unsafe { self.0.read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn set(self, value: u64) {
+        // SAFETY: as in `get`.
+        unsafe { self.0.write_volatile(value) }
+    }
+
+    /// Returns the value before.
+    #[inline(always)]
+    pub fn add(self, amount: u64) -> u64 {
+        // SAFETY: as in `get`.
+        unsafe { atomic_xadd::<_, _, { AtomicOrdering::SeqCst }>(self.0, amount) }
+    }
+
+    #[inline(always)]
+    pub fn set_bits(self, bits: u64, on: bool) {
+        // SAFETY: as in `get`.
+        unsafe {
+            if on {
+                atomic_or::<_, _, { AtomicOrdering::SeqCst }>(self.0, bits);
+            } else {
+                atomic_and::<_, _, { AtomicOrdering::SeqCst }>(self.0, !bits);
+            }
+        }
+    }
+}
+
+/// The [`Shared`] word at a field of the value that a map lookup returned.
+macro_rules! shared {
+    ($value:ident $($path:tt)*) => {
+        // SAFETY: the pointer comes from a map lookup, and the field is a word of that value.
+        unsafe { $crate::helpers::Shared::new(&raw mut (*$value)$($path)*) }
+    };
+}
+
+pub(crate) use shared;
+
+/// A kernel pointer as a plain number, which the verifier lets a program add any offset to.
+#[inline(always)]
+pub fn address_of(pointer: *const c_void) -> u64 {
+    read_kernel(ptr::from_ref(&pointer) as u64)
+}
+
+/// Declares programs for system call tracepoints.
+///
+/// aya's attribute makes a program return zero, which would hide the event from every other user
+/// of that tracepoint on the node, such as `perf trace`.
+macro_rules! system_call_programs {
+    ($($name:ident),*) => {$(
+        const _: () = {
+            #[unsafe(export_name = stringify!($name))]
+            #[unsafe(link_section = "tracepoint")]
+            fn program(ctx: *mut core::ffi::c_void) -> u32 {
+                $name(aya_ebpf::programs::TracePointContext::new(ctx));
+                1
+            }
+        };
+    )*};
+}
+
+pub(crate) use system_call_programs;

@@ -1,0 +1,98 @@
+//! Watches processes begin, load programs and end.
+
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::{BtfTracePointContext, TracePointContext};
+use aya_log_ebpf::debug;
+use cairn_ebpf::setup::SCOPE_FOLLOWED;
+use cairn_ebpf::tracking::{ChangeKind, Generation, ProcessState, Span};
+
+use crate::changes::Thread;
+use crate::helpers::{address_of, now, system_call_programs, thread_key};
+use crate::maps::{FORKS, HOT_RANGES, PROCESSES, setup};
+use crate::process::{State, set_followed, tracked_pid};
+use crate::task::Task;
+
+system_call_programs!(enter_fork);
+
+/// The entry of `fork`, `clone` and `clone3`.
+///
+/// The kernel copies the address space some time before it reports the fork, and another thread
+/// may change the code in between. The generation from here shows whether one did.
+#[inline(always)]
+fn enter_fork(_: TracePointContext) {
+    let Some(pid) = tracked_pid(Task::current()) else {
+        return;
+    };
+    let generation = State::of(pid)
+        .and_then(State::generation)
+        .unwrap_or(Generation::changing(0));
+    // Without the entry, the child is in doubt.
+    let _ = FORKS.insert(thread_key(), generation, 0);
+}
+
+#[btf_tracepoint(function = "sched_process_fork")]
+fn forked(ctx: BtfTracePointContext) {
+    let (parent, child) = (Task::current(), Task(address_of(ctx.arg(1))));
+    if child.leader() != child {
+        return;
+    }
+    let pid = child.tid();
+    let parent_pid = tracked_pid(parent);
+    if setup!(scope) == SCOPE_FOLLOWED {
+        let launched = setup!(launcher) != 0 && parent.tid() == setup!(launcher);
+        set_followed(pid, launched || parent_pid.is_some());
+    }
+    if tracked_pid(child).is_none() {
+        return;
+    }
+    let thread = Thread { pid, tid: pid };
+    let mut state = ProcessState::settled(now());
+    if let Some(parent_pid) = parent_pid
+        && child.mm() != 0
+    {
+        if child.mm() == parent.mm() {
+            state.owner = State::owner_of(parent_pid).into();
+            thread.report(ChangeKind::Shared);
+        } else if parent.live_threads() > 1 && changed_while_forking(parent_pid) {
+            thread.report(ChangeKind::ForkedInDoubt);
+        }
+    }
+    if let Err(error) = PROCESSES.insert(pid, state, 0) {
+        debug!(
+            &ctx,
+            "no room for process {}, so its samples are cold: error {}", pid, error
+        );
+    }
+}
+
+#[inline(always)]
+fn changed_while_forking(pid: u32) -> bool {
+    // SAFETY: only this thread changes its entry.
+    let before = unsafe { FORKS.get(thread_key()) }.copied();
+    before.is_none() || before != State::of(pid).and_then(State::generation)
+}
+
+#[btf_tracepoint(function = "sched_process_exec")]
+fn executed(_: BtfTracePointContext) {
+    let task = Task::current();
+    let Some(pid) = tracked_pid(task) else { return };
+    let code = Span {
+        start: 0,
+        end: task.end_of_code(),
+    };
+    Thread { pid, tid: pid }.report_spans(ChangeKind::Executed, &code, &code);
+    // Replacing an entry needs no room, and a process without one has no generation to go stale.
+    let _ = PROCESSES.insert(pid, ProcessState::settled(now()), 0);
+}
+
+#[btf_tracepoint(function = "sched_process_exit")]
+fn exited(_: BtfTracePointContext) {
+    let task = Task::current();
+    if task.live_threads() != 0 {
+        return;
+    }
+    let Some(pid) = tracked_pid(task) else { return };
+    Thread { pid, tid: pid }.report(ChangeKind::Ended);
+    let _ = PROCESSES.remove(pid);
+    let _ = HOT_RANGES.remove(pid);
+}

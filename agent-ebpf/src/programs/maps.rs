@@ -1,0 +1,96 @@
+//! Every map. The agent sets the size of those that are declared with `SIZED_BY_AGENT`.
+
+use aya_ebpf::Global;
+use aya_ebpf::bindings::BPF_F_MMAPABLE;
+use aya_ebpf::btf_maps::{Array, ArrayOfMaps, CgroupArray, HashMap, LruHashMap, RingBuf};
+use aya_ebpf::macros::btf_map;
+use cairn_ebpf::sampling::{Count, CountKey};
+use cairn_ebpf::setup::{Setup, Tally};
+use cairn_ebpf::tracking::{ChangeRecord, Generation, ProcessState};
+use cairn_ebpf::unwind::{Cell, ChunkKey, ChunkPlace, HotRanges};
+
+use crate::calls::Call;
+use crate::cold::{BUDGET_SLOTS, Spending};
+use crate::sampler::Scratch;
+
+const SIZED_BY_AGENT: usize = 1;
+const SHARED_MEMORY: usize = BPF_F_MMAPABLE as usize;
+
+#[unsafe(no_mangle)]
+pub static SETUP: Global<Setup> = Global::new(
+    // SAFETY: `Setup` is plain data.
+    unsafe { core::mem::zeroed() },
+);
+
+/// One field of the [`Setup`]. The verifier knows its value, and drops the code that it rules out.
+macro_rules! setup {
+    ($($field:ident).+) => {{
+        let setup = (&raw const $crate::maps::SETUP).cast::<cairn_ebpf::setup::Setup>();
+        // SAFETY: `Global` is transparent, and the loader has filled it in.
+        unsafe { (&raw const (*setup)$(.$field)+).read_volatile() }
+    }};
+}
+
+pub(crate) use setup;
+
+// Whom to profile.
+
+#[btf_map]
+pub static CGROUP: CgroupArray<1> = CgroupArray::new();
+
+#[btf_map]
+pub static FOLLOWED: Array<u64, SIZED_BY_AGENT, SHARED_MEMORY> = Array::new();
+
+// Tracking.
+
+#[btf_map]
+pub static PROCESSES: HashMap<u32, ProcessState, SIZED_BY_AGENT> = HashMap::new();
+
+/// By thread, from a mapping call's entry to its exit.
+#[btf_map]
+pub static CALLS: LruHashMap<u32, Call, SIZED_BY_AGENT> = LruHashMap::new();
+
+/// By thread, the generation at which it last began to fork.
+#[btf_map]
+pub static FORKS: LruHashMap<u32, Generation, SIZED_BY_AGENT> = LruHashMap::new();
+
+#[btf_map]
+pub static CHANGES: RingBuf<ChangeRecord, SIZED_BY_AGENT> = RingBuf::new();
+
+// Counting.
+
+#[btf_map]
+pub static ROUND: Array<u64, 1, SHARED_MEMORY> = Array::new();
+
+/// The counts of even and of odd rounds.
+#[btf_map]
+pub static COUNTS: ArrayOfMaps<HashMap<CountKey, Count, SIZED_BY_AGENT>, 2> = ArrayOfMaps::new();
+
+#[btf_map]
+pub static STACKS: RingBuf<u64, SIZED_BY_AGENT> = RingBuf::new();
+
+/// By CPU.
+#[btf_map]
+pub static TALLIES: Array<Tally, SIZED_BY_AGENT, SHARED_MEMORY> = Array::new();
+
+/// By CPU. A per-CPU map cannot hold a value of this size.
+#[btf_map]
+pub static SCRATCH: Array<Scratch, SIZED_BY_AGENT> = Array::new();
+
+// Unwinding.
+
+#[btf_map]
+pub static HOT_RANGES: LruHashMap<u32, HotRanges, SIZED_BY_AGENT> = LruHashMap::new();
+
+#[btf_map]
+pub static CHUNKS: HashMap<ChunkKey, ChunkPlace, SIZED_BY_AGENT> = HashMap::new();
+
+#[btf_map]
+pub static ARENA: Array<Cell, SIZED_BY_AGENT, SHARED_MEMORY> = Array::new();
+
+#[btf_map]
+pub static COLD: RingBuf<u64, SIZED_BY_AGENT> = RingBuf::new();
+
+/// One slot for each group of cgroups, then one for the node.
+#[btf_map]
+pub static BUDGETS: Array<Spending, { BUDGET_SLOTS as usize + 1 }> = Array::new();

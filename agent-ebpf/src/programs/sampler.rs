@@ -1,0 +1,233 @@
+//! Takes a sample: finds its stack, and counts it.
+
+use core::hint::black_box;
+use core::ops::ControlFlow;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::helpers::generated::{
+    bpf_current_task_under_cgroup, bpf_get_current_cgroup_id, bpf_get_stack, bpf_ringbuf_output,
+};
+use aya_ebpf::macros::perf_event;
+use aya_ebpf::programs::PerfEventContext;
+use aya_log_ebpf::warn;
+use cairn_ebpf::sampling::{COLD_STACK_BYTES, ColdHeader, Count, MAX_FRAMES, SampleHeader};
+use cairn_ebpf::setup::{PAGE_BYTES, RoundTally, SCOPE_CGROUP};
+use cairn_ebpf::tracking::Generation;
+use cairn_ebpf::unwind::{PackedRule, Truncation};
+
+use crate::arch::SavedRegisters;
+use crate::changes::wake_when_filling;
+use crate::cold;
+use crate::helpers::{cpu, now, repeat, shared};
+use crate::maps::{CGROUP, COUNTS, ROUND, SCRATCH, STACKS, TALLIES, setup};
+use crate::process::{State, tracked_pid};
+use crate::task::Task;
+use crate::walk::walk;
+
+/// The kernel's own default limit.
+const MAX_KERNEL_FRAMES: usize = 127;
+
+/// A sample in the making. Records are sent straight from `header` and `words`.
+///
+/// Loops keep their state here and not in variables: the verifier does not follow the values in a
+/// map, so to it every turn looks the same.
+#[repr(C)]
+pub struct Scratch {
+    saved: SavedRegisters,
+    pub rule: PackedRule,
+    pub finished: u64,
+    /// The bytes of stack behind the frames.
+    pub copied: u64,
+    pub header: ColdHeader,
+    pub words: [u64; MAX_FRAMES + (COLD_STACK_BYTES + PAGE_BYTES as usize) / 8],
+}
+
+impl Scratch {
+    #[inline(always)]
+    pub fn frames(&self) -> usize {
+        let sample = &self.header.sample;
+        black_box(usize::from(sample.kernel_frames) + usize::from(sample.user_frames))
+    }
+}
+
+#[perf_event]
+fn sample(ctx: PerfEventContext) {
+    let task = Task::current();
+    let Some(pid) = tracked_pid(task).filter(|_| is_in_cgroup()) else {
+        return;
+    };
+    let (Some(round), Some(tally), Some(scratch)) = (
+        ROUND.get_ptr_mut(0),
+        TALLIES.get_ptr_mut(cpu()),
+        SCRATCH.get_ptr_mut(cpu()),
+    ) else {
+        return;
+    };
+    let round = shared!(round).get();
+    // SAFETY: the scratch is this CPU's, and the kernel does not nest programs of this type. The
+    // tally is a map's value.
+    let (scratch, tally) = unsafe { (&mut *scratch, &raw mut (*tally).rounds[round as usize % 2]) };
+    shared!(tally.taken).add(1);
+
+    describe(&ctx, task, pid, &mut scratch.header.sample);
+    scratch.header.sample.round = round;
+    take_kernel_frames(&ctx, scratch);
+    if has_user_stack(task, scratch) {
+        date(&mut scratch.header.sample);
+        scratch.header.registers = scratch.saved.to_registers();
+        if !walk(scratch) {
+            let Err(reason) = cold::send(scratch) else {
+                return;
+            };
+            let pushed = scratch.push(scratch.header.registers.instruction());
+            scratch.truncate(pushed.err().unwrap_or(reason));
+        }
+    }
+    hash(scratch);
+    count(&ctx, scratch, tally);
+}
+
+#[inline(always)]
+fn is_in_cgroup() -> bool {
+    let cgroups = core::ptr::from_ref(&CGROUP).cast_mut().cast();
+    // SAFETY: `cgroups` is a cgroup array.
+    setup!(scope) != SCOPE_CGROUP || unsafe { bpf_current_task_under_cgroup(cgroups, 0) } == 1
+}
+
+#[inline(always)]
+fn describe(ctx: &PerfEventContext, task: Task, pid: u32, sample: &mut SampleHeader) {
+    let leader = task.leader();
+    sample.key.event = 0;
+    sample.key.pid = pid;
+    sample.key.generation = Generation(0);
+    // SAFETY: the helper takes nothing, and the context is the event's.
+    (sample.key.cgroup, sample.weight) =
+        unsafe { (bpf_get_current_cgroup_id(), (*ctx.ctx).sample_period) };
+    sample.time = now();
+    sample.born = leader.start_time();
+    sample.comm = bytemuck::cast(leader.comm());
+    sample.tid = task.tid();
+    sample.mount_namespace = task.mount_namespace();
+    sample.user_frames = 0;
+    sample.truncation = 0;
+    sample.kernel_thread = task.flags().is_kernel_thread().into();
+}
+
+/// Sets the generation, and a time at which it held.
+#[inline(always)]
+fn date(sample: &mut SampleHeader) {
+    let state = State::of(sample.key.pid);
+    let before = state.and_then(State::generation);
+    sample.time = now();
+    let after = state.and_then(State::generation);
+    sample.key.generation = match before {
+        Some(generation) if before == after => generation,
+        _ => Generation::changing(sample.time),
+    };
+}
+
+#[inline(always)]
+fn take_kernel_frames(ctx: &PerfEventContext, scratch: &mut Scratch) {
+    // SAFETY: the words have room for that many frames.
+    let bytes = unsafe {
+        bpf_get_stack(
+            ctx.as_ptr(),
+            scratch.words.as_mut_ptr().cast(),
+            MAX_KERNEL_FRAMES as u32 * 8,
+            0,
+        )
+    };
+    scratch.header.sample.kernel_frames = (bytes.max(0) as u64 / 8) as u16;
+}
+
+#[inline(always)]
+fn has_user_stack(task: Task, scratch: &mut Scratch) -> bool {
+    scratch.saved.read_current();
+    if !task.flags().returns_to_user() || task.mm() == 0 || !scratch.saved.describe_a_stack() {
+        return false;
+    }
+    // The tracepoints do not fire for 32-bit system calls, so nothing is known of such code.
+    if scratch.saved.is_32_bit() {
+        scratch.truncate(Truncation::Compat);
+        return false;
+    }
+    true
+}
+
+#[inline(always)]
+fn hash(scratch: &mut Scratch) {
+    #[inline(always)]
+    fn mix(hash: u64, word: u64) -> u64 {
+        let product = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (product ^ product >> 32)
+            .wrapping_mul(0xd6e8_feb8_6659_fd93)
+            .rotate_left(29)
+    }
+
+    let sample = &mut scratch.header.sample;
+    let [comm_start, comm_end]: [u64; 2] = bytemuck::cast(sample.comm);
+    let shape = u64::from(sample.kernel_frames) << 16 | u64::from(sample.truncation);
+    sample.key.stack = mix(mix(mix(mix(0, sample.born), comm_start), comm_end), shape);
+    repeat(scratch.frames() as u32, |index| {
+        let Some(&frame) = scratch.words.get(black_box(index as usize)) else {
+            return ControlFlow::Break(());
+        };
+        scratch.header.sample.key.stack = mix(scratch.header.sample.key.stack, frame);
+        ControlFlow::Continue(())
+    });
+}
+
+#[inline(always)]
+fn count(ctx: &PerfEventContext, scratch: &mut Scratch, tally: *mut RoundTally) {
+    let frames = scratch.frames().min(MAX_FRAMES);
+    let sample = &raw mut scratch.header.sample;
+    let SampleHeader {
+        ref key,
+        time,
+        weight,
+        round,
+        ..
+    } = scratch.header.sample;
+    let Some(counts) = COUNTS.get(round as u32 % 2) else {
+        shared!(tally.counts_full).add(1);
+        return;
+    };
+    if counts.get_ptr(key).is_none() {
+        // The frames go first, so that no count is ever without them.
+        let ring = core::ptr::from_ref(&STACKS).cast_mut().cast();
+        let length = (size_of::<SampleHeader>() + frames * 8) as u64;
+        // SAFETY: the words follow the header, and `length` is within the two.
+        if unsafe { bpf_ringbuf_output(ring, sample.cast(), length, wake_when_filling(&STACKS)) }
+            != 0
+        {
+            shared!(tally.stack_ring_full).add(1);
+            return;
+        }
+        // Whether it failed for want of room, or because another CPU was quicker, shows below.
+        let _ = counts.insert(
+            key,
+            Count {
+                samples: 0,
+                weight: 0,
+                last: time,
+            },
+            BPF_NOEXIST.into(),
+        );
+    }
+    match counts.get_ptr_mut(key) {
+        Some(count) => {
+            shared!(count.samples).add(1);
+            shared!(count.weight).add(weight);
+            shared!(count.last).set(time);
+        }
+        None => {
+            if shared!(tally.counts_full).add(1) == 0 {
+                warn!(
+                    ctx,
+                    "the map of counts is full, so new stacks are dropped; raise limits.stacks"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The file behind each mapping that has been sampled.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::files::{File, MappedFile};
+use crate::units::Pid;
+use crate::unwind::RETRY_AFTER;
+
+/// Tells one mapping's claim from another's that reads the same: each is checked by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Claim(usize);
+
+impl Claim {
+    pub fn of(mapped: &Arc<MappedFile>) -> Self {
+        Self(Arc::as_ptr(mapped).addr())
+    }
+}
+
+pub enum Lookup<'a> {
+    Found(&'a File),
+    Lost,
+    Searching,
+    NotSought,
+}
+
+enum State {
+    Searching(Pid),
+    Found(File),
+    /// Another process that has inherited the mapping may have more luck.
+    Lost {
+        by: Pid,
+        at: Instant,
+    },
+}
+
+/// Each entry holds its `MappedFile`, so that no other can take its address.
+#[derive(Default)]
+pub struct FoundFiles(HashMap<Claim, (Arc<MappedFile>, State)>);
+
+impl FoundFiles {
+    pub fn get(&self, mapped: &Arc<MappedFile>, pid: Pid) -> Lookup<'_> {
+        match self.0.get(&Claim::of(mapped)) {
+            Some((_, State::Found(file))) => Lookup::Found(file),
+            Some((_, State::Searching(_))) => Lookup::Searching,
+            Some((_, State::Lost { by, at })) if *by == pid && at.elapsed() < RETRY_AFTER => {
+                Lookup::Lost
+            }
+            _ => Lookup::NotSought,
+        }
+    }
+
+    pub fn begin_search(&mut self, mapped: &Arc<MappedFile>, pid: Pid) {
+        self.0.insert(
+            Claim::of(mapped),
+            (Arc::clone(mapped), State::Searching(pid)),
+        );
+    }
+
+    pub fn end_search(&mut self, mapped: &Arc<MappedFile>, file: Option<File>) {
+        if let Some((_, state)) = self.0.get_mut(&Claim::of(mapped))
+            && let State::Searching(by) = *state
+        {
+            *state = file.map_or_else(
+                || State::Lost {
+                    by,
+                    at: Instant::now(),
+                },
+                State::Found,
+            );
+        }
+    }
+
+    /// Lets go of the files that no address space or sample refers to any more.
+    pub fn prune(&mut self) {
+        self.0
+            .retain(|_, (mapped, _)| Arc::strong_count(mapped) > 1);
+    }
+}

@@ -1,0 +1,361 @@
+//! Takes each sample as far as it can go, and keeps it waiting for what it lacks.
+//!
+//! Nothing here blocks: snapshots, files and rows are asked for, and come back as replies.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cairn_ebpf::setup::PAGE_BYTES;
+use cairn_ebpf::unwind::{ChunkKey, HotRange, Rule};
+
+use super::found::{Claim, FoundFiles, Lookup};
+use super::{Ledger, Location, RawSample, resolve};
+use crate::files::{File, Files, Reply, Whereabouts};
+use crate::model::{Layout, Mapping, Place, Unannounced, View};
+use crate::profile::{Process, Round, Truncation};
+use crate::stats::{Fill, Stats};
+use crate::units::{Address, Pid, Tid};
+use crate::unwind::chunk::ChunkIndex;
+use crate::unwind::{HotAddresses, Rows};
+
+/// How long a sample waits, in all, before it is counted as it is.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Need {
+    Snapshot(Pid),
+    File(Claim),
+    Rows(ChunkKey),
+}
+
+enum Missing {
+    File(Mapping),
+    Rows(File, ChunkIndex),
+}
+
+struct Waiting {
+    sample: RawSample,
+    /// `None` if it is not known what the process had mapped.
+    view: Option<View>,
+    since: Instant,
+}
+
+pub struct Joiner {
+    files: Files,
+    found: FoundFiles,
+    rows: Rows,
+    hot: HotAddresses,
+    /// An entry stands from a request until its reply, even once its samples have given up.
+    waiting: HashMap<Need, Vec<Waiting>>,
+    waiting_bytes: usize,
+    max_waiting_bytes: usize,
+    /// The current round's, and the last one's until it is closed.
+    ledgers: BTreeMap<Round, Ledger>,
+    stacks_per_round: usize,
+    stats: Arc<Stats>,
+}
+
+impl Joiner {
+    pub fn new(
+        files: Files,
+        rows: Rows,
+        stacks_per_round: usize,
+        max_waiting_bytes: usize,
+        stats: Arc<Stats>,
+    ) -> Self {
+        Self {
+            files,
+            found: FoundFiles::default(),
+            hot: HotAddresses::new(rows.max_processes()),
+            rows,
+            waiting: HashMap::new(),
+            waiting_bytes: 0,
+            max_waiting_bytes,
+            ledgers: BTreeMap::from([(Round(0), Ledger::new(stacks_per_round))]),
+            stacks_per_round,
+            stats,
+        }
+    }
+
+    pub fn join(&mut self, sample: RawSample, view: Option<View>) {
+        self.advance(Waiting {
+            sample,
+            view,
+            since: Instant::now(),
+        });
+    }
+
+    /// Keeps a sample until [`Self::snapshot_taken`] is called for its process.
+    pub fn await_snapshot(&mut self, sample: RawSample) {
+        self.wait(
+            Need::Snapshot(sample.moment().pid),
+            Waiting {
+                sample,
+                view: None,
+                since: Instant::now(),
+            },
+        );
+    }
+
+    pub fn snapshot_taken(&mut self, pid: Pid, view: impl Fn(&RawSample) -> Option<View>) {
+        for waiting in self.release(Need::Snapshot(pid)) {
+            self.advance(Waiting {
+                view: view(&waiting.sample),
+                ..waiting
+            });
+        }
+    }
+
+    pub fn receive(&mut self, reply: Reply) {
+        let need = match reply {
+            Reply::Found { mapped, file } => {
+                self.found.end_search(&mapped, file);
+                Need::File(Claim::of(&mapped))
+            }
+            Reply::Rows { file, index, chunk } => {
+                let key = ChunkKey {
+                    file: file.0,
+                    index: index.0,
+                };
+                self.rows.load(key, chunk);
+                Need::Rows(key)
+            }
+        };
+        for waiting in self.release(need) {
+            self.advance(waiting);
+        }
+    }
+
+    pub fn suspect(&mut self, change: Unannounced) {
+        self.ledgers
+            .values_mut()
+            .for_each(|ledger| ledger.suspect(change));
+    }
+
+    pub fn forget(&mut self, pid: Pid) {
+        self.hot.forget(pid);
+    }
+
+    pub fn open_round(&mut self, round: Round) {
+        self.ledgers
+            .insert(round, Ledger::new(self.stacks_per_round));
+    }
+
+    pub fn is_half_full(&self) -> bool {
+        self.ledgers
+            .values()
+            .next_back()
+            .is_some_and(Ledger::is_half_full)
+    }
+
+    /// The round's ledger, unless one of its samples is still waiting.
+    pub fn close_round(&mut self, round: Round) -> Option<Ledger> {
+        let waiting = self
+            .waiting
+            .values()
+            .flatten()
+            .any(|waiting| waiting.sample.round() <= round);
+        if waiting {
+            None
+        } else {
+            self.ledgers.remove(&round)
+        }
+    }
+
+    /// Counts the samples that have waited long enough, and lets go of what is no longer needed.
+    pub fn tend(&mut self) {
+        let overdue = |waiting: &mut Waiting| waiting.since.elapsed() > PATIENCE;
+        let overdue: Vec<_> = self
+            .waiting
+            .values_mut()
+            .flat_map(|queue| queue.extract_if(.., overdue))
+            .collect();
+        for waiting in overdue {
+            self.waiting_bytes -= waiting.sample.bytes();
+            self.enter(waiting);
+        }
+        self.found.prune();
+        self.rows.tend();
+        self.stats
+            .fill(Fill::HotRanges, self.hot.len(), self.rows.max_processes());
+    }
+
+    fn advance(&mut self, mut waiting: Waiting) {
+        let Waiting {
+            sample,
+            view: Some(view),
+            ..
+        } = &mut waiting
+        else {
+            return self.enter(waiting);
+        };
+        let need = match self.resolve(sample, &view.layout) {
+            Ok(()) => return self.enter(waiting),
+            Err(Missing::File(mapping)) => self.seek(&mapping, sample, view),
+            Err(Missing::Rows(file, index)) => {
+                let need = Need::Rows(ChunkKey {
+                    file: file.id().0,
+                    index: index.0,
+                });
+                if let Entry::Vacant(entry) = self.waiting.entry(need) {
+                    entry.insert(Vec::new());
+                    self.files.load_rows(&file, index);
+                }
+                need
+            }
+        };
+        self.wait(need, waiting);
+    }
+
+    fn resolve(&self, sample: &mut RawSample, layout: &Layout) -> Result<(), Missing> {
+        let pid = sample.moment().pid;
+        let file_of = |mapping: &Mapping| match self.found.get(&mapping.file, pid) {
+            Lookup::Found(file) => Ok(Some(file)),
+            Lookup::Lost => Ok(None),
+            Lookup::Searching | Lookup::NotSought => Err(Missing::File(mapping.clone())),
+        };
+        resolve::unwind(sample, layout, |mapping, offset| {
+            let Some(file) = file_of(mapping)? else {
+                return Ok(Rule::Unreadable);
+            };
+            let rule = self
+                .rows
+                .rule(ChunkKey::containing(file.id().0, offset.0), offset);
+            rule.ok_or_else(|| Missing::Rows(file.clone(), ChunkIndex::containing(offset)))
+        })?;
+        layout
+            .mappings_of(&sample.user)
+            .flatten()
+            .try_for_each(|mapping| file_of(mapping).map(drop))
+    }
+
+    fn seek(&mut self, mapping: &Mapping, sample: &RawSample, view: &View) -> Need {
+        let pid = sample.moment().pid;
+        if let Lookup::NotSought = self.found.get(&mapping.file, pid) {
+            self.found.begin_search(&mapping.file, pid);
+            let whereabouts = Whereabouts {
+                pid,
+                tid: Tid(sample.header.tid),
+                parent: view.parent,
+                mount_namespace: sample.header.mount_namespace,
+                range: mapping.range.clone(),
+            };
+            self.files.find(Arc::clone(&mapping.file), whereabouts);
+        }
+        Need::File(Claim::of(&mapping.file))
+    }
+
+    fn wait(&mut self, need: Need, waiting: Waiting) {
+        // One file that hangs must leave room for the samples of the others.
+        let queue = self.waiting.entry(need).or_default();
+        if self.waiting_bytes + (queue.len() + 1) * waiting.sample.bytes() > self.max_waiting_bytes
+        {
+            return self.enter(waiting);
+        }
+        self.waiting_bytes += waiting.sample.bytes();
+        queue.push(waiting);
+        self.stats
+            .fill(Fill::Backlog, self.waiting_bytes, self.max_waiting_bytes);
+    }
+
+    fn release(&mut self, need: Need) -> Vec<Waiting> {
+        let released = self.waiting.remove(&need).unwrap_or_default();
+        self.waiting_bytes -= released
+            .iter()
+            .map(|waiting| waiting.sample.bytes())
+            .sum::<usize>();
+        released
+    }
+
+    /// Enters a sample in its round's ledger with what is known now.
+    fn enter(
+        &mut self,
+        Waiting {
+            mut sample, view, ..
+        }: Waiting,
+    ) {
+        let moment = sample.moment();
+        match &view {
+            Some(view) => {
+                resolve::abandon(&mut sample, Truncation::Backlog);
+                self.publish(&sample, view);
+            }
+            None if sample.has_user_stack() => {
+                // Not even the frames' number is to be trusted: they may come from stale rules.
+                (sample.user, sample.rest) = (vec![Address(0)], None);
+                sample.truncation = Some(Truncation::UnknownCode);
+            }
+            None => {}
+        }
+
+        // Only a record that was stuck behind an unfinished one can be later than its round's end.
+        let Some((_, ledger)) = self.ledgers.range_mut(sample.round()..).next() else {
+            return;
+        };
+        let (layout, executable) = view
+            .map(|view| (view.layout, view.executable))
+            .unwrap_or_default();
+        let user = layout
+            .mappings_of(&sample.user)
+            .zip(&sample.user)
+            .map(|(mapping, &address)| {
+                let Some(mapping) = mapping else {
+                    return Location::Unknown;
+                };
+                let file = match self.found.get(&mapping.file, moment.pid) {
+                    Lookup::Found(file) => Some(file),
+                    _ => None,
+                };
+                ledger.locate(&mapping.file, file, mapping.offset_of(address))
+            });
+        let frames = sample
+            .kernel
+            .iter()
+            .copied()
+            .map(Location::Kernel)
+            .chain(user)
+            .collect();
+        let process = Process {
+            pid: moment.pid,
+            name: sample.comm(),
+            executable: executable.map(|file| file.path.to_string_lossy().into_owned()),
+            kernel_thread: sample.header.kernel_thread != 0,
+            cgroup: sample.header.key.cgroup,
+        };
+        ledger.add(process, frames, sample.truncation, sample.counted);
+    }
+
+    /// Tells the sampler the ranges that a sample needed, so that the next one is warm.
+    fn publish(&mut self, sample: &RawSample, view: &View) {
+        let moment = sample.moment();
+        if !sample.was_unknown_to_sampler() || !moment.generation.is_settled() || !view.current {
+            return;
+        }
+        let table = self.hot.table(moment, &sample.user, |address| {
+            let (range, page, file) = match view.layout.find(address) {
+                Place::Between(range) => (range, 0, HotRange::NO_FILE),
+                Place::File(mapping) => {
+                    let file = match self.found.get(&mapping.file, moment.pid) {
+                        Lookup::Found(file) => file.id().0,
+                        Lookup::Lost => HotRange::UNREADABLE_FILE,
+                        Lookup::Searching | Lookup::NotSought => return None,
+                    };
+                    (
+                        mapping.range.clone(),
+                        (mapping.offset.0 / PAGE_BYTES).try_into().ok()?,
+                        file,
+                    )
+                }
+            };
+            Some(HotRange {
+                start: range.start.0,
+                end: range.end.0,
+                page,
+                file,
+            })
+        });
+        self.rows.publish(moment.pid, &table);
+    }
+}

@@ -1,0 +1,226 @@
+//! One round's stacks, and their counts.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use cairn_ebpf::sampling::{Count, CountKey, MAX_FRAMES};
+
+use super::sample::Counted;
+use crate::files::{File, FileId, MappedFile};
+use crate::model::Unannounced;
+use crate::profile::{Process, Truncation};
+use crate::units::{FileOffset, KernelAddress, Pid, Timestamp};
+
+/// The ledger has room for this many frames for each stack that it has room for.
+const USUAL_DEPTH: usize = 32;
+
+/// A frame, in terms that no longer depend on an address space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Location {
+    Kernel(KernelAddress),
+    /// `source` is an index into [`Ledger::sources`].
+    File {
+        source: u32,
+        offset: FileOffset,
+    },
+    Unknown,
+}
+
+pub struct Source {
+    pub path: PathBuf,
+    /// `None` if the file could not be had.
+    pub file: Option<File>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Trace {
+    pub process: Arc<Process>,
+    /// Leaf first.
+    pub frames: Box<[Location]>,
+    pub truncation: Option<Truncation>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub samples: u64,
+    pub weight: u64,
+}
+
+pub struct Ledger {
+    pub sources: Vec<Source>,
+    pub totals: HashMap<Arc<Trace>, Totals>,
+    /// The samples whose stack there was no room for.
+    pub dropped: u64,
+    by_file: HashMap<FileId, u32>,
+    by_path: HashMap<PathBuf, u32>,
+    processes: HashSet<Arc<Process>>,
+    keys: HashMap<CountKey, Arc<Trace>>,
+    unannounced: BTreeSet<(Pid, Timestamp)>,
+    frames: usize,
+    capacity: usize,
+}
+
+impl Ledger {
+    /// `capacity` is that of the kernel's map. The ledger takes twice as many stacks, as it also
+    /// has the cold ones, and those whose key the map then refused.
+    pub fn new(capacity: usize) -> Self {
+        Self {
+            sources: Vec::new(),
+            totals: HashMap::new(),
+            dropped: 0,
+            by_file: HashMap::new(),
+            by_path: HashMap::new(),
+            processes: HashSet::new(),
+            keys: HashMap::new(),
+            unannounced: BTreeSet::new(),
+            frames: 0,
+            capacity,
+        }
+    }
+
+    /// Whether the round should end before anything is dropped.
+    pub fn is_half_full(&self) -> bool {
+        self.load() >= self.capacity.div_ceil(2)
+    }
+
+    fn load(&self) -> usize {
+        // Even the smallest ledger has room for a few of the deepest stacks.
+        let frames = self.frames.saturating_sub(16 * MAX_FRAMES);
+        self.keys
+            .len()
+            .max(self.totals.len())
+            .max(frames / USUAL_DEPTH)
+            .max(self.unannounced.len())
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.load() >= 2 * self.capacity
+    }
+
+    pub fn locate(
+        &mut self,
+        mapped: &MappedFile,
+        file: Option<&File>,
+        offset: FileOffset,
+    ) -> Location {
+        let known = match file {
+            Some(file) => self.by_file.get(&file.id()),
+            None => self.by_path.get(&mapped.path),
+        };
+        let source = match known {
+            Some(&source) => source,
+            // No new stack will be taken, so neither is its file.
+            None if self.is_full() => return Location::Unknown,
+            None => {
+                let source = self.sources.len() as u32;
+                match file {
+                    Some(file) => self.by_file.insert(file.id(), source),
+                    None => self.by_path.insert(mapped.path.clone(), source),
+                };
+                self.sources.push(Source {
+                    path: mapped.path.clone(),
+                    file: file.cloned(),
+                });
+                source
+            }
+        };
+        Location::File { source, offset }
+    }
+
+    pub fn add(
+        &mut self,
+        process: Process,
+        mut frames: Vec<Location>,
+        truncation: Option<Truncation>,
+        counted: Counted,
+    ) {
+        // The mark is one of the frames.
+        frames.truncate(MAX_FRAMES - usize::from(truncation.is_some()));
+        let process = self
+            .processes
+            .get(&process)
+            .cloned()
+            .unwrap_or_else(|| Arc::new(process));
+        let full = self.is_full();
+        let trace = Trace {
+            process,
+            frames: frames.into(),
+            truncation,
+        };
+        let trace = match self.totals.get_key_value(&trace) {
+            Some((known, _)) => Some(Arc::clone(known)),
+            None if full => None,
+            None => {
+                self.frames += trace.frames.len();
+                self.processes.insert(Arc::clone(&trace.process));
+                let trace = Arc::new(trace);
+                self.totals.insert(Arc::clone(&trace), Totals::default());
+                Some(trace)
+            }
+        };
+        match counted {
+            Counted::Here { weight } => self.count(trace, Totals { samples: 1, weight }),
+            Counted::InKernel(key) => self
+                .keys
+                .extend(trace.filter(|_| !full).map(|trace| (key, trace))),
+        }
+    }
+
+    pub fn suspect(&mut self, Unannounced { pid, time }: Unannounced) {
+        self.unannounced.insert((pid, time));
+    }
+
+    /// Adds the kernel's counts, once all the round's stacks are in.
+    pub fn settle(&mut self, counts: Vec<(CountKey, Count)>) {
+        for (key, count) in counts {
+            let mut trace = self.keys.remove(&key);
+            if self.straddles_a_change(&key, &count) {
+                trace = trace.map(|trace| Arc::new(trace.without_user_frames()));
+            }
+            self.count(
+                trace,
+                Totals {
+                    samples: count.samples,
+                    weight: count.weight,
+                },
+            );
+        }
+        self.keys = HashMap::new();
+        self.totals.retain(|_, totals| totals.samples > 0);
+    }
+
+    /// If so, the key's samples may not all have seen the same code.
+    fn straddles_a_change(&self, key: &CountKey, count: &Count) -> bool {
+        let pid = Pid(key.pid);
+        let next = self
+            .unannounced
+            .range((pid, Timestamp(key.generation.0))..)
+            .next();
+        key.generation.0 != 0 && next.is_some_and(|&change| change <= (pid, Timestamp(count.last)))
+    }
+
+    fn count(&mut self, trace: Option<Arc<Trace>>, more: Totals) {
+        let Some(trace) = trace else {
+            self.dropped += more.samples;
+            return;
+        };
+        let totals = self.totals.entry(trace).or_default();
+        totals.samples += more.samples;
+        totals.weight += more.weight;
+    }
+}
+
+impl Trace {
+    fn without_user_frames(&self) -> Self {
+        let kernel = self
+            .frames
+            .iter()
+            .take_while(|frame| matches!(frame, Location::Kernel(_)));
+        Self {
+            process: Arc::clone(&self.process),
+            frames: kernel.copied().chain([Location::Unknown]).collect(),
+            truncation: Some(Truncation::UnknownCode),
+        }
+    }
+}

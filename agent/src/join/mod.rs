@@ -1,0 +1,13 @@
+//! Joins samples with the model: from a process's addresses to places in files.
+//!
+//! `sample`, `resolve` and `ledger` are pure. `Joiner` fetches what they find missing.
+
+mod found;
+mod joiner;
+mod ledger;
+mod resolve;
+mod sample;
+
+pub use joiner::Joiner;
+pub use ledger::{Ledger, Location, Source};
+pub use sample::RawSample;

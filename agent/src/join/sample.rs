@@ -1,0 +1,138 @@
+//! Decodes the records of the stack ring and the cold ring.
+
+use cairn_ebpf::sampling::{ColdHeader, CountKey, SampleHeader};
+use cairn_ebpf::tracking::Generation;
+
+use crate::model::Moment;
+use crate::profile::{Round, Truncation};
+use crate::units::{Address, KernelAddress, Pid, Timestamp};
+use crate::unwind::StackCopy;
+
+/// A stack as the sampler sent it. Each address is inside the sampled or the calling instruction.
+pub struct RawSample {
+    pub header: SampleHeader,
+    pub kernel: Vec<KernelAddress>,
+    pub user: Vec<Address>,
+    pub truncation: Option<Truncation>,
+    pub counted: Counted,
+    /// Until a cold sample is unwound.
+    pub rest: Option<StackCopy>,
+}
+
+/// Who counts the samples that have this stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counted {
+    InKernel(CountKey),
+    /// The agent: this is one cold sample.
+    Here {
+        weight: u64,
+    },
+}
+
+impl RawSample {
+    pub fn from_stack_ring(record: &[u8]) -> Option<Self> {
+        let (header, body) = record.split_at_checked(size_of::<SampleHeader>())?;
+        Self::with_frames(bytemuck::pod_read_unaligned(header), body).map(|(sample, _)| sample)
+    }
+
+    pub fn from_cold_ring(record: &[u8]) -> Option<Self> {
+        let (header, body) = record.split_at_checked(size_of::<ColdHeader>())?;
+        let ColdHeader {
+            registers,
+            stack_start,
+            missing_pages,
+            sample,
+        } = bytemuck::pod_read_unaligned(header);
+        let (sample, stack) = Self::with_frames(sample, body)?;
+        Some(Self {
+            counted: Counted::Here {
+                weight: sample.header.weight,
+            },
+            rest: Some(StackCopy {
+                registers,
+                start: stack_start,
+                missing_pages,
+                bytes: stack.into(),
+            }),
+            ..sample
+        })
+    }
+
+    fn with_frames(header: SampleHeader, body: &[u8]) -> Option<(Self, &[u8])> {
+        let (kernel, body) = body.split_at_checked(usize::from(header.kernel_frames) * 8)?;
+        let (user, body) = body.split_at_checked(usize::from(header.user_frames) * 8)?;
+        let sample = Self {
+            header,
+            // The kernel's unwinder gives return addresses, which may lie in the next function.
+            kernel: words(kernel)
+                .enumerate()
+                .map(|(depth, ip)| KernelAddress(ip.wrapping_sub((depth > 0).into())))
+                .collect(),
+            user: words(user).map(Address).collect(),
+            truncation: Truncation::from_code(header.truncation as u8),
+            counted: Counted::InKernel(header.key),
+            rest: None,
+        };
+        Some((sample, body))
+    }
+
+    pub fn round(&self) -> Round {
+        Round(self.header.round)
+    }
+
+    pub fn has_user_stack(&self) -> bool {
+        !self.user.is_empty() || self.rest.is_some()
+    }
+
+    /// Whether the sampler lacked a range or a rule for it.
+    pub fn was_unknown_to_sampler(&self) -> bool {
+        matches!(self.counted, Counted::Here { .. })
+            || matches!(
+                self.truncation,
+                Some(Truncation::ColdBudget | Truncation::ColdRing)
+            )
+    }
+
+    pub fn moment(&self) -> Moment {
+        let SampleHeader {
+            key, born, time, ..
+        } = self.header;
+        Moment {
+            pid: Pid(key.pid),
+            born: Timestamp(born),
+            time: Timestamp(time),
+            // The sampler reads the generation only when it has a user stack to unwind.
+            generation: if key.generation.0 == 0 {
+                Generation::changing(time)
+            } else {
+                key.generation
+            },
+        }
+    }
+
+    /// The main thread's name.
+    pub fn comm(&self) -> String {
+        let name = self
+            .header
+            .comm
+            .split(|&byte| byte == 0)
+            .next()
+            .unwrap_or_default();
+        String::from_utf8_lossy(name).into_owned()
+    }
+
+    /// Roughly the memory that it holds.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + (self.kernel.len() + self.user.len()) * 8
+            + self.rest.as_ref().map_or(0, |rest| rest.bytes.len())
+    }
+}
+
+fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
+    bytes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&word| u64::from_ne_bytes(word))
+}

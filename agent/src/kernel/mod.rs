@@ -1,0 +1,80 @@
+//! The seam to the kernel: loads the BPF programs, and opens their maps and the perf events.
+
+mod counts;
+mod cpus;
+mod error;
+mod hooks;
+mod object;
+mod offsets;
+mod perf;
+mod preflight;
+mod processes;
+mod ring;
+mod settings;
+mod shared;
+mod tables;
+
+use aya::maps::MapData;
+use aya_log::EbpfLogger;
+
+pub use counts::{Counts, Tallies};
+pub use cpus::{CpuEvents, Hotplug};
+pub use error::{StartError, during};
+pub use hooks::Hooks;
+pub use perf::PerfRing;
+pub use processes::{Followed, Generations};
+pub use ring::Ring;
+pub use settings::{Limits, Target};
+pub use tables::UnwindTables;
+
+use crate::profile::Event;
+
+/// Everything that Cairn has in the kernel. The hooks are attached; no CPU is sampled yet.
+///
+/// Nothing is pinned, so all of it goes when its descriptors are closed.
+pub struct Kernel {
+    pub hooks: Hooks,
+    pub cpus: CpuEvents,
+    pub followed: Followed,
+    pub generations: Generations,
+    pub changes: Ring,
+    pub stacks: Ring,
+    pub cold: Ring,
+    pub counts: Counts,
+    pub tallies: Tallies,
+    pub tables: UnwindTables,
+    pub log: EbpfLogger<&'static dyn log::Log>,
+}
+
+impl Kernel {
+    /// With `Target::Launched`, the main thread is the one whose children are followed.
+    pub fn load(
+        target: &Target,
+        event: Event,
+        limits: &Limits,
+        allow_unsafe_kernel: bool,
+    ) -> Result<Self, StartError> {
+        preflight::check(event, allow_unsafe_kernel)?;
+        let cgroup = preflight::open_cgroup(target)?;
+        let mut object = object::Object::load(target, limits)?;
+        if let Some(cgroup) = cgroup {
+            let mut array: aya::maps::CgroupArray<MapData> = object.map("CGROUP")?;
+            array
+                .set(0, cgroup, 0)
+                .map_err(during("select the cgroup"))?;
+        }
+        Ok(Self {
+            log: object.logger()?,
+            followed: Followed::open(&mut object, target)?,
+            generations: Generations::open(&mut object)?,
+            changes: Ring::open(&mut object, "CHANGES")?,
+            stacks: Ring::open(&mut object, "STACKS")?,
+            cold: Ring::open(&mut object, "COLD")?,
+            counts: Counts::open(&mut object, limits.stacks)?,
+            tallies: Tallies::open(&mut object)?,
+            tables: UnwindTables::open(&mut object)?,
+            cpus: CpuEvents::new(object.sampler()?, event, limits.tracking_ring_bytes),
+            hooks: Hooks::attach(object)?,
+        })
+    }
+}

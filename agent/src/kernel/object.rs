@@ -1,0 +1,140 @@
+//! The compiled BPF programs, with their maps made to size.
+
+use std::os::unix::fs::MetadataExt;
+
+use aya::maps::{Map, MapError};
+use aya::programs::{PerfEvent, Program, ProgramError, ProgramFd};
+use aya::{Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use cairn_ebpf::setup::{FOLLOWED_WORDS, SCOPE_ALL, SCOPE_CGROUP, SCOPE_FOLLOWED, Setup};
+use cairn_ebpf::unwind::Cell;
+
+use super::error::during;
+use super::{Limits, StartError, Target, offsets};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../agent-ebpf/objects/x86_64.o");
+
+/// Processes whose hot ranges the kernel holds, for each CPU and beyond those.
+const HOT_PROCESSES: (u32, u32) = (32, 512);
+/// Threads in the middle of a mapping call or a fork, likewise. An LRU map sets up to 128 entries
+/// aside for each CPU, and evicts early if that leaves none.
+const CALLING_THREADS: (u32, u32) = (128, 2048);
+/// The arena's cells for each entry in the index of chunks.
+const CELLS_PER_CHUNK: u32 = 64;
+
+pub struct Object(Ebpf);
+
+impl Object {
+    pub fn load(target: &Target, limits: &Limits) -> Result<Self, StartError> {
+        let namespace =
+            std::fs::metadata("/proc/self/ns/pid").map_err(during("identify the PID namespace"))?;
+        let setup = Setup {
+            cold_bytes_per_second: limits.cold_bytes_per_second,
+            scope: match target {
+                Target::All => SCOPE_ALL,
+                Target::Cgroup(_) => SCOPE_CGROUP,
+                Target::Process(_) | Target::Launched => SCOPE_FOLLOWED,
+            },
+            pid_namespace: namespace.ino() as u32,
+            launcher: if *target == Target::Launched {
+                std::process::id()
+            } else {
+                0
+            },
+            padding: 0,
+            offsets: offsets::read()?,
+        };
+        let cpus = possible_cpus()?;
+        let scaled = |(each, base)| each * cpus + base;
+        let cells = limits.unwind_rows_bytes / size_of::<Cell>() as u32;
+        let log_level = log::max_level() as u8;
+
+        let mut loader = EbpfLoader::new();
+        loader
+            .btf(None)
+            .override_global("SETUP", &setup, true)
+            .override_global(aya_log::LEVEL, &log_level, true);
+        for (name, entries) in [
+            (
+                "FOLLOWED",
+                if setup.scope == SCOPE_FOLLOWED {
+                    FOLLOWED_WORDS
+                } else {
+                    1
+                },
+            ),
+            ("PROCESSES", limits.processes),
+            ("CALLS", scaled(CALLING_THREADS)),
+            ("FORKS", scaled(CALLING_THREADS)),
+            ("CHANGES", ring_bytes(limits.change_ring_bytes)),
+            ("STACKS", ring_bytes(limits.stack_ring_bytes)),
+            ("TALLIES", cpus),
+            ("SCRATCH", cpus),
+            ("HOT_RANGES", scaled(HOT_PROCESSES)),
+            ("CHUNKS", cells / CELLS_PER_CHUNK),
+            ("ARENA", cells),
+            ("COLD", ring_bytes(limits.cold_ring_bytes)),
+        ] {
+            loader.map_max_entries(name, entries);
+        }
+        loader
+            .load(OBJECT)
+            .map(Self)
+            .map_err(during("create the BPF maps"))
+    }
+
+    pub fn map<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> Result<M, StartError> {
+        self.untyped_map(name)?
+            .try_into()
+            .map_err(during(format!("open the BPF map {name}")))
+    }
+
+    pub fn untyped_map(&mut self, name: &str) -> Result<Map, StartError> {
+        self.0.take_map(name).ok_or_else(|| missing(name))
+    }
+
+    pub fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P, StartError>
+    where
+        &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+    {
+        let program = self.0.program_mut(name).ok_or_else(|| missing(name))?;
+        program.try_into().map_err(loading(name))
+    }
+
+    pub fn sampler(&mut self) -> Result<ProgramFd, StartError> {
+        let program: &mut PerfEvent = self.program("sample")?;
+        program.load().map_err(loading("sample"))?;
+        program
+            .fd()
+            .map_err(loading("sample"))?
+            .try_clone()
+            .map_err(loading("sample"))
+    }
+
+    pub fn logger(&mut self) -> Result<EbpfLogger<&'static dyn log::Log>, StartError> {
+        EbpfLogger::init(&mut self.0).map_err(during("open the BPF programs' log"))
+    }
+}
+
+pub fn loading<E: std::error::Error + 'static>(program: &str) -> impl FnOnce(E) -> StartError {
+    during(format!("load the BPF program {program}"))
+}
+
+pub fn ring_bytes(at_least: u32) -> u32 {
+    at_least
+        .clamp(rustix::param::page_size() as u32, 1 << 30)
+        .next_power_of_two()
+}
+
+/// One more than the highest number that a CPU can ever have.
+fn possible_cpus() -> Result<u32, StartError> {
+    let list = super::cpus::read_list("possible").map_err(during("list the CPUs"))?;
+    Ok(list.last().map_or(1, |cpu| cpu + 1))
+}
+
+fn missing(name: &str) -> StartError {
+    StartError::Failed {
+        action: format!("find {name} in the BPF object"),
+        cause: "it is stale; run `cargo xtask build-ebpf`".to_owned(),
+    }
+}

@@ -1,0 +1,101 @@
+//! Reads the kernel's BTF: Rust emits no CO-RE relocations, so the programs are given offsets.
+
+use btf_rs::{Btf, Struct, Type};
+use cairn_ebpf::setup::Offsets;
+
+use super::StartError;
+
+const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
+
+/// The helpers that the programs call and that the oldest kernels lack.
+const HELPERS: [&str; 3] = ["bpf_loop", "bpf_find_vma", "bpf_task_pt_regs"];
+
+pub fn read() -> Result<Offsets, StartError> {
+    let btf = Btf::from_file(VMLINUX)
+        .map_err(|error| StartError::Lacking(format!("BTF ({VMLINUX}: {error})")))?;
+    let types = Types(btf);
+    if let Some(helper) = HELPERS.into_iter().find(|helper| !types.has_helper(helper)) {
+        return Err(StartError::Lacking(format!("the BPF helper {helper}")));
+    }
+    let task = |field| types.offset("task_struct", field);
+    let vma = |field| types.offset("vm_area_struct", field);
+    let inum = types.offset("ns_common", "inum")?;
+    Ok(Offsets {
+        task_comm: task("comm")?,
+        task_flags: task("flags")?,
+        task_group_leader: task("group_leader")?,
+        task_mm: task("mm")?,
+        task_nsproxy: task("nsproxy")?,
+        task_personality: task("personality")?,
+        task_signal: task("signal")?,
+        task_start_time: task("start_time")?,
+        task_thread_pid: task("thread_pid")?,
+        signal_live: types.offset("signal_struct", "live")?,
+        pid_level: types.offset("pid", "level")?,
+        pid_numbers: types.offset("pid", "numbers")?,
+        upid_nr: types.offset("upid", "nr")?,
+        upid_ns: types.offset("upid", "ns")?,
+        upid_size: types.structure("upid")?.size() as u32,
+        pid_namespace_inum: types.offset("pid_namespace", "ns")? + inum,
+        nsproxy_mnt_ns: types.offset("nsproxy", "mnt_ns")?,
+        mnt_namespace_inum: types.offset("mnt_namespace", "ns")? + inum,
+        mm_end_code: types.offset("mm_struct", "end_code")?,
+        mm_exec_vm: types.offset("mm_struct", "exec_vm")?,
+        vma_end: vma("vm_end")?,
+        vma_file: vma("vm_file")?,
+        vma_flags: vma("vm_flags")?,
+        vma_ops: vma("vm_ops")?,
+    })
+}
+
+struct Types(Btf);
+
+impl Types {
+    fn named(&self, name: &str) -> impl Iterator<Item = Type> + use<> {
+        self.0
+            .resolve_types_by_name(name)
+            .unwrap_or_default()
+            .into_iter()
+    }
+
+    fn has_helper(&self, name: &str) -> bool {
+        let wanted = name.replacen("bpf_", "BPF_FUNC_", 1);
+        self.named("bpf_func_id").any(|helpers| match helpers {
+            Type::Enum(helpers) => helpers
+                .members
+                .iter()
+                .any(|helper| self.0.resolve_name(helper).is_ok_and(|name| name == wanted)),
+            _ => false,
+        })
+    }
+
+    fn structure(&self, name: &str) -> Result<Struct, StartError> {
+        self.named(name)
+            .find_map(|found| match found {
+                Type::Struct(structure) => Some(structure),
+                _ => None,
+            })
+            .ok_or_else(|| StartError::Lacking(format!("struct {name}")))
+    }
+
+    fn offset(&self, structure: &str, field: &str) -> Result<u32, StartError> {
+        self.find(&self.structure(structure)?, field)
+            .ok_or_else(|| StartError::Lacking(format!("the field {field} of struct {structure}")))
+    }
+
+    /// Looks inside anonymous structs and unions too.
+    fn find(&self, structure: &Struct, field: &str) -> Option<u32> {
+        structure.members.iter().find_map(|member| {
+            let offset = member.bit_offset() / 8;
+            match self.0.resolve_name(member).unwrap_or_default().as_str() {
+                "" => match self.0.resolve_chained_type(member).ok()? {
+                    Type::Struct(inner) | Type::Union(inner) => {
+                        Some(offset + self.find(&inner, field)?)
+                    }
+                    _ => None,
+                },
+                name => (name == field).then_some(offset),
+            }
+        })
+    }
+}

@@ -1,0 +1,198 @@
+//! Opens perf events.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use memmap2::{MmapOptions, MmapRaw};
+use perf_event_open_sys::bindings::{self as abi, perf_event_attr, perf_event_mmap_page};
+use perf_event_open_sys::{ioctls, perf_event_open};
+
+use super::error::during;
+use super::object::ring_bytes;
+use super::{StartError, preflight};
+use crate::profile::Event;
+
+/// Room for the longest record, an mmap of a path of 4 KiB, and nearly as much again.
+const SMALLEST_RING: usize = 8 << 10;
+
+/// Runs `program` each time that `event` has counted a period on `cpu`.
+pub fn attach_to_counter(
+    event: Event,
+    cpu: u32,
+    program: BorrowedFd<'_>,
+) -> Result<OwnedFd, StartError> {
+    let mut attr = match event {
+        Event::Cpu { .. } => {
+            attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CPU_CLOCK.into())
+        }
+    };
+    attr.sample_period = event.period();
+    attr.set_exclude_idle(1);
+    attach(attr, cpu, program)
+}
+
+/// Runs `program` at a tracepoint, on every CPU.
+pub fn attach_to_tracepoint(id: u64, program: BorrowedFd<'_>) -> Result<OwnedFd, StartError> {
+    // The event only holds the program, but it must be opened on some CPU that is online.
+    attach(
+        attributes(abi::PERF_TYPE_TRACEPOINT, id),
+        rustix::thread::sched_getcpu() as u32,
+        program,
+    )
+}
+
+fn attributes(kind: u32, config: u64) -> perf_event_attr {
+    let mut attr = perf_event_attr::default();
+    attr.size = size_of::<perf_event_attr>() as u32;
+    attr.type_ = kind;
+    attr.config = config;
+    attr.set_disabled(1);
+    attr
+}
+
+fn attach(attr: perf_event_attr, cpu: u32, program: BorrowedFd<'_>) -> Result<OwnedFd, StartError> {
+    let event = open(attr, cpu)?;
+    // SAFETY: both descriptors are open, and the request takes a number.
+    check(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) })
+        .map_err(during("attach a BPF program to a perf event"))?;
+    enable(&event)?;
+    Ok(event)
+}
+
+fn open(mut attr: perf_event_attr, cpu: u32) -> Result<OwnedFd, StartError> {
+    // SAFETY: `attr` is as large as it says.
+    let result = unsafe {
+        perf_event_open(
+            &mut attr,
+            -1,
+            cpu as i32,
+            -1,
+            abi::PERF_FLAG_FD_CLOEXEC.into(),
+        )
+    };
+    let action = format!("open perf events on CPU {cpu}");
+    match check(result) {
+        // SAFETY: the descriptor is new, and nobody else has it.
+        Ok(fd) => Ok(unsafe { OwnedFd::from_raw_fd(fd) }),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(StartError::Denied {
+            action,
+            remedy: match preflight::sysctl("perf_event_paranoid") {
+                Some(3..) => "grant CAP_SYS_ADMIN or set kernel.perf_event_paranoid to 2",
+                _ => "run as root or grant CAP_PERFMON",
+            },
+        }),
+        Err(error) => Err(during(action)(error)),
+    }
+}
+
+fn enable(event: &OwnedFd) -> Result<(), StartError> {
+    // SAFETY: the descriptor is open, and the request takes a number.
+    check(unsafe { ioctls::ENABLE(event.as_raw_fd(), 0) })
+        .map(drop)
+        .map_err(during("enable a perf event"))
+}
+
+fn check(result: i32) -> io::Result<i32> {
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
+}
+
+/// One CPU's tracking event, which counts nothing, and the ring that its records come through.
+pub struct PerfRing {
+    event: OwnedFd,
+    memory: MmapRaw,
+    page: usize,
+}
+
+impl PerfRing {
+    /// The ring is smaller than `bytes` if the limit on locked memory demands it.
+    pub(super) fn open(cpu: u32, bytes: u32) -> Result<Self, StartError> {
+        let page = rustix::param::page_size();
+        let mut bytes = (ring_bytes(bytes) as usize).max(SMALLEST_RING);
+        loop {
+            let event = open(Self::attributes(bytes), cpu)?;
+            match MmapOptions::new().len(page + bytes).map_raw(&event) {
+                Ok(memory) => {
+                    return enable(&event).map(|()| Self {
+                        event,
+                        memory,
+                        page,
+                    });
+                }
+                Err(error) if error.kind() != io::ErrorKind::PermissionDenied => {
+                    return Err(during("map a perf ring")(error));
+                }
+                Err(_) if bytes > SMALLEST_RING.max(page) => bytes /= 2,
+                Err(_) => {
+                    return Err(StartError::Denied {
+                        action: "lock memory for the perf rings".to_owned(),
+                        remedy: "raise `ulimit -l` or kernel.perf_event_mlock_kb, or grant CAP_IPC_LOCK",
+                    });
+                }
+            }
+        }
+    }
+
+    fn attributes(bytes: usize) -> perf_event_attr {
+        let mut attr = attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into());
+        attr.set_mmap(1);
+        attr.set_mmap2(1);
+        attr.set_comm(1);
+        attr.set_comm_exec(1);
+        attr.set_task(1);
+        attr.set_ksymbol(1);
+        // Every record ends with its time, on BPF's clock.
+        attr.set_sample_id_all(1);
+        attr.sample_type = abi::PERF_SAMPLE_TIME.into();
+        attr.set_use_clockid(1);
+        attr.clockid = libc::CLOCK_MONOTONIC;
+        attr.set_watermark(1);
+        attr.wakeup_watermark = bytes as u32 / 4;
+        attr
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.memory.len() - self.page
+    }
+
+    /// Lends `read` the unread bytes, in two parts if they wrap, and then frees them.
+    ///
+    /// Returns the most that the ring held until then, counting what was written meanwhile.
+    pub fn read(&mut self, read: impl FnOnce(&[u8], &[u8])) -> usize {
+        let control = self.memory.as_mut_ptr().cast::<perf_event_mmap_page>();
+        // SAFETY: the first page is the control page, and these two words are used atomically.
+        let (head, tail) = unsafe {
+            (
+                AtomicU64::from_ptr(&raw mut (*control).data_head),
+                AtomicU64::from_ptr(&raw mut (*control).data_tail),
+            )
+        };
+        let (from, to) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
+        if from == to {
+            return 0;
+        }
+        let start = from as usize % self.capacity();
+        let length = (to.wrapping_sub(from) as usize).min(self.capacity());
+        let first = length.min(self.capacity() - start);
+        // SAFETY: both parts lie within the ring, and the kernel leaves them alone until the tail moves.
+        unsafe {
+            let data = self.memory.as_ptr().add(self.page);
+            read(
+                std::slice::from_raw_parts(data.add(start), first),
+                std::slice::from_raw_parts(data, length - first),
+            );
+        }
+        tail.store(to, Ordering::SeqCst);
+        head.load(Ordering::SeqCst).wrapping_sub(from) as usize
+    }
+}
+
+impl AsFd for PerfRing {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.event.as_fd()
+    }
+}

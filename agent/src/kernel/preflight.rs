@@ -1,0 +1,154 @@
+//! Checks that come before anything is loaded, so that each fault gets its own sentence.
+
+use std::fs;
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::thread::CapabilitySet;
+
+use super::error::during;
+use super::{StartError, Target};
+use crate::profile::Event;
+
+pub fn check(event: Event, allow_unsafe_kernel: bool) -> Result<(), StartError> {
+    let held = rustix::thread::capabilities(None)
+        .map_err(during("read the capabilities"))?
+        .effective;
+    if let Some(missing) = missing_capabilities(held) {
+        return Err(StartError::Capabilities(missing));
+    }
+
+    let own_pid = std::process::id().to_string();
+    if !fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == own_pid.as_str()) {
+        return Err(StartError::ForeignProc);
+    }
+
+    let uname = rustix::system::uname();
+    let version = real_version(
+        &uname.release().to_string_lossy(),
+        &uname.version().to_string_lossy(),
+    );
+    if let Some(version @ [major, minor, patch]) = version
+        && can_freeze(version)
+        && !allow_unsafe_kernel
+    {
+        return Err(StartError::UnsafeKernel(format!("{major}.{minor}.{patch}")));
+    }
+
+    let Event::Cpu { frequency } = event;
+    match sysctl("perf_event_max_sample_rate") {
+        Some(most) if frequency > most => Err(StartError::Frequency {
+            asked: frequency,
+            most,
+        }),
+        _ => Ok(()),
+    }
+}
+
+pub fn sysctl(name: &str) -> Option<u32> {
+    fs::read_to_string(format!("/proc/sys/kernel/{name}"))
+        .ok()?
+        .trim()
+        .parse()
+        .ok()
+}
+
+pub fn open_cgroup(target: &Target) -> Result<Option<OwnedFd>, StartError> {
+    let Target::Cgroup(path) = target else {
+        return Ok(None);
+    };
+    let refuse = |cause: String| StartError::Cgroup {
+        path: path.clone(),
+        cause,
+    };
+    let directory = rustix::fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+        .map_err(|error| refuse(error.to_string()))?;
+    match rustix::fs::fstatfs(&directory).map(|filesystem| filesystem.f_type) {
+        Ok(libc::CGROUP2_SUPER_MAGIC) => Ok(Some(directory)),
+        Ok(libc::CGROUP_SUPER_MAGIC) => Err(refuse("it is in a v1 hierarchy".to_owned())),
+        Ok(_) => Err(refuse("it is not a cgroup".to_owned())),
+        Err(error) => Err(refuse(error.to_string())),
+    }
+}
+
+fn missing_capabilities(held: CapabilitySet) -> Option<String> {
+    let missing: Vec<_> = [
+        (CapabilitySet::BPF | CapabilitySet::SYS_ADMIN, "CAP_BPF"),
+        (
+            CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN,
+            "CAP_PERFMON",
+        ),
+    ]
+    .into_iter()
+    .filter_map(|(any_of, name)| (!held.intersects(any_of)).then_some(name))
+    .collect();
+    (!missing.is_empty()).then(|| missing.join(" and "))
+}
+
+/// Debian's release says `6.1.0-18-amd64`, and its version string `... Debian 6.1.76-1 ...`.
+fn real_version(release: &str, version: &str) -> Option<[u32; 3]> {
+    let text = version
+        .split_once("Debian ")
+        .map_or(release, |(_, rest)| rest);
+    let mut numbers = text
+        .split(|c: char| !c.is_ascii_digit())
+        .map(|number| number.parse().ok());
+    Some([
+        numbers.next()??,
+        numbers.next()??,
+        numbers.next().flatten().unwrap_or(0),
+    ])
+}
+
+/// On these kernels, hardened usercopy takes a lock that the interrupted code may hold.
+fn can_freeze(version: [u32; 3]) -> bool {
+    ([5, 19, 0]..[6, 1, 36]).contains(&version) || ([6, 2, 0]..[6, 3, 10]).contains(&version)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn refuses_exactly_the_kernels_that_can_freeze() {
+        for (release, version, refused) in [
+            ("5.18.19", "#1 SMP", false),
+            ("5.19.0-46-generic", "#47-Ubuntu SMP", true),
+            ("6.1.35", "#1 SMP", true),
+            ("6.1.36", "#1 SMP", false),
+            (
+                "6.1.0-9-amd64",
+                "#1 SMP PREEMPT_DYNAMIC Debian 6.1.27-1 (2023-05-08)",
+                true,
+            ),
+            (
+                "6.1.0-18-amd64",
+                "#1 SMP PREEMPT_DYNAMIC Debian 6.1.76-1 (2024-02-01)",
+                false,
+            ),
+            ("6.2.16", "#1 SMP", true),
+            ("6.3.9-arch1-1", "#1 SMP", true),
+            ("6.3.10", "#1 SMP", false),
+            ("6.4", "#1 SMP", false),
+        ] {
+            assert_eq!(
+                can_freeze(real_version(release, version).unwrap()),
+                refused,
+                "{release}"
+            );
+        }
+    }
+
+    #[test]
+    fn names_the_capabilities_that_are_missing() {
+        assert_eq!(
+            missing_capabilities(CapabilitySet::empty()).unwrap(),
+            "CAP_BPF and CAP_PERFMON"
+        );
+        assert_eq!(
+            missing_capabilities(CapabilitySet::BPF).unwrap(),
+            "CAP_PERFMON"
+        );
+        assert_eq!(missing_capabilities(CapabilitySet::SYS_ADMIN), None);
+    }
+}

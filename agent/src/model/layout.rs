@@ -1,0 +1,154 @@
+//! The file-backed code of one address space at one time.
+
+use std::sync::Arc;
+
+use rpds::RedBlackTreeMap;
+
+use crate::files::MappedFile;
+use crate::units::{Address, AddressRange, FileOffset};
+
+/// Further mappings are left out. The kernel's default limit, data included, is lower.
+const MAX_MAPPINGS: usize = 1 << 16;
+
+/// A stretch of a file that is mapped as code.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub range: AddressRange,
+    /// Of the range's start.
+    pub offset: FileOffset,
+    pub file: Arc<MappedFile>,
+}
+
+impl Mapping {
+    pub fn offset_of(&self, address: Address) -> FileOffset {
+        FileOffset(
+            address
+                .0
+                .wrapping_sub(self.range.start.0)
+                .wrapping_add(self.offset.0),
+        )
+    }
+
+    pub fn within(&self, range: &AddressRange) -> Option<Self> {
+        let range = self.range.start.max(range.start)..self.range.end.min(range.end);
+        (!range.is_empty()).then(|| Self {
+            offset: self.offset_of(range.start),
+            range,
+            file: Arc::clone(&self.file),
+        })
+    }
+
+    /// Whether the two have the same bytes wherever they overlap.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.file.inode.number == other.file.inode.number
+            && self.offset_of(other.range.start) == other.offset
+    }
+}
+
+/// What an address lies in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place<'a> {
+    File(&'a Mapping),
+    /// The stretch between two mappings: generated code, data, or nothing.
+    Between(AddressRange),
+}
+
+/// Clones share their structure, so a fork or an earlier version costs next to nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Layout(RedBlackTreeMap<Address, Mapping>);
+
+impl Layout {
+    pub fn find(&self, address: Address) -> Place<'_> {
+        match self.at_or_before(address) {
+            Some(mapping) if address < mapping.range.end => Place::File(mapping),
+            before => {
+                let after = self
+                    .0
+                    .range(address..)
+                    .next()
+                    .map_or(Address(u64::MAX), |(&start, _)| start);
+                Place::Between(before.map_or(Address(0), |mapping| mapping.range.end)..after)
+            }
+        }
+    }
+
+    /// The mapping of each frame of a stack. Most frames lie in the same one as the frame before.
+    pub fn mappings_of(&self, addresses: &[Address]) -> impl Iterator<Item = Option<&Mapping>> {
+        let mut last: Option<&Mapping> = None;
+        addresses.iter().map(move |address| {
+            let holds = |mapping: &&Mapping| mapping.range.contains(address);
+            last = last
+                .filter(holds)
+                .or_else(|| self.at_or_before(*address).filter(holds));
+            last
+        })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Mapping> {
+        self.0.values()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether one is a clone of the other, and neither has been changed since.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.0.ptr_eq(&other.0)
+    }
+
+    /// Returns what the mapping replaced.
+    pub fn insert(&mut self, mapping: Mapping) -> Vec<Mapping> {
+        let replaced = self.remove(&mapping.range);
+        if !mapping.range.is_empty() && self.0.size() < MAX_MAPPINGS {
+            self.0.insert_mut(mapping.range.start, mapping);
+        }
+        replaced
+    }
+
+    /// Trims or splits what reaches beyond `range`, and returns what was inside it.
+    pub fn remove(&mut self, range: &AddressRange) -> Vec<Mapping> {
+        let overlapping: Vec<Mapping> = self.overlapping(range).cloned().collect();
+        for mapping in &overlapping {
+            self.0.remove_mut(&mapping.range.start);
+            for outside in [Address(0)..range.start, range.end..Address(u64::MAX)] {
+                if let Some(rest) = mapping.within(&outside) {
+                    self.0.insert_mut(rest.range.start, rest);
+                }
+            }
+        }
+        overlapping
+            .iter()
+            .filter_map(|mapping| mapping.within(range))
+            .collect()
+    }
+
+    pub fn overlapping(&self, range: &AddressRange) -> impl Iterator<Item = &Mapping> {
+        let first = self
+            .at_or_before(range.start)
+            .filter(|mapping| mapping.range.end > range.start);
+        let starts = first.map_or(range.start, |mapping| mapping.range.start)..range.end;
+        (!range.is_empty())
+            .then(|| self.0.range(starts))
+            .into_iter()
+            .flatten()
+            .map(|(_, mapping)| mapping)
+    }
+
+    fn at_or_before(&self, address: Address) -> Option<&Mapping> {
+        self.0
+            .range(..=address)
+            .next_back()
+            .map(|(_, mapping)| mapping)
+    }
+}
+
+impl FromIterator<Mapping> for Layout {
+    fn from_iter<I: IntoIterator<Item = Mapping>>(mappings: I) -> Self {
+        let mut layout = Self::default();
+        for mapping in mappings {
+            layout.insert(mapping);
+        }
+        layout
+    }
+}

@@ -1,0 +1,305 @@
+//! One address space over time.
+//!
+//! Nobody knows at which instant of a call its code goes. So the code is withdrawn when the call
+//! begins, and what turns out to have moved or survived is put back when it ends.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cairn_ebpf::setup::PAGE_BYTES;
+use cairn_ebpf::tracking::Generation;
+
+use super::timeline::Timeline;
+use super::{Layout, Mapping, Snapshot, SpaceChange};
+use crate::files::MappedFile;
+use crate::units::{Address, AddressRange, Tid, Timestamp};
+
+/// A call that seems to last longer has ended unseen.
+const LONGEST_CALL: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Version {
+    pub layout: Layout,
+    /// The exec or snapshot from which the records lead here. `None` if they do not.
+    pub known_since: Option<Timestamp>,
+    /// For a snapshot, its generation.
+    snapshot: Option<Generation>,
+}
+
+/// The records contradict one another, so the hooks have missed a call.
+pub struct Missed;
+
+struct Call {
+    began: Timestamp,
+    withdrawn: Layout,
+    target: AddressRange,
+    destination: AddressRange,
+    moved: bool,
+    destination_holds_code: bool,
+}
+
+pub struct Space {
+    versions: Timeline<Version>,
+    calls: HashMap<Tid, Call>,
+    /// Between an exec's first record and its last.
+    loading: bool,
+    last_heard: Timestamp,
+    pub executable: Option<Arc<MappedFile>>,
+}
+
+impl Space {
+    fn new(since: Timestamp, layout: Layout, known_since: Option<Timestamp>) -> Self {
+        Self {
+            versions: Timeline::new(
+                since,
+                Version {
+                    layout,
+                    known_since,
+                    snapshot: None,
+                },
+            ),
+            calls: HashMap::new(),
+            loading: false,
+            last_heard: since,
+            executable: None,
+        }
+    }
+
+    pub fn unknown() -> Self {
+        Self::new(Timestamp(0), Layout::default(), None)
+    }
+
+    pub fn loading(time: Timestamp) -> Self {
+        Self {
+            loading: true,
+            ..Self::new(time, Layout::default(), Some(time))
+        }
+    }
+
+    pub fn restored(snapshot: Snapshot) -> Self {
+        let mut space = Self::new(
+            snapshot.time,
+            snapshot.mappings.into_iter().collect(),
+            Some(snapshot.time),
+        );
+        space.versions.latest_mut().snapshot = Some(snapshot.generation);
+        Self {
+            executable: snapshot.executable,
+            ..space
+        }
+    }
+
+    pub fn fork(&self, time: Timestamp) -> Self {
+        let Version {
+            layout,
+            known_since,
+            ..
+        } = self.latest().clone();
+        Self {
+            executable: self.executable.clone(),
+            ..Self::new(time, layout, known_since)
+        }
+    }
+
+    pub fn latest(&self) -> &Version {
+        self.versions.latest()
+    }
+
+    pub fn at(&self, time: Timestamp) -> Option<&Version> {
+        self.versions.at(time)
+    }
+
+    pub fn snapshot_of(&self, generation: Generation) -> Option<&Version> {
+        Some(self.versions.oldest()).filter(|version| version.snapshot == Some(generation))
+    }
+
+    /// The time of the latest record that a snapshot must not be older than.
+    pub fn last_heard(&self) -> Timestamp {
+        self.last_heard
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        !self.versions.has_history() && self.calls.is_empty()
+    }
+
+    /// After `Missed`, the space is in doubt.
+    pub fn apply(&mut self, time: Timestamp, change: SpaceChange) -> Result<(), Missed> {
+        let mut next = Version {
+            snapshot: None,
+            ..self.latest().clone()
+        };
+        let was_known = next.known_since.is_some();
+        let result = self.edit(&mut next, time, change);
+        if result.is_err() {
+            next.known_since = None;
+        }
+        if !next.layout.is_same_as(&self.latest().layout)
+            || next.known_since != self.latest().known_since
+        {
+            self.last_heard = time;
+            self.versions.push(time, next);
+        }
+        // In a space that is in doubt anyway, records need not make sense.
+        if was_known { result } else { Ok(()) }
+    }
+
+    /// Returns the time of a call that has ended unseen, if there is one.
+    pub fn prune(&mut self, horizon: Timestamp) -> Result<(), Timestamp> {
+        self.versions.prune(horizon);
+        let overdue = self
+            .calls
+            .extract_if(|_, call| horizon.since(call.began) > LONGEST_CALL);
+        let Some(began) = overdue.map(|(_, call)| call.began).min() else {
+            return Ok(());
+        };
+        self.versions.push(
+            horizon,
+            Version {
+                known_since: None,
+                snapshot: None,
+                ..self.latest().clone()
+            },
+        );
+        Err(began)
+    }
+
+    fn edit(
+        &mut self,
+        next: &mut Version,
+        time: Timestamp,
+        change: SpaceChange,
+    ) -> Result<(), Missed> {
+        let layout = &mut next.layout;
+        let sound = match change {
+            SpaceChange::Mapped(mapping) => {
+                if self.loading {
+                    self.executable
+                        .get_or_insert_with(|| Arc::clone(&mapping.file));
+                }
+                // `mprotect` reports the whole of a mapping that it has merged with another.
+                let replaced = layout.insert(mapping.clone());
+                self.loading || replaced.iter().all(|old| old.agrees_with(&mapping))
+            }
+            SpaceChange::Covered(range) => layout.remove(&range).is_empty() || self.loading,
+            SpaceChange::Loaded { end_of_code } => {
+                self.trim_executable(layout, end_of_code);
+                std::mem::take(&mut self.loading)
+            }
+            SpaceChange::Began {
+                thread,
+                target,
+                destination,
+            } => {
+                let withdrawn = [&target, &destination]
+                    .into_iter()
+                    .flat_map(|range| layout.remove(range))
+                    .collect();
+                let call = Call {
+                    began: time,
+                    withdrawn,
+                    target,
+                    destination,
+                    moved: false,
+                    destination_holds_code: false,
+                };
+                self.last_heard = time;
+                self.calls.insert(thread, call).is_none()
+            }
+            SpaceChange::Moved { thread, from, to } => {
+                self.calls
+                    .get_mut(&thread)
+                    .ok_or(Missed)?
+                    .complete_move(layout, &from, &to);
+                true
+            }
+            SpaceChange::Survived { thread, range } => {
+                self.calls
+                    .get_mut(&thread)
+                    .ok_or(Missed)?
+                    .put_back(layout, &range);
+                true
+            }
+            SpaceChange::Finished { thread, certain } => {
+                let call = self.calls.remove(&thread).ok_or(Missed)?;
+                if !certain && !call.withdrawn.is_empty() || call.may_have_moved_in_part() {
+                    next.known_since = None;
+                }
+                true
+            }
+            SpaceChange::ThreadExited(thread) => self.calls.remove(&thread).is_none(),
+            SpaceChange::Doubted => {
+                next.known_since = None;
+                true
+            }
+        };
+        if sound { Ok(()) } else { Err(Missed) }
+    }
+
+    /// The kernel maps a program's first segment at the length of the whole program, and takes the
+    /// excess away again without a record.
+    fn trim_executable(&self, layout: &mut Layout, end_of_code: Address) {
+        let beyond = Address(end_of_code.0.next_multiple_of(PAGE_BYTES))..Address(u64::MAX);
+        let is_executable = |mapping: &&Mapping| {
+            self.executable
+                .as_ref()
+                .is_some_and(|file| Arc::ptr_eq(file, &mapping.file))
+        };
+        let excess: Vec<_> = layout
+            .overlapping(&beyond)
+            .filter(is_executable)
+            .filter_map(|mapping| mapping.within(&beyond))
+            .collect();
+        for mapping in excess {
+            layout.remove(&mapping.range);
+        }
+    }
+}
+
+impl Call {
+    fn complete_move(&mut self, layout: &mut Layout, from: &AddressRange, to: &AddressRange) {
+        self.moved = true;
+        let shift = |address: Address| {
+            Address(
+                address
+                    .0
+                    .wrapping_sub(from.start.0)
+                    .wrapping_add(to.start.0),
+            )
+        };
+        for piece in self
+            .withdrawn
+            .overlapping(from)
+            .filter_map(|piece| piece.within(from))
+        {
+            let end = if piece.range.end == from.end {
+                to.end
+            } else {
+                shift(piece.range.end).min(to.end)
+            };
+            layout.insert(Mapping {
+                range: shift(piece.range.start)..end,
+                ..piece
+            });
+        }
+    }
+
+    /// Code that has been mapped or moved into the range meanwhile stays.
+    fn put_back(&mut self, layout: &mut Layout, range: &AddressRange) {
+        self.destination_holds_code |= self.destination.contains(&range.start);
+        let mut survivors: Layout = self.withdrawn.remove(range).into_iter().collect();
+        for newer in layout.overlapping(range) {
+            survivors.remove(&newer.range);
+        }
+        for survivor in survivors.iter() {
+            layout.insert(survivor.clone());
+        }
+    }
+
+    /// A move of several mappings can fail midway. Then the code at the destination may be either's.
+    fn may_have_moved_in_part(&self) -> bool {
+        !self.moved
+            && self.destination_holds_code
+            && self.withdrawn.overlapping(&self.target).next().is_some()
+    }
+}

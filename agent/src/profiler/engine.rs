@@ -1,0 +1,282 @@
+//! The loop that reads the rings, in the order that makes the join exact.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+
+use aya_log::EbpfLogger;
+
+use super::cpus::Cpus;
+use super::mailbox::{Bell, Mailbox, Message};
+use super::rounds::{Output, Rounds};
+use super::spaces::Spaces;
+use super::{CodeMapping, Settings};
+use crate::files::Files;
+use crate::join::{Joiner, RawSample};
+use crate::kernel::{Hooks, Kernel, Ring, StartError, during};
+use crate::profile::{Batch, Round};
+use crate::stats::{Fill, Loss, Source, Stats};
+use crate::track::{Snapshots, Taken, Tracker};
+use crate::units::{Pid, Timestamp};
+use crate::unwind::Rows;
+
+/// The longest sleep. Only cold samples, and rings that are filling up, end it early.
+const TICK: Duration = Duration::from_millis(200);
+/// History is kept this much longer than the samples that have been read demand, for one that
+/// was dated but not yet written.
+const LATE: Duration = Duration::from_millis(100);
+/// A CPU may have been running for this long when it is announced.
+const HOTPLUG_DELAY: Duration = Duration::from_secs(1);
+/// Sampling starts after this even if some process's maps cannot be read yet.
+const LONGEST_STARTUP: Duration = Duration::from_secs(10);
+
+pub struct Engine {
+    mailbox: Mailbox,
+    cpus: Cpus,
+    stacks: Ring,
+    cold: Ring,
+    tracker: Tracker,
+    spaces: Spaces,
+    joiner: Joiner,
+    rounds: Rounds,
+    /// What has been read, and waits for the tracking rings to be read past it.
+    samples: Vec<RawSample>,
+    snapshots: Vec<Taken>,
+    questions: Vec<(Pid, Sender<Option<Vec<CodeMapping>>>)>,
+    /// When the last turn that left nothing waiting began.
+    caught_up: Timestamp,
+    tended: Timestamp,
+    /// How long the next turn may sleep.
+    sleep: Duration,
+    stopping: bool,
+    log: EbpfLogger<&'static dyn log::Log>,
+    stats: Arc<Stats>,
+    _hooks: Hooks,
+}
+
+impl Engine {
+    /// Learns the existing processes, and then starts sampling.
+    pub fn start(
+        settings: &Settings,
+        kernel: Kernel,
+        files: Files,
+        mailbox: Mailbox,
+        stats: Arc<Stats>,
+        deliver: impl FnMut(Batch) + Send + 'static,
+    ) -> Result<Self, StartError> {
+        let failed = || during("start the engine");
+        for ring in [&kernel.changes, &kernel.stacks, &kernel.cold] {
+            mailbox.watch(ring, Bell::Rings).map_err(failed())?;
+        }
+        let (limits, post, now) = (&settings.limits, mailbox.post(), Timestamp::now());
+        let snapshots = Snapshots::start(&kernel.generations, post.wrapping(Message::Snapshot))
+            .map_err(failed())?;
+        let rows = Rows::new(kernel.tables, Arc::clone(&stats));
+        let output = Output {
+            event: settings.event,
+            files: files.clone(),
+            deliver,
+        };
+        let mut engine = Self {
+            cpus: Cpus::new(kernel.cpus, &mailbox, Arc::clone(&stats))?,
+            tracker: Tracker::new(
+                kernel.changes,
+                kernel.tallies.clone(),
+                kernel.followed,
+                Arc::clone(&stats),
+            ),
+            spaces: Spaces::new(
+                snapshots,
+                kernel.generations,
+                limits.processes as usize,
+                Arc::clone(&stats),
+            ),
+            joiner: Joiner::new(
+                files,
+                rows,
+                limits.stacks as usize,
+                kernel.cold.capacity().max(1 << 20) * 2,
+                Arc::clone(&stats),
+            ),
+            rounds: Rounds::start(
+                kernel.counts,
+                kernel.tallies,
+                output,
+                post,
+                Arc::clone(&stats),
+            )
+            .map_err(failed())?,
+            mailbox,
+            stacks: kernel.stacks,
+            cold: kernel.cold,
+            samples: Vec::new(),
+            snapshots: Vec::new(),
+            questions: Vec::new(),
+            caught_up: now,
+            tended: now,
+            sleep: Duration::ZERO,
+            stopping: false,
+            log: kernel.log,
+            stats,
+            _hooks: kernel.hooks,
+        };
+
+        engine
+            .cpus
+            .open_missing(&mut engine.tracker, &engine.mailbox)?;
+        // The hooks have been running without perf's half of the story.
+        engine.tracker.discard();
+        engine
+            .spaces
+            .learn_existing(&settings.target, &engine.tracker.followed)?;
+        while engine.spaces.is_learning() && Timestamp::now().since(now) < LONGEST_STARTUP {
+            engine.turn();
+        }
+        engine.rounds.begin();
+        engine.cpus.set_sampling(true);
+        engine
+            .cpus
+            .open_missing(&mut engine.tracker, &engine.mailbox)?;
+        Ok(engine)
+    }
+
+    pub fn sampling(&self) -> Arc<AtomicBool> {
+        Arc::clone(&self.cpus.complete)
+    }
+
+    /// Returns once it has been told to stop, and the last round is delivered.
+    pub fn run(mut self) {
+        while !(self.stopping && self.rounds.is_idle()) {
+            self.turn();
+        }
+        self.rounds.finish();
+    }
+
+    fn turn(&mut self) {
+        let hotplug = self.mailbox.wait(self.sleep);
+        let began = Timestamp::now();
+        for message in self.mailbox.take() {
+            self.receive(message);
+        }
+        if hotplug && self.cpus.close_changed(&mut self.tracker) {
+            self.reopen_cpus();
+        }
+
+        // Samples first: every record that they depend on is then in a tracking ring already.
+        // While those hold up the last turn's samples, new ones are better off in their rings.
+        let held_up = !self.samples.is_empty();
+        let more_samples = held_up || self.read_samples();
+        if !self.read_tracking() {
+            self.sleep = Duration::from_millis(1);
+            return;
+        }
+        self.join();
+        if held_up {
+            self.sleep = Duration::ZERO;
+            return;
+        }
+        self.rounds.advance(&mut self.joiner);
+        self.caught_up = began;
+
+        if began.since(self.tended) >= TICK {
+            self.tend(began);
+        }
+        self.sleep = if more_samples {
+            Duration::ZERO
+        } else {
+            TICK.saturating_sub(began.since(self.tended))
+        };
+    }
+
+    fn receive(&mut self, message: Message) {
+        match message {
+            Message::Cut(round) => self.rounds.cut(round),
+            Message::Stop if self.stopping => {}
+            Message::Stop => {
+                self.stopping = true;
+                self.cpus.set_sampling(false);
+                self.rounds.cut(Round(u64::MAX));
+            }
+            Message::CodeOf(pid, reply) => self.questions.push((pid, reply)),
+            Message::Files(reply) => self.joiner.receive(reply),
+            Message::Snapshot(taken) => self.snapshots.push(taken),
+            Message::Drained(counts) => self.rounds.drained(counts),
+            Message::Delivered => self.rounds.delivered(),
+        }
+    }
+
+    /// Returns whether a ring may have more.
+    fn read_samples(&mut self) -> bool {
+        let stacks = self
+            .stacks
+            .read(|record| self.samples.extend(RawSample::from_stack_ring(record)));
+        let cold = self.cold.read(|record| {
+            self.stats.cold_samples.inc();
+            self.samples.extend(RawSample::from_cold_ring(record));
+        });
+        self.stats.count_read(Source::Stacks, stacks);
+        self.stats.count_read(Source::Cold, cold);
+        self.stats
+            .fill(Fill::StackRing, stacks, self.stacks.capacity());
+        self.stats.fill(Fill::ColdRing, cold, self.cold.capacity());
+        stacks >= self.stacks.capacity() || cold >= self.cold.capacity()
+    }
+
+    /// Returns whether the model now has all that came before.
+    fn read_tracking(&mut self) -> bool {
+        let update = self.tracker.read();
+        update
+            .kernel_code
+            .into_iter()
+            .for_each(|change| self.rounds.news.add(change));
+        update.gaps.into_iter().for_each(|gap| self.lose(gap));
+        self.spaces.apply(update.records, &mut self.joiner);
+        update.complete
+    }
+
+    fn join(&mut self) {
+        for taken in self.snapshots.drain(..) {
+            self.spaces.restore(taken, &mut self.joiner);
+        }
+        for sample in std::mem::take(&mut self.samples) {
+            self.spaces
+                .join(sample, &self.tracker.followed, &mut self.joiner);
+        }
+        for (pid, reply) in self.questions.drain(..) {
+            let code = self
+                .spaces
+                .model
+                .code_of(pid)
+                .map(|layout| layout.iter().map(CodeMapping::from).collect());
+            // Whoever asked may have stopped waiting.
+            let _ = reply.send(code);
+        }
+    }
+
+    fn tend(&mut self, now: Timestamp) {
+        self.tended = now;
+        self.spaces.tend(now.minus(LATE));
+        self.joiner.tend();
+        self.log.flush();
+        if self.cpus.lacks_one() {
+            self.reopen_cpus();
+        }
+    }
+
+    fn reopen_cpus(&mut self) {
+        let was_complete = !self.cpus.lacks_one();
+        if let Err(error) = self.cpus.open_missing(&mut self.tracker, &self.mailbox)
+            && was_complete
+        {
+            tracing::warn!("{error}");
+        }
+        self.stats.count_loss(Loss::CpuHotplug);
+        self.lose(self.caught_up.minus(HOTPLUG_DELAY)..Timestamp::now());
+    }
+
+    fn lose(&mut self, gap: std::ops::Range<Timestamp>) {
+        self.rounds.news.lose(gap.end);
+        self.spaces.lose(gap);
+    }
+}

@@ -1,0 +1,247 @@
+//! Ends rounds, one at a time, and has each drained, named and delivered on other threads.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{Builder, JoinHandle};
+use std::time::SystemTime;
+
+use cairn_ebpf::sampling::{Count, CountKey};
+use cairn_ebpf::setup::RoundTally;
+
+use super::mailbox::{Message, Post};
+use crate::files::Files;
+use crate::join::{Joiner, Ledger};
+use crate::kernel::{Counts, Tallies};
+use crate::profile::{Accounts, Batch, DropReason, Event, Round};
+use crate::stats::{Fill, Source, Stats};
+use crate::symbols::{KernelNews, Namer};
+use crate::units::Timestamp;
+
+/// A round that has ended in the kernel.
+struct Ended {
+    round: Round,
+    start: SystemTime,
+    span: Range<Timestamp>,
+    /// Once they have been drained.
+    counts: Option<Vec<(CountKey, Count)>>,
+}
+
+/// A round that lacks only names.
+struct Closed {
+    ended: Ended,
+    ledger: Ledger,
+    accounts: Accounts,
+    news: KernelNews,
+}
+
+pub struct Rounds {
+    tallies: Tallies,
+    capacity: usize,
+    /// When the current round began.
+    began: (SystemTime, Timestamp),
+    cut_wanted: bool,
+    ended: Option<Ended>,
+    /// While one round is being named the next stays open, and so on back to the kernel, where
+    /// what has no room is counted as dropped.
+    naming: bool,
+    /// The counters as they stood when a round last used them.
+    accounted: [RoundTally; 2],
+    pub news: KernelNews,
+    to_drain: Sender<Round>,
+    to_name: Sender<Closed>,
+    namer: JoinHandle<()>,
+    stats: Arc<Stats>,
+}
+
+/// Where rounds go.
+pub struct Output<D> {
+    pub event: Event,
+    pub files: Files,
+    pub deliver: D,
+}
+
+impl Rounds {
+    pub fn start<D: FnMut(Batch) + Send + 'static>(
+        counts: Counts,
+        tallies: Tallies,
+        output: Output<D>,
+        post: Post,
+        stats: Arc<Stats>,
+    ) -> io::Result<Self> {
+        let capacity = counts.capacity();
+        let (to_drain, ended) = mpsc::channel();
+        let (to_name, closed) = mpsc::channel();
+        let context = (post.clone(), Arc::clone(&stats));
+        Builder::new()
+            .name("cairn-drain".to_owned())
+            .spawn(move || drain(counts, &ended, &context.0, &context.1))?;
+        let context = (post, Arc::clone(&stats));
+        let namer = Builder::new()
+            .name("cairn-names".to_owned())
+            .spawn(move || name(output, &closed, &context.0, &context.1))?;
+        Ok(Self {
+            tallies,
+            capacity,
+            began: (SystemTime::now(), Timestamp::now()),
+            cut_wanted: false,
+            ended: None,
+            naming: false,
+            accounted: Default::default(),
+            news: KernelNews::default(),
+            to_drain,
+            to_name,
+            namer,
+            stats,
+        })
+    }
+
+    /// Dates the first round from now.
+    pub fn begin(&mut self) {
+        self.began = (SystemTime::now(), Timestamp::now());
+    }
+
+    /// Ends `round` as soon as it can be, if it has not ended already.
+    pub fn cut(&mut self, round: Round) {
+        self.cut_wanted |= round >= self.tallies.round();
+    }
+
+    pub fn drained(&mut self, counts: Vec<(CountKey, Count)>) {
+        self.stats
+            .count_read(Source::Counts, size_of_val(counts.as_slice()));
+        self.stats.fill(Fill::Counts, counts.len(), self.capacity);
+        if let Some(ended) = &mut self.ended {
+            ended.counts = Some(counts);
+        }
+    }
+
+    pub fn delivered(&mut self) {
+        self.naming = false;
+    }
+
+    /// Whether every round that was cut has been delivered.
+    pub fn is_idle(&self) -> bool {
+        !self.cut_wanted && self.ended.is_none() && !self.naming
+    }
+
+    /// The rings must have been read since [`Self::drained`] was called.
+    pub fn advance(&mut self, joiner: &mut Joiner) {
+        if !self.naming
+            && let Some(Ended {
+                round,
+                counts: Some(_),
+                ..
+            }) = self.ended
+            && let Some(ledger) = joiner.close_round(round)
+            && let Some(ended) = self.ended.take()
+        {
+            self.close(ended, ledger);
+        }
+        if self.ended.is_none() && (self.cut_wanted || joiner.is_half_full()) {
+            self.end(joiner);
+        }
+    }
+
+    /// Waits until `deliver` has been dropped.
+    pub fn finish(self) {
+        drop(self.to_name);
+        if self.namer.join().is_err() {
+            tracing::error!("naming had failed, so samples are missing");
+        }
+    }
+
+    fn end(&mut self, joiner: &mut Joiner) {
+        let round = self.tallies.round();
+        let next = Round(round.0 + 1);
+        joiner.open_round(next);
+        self.tallies.begin(next);
+        let (start, began) =
+            std::mem::replace(&mut self.began, (SystemTime::now(), Timestamp::now()));
+        self.ended = self.to_drain.send(round).ok().map(|()| Ended {
+            round,
+            start,
+            span: began..self.began.1,
+            counts: None,
+        });
+        self.cut_wanted = false;
+    }
+
+    fn close(&mut self, mut ended: Ended, mut ledger: Ledger) {
+        ledger.settle(ended.counts.take().unwrap_or_default());
+        let parity = ended.round.0 as usize % 2;
+        let now = self.tallies.read().rounds[parity];
+        let before = std::mem::replace(&mut self.accounted[parity], now);
+        let dropped = [
+            (DropReason::CountsFull, now.counts_full - before.counts_full),
+            (
+                DropReason::StackRingFull,
+                now.stack_ring_full - before.stack_ring_full,
+            ),
+            (DropReason::StackTableFull, ledger.dropped),
+        ];
+        let accounts = Accounts {
+            taken: now.taken - before.taken,
+            dropped: dropped
+                .into_iter()
+                .filter(|&(_, samples)| samples > 0)
+                .collect(),
+        };
+        self.stats.publish_fills();
+        self.naming = self
+            .to_name
+            .send(Closed {
+                ended,
+                ledger,
+                accounts,
+                news: std::mem::take(&mut self.news),
+            })
+            .is_ok();
+    }
+}
+
+fn drain(mut counts: Counts, rounds: &Receiver<Round>, post: &Post, stats: &Stats) {
+    for round in rounds {
+        let drained = counts.drain(round).unwrap_or_else(|error| {
+            tracing::error!("cannot read the kernel's counts: {error}");
+            stats.map_errors.inc();
+            Vec::new()
+        });
+        post.send(Message::Drained(drained));
+    }
+}
+
+fn name(
+    mut output: Output<impl FnMut(Batch)>,
+    rounds: &Receiver<Closed>,
+    post: &Post,
+    stats: &Stats,
+) {
+    let mut namer = Namer::new(output.files);
+    for Closed {
+        ended: Ended {
+            round, start, span, ..
+        },
+        ledger,
+        accounts,
+        news,
+    } in rounds
+    {
+        let duration = span.end.since(span.start);
+        let samples = namer.name(ledger, span, news);
+        for sample in &samples {
+            if let Some(reason) = sample.stack.truncation {
+                stats.count_truncated(reason, sample.count);
+            }
+        }
+        (output.deliver)(Batch {
+            round,
+            event: output.event,
+            start,
+            duration,
+            accounts,
+            samples,
+        });
+        post.send(Message::Delivered);
+    }
+}

@@ -1,0 +1,164 @@
+//! Keeps the model true: feeds it the records, and mends it from `/proc` where they fail.
+
+use std::ops::Range;
+use std::sync::{Arc, Once};
+
+use crate::join::{Joiner, RawSample};
+use crate::kernel::{Followed, Generations, StartError, Target};
+use crate::model::{Change, Model, Record};
+use crate::stats::{Fill, Loss, SnapshotReason, Stats};
+use crate::track::{self, Outcome, Snapshots, Taken};
+use crate::units::{Pid, Timestamp};
+
+/// With so many snapshots under way, a sample in doubt asks for no more.
+const MAX_RECOVERIES: usize = 64;
+
+pub struct Spaces {
+    pub model: Model,
+    snapshots: Snapshots,
+    generations: Generations,
+    max_processes: usize,
+    /// Whether the record of a process's end may have been lost.
+    may_hold_the_dead: bool,
+    stats: Arc<Stats>,
+}
+
+impl Spaces {
+    pub fn new(
+        snapshots: Snapshots,
+        generations: Generations,
+        max_processes: usize,
+        stats: Arc<Stats>,
+    ) -> Self {
+        // The model keeps a process for a while after the kernel's map has let go of it.
+        let model = Model::new(2 * max_processes);
+        Self {
+            model,
+            snapshots,
+            generations,
+            max_processes,
+            may_hold_the_dead: false,
+            stats,
+        }
+    }
+
+    /// Asks for a snapshot of each target that is older than the agent.
+    pub fn learn_existing(
+        &mut self,
+        target: &Target,
+        followed: &Followed,
+    ) -> Result<(), StartError> {
+        let pids = match target {
+            Target::All => track::processes(),
+            Target::Cgroup(path) => track::processes_in_cgroup(path),
+            Target::Launched => Vec::new(),
+            Target::Process(root) => {
+                // The second pass finds the children that were forked during the first.
+                track::descendants(*root)
+                    .into_iter()
+                    .for_each(|pid| followed.add(pid));
+                let pids = track::descendants(*root);
+                pids.iter().for_each(|&pid| followed.add(pid));
+                Some(pids)
+                    .filter(|pids| !pids.is_empty())
+                    .ok_or(StartError::NoProcess(*root))?
+            }
+        };
+        for pid in pids {
+            self.request(pid, SnapshotReason::Startup);
+        }
+        Ok(())
+    }
+
+    pub fn is_learning(&self) -> bool {
+        self.snapshots.under_way() > 0
+    }
+
+    pub fn lose(&mut self, gap: Range<Timestamp>) {
+        self.model.lose(gap);
+        self.may_hold_the_dead = true;
+    }
+
+    pub fn apply(&mut self, records: Vec<Record>, joiner: &mut Joiner) {
+        for record in records {
+            if record.change == Change::Ended {
+                joiner.forget(record.pid);
+            }
+            self.model.apply(record);
+        }
+        for change in self.model.take_unannounced() {
+            self.stats.count_loss(Loss::MissedCall);
+            self.generations.renew(change.pid);
+            joiner.suspect(change);
+        }
+    }
+
+    pub fn restore(&mut self, taken: Taken, joiner: &mut Joiner) {
+        self.snapshots.finish(&taken);
+        let Taken { pid, outcome, .. } = taken;
+        let failed = match outcome {
+            Outcome::Read(snapshot) => !self.model.restore(pid, snapshot),
+            Outcome::Absent { time } => {
+                self.model.give_up(pid, time);
+                false
+            }
+            Outcome::Unsettled => true,
+            Outcome::Refused(error) => {
+                static WARNING: Once = Once::new();
+                WARNING.call_once(|| {
+                    tracing::warn!("cannot read the maps of process {pid}, so its code is unknown: {error}; grant CAP_SYS_PTRACE");
+                });
+                true
+            }
+        };
+        self.stats.snapshot_failures.inc_by(failed.into());
+        joiner.snapshot_taken(pid, |sample| self.model.view(sample.moment()));
+    }
+
+    pub fn join(&mut self, sample: RawSample, followed: &Followed, joiner: &mut Joiner) {
+        let moment = sample.moment();
+        let view = self.model.view(moment);
+        if view.is_some() || !sample.has_user_stack() {
+            return joiner.join(sample, view);
+        }
+        let parent = self
+            .model
+            .doubtful_parent(moment.pid)
+            .filter(|&parent| followed.contains(parent));
+        for pid in [moment.pid].into_iter().chain(parent) {
+            if self.snapshots.may_request(pid) && self.snapshots.under_way() < MAX_RECOVERIES {
+                self.request(pid, SnapshotReason::Recovery);
+            }
+        }
+        if moment.generation.is_settled() && self.snapshots.is_under_way(moment.pid) {
+            joiner.await_snapshot(sample);
+        } else {
+            joiner.join(sample, None);
+        }
+    }
+
+    /// Drops the history from before `horizon`, and the processes that ended unheard.
+    pub fn tend(&mut self, horizon: Timestamp) {
+        if std::mem::take(&mut self.may_hold_the_dead) {
+            let time = Timestamp::now();
+            let dead: Vec<Pid> = self
+                .model
+                .living_pids()
+                .filter(|&pid| track::has_ended(pid))
+                .collect();
+            dead.into_iter()
+                .for_each(|pid| self.model.give_up(pid, time));
+        }
+        self.model.prune(horizon);
+        self.snapshots.prune();
+        self.stats.processes.set(self.model.len() as i64);
+        self.stats
+            .fill(Fill::Processes, self.model.len(), self.max_processes);
+    }
+
+    fn request(&mut self, pid: Pid, reason: SnapshotReason) {
+        self.stats.count_snapshot(reason);
+        self.model.expect(pid, Timestamp::now());
+        self.snapshots.request(pid);
+    }
+}

@@ -1,0 +1,103 @@
+//! The kernel's descriptions of mappings, in perf's records and in `/proc/PID/maps`.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use crate::files::{Inode, MappedFile};
+use crate::model::Mapping;
+use crate::units::{Address, FileOffset, Timestamp};
+
+pub fn without_deleted(name: &[u8]) -> &[u8] {
+    name.strip_suffix(b" (deleted)").unwrap_or(name)
+}
+
+/// The file behind a mapping, unless it is anonymous memory under one of its many names.
+pub fn file(name: &[u8], inode: Inode, seen_at: Timestamp) -> Option<Arc<MappedFile>> {
+    let name = without_deleted(name);
+    let anonymous = match name {
+        b"[vdso]" => false,
+        b"/dev/zero" | b"/anon_hugepage" => true,
+        _ => inode.number == 0 || name.starts_with(b"/SYSV") || name.starts_with(b"["),
+    };
+    (!anonymous).then(|| {
+        Arc::new(MappedFile {
+            path: OsStr::from_bytes(name).into(),
+            inode,
+            seen_at,
+        })
+    })
+}
+
+/// One line of `/proc/PID/maps`, if it is a file's code.
+pub fn parse_line(line: &[u8], seen_at: Timestamp) -> Option<Mapping> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut next = || str::from_utf8(fields.next()?).ok();
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+
+    let (start, end) = next()?.split_once('-')?;
+    if !next()?.contains('x') {
+        return None;
+    }
+    let offset = next()?;
+    let (major, minor) = next()?.split_once(':')?;
+    let inode = Inode {
+        device_major: hex(major)? as u32,
+        device_minor: hex(minor)? as u32,
+        number: next()?.parse().ok()?,
+        generation: None,
+    };
+    Some(Mapping {
+        range: Address(hex(start)?)..Address(hex(end)?),
+        offset: FileOffset(hex(offset)?),
+        file: file(fields.next()?.trim_ascii_start(), inode, seen_at)?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &[u8]) -> Option<Mapping> {
+        parse_line(line, Timestamp(1))
+    }
+
+    #[test]
+    fn a_path_may_hold_spaces_and_any_bytes() {
+        let mapping =
+            parse(b"7f00a000-7f00c000 r-xp 00026000 103:0a 917    /opt/my app/\xff.so (deleted)")
+                .unwrap();
+        assert_eq!(mapping.range, Address(0x7f00_a000)..Address(0x7f00_c000));
+        assert_eq!(mapping.offset, FileOffset(0x26000));
+        assert_eq!(
+            mapping.file.path.as_os_str().as_bytes(),
+            b"/opt/my app/\xff.so"
+        );
+        assert_eq!(
+            mapping.file.inode,
+            Inode {
+                device_major: 259,
+                device_minor: 10,
+                number: 917,
+                generation: None
+            }
+        );
+    }
+
+    #[test]
+    fn only_files_and_the_vdso_are_code() {
+        assert!(parse(b"1000-2000 r-xp 00000000 00:00 0     [vdso]").is_some());
+        assert!(parse(b"1000-2000 r-xs 00000000 00:01 7     /memfd:jit (deleted)").is_some());
+        for line in [
+            "1000-2000 rw-p 00000000 08:01 917   /usr/lib/data",
+            "1000-2000 rwxp 00000000 00:00 0 ",
+            "1000-2000 rwxp 00000000 00:00 0     [stack]",
+            "1000-2000 rwxs 00000000 00:01 12    /dev/zero (deleted)",
+            "1000-2000 rwxs 00000000 00:01 12    [anon_shmem:code]",
+            "1000-2000 r-xs 00000000 00:01 3     /SYSV00000000 (deleted)",
+            "ffffffffff600000-ffffffffff601000 --xp 00000000 00:00 0     [vsyscall]",
+        ] {
+            assert_eq!(parse(line.as_bytes()), None, "{line}");
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Which of each process's mappings the sampler should know.
+
+use std::num::NonZeroUsize;
+
+use cairn_ebpf::unwind::{HOT_RANGES, HotRange, HotRanges};
+use lru::LruCache;
+
+use crate::model::Moment;
+use crate::units::{Address, Pid};
+
+/// For each process, an address in each range that it was lately seen in, latest first.
+///
+/// Addresses outlast a generation where ranges do not, so one cold sample after a change makes all
+/// that was hot before it hot again.
+pub struct HotAddresses(LruCache<Pid, Vec<Address>>);
+
+impl HotAddresses {
+    pub fn new(max_processes: usize) -> Self {
+        Self(LruCache::new(
+            NonZeroUsize::new(max_processes).unwrap_or(NonZeroUsize::MIN),
+        ))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn forget(&mut self, pid: Pid) {
+        self.0.pop(&pid);
+    }
+
+    /// The table for a process that has been seen at `addresses`. `range_of` says what holds an
+    /// address at that moment, if it knows.
+    pub fn table(
+        &mut self,
+        moment: Moment,
+        addresses: &[Address],
+        mut range_of: impl FnMut(Address) -> Option<HotRange>,
+    ) -> HotRanges {
+        let remembered = self.0.get_or_insert_mut(moment.pid, Vec::new);
+        let mut table = HotRanges {
+            generation: moment.generation,
+            born: moment.born.0,
+            ranges: [HotRange::UNUSED; HOT_RANGES],
+        };
+        let mut kept = Vec::new();
+        for &address in addresses.iter().chain(remembered.iter()) {
+            let known = table.ranges[..kept.len()]
+                .iter()
+                .any(|range| (range.start..range.end).contains(&address.0));
+            if !known
+                && let Some(slot) = table.ranges.get_mut(kept.len())
+                && let Some(range) = range_of(address)
+            {
+                *slot = range;
+                kept.push(address);
+            }
+        }
+        table.ranges[..kept.len()].sort_unstable_by_key(|range| range.start);
+        *remembered = kept;
+        table
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cairn_ebpf::tracking::Generation;
+
+    use super::*;
+    use crate::units::Timestamp;
+
+    const MOMENT: Moment = Moment {
+        pid: Pid(7),
+        born: Timestamp(1),
+        time: Timestamp(9),
+        generation: Generation(4),
+    };
+
+    /// Every other page is a mapping.
+    fn range_of(address: Address) -> Option<HotRange> {
+        let start = address.0 & !0x1fff;
+        Some(HotRange {
+            start,
+            end: start + 0x1000,
+            page: 0,
+            file: (start >> 13) as u32,
+        })
+    }
+
+    #[test]
+    fn the_ranges_seen_longest_ago_make_room() {
+        let mut hot = HotAddresses::new(1);
+        let address = |number: u64| Address((number * 37 % 200) << 13 | 0x10);
+        let tables: Vec<_> = (0..200)
+            .map(|number| hot.table(MOMENT, &[address(number); 2], range_of))
+            .collect();
+        for number in 0..200 {
+            let expected = range_of(address(number)).filter(|_| number >= 200 - HOT_RANGES as u64);
+            assert_eq!(tables[199].find(address(number).0), expected);
+            assert_eq!(tables[199].find(address(number).0 + 0x1000), None);
+            assert_eq!(tables[3].find(address(number).0).is_some(), number <= 3);
+        }
+    }
+}
