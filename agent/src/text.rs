@@ -1,6 +1,7 @@
 //! Keeps what workloads and servers write from being taken for anything but text.
 
 use std::borrow::Cow;
+use std::io;
 
 /// Spells out, as `\n` or `\u{1b}`, each character that a terminal would obey or XML would refuse.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -30,6 +31,12 @@ pub fn shortened(text: &str, max_bytes: usize) -> Cow<'_, str> {
     }
     let end = text.floor_char_boundary(max_bytes.saturating_sub('…'.len_utf8()));
     Cow::Owned(format!("{}…", &text[..end]))
+}
+
+/// The system's words for an error, without its number or the name of a temporary file.
+pub fn cause(error: &io::Error) -> String {
+    let text = error.to_string().to_lowercase();
+    text.split(" (os error").next().unwrap_or(&text).to_owned()
 }
 
 #[cfg(test)]

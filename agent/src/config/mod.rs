@@ -11,6 +11,7 @@ mod values;
 use std::collections::HashSet;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use clap::ValueEnum;
@@ -130,8 +131,7 @@ pub struct Log {
     pub format: LogFormat,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
 pub enum LogLevel {
     Error,
     Warn,
@@ -141,13 +141,31 @@ pub enum LogLevel {
     Trace,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
 pub enum LogFormat {
     #[default]
     Text,
     Json,
 }
+
+impl FromStr for LogLevel {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        values::choice(text)
+    }
+}
+
+impl FromStr for LogFormat {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        values::choice(text)
+    }
+}
+
+values::deserialize_parsed!(LogLevel);
+values::deserialize_parsed!(LogFormat);
 
 /// What clients may ask of the daemon.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]

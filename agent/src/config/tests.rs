@@ -94,6 +94,7 @@ fn values_are_read_as_people_write_them() {
         let size = read(&format!("output_dir_size: {text}")).output_dir_size;
         assert_eq!(size.0, 1_572_864, "{text}");
     }
+    assert_eq!(read("log: {level: DEBUG}").log.level, LogLevel::Debug);
     let listen = |text| read(&format!("listen: '{text}'")).listen.0.to_string();
     assert_eq!(
         [":80", "localhost:0", "[::1]:9"].map(listen),
@@ -124,7 +125,7 @@ fn a_mistake_is_refused_with_its_line_and_what_was_expected() {
         ("listen: :1\nfrequency: 0", 2, "number from 1 to 100000"),
         ("limits:\n  stacks: 1\n  cold_ring: 1", 3, "from 4.0 KiB"),
         ("limits:\n  stacks: 1\n  cold_ring: 9G", 3, "to 1.0 GiB"),
-        ("\nlog:\n  format: xml", 3, "`text` or `json`"),
+        ("\nlog:\n  format: xml", 3, "one of text, json"),
         ("\nlimits: 5", 2, "limits: expected keys and values"),
         ("\npyroscope: http://a", 2, "expected a list"),
         ("pyroscope:\n- url: a:4040", 2, "starts with http://"),

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use clap::ValueEnum;
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 
 pub const KIB: u64 = 1 << 10;
@@ -89,6 +90,15 @@ impl FromStr for Listen {
             format!("expected an IP address and a port, such as 127.0.0.1:7420, not {text:?}")
         })
     }
+}
+
+/// One of a few words, in any case.
+pub fn choice<T: ValueEnum>(text: &str) -> Result<T, String> {
+    T::from_str(text.trim(), true).map_err(|_| {
+        let values = T::value_variants().iter().filter_map(T::to_possible_value);
+        let words = Vec::from_iter(values.map(|value| value.get_name().to_owned()));
+        format!("expected one of {}, not {text:?}", words.join(", "))
+    })
 }
 
 /// Parses a scalar inside the visitor, where the YAML reader still knows its line.

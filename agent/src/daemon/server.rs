@@ -18,6 +18,7 @@ use tokio::time::sleep;
 
 use crate::config::Http;
 use crate::metrics::register;
+use crate::text::cause;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -29,7 +30,7 @@ pub async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
             io::ErrorKind::PermissionDenied => "choose a port above 1023",
             _ => "choose one of this host's addresses",
         };
-        let cause = error.kind();
+        let cause = cause(&error);
         anyhow!("cannot listen on {address}: {cause}; {advice} with --listen")
     })
 }

@@ -115,6 +115,12 @@ fn a_pprof_has_the_executable_first_and_addresses_inside_their_mappings() {
 }
 
 #[test]
+fn a_pprof_holds_no_escape_codes_for_its_viewers_to_print() {
+    let pprof = decoded(&profile(vec![sample("\x1b[2J", &["f\x07"], 1)]), true);
+    assert!(!pprof.string_table.concat().contains(char::is_control));
+}
+
+#[test]
 fn without_labels_processes_are_summed() {
     let pprof = decoded(&example(), false);
     let values = Vec::from_iter(pprof.sample.iter().map(|sample| &sample.value));

@@ -13,6 +13,7 @@ use tempfile::NamedTempFile;
 use super::courier::{Sent, Sink};
 use super::outcome::Outcome;
 use super::parcel::Parcel;
+use crate::text::cause;
 
 const PREFIX: &str = "cairn-";
 const SUFFIX: &str = ".pb.gz";
@@ -40,7 +41,7 @@ impl Directory {
             anyhow!(
                 "cannot keep profiles in {}: {}; choose a writable directory",
                 path.display(),
-                error.kind()
+                cause(&error)
             )
         })?;
         Ok(Self {

@@ -3,9 +3,9 @@
 #[cfg(test)]
 pub mod fixtures;
 mod ledger;
+mod process;
 
 use prometheus::core::Collector;
-use prometheus::process_collector::ProcessCollector;
 use prometheus::{IntGauge, Opts, Registry, TextEncoder};
 
 pub use ledger::{Account, Ledger, Loss};
@@ -13,7 +13,7 @@ pub use ledger::{Account, Ledger, Loss};
 /// A registry that describes the agent's own build and process.
 pub fn registry() -> prometheus::Result<Registry> {
     let registry = Registry::new();
-    registry.register(Box::new(ProcessCollector::for_self()))?;
+    registry.register(Box::new(process::OwnProcess::new()))?;
     let build = Opts::new("cairn_build_info", "Always 1, labelled with the version.")
         .const_label("version", env!("CARGO_PKG_VERSION"));
     register(&registry, IntGauge::with_opts(build)?)?.set(1);

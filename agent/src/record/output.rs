@@ -11,6 +11,7 @@ use tempfile::NamedTempFile;
 
 use crate::encode::{folded, pprof, svg};
 use crate::profile::Profile;
+use crate::text::cause;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -65,7 +66,7 @@ impl Output {
             Err(error) => bail!(
                 "cannot write {}: {}; choose a file in a directory that exists and is writable",
                 path.display(),
-                error.kind()
+                cause(&error)
             ),
         }
     }
@@ -73,7 +74,7 @@ impl Output {
     /// If the path cannot be written after all, the bytes are kept in the temporary directory.
     pub fn write(&self, bytes: &[u8]) -> anyhow::Result<()> {
         self.replace(bytes).map_err(|error| {
-            let failure = format!("cannot write {}: {}", self.0.display(), error.kind());
+            let failure = format!("cannot write {}: {}", self.0.display(), cause(&error));
             match self.rescue(bytes) {
                 Ok(path) => anyhow!("{failure}; it is saved as {} instead", path.display()),
                 Err(second) => anyhow!("{failure}; saving it elsewhere failed too: {second}"),

@@ -5,7 +5,7 @@ use std::ptr;
 
 use super::messages::{self, Function, Location, Mapping, StringIndex};
 use crate::profile::{Frame, Line, Module};
-use crate::text::shortened;
+use crate::text::{printable, shortened};
 
 pub struct Tables<'a> {
     profile: messages::Profile,
@@ -39,7 +39,7 @@ impl<'a> Tables<'a> {
     pub fn string(&mut self, text: &'a str) -> StringIndex {
         *self.strings.entry(text).or_insert_with(|| {
             let table = &mut self.profile.string_table;
-            table.push(shortened(text, self.max_string_bytes).into_owned());
+            table.push(shortened(&printable(text), self.max_string_bytes).into_owned());
             table.len() as StringIndex - 1
         })
     }
