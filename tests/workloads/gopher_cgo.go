@@ -2,7 +2,7 @@
 package main
 
 /*
-#cgo CFLAGS: -O2 -Wall -Werror -fomit-frame-pointer
+#cgo CFLAGS: -O2 -Wall -Wno-unused-variable -Werror -fomit-frame-pointer
 
 __attribute__((noipa)) void c_inner(void) {
 	for (int round = 0; round < 2000000; round++)
