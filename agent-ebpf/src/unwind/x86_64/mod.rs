@@ -3,6 +3,8 @@
 mod registers;
 mod rule;
 mod step;
+#[cfg(test)]
+mod tests;
 
 pub use registers::{Register, Registers};
 pub use rule::{Cfa, PackedRule, ReturnAddress, Rule, Saved};

@@ -1,0 +1,57 @@
+//! Works out the rules of code that has none, such as all of musl and most linkers' PLTs.
+
+use cairn_ebpf::unwind::{Cfa, Register, ReturnAddress, Rule, Saved};
+
+use super::frame::Frame;
+use super::graph::frames;
+use super::instruction::{Flow, decode};
+use super::signal_return;
+use crate::formats::rows::spans::Spans;
+
+/// How musl's `clone` starts a thread: `xor ebp, ebp; pop rdi; call r9`.
+const THREAD_START: &[u8] = b"\x31\xed\x5f\x41\xff\xd1";
+
+/// musl's `vfork`: `pop rdx; mov eax, 58; syscall; push rdx`.
+const VFORK: &[u8] = b"\x5a\xb8\x3a\0\0\0\x0f\x05\x52";
+const IN_VFORK: Rule = Rule::Frame {
+    cfa: Cfa::Offset {
+        base: Register::SP,
+        offset: 0,
+    },
+    return_address: ReturnAddress::In(Register::from_dwarf(1).unwrap()),
+    bp: Saved::Unchanged,
+    bx: Saved::Unchanged,
+};
+
+/// Gives a rule to each instruction of `code`, which is loaded at `address`.
+pub fn infer(code: &[u8], address: u64, entry: u64, spans: &mut Spans) {
+    let mut outermost = false;
+    for (instruction, frame) in frames(decode(code, address).collect()) {
+        let rest = code.get((instruction.address - address) as usize..);
+        let rest = rest.unwrap_or_default();
+        if let Some(len) = signal_return(rest) {
+            // A handler returns to the first byte, so its caller is looked up in the one before.
+            let start = instruction.address.saturating_sub(1);
+            spans.truncate(start);
+            spans.push(start..instruction.address + len + 1, Rule::Signal);
+        }
+        if rest.starts_with(VFORK) {
+            spans.push(instruction.address..instruction.end, Frame::EMPTY.rule());
+            spans.push(
+                instruction.end..instruction.address + VFORK.len() as u64,
+                IN_VFORK,
+            );
+        }
+        // A library's entry point may be just the first of its functions, which has a frame.
+        outermost &= instruction.flow != Flow::Padding;
+        outermost |= instruction.address == entry && frame.is_none();
+        outermost |= rest.starts_with(THREAD_START);
+        let rule = match frame {
+            _ if outermost => Rule::Outermost,
+            Some(frame) => frame.rule(),
+            None => Rule::FramePointer,
+        };
+        spans.push(instruction.address..instruction.end, rule);
+        outermost &= instruction.flow.falls_through();
+    }
+}
