@@ -26,8 +26,11 @@ pub fn attach(reader: &mut Reader, pin: &Pin, key: Key) -> Result<(), Failure> {
     };
     let candidates = candidates(&pin.origin.path, summary);
     for root in roots(&shared, pin) {
+        let Some(Stamp { device, .. }) = Stamp::of(&root) else {
+            continue;
+        };
         for (path, proof) in &candidates {
-            if let Some(found) = reader.opener.locate(&root, path, None)?
+            if let Some(found) = reader.opener.locate(&root, path, device)?
                 && offer(reader, key, &found, *proof)?
             {
                 return Ok(());

@@ -30,7 +30,7 @@ const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(900);
 const RETRY_FAILED: Duration = Duration::from_secs(300);
 const RETRY_MISSING: Duration = Duration::from_secs(3600);
 const SUFFIX: &str = ".debug";
-const PARTIAL_SUFFIX: &str = ".partial";
+const PARTIAL_PREFIX: &str = ".cairn-partial-";
 
 #[derive(Clone, Copy)]
 enum Status {
@@ -167,6 +167,7 @@ impl Store {
 
     fn fetch(&self, build_id: &str) -> Result<(), Miss> {
         // This fails only if the provider has been installed already.
+        #[expect(deprecated, reason = "ring builds with only a C compiler")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let client = Client::builder()
             .user_agent(concat!("cairn/", env!("CARGO_PKG_VERSION")))
@@ -204,9 +205,7 @@ impl Store {
             return Err(Miss::TooLarge);
         }
         let mut file = tempfile::Builder::new()
-            .prefix(build_id)
-            .rand_bytes(0)
-            .suffix(&format!("{:08x}{PARTIAL_SUFFIX}", std::process::id()))
+            .prefix(PARTIAL_PREFIX)
             .tempfile_in(&self.settings.cache_dir)?;
         let (mut size, mut room, mut block) = (0, 0, vec![0; 64 << 10]);
         while let read @ 1.. = response.read(&mut block)? {
@@ -239,17 +238,15 @@ impl Store {
         for entry in fs::read_dir(&self.settings.cache_dir)? {
             let entry = entry?;
             let name = entry.file_name();
-            let is_named = |suffix| {
-                let stem = name.to_str().and_then(|name| name.strip_suffix(suffix));
-                stem.is_some_and(|stem| stem.bytes().all(|byte| byte.is_ascii_hexdigit()))
-            };
+            let name = name.to_string_lossy();
+            let is_hex = |stem: &str| stem.bytes().all(|byte| byte.is_ascii_hexdigit());
             let Ok(metadata) = entry.metadata() else {
                 continue;
             };
             let used_at = metadata.modified()?;
-            if is_named(SUFFIX) {
+            if name.strip_suffix(SUFFIX).is_some_and(is_hex) {
                 files.push((used_at, metadata.len(), entry.path()));
-            } else if is_named(PARTIAL_SUFFIX)
+            } else if name.starts_with(PARTIAL_PREFIX)
                 && used_at.elapsed().is_ok_and(|age| age > READ_TIMEOUT * 2)
             {
                 fs::remove_file(entry.path())?;

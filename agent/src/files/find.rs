@@ -147,15 +147,10 @@ impl<'a> Search<'a> {
     }
 
     fn by_path(&mut self, opener: &mut Opener) -> Option<File> {
-        if self
-            .path
-            .as_os_str()
-            .as_encoded_bytes()
-            .starts_with(b"/memfd:")
-        {
+        if is_memfd(self.path) {
             return None;
         }
-        let device = Some(self.claim.device());
+        let device = self.claim.device();
         for root in self.shared.roots.around(self.at) {
             // A lookup that hangs under one root would most likely hang under the next.
             let file = opener.locate(&root.directory, self.path, device).ok()?;
@@ -231,6 +226,10 @@ impl<'a> Search<'a> {
             root: self.shared.roots.keep(self.at, stamp.mount),
         })
     }
+}
+
+pub fn is_memfd(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:")
 }
 
 /// Parses `7f00-7f80`, as `/proc` writes a range.

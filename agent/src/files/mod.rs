@@ -17,7 +17,7 @@ mod roots;
 mod rows;
 mod stamp;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod vdso;
 mod verify;
 

@@ -9,7 +9,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 
 use super::Shared;
-use super::process::{Failure, Process};
+use super::process::{Errand, Failure, Process};
 use super::stamp::Device;
 use crate::worker::Role;
 use crate::worker::protocol::{OpenerRequest, Request};
@@ -38,14 +38,14 @@ impl Opener {
         &mut self,
         root: &OwnedFd,
         path: &Path,
-        device: Option<Device>,
+        device: Device,
     ) -> Result<Option<OwnedFd>, Failure> {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS | ResolveFlags::CACHED;
         match openat2(root, path, flags, Mode::empty(), resolve) {
             Err(Errno::AGAIN) => {
                 let request = OpenerRequest::Locate(path.into());
-                let mut ask = || self.ask(&request, &[root.as_fd()], device);
+                let mut ask = || self.ask(&request, &[root.as_fd()], Errand::LookUpOn(device));
                 let (_, mut found) = match ask() {
                     Err(Failure::Killed) => ask(),
                     other => other,
@@ -62,11 +62,15 @@ impl Opener {
         request: Request,
         pinned: BorrowedFd,
         parser: &Process,
-        device: Option<Device>,
+        device: Device,
     ) -> Result<bool, Failure> {
         let descriptors = [pinned, parser.channel.as_fd()];
         Ok(self
-            .ask(&OpenerRequest::Forward(request), &descriptors, device)?
+            .ask(
+                &OpenerRequest::Forward(request),
+                &descriptors,
+                Errand::Read(device),
+            )?
             .0)
     }
 
@@ -81,9 +85,9 @@ impl Opener {
         &mut self,
         request: &OpenerRequest,
         descriptors: &[BorrowedFd],
-        device: Option<Device>,
+        errand: Errand,
     ) -> Result<(bool, Vec<OwnedFd>), Failure> {
-        if self.shared.stuck.is_on(device) {
+        if self.shared.stuck.is_on(errand) {
             return Err(Failure::Hung);
         }
         let process = match self.process.take() {
@@ -98,11 +102,7 @@ impl Opener {
                 self.process = Some(process);
                 Ok(reply)
             }
-            // A lookup can hang on any mount along its path, so only an open convicts a device.
-            Err(error) => {
-                let is_open = matches!(request, OpenerRequest::Forward(_));
-                Err(process.fail(&error, device.filter(|_| is_open)))
-            }
+            Err(error) => Err(process.fail(&error, Some(errand))),
         }
     }
 }

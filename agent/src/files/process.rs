@@ -57,9 +57,18 @@ impl Failure {
     }
 }
 
-/// Workers that were killed and have not died, each with the device that it is known to wait for.
+/// What a worker was doing when it stopped answering. While it stays stuck, no other is sent to do
+/// the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Errand {
+    /// It may hang on any mount along the path, so it says nothing about reading the device.
+    LookUpOn(Device),
+    Read(Device),
+}
+
+/// Workers that were killed and have not died.
 #[derive(Default)]
-pub struct Stuck(Mutex<Vec<(Child, Option<Device>)>>);
+pub struct Stuck(Mutex<Vec<(Child, Option<Errand>)>>);
 
 impl Stuck {
     /// Returns how many are left.
@@ -69,8 +78,8 @@ impl Stuck {
         stuck.len()
     }
 
-    pub fn is_on(&self, device: Option<Device>) -> bool {
-        device.is_some() && self.0.lock().iter().any(|&(_, on)| on == device)
+    pub fn is_on(&self, errand: Errand) -> bool {
+        self.0.lock().iter().any(|&(_, on)| on == Some(errand))
     }
 }
 
@@ -128,9 +137,8 @@ impl Process {
         Ok(process)
     }
 
-    /// Ends a worker with which an exchange failed, and says why it did. `suspect` is the only
-    /// device that the exchange involved.
-    pub fn fail(mut self, error: &io::Error, suspect: Option<Device>) -> Failure {
+    /// Ends a worker with which an exchange failed, and says why it did.
+    pub fn fail(mut self, error: &io::Error, errand: Option<Errand>) -> Failure {
         self.measure();
         let failure = match error.kind() {
             ErrorKind::TimedOut | ErrorKind::WouldBlock => Failure::Deadline,
@@ -141,7 +149,7 @@ impl Process {
             },
         };
         count(&self.shared.metrics.restarts, failure.label());
-        self.end(suspect);
+        self.end(errand);
         failure
     }
 
@@ -163,12 +171,12 @@ impl Process {
         self.resident_bytes = bytes;
     }
 
-    fn end(&mut self, suspect: Option<Device>) {
+    fn end(&mut self, errand: Option<Errand>) {
         self.set_resident(0);
         if let Some(mut child) = self.child.take()
             && (child.kill().is_err() || await_exit(&mut child).is_none())
         {
-            self.shared.stuck.0.lock().push((child, suspect));
+            self.shared.stuck.0.lock().push((child, errand));
         }
     }
 }

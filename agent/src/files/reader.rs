@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::content::{Ability, Freshness};
 use super::opener::Opener;
 use super::pins::Pin;
-use super::process::{Failure, Process};
+use super::process::{Errand, Failure, Process};
 use super::stamp::Device;
 use super::{File, Shared};
 use crate::worker::Role;
@@ -114,8 +114,10 @@ impl Reader {
         check: impl FnOnce(R) -> Option<T>,
     ) -> Result<Option<T>, Failure> {
         let parser = self.parser.as_ref().ok_or(Failure::NoWorker)?;
-        match self.opener.forward(request, pinned, parser, Some(device)) {
-            Ok(true) => self.receive(Ok(()), Some(device), check).map(Some),
+        match self.opener.forward(request, pinned, parser, device) {
+            Ok(true) => self
+                .receive(Ok(()), Some(Errand::Read(device)), check)
+                .map(Some),
             Ok(false) => Ok(None),
             Err(failure @ (Failure::Hung | Failure::NoWorker)) => Err(failure),
             Err(failure) => {
@@ -200,7 +202,7 @@ impl Reader {
     fn receive<R: DeserializeOwned, T>(
         &mut self,
         sent: io::Result<()>,
-        suspect: Option<Device>,
+        errand: Option<Errand>,
         check: impl FnOnce(R) -> Option<T>,
     ) -> Result<T, Failure> {
         let parser = self.parser.take().ok_or(Failure::NoWorker)?;
@@ -213,7 +215,7 @@ impl Reader {
             }
             Err(error) => {
                 self.loaded.clear();
-                Err(parser.fail(&error, suspect))
+                Err(parser.fail(&error, errand))
             }
         }
     }

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use cairn_ebpf::unwind::Rule;
 
 use super::content::Ability;
+use super::find::is_memfd;
 use super::names::NameJob;
 use super::pool::{Job, Lane, Pool};
+use super::process::Failure;
 use super::reader::Reader;
 use super::stamp::Device;
 use super::{File, Reply, Shared};
@@ -75,6 +77,9 @@ impl Lane<RowJob> for RowLane {
             let reply = reader.ask(&Request::Rows(key, *index), check);
             reply.map_err(|failure| (Ability::Rows, failure))
         });
+        if is_new && matches!(chunk, Err((_, Failure::Changed))) && is_memfd(&file.0.origin.path) {
+            return Some(Chunk::uniform(Rule::FramePointer));
+        }
         let (chunk, shared) = (chunk.ok()?, &self.reader.shared);
         if chunk.is_none() {
             content.mark_damaged(&shared.metrics);

@@ -13,6 +13,8 @@ mod parser;
 mod plt;
 pub(crate) mod protocol;
 mod resolver;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use std::io;
