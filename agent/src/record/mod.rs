@@ -17,7 +17,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use bytesize::ByteSize;
 
 use crate::config::{Config, Mode};
@@ -99,9 +99,16 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     let interval = config.interval(Mode::Record);
     let ending = sample(&profiler, interval, request, &watched, &signals, &progress);
     progress.show_naming();
+    let stopped_itself = merging.is_finished();
     profiler.stop();
     let recording = merging.join().map_err(|_| anyhow!("merging failed"))?;
     drop(progress);
+    // Even an idle profiler delivers a last batch, and that has a duration.
+    let broken = stopped_itself || recording.profile.duration.is_zero();
+    ensure!(
+        !(broken && recording.profile.samples.is_empty()),
+        "the profiler failed, so nothing was written; see the log for the cause"
+    );
 
     let bytes = format.encode(&recording.profile)?;
     output.write(&bytes)?;
@@ -112,6 +119,10 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     report(request, &recording, bytes.len());
     drop((profiler, recording, bytes));
     ending.context("the recording ended early")?;
+    ensure!(
+        !broken,
+        "the profiler failed, so the profile is partial; see the log for the cause"
+    );
     if watched.has_running_command()? {
         say("cairn: waiting for the command to end");
     }
