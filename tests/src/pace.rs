@@ -68,12 +68,17 @@ impl ClockCheck {
         profiled: Duration,
         clock: Duration,
     ) -> Result<()> {
+        self.ensure_at_most(what, profiled, clock.mul_f64(1.04))?;
+        let microseconds = |time: Duration| time.as_micros() as u64;
+        ensure_share(what, microseconds(profiled), microseconds(clock), 96)
+    }
+
+    pub fn ensure_at_most(&self, what: &str, profiled: Duration, most: Duration) -> Result<()> {
         let stolen = stolen()? - self.stolen_before;
-        let finding = format!("{what}: {profiled:.3?} of {clock:.3?} ({stolen:?} were stolen)");
+        let finding =
+            format!("{what}: {profiled:.3?}, of at most {most:.3?} and {stolen:?} stolen");
         eprintln!("{finding}");
-        let allowed = clock.mul_f64(0.96)..=clock.mul_f64(1.04) + stolen;
-        ensure!(!profiled.is_zero(), "{finding}");
-        ensure!(!rates_hold() || allowed.contains(&profiled), "{finding}");
+        ensure!(!rates_hold() || profiled <= most + stolen, "{finding}");
         Ok(())
     }
 }

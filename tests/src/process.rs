@@ -129,7 +129,7 @@ impl Process {
     pub fn wait(&mut self) -> Result<ExitStatus> {
         self.child.stdin = None;
         // Go builds its tools on first use.
-        within(5 * patience(), || self.child.try_wait()?.context("it runs"))
+        within(3 * patience(), || self.child.try_wait()?.context("it runs"))
             .with_context(|| self.describe())
     }
 

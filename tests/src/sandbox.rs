@@ -120,9 +120,11 @@ impl Sandbox {
         let namespace = |name| File::open(format!("/proc/{}/ns/{name}", self.0.holder.id()));
         let (pids, mounts) = (namespace("pid_for_children")?, namespace("mnt")?);
         let folder = std::ffi::CString::new(self.path(""))?;
-        // SAFETY: the closure makes two system calls and allocates nothing.
+        // SAFETY: the closure makes three system calls and allocates nothing.
         unsafe {
             command.pre_exec(move || {
+                // A shell's background job, as CI may be, ignores Ctrl-C and passes that on.
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
                 move_into_link_name_space(mounts.as_fd(), Some(LinkNameSpaceType::Mount))?;
                 Ok(rustix::process::chdir(folder.as_c_str())?)
             });

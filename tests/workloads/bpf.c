@@ -1,5 +1,5 @@
 // bpf TURNS MS: loads a red and a green BPF program in turn, and runs each under its own caller.
-// The programs are attached to nothing. The last stays loaded during a final pause.
+// The programs are attached to nothing. Last comes a blue one, which stays during a pause.
 #include "callers.h"
 #include <linux/bpf.h>
 
@@ -41,13 +41,13 @@ static KEEP void run(long us) {
 int main(int argc, char **argv) {
   CHECK(argc == 3);
   for (int turn = 0; turn < atoi(argv[1]); turn++) {
-    if (program >= 0) {
-      close(program);
-      // The kernel frees the program's address after a grace period.
-      usleep(100000);
-    }
     load(turn % 2 ? "green_program" : "red_program");
     (turn % 2 ? call_green : call_red)(run, atol(argv[2]) * 1000);
+    close(program);
+    // The kernel frees the program's address after a grace period.
+    usleep(100000);
   }
+  load("blue_program");
+  call_blue(run, atol(argv[2]) * 1000);
   pause_for_test();
 }

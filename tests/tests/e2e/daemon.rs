@@ -193,11 +193,10 @@ fn metrics_cover_the_agent_and_have_no_series_for_each_process() -> Result<()> {
             .any(|label| per_process.contains(&label.as_str())),
         "{labels:?}"
     );
-    for gauge_label in ["map", "ring"] {
-        ensure!(
-            labels.iter().any(|&label| label == gauge_label),
-            "nothing by {gauge_label}: {labels:?}"
-        );
-    }
+    let fills = Vec::from_iter(metrics.named("cairn_fill_ratio").map(|series| series.value));
+    ensure!(
+        fills.len() >= 6 && fills.iter().all(|fill| (0.0..=1.0).contains(fill)),
+        "{fills:?}"
+    );
     Ok(())
 }

@@ -84,7 +84,7 @@ fn redis_server() -> Result<()> {
     eventually(|| sandbox.run(&["redis-cli", "-s", "socket", "ping"]))?;
     let load = [
         "-n",
-        "40000",
+        "100000",
         "-P",
         "8",
         "-r",

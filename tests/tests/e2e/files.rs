@@ -4,8 +4,10 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use cairn_tests::colours::actor;
+use cairn_tests::daemon::Daemon;
 use cairn_tests::elf::Elf;
 use cairn_tests::profile::Profile;
+use cairn_tests::receiver::Receiver;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::Workload;
 
@@ -89,11 +91,26 @@ fn a_binary_that_an_upgrade_replaces_while_it_runs() -> Result<()> {
 
 #[test]
 fn a_binary_replaced_under_the_same_inode_number() -> Result<()> {
-    let script = r#"cp "$1" program; before=$(stat -c %i program); ./program spin 500
-        cat "$2" >program; [ $(stat -c %i program) = $before ]; ./program spin 500"#;
     // With no build ID, nothing in the mapping records tells the two apart.
-    let profile = record_script(script, &["-Wl,--build-id=none"])?;
-    ensure_both_named(&profile)
+    let build = |colour| actor(colour).flags(&["-Wl,--build-id=none"]).build();
+    let (red, green, blue) = (build("red")?, build("green")?, build("blue")?);
+    let (sandbox, receiver) = (Sandbox::new()?, Receiver::start()?);
+    let daemon = Daemon::start(&sandbox, &["--pyroscope-url", receiver.url()])?;
+    let program = sandbox.copy(&red, "program")?;
+    let overwrite_and_run = |source: &str| {
+        fs::write(&program, fs::read(source)?)?;
+        sandbox.run(&[&program, "spin", "300"])
+    };
+    // Red goes once it has been named. Green goes at once, and so may stay unnamed.
+    overwrite_and_run(&red)?;
+    daemon.profile(1)?;
+    overwrite_and_run(&green)?;
+    overwrite_and_run(&blue)?;
+    daemon.stop()?;
+    let profile = receiver.service("program")?;
+    profile.ensure_no_wrong_name()?;
+    profile.ensure_share("red", 25, |sample| sample.runs("red"))?;
+    profile.ensure_share("blue", 25, |sample| sample.runs("blue"))
 }
 
 #[test]

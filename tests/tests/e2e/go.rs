@@ -21,7 +21,7 @@ fn old(workload: Workload) -> Result<Workload> {
 }
 
 fn record(program: &str, scene: &str) -> Result<Profile> {
-    Ok(Sandbox::new()?.record(&[program, scene, "400"])?.profile)
+    Ok(Sandbox::new()?.record(&[program, scene, "800"])?.profile)
 }
 
 fn check_plain(workload: Workload) -> Result<Profile> {
@@ -33,7 +33,7 @@ fn check_plain(workload: Workload) -> Result<Profile> {
     Ok(profile)
 }
 
-/// The C functions of a stripped binary have no names, so this goes by the Go frames above them.
+/// The C functions of a stripped binary may have no names, so this goes by the Go frames above them.
 fn check_cgo(workload: Workload) -> Result<()> {
     let profile = record(&workload.with_source("gopher_cgo.go").build()?, "cgo")?;
     profile.ensure_share("from C back to main", 90, |sample| {
@@ -42,7 +42,7 @@ fn check_cgo(workload: Workload) -> Result<()> {
             && sample
                 .user_frames()
                 .next()
-                .is_some_and(|leaf| !leaf.is_named())
+                .is_some_and(|leaf| !leaf.is_named() || leaf.function == "c_inner")
     })
 }
 

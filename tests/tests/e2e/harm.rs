@@ -26,34 +26,45 @@ fn workers(sandbox: &Sandbox, daemon: &Daemon) -> Result<Vec<String>> {
     Ok(workers)
 }
 
+fn ensure_confined(sandbox: &Sandbox, pid: &str) -> Result<()> {
+    let status = sandbox.read(&format!("/proc/{pid}/status"))?;
+    for set in ["CapEff", "CapPrm"] {
+        ensure!(
+            status.contains(&format!("{set}:\t0000000000000000")),
+            "{status}"
+        );
+    }
+    let limits = sandbox.read(&format!("/proc/{pid}/limits"))?;
+    let memory =
+        |line: &&str| line.starts_with("Max data size") || line.starts_with("Max address space");
+    ensure!(
+        limits
+            .lines()
+            .filter(memory)
+            .any(|line| !line.contains("unlimited")),
+        "{limits}"
+    );
+    Ok(())
+}
+
 #[test]
-fn workers_have_no_capabilities_and_are_replaced_when_killed() -> Result<()> {
+fn parsers_are_confined_and_workers_are_replaced_when_killed() -> Result<()> {
     let (sandbox, receiver) = (Sandbox::new()?, Receiver::start()?);
     let (red, green) = (actor("red").build()?, actor("green").build()?);
     let daemon = Daemon::start(&sandbox, &["--pyroscope-url", receiver.url()])?;
     sandbox.run(&[&red, "spin", "200"])?;
     daemon.profile(1)?;
+    let mut parsers = 0;
     for worker in workers(&sandbox, &daemon)? {
         let status = sandbox.read(&format!("/proc/{worker}/status"))?;
-        for set in ["CapEff", "CapPrm"] {
-            ensure!(
-                status.contains(&format!("{set}:\t0000000000000000")),
-                "{status}"
-            );
+        // The opener keeps the agent's privileges, and reads nothing.
+        if !status.starts_with("Name:\tcairn-opener") {
+            ensure_confined(&sandbox, &worker)?;
+            parsers += 1;
         }
-        let limits = sandbox.read(&format!("/proc/{worker}/limits"))?;
-        let memory = |line: &&str| {
-            line.starts_with("Max data size") || line.starts_with("Max address space")
-        };
-        ensure!(
-            limits
-                .lines()
-                .filter(memory)
-                .any(|line| !line.contains("unlimited")),
-            "{limits}"
-        );
         sandbox.run(&["sh", "-c", r#"kill -KILL "$0""#, &worker])?;
     }
+    ensure!(parsers > 0, "no worker parses files");
     sandbox.run(&[&green, "spin", "1000"])?;
     daemon.profile(1)?;
     ensure!(daemon.metrics()?.count("cairn_worker_restarts_total")? > 0);

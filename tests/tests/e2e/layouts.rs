@@ -1,6 +1,6 @@
 //! The ways in which programs are linked and loaded.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use cairn_tests::colours::{actor, coloured};
 use cairn_tests::elf::Elf;
 use cairn_tests::profile::{Frame, Profile};
@@ -19,33 +19,37 @@ fn linked(flags: &[&str]) -> Workload {
         .flags(flags)
 }
 
-fn check(flags: &[&str]) -> Result<()> {
-    let profile = record(linked(flags))?;
-    profile.ensure_runs("red")?;
-    profile.ensure_whole(95)
-}
+const LAYOUTS: [(&str, &[&str]); 11] = [
+    ("pie", &["-fPIE", "-pie", "-fuse-ld=bfd"]),
+    ("not-pie", &["-no-pie", "-fuse-ld=bfd"]),
+    ("static", &["-static"]),
+    ("static-pie", &["-fPIE", "-static-pie"]),
+    ("gold", &["-fuse-ld=gold"]),
+    ("lld", &["-fuse-ld=lld"]),
+    ("lld-not-pie", &["-fuse-ld=lld", "-no-pie"]),
+    ("mold", &["-fuse-ld=mold"]),
+    ("no-eh-frame-hdr", &["-Wl,--no-eh-frame-hdr"]),
+    ("debug-frame", &["-g", "-fno-asynchronous-unwind-tables"]),
+    (
+        "no-rules",
+        &["-fno-omit-frame-pointer", "-fno-asynchronous-unwind-tables"],
+    ),
+];
 
-macro_rules! layouts {
-    ($($name:ident: $flags:expr,)*) => {
-        $(#[test]
-        fn $name() -> Result<()> {
-            check(&$flags)
-        })*
-    };
-}
-
-layouts! {
-    pie: ["-fPIE", "-pie", "-fuse-ld=bfd"],
-    not_pie: ["-no-pie", "-fuse-ld=bfd"],
-    fully_static: ["-static"],
-    static_pie: ["-fPIE", "-static-pie"],
-    gold: ["-fuse-ld=gold"],
-    lld: ["-fuse-ld=lld"],
-    lld_not_pie: ["-fuse-ld=lld", "-no-pie"],
-    mold: ["-fuse-ld=mold"],
-    no_eh_frame_hdr: ["-Wl,--no-eh-frame-hdr"],
-    debug_frame_alone: ["-g", "-fno-asynchronous-unwind-tables"],
-    frame_pointers_and_no_rules: ["-fno-omit-frame-pointer", "-fno-asynchronous-unwind-tables"],
+#[test]
+fn every_linker_and_layout_gives_whole_named_stacks() -> Result<()> {
+    let script = r#"for program; do "$program" spin 500; done"#;
+    let mut command = ["sh", "-ec", script, "sh"].map(String::from).to_vec();
+    for (name, flags) in LAYOUTS {
+        command.push(linked(flags).named(name).build()?);
+    }
+    let profile = Sandbox::new()?.record(&command)?.profile;
+    for (name, _) in LAYOUTS {
+        let own = profile.of_process(name);
+        own.ensure_runs("red").context(name)?;
+        own.ensure_whole(95).context(name)?;
+    }
+    Ok(())
 }
 
 /// musl's own code has neither unwind rules nor frame pointers, so stacks are held up to `main`.

@@ -120,7 +120,12 @@ fn follows_random_calls_of_a_process_older_than_the_agent() -> Result<()> {
 #[test]
 fn holds_sixty_thousand_mappings() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    let daemon = Daemon::start(&sandbox, &[])?;
+    // Room for all the records, however late the agent reads them.
+    let config = sandbox.write(
+        "cairn.yaml",
+        "limits: {tracking_ring: 16MiB, change_ring: 16MiB}",
+    )?;
+    let daemon = Daemon::start(&sandbox, &["--config", &config])?;
     let mut workload = shuffle(&sandbox, "many", "60000")?;
     workload.await_pause()?;
     ensure_model_matches(&sandbox, &daemon, workload.pid())

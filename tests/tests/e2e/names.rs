@@ -78,14 +78,17 @@ fn bpf_programs_loaded_later_are_named_and_never_by_a_stale_name() -> Result<()>
     let (sandbox, receiver) = (Sandbox::new()?, Receiver::start()?);
     let program = Workload::new("bpf.c").build()?;
     let daemon = Daemon::start(&sandbox, &["--pyroscope-url", receiver.url()])?;
-    let mut workload = sandbox.spawn(&[&program, "6", "200"])?;
+    let mut workload = sandbox.spawn(&[&program, "4", "200"])?;
     workload.await_pause()?;
     daemon.stop()?;
     let profile = receiver.service("bpf")?;
     profile.ensure_no_wrong_name()?;
-    // Of the three green programs, at least the last is still loaded when it is named.
-    let green = profile.only(|sample| sample.has("call_green"));
-    green.ensure_share("named", 25, |sample| in_bpf_program(sample, "green"))
+    profile.ensure_share("in the red programs' time", 25, |sample| {
+        sample.has("call_red")
+    })?;
+    // Only the last program, a blue one, is sure to be loaded still when it is named.
+    let last = profile.only(|sample| sample.has("call_blue"));
+    last.ensure_share("named", 50, |sample| in_bpf_program(sample, "blue"))
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! Processes from birth to death.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use cairn_tests::colours::actor;
 use cairn_tests::daemon::Daemon;
-use cairn_tests::pace::{ensure_share, eventually};
+use cairn_tests::pace::{ClockCheck, ensure_share, eventually};
 use cairn_tests::process::reported;
 use cairn_tests::profile::{Frame, Profile, Sample};
 use cairn_tests::receiver::Receiver;
@@ -30,6 +32,7 @@ fn check_short_processes(flags: &[&str]) -> Result<()> {
     let red = actor("red").flags(flags).build()?;
     let green = actor("green").flags(flags).build()?;
     let arguments = ["-F", "99", "--", &spawn, "plain", "1000", "5", &red, &green];
+    let check = ClockCheck::start()?;
     let recording = Sandbox::new()?.start_recorder(&arguments)?.finish()?;
     recording.profile.ensure_no_wrong_name()?;
 
@@ -42,6 +45,12 @@ fn check_short_processes(flags: &[&str]) -> Result<()> {
     let named = microseconds(|sample| sample.frames.first().is_some_and(Frame::is_named));
     let clock = reported(&recording.stdout, "children_us")?;
     ensure_share("microseconds found and named", named, clock, 90)?;
+    // Five hundred samples give a standard error of 3% or so.
+    check.ensure_at_most(
+        "found",
+        children.cpu_time(),
+        Duration::from_micros(clock).mul_f64(1.15),
+    )?;
     let whole = microseconds(|sample| sample.runs_any_colour() && sample.has("main"));
     ensure_share(
         "microseconds of spinning found under main",
