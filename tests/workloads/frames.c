@@ -52,8 +52,9 @@ static KEEP void through_system_call(void) {
 
 // The callee does next to nothing, so the stub (or, with LD_BIND_NOT, the resolver) is hot.
 static KEEP void through_plt(void) {
+  static const char *volatile text = "";
   FOR_CPU_US(budget_us) for (int call = 0; call < 10000; call++) {
-    int result = getpagesize();
+    size_t result = strlen(text);
     __asm__ volatile("" : : "r"(result) : "memory");
   }
 }

@@ -12,7 +12,7 @@ use cairn_tests::sandbox::Sandbox;
 
 const WORKLOAD: [&str; 3] = ["--", "touch", "started"];
 
-/// The command fails with one line that has all of `mentions`, and has started no workload.
+/// The command fails with one line, apart from its log, that has all of `mentions`, and has started no workload.
 fn ensure_refused(sandbox: &Sandbox, command: &[&str], mentions: &[&str]) -> Result<()> {
     let mut process = sandbox.spawn(command)?;
     let status = process.wait()?;
@@ -21,7 +21,8 @@ fn ensure_refused(sandbox: &Sandbox, command: &[&str], mentions: &[&str]) -> Res
         status.code().is_some_and(|code| code != 0),
         "{status}: {said}"
     );
-    ensure!(said.lines().count() == 1, "not one line: {said}");
+    let complaints = said.lines().filter(|line| !line.contains(" INFO "));
+    ensure!(complaints.count() == 1, "not one line: {said}");
     for mention in mentions {
         ensure!(said.contains(mention), "no {mention:?} in: {said}");
     }

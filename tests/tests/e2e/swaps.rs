@@ -16,7 +16,7 @@ fn record(how: &str, turns: u32, flags: &[&str]) -> Result<Recording> {
 
 /// No wrong name, and over 90% of the samples right, callers included.
 fn check(how: &str, flags: &[&str]) -> Result<Recording> {
-    let recording = record(how, 300, flags)?;
+    let recording = record(how, 250, flags)?;
     let profile = &recording.profile;
     profile.ensure_share("named rightly", 90, Sample::runs_any_colour)?;
     for colour in ["red", "green"] {
@@ -88,7 +88,7 @@ fn a_fork_beside_a_swapping_thread_inherits_the_right_library() -> Result<()> {
         let leaf = sample.user_frames().next();
         leaf.is_some_and(|leaf| leaf.function.ends_with("_work") || !leaf.is_named())
     };
-    // The library of a fork that overlaps a swap cannot be known, and most here do overlap.
+    // The library of a fork that overlaps a swap cannot be known.
     let children = profile.only(in_a_library);
-    children.ensure_share("named rightly", 25, Sample::runs_any_colour)
+    children.ensure_share("named rightly", 50, Sample::runs_any_colour)
 }

@@ -14,7 +14,7 @@ fn frames() -> Result<String> {
 }
 
 fn record(scene: &str, depth: &str) -> Result<Recording> {
-    Sandbox::new()?.record(&[&frames()?, scene, "1200", depth])
+    Sandbox::new()?.record(&[&frames()?, scene, "2000", depth])
 }
 
 /// Over 99% of the samples reach `main` through `function`.
@@ -79,7 +79,7 @@ fn through_plt_stubs() -> Result<()> {
 
 #[test]
 fn through_the_dynamic_linkers_resolver() -> Result<()> {
-    let command = ["env", "LD_BIND_NOT=1", &frames()?, "plt", "1200"];
+    let command = ["env", "LD_BIND_NOT=1", &frames()?, "plt", "2000"];
     let profile = Sandbox::new()?
         .record(&command)?
         .profile
