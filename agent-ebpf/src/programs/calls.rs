@@ -236,12 +236,18 @@ fn report_outcome(call: &Call, result: u64) {
 }
 
 /// Returns whether it saw the whole span.
-#[inline(never)]
+#[inline(always)]
 fn report_survivors(thread: &Thread, span: &Span) -> bool {
+    report_code(thread.pid, thread.tid, span.start, span.end) == Search::Absent
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn report_code(pid: u32, tid: u32, start: u64, end: u64) -> Search {
     const STEPS: u32 = 4096;
-    vmas::visit(span, STEPS, |part, contents| {
+    vmas::visit(start, end, STEPS, |part, contents| {
         if contents == Contents::FileCode {
-            thread.report_spans(ChangeKind::Survived, &part, &part);
+            Thread { pid, tid }.report_spans(ChangeKind::Survived, &part, &part);
         }
         ControlFlow::Continue(())
     })

@@ -122,10 +122,12 @@ macro_rules! shared {
 
 pub(crate) use shared;
 
-/// A kernel pointer as a plain number, which the verifier lets a program add any offset to.
+/// The same number, of which the verifier knows nothing.
+///
+/// It lets a program add any offset to what was a pointer, and it finds two turns of a loop alike.
 #[inline(always)]
-pub fn address_of(pointer: *const c_void) -> u64 {
-    read_kernel(ptr::from_ref(&pointer) as u64)
+pub fn opaque(number: u64) -> u64 {
+    read_kernel(ptr::from_ref(&number) as u64)
 }
 
 /// Declares programs for system call tracepoints.

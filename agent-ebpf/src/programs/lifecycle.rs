@@ -7,7 +7,7 @@ use cairn_ebpf::setup::SCOPE_FOLLOWED;
 use cairn_ebpf::tracking::{ChangeKind, Generation, ProcessState, Span};
 
 use crate::changes::Thread;
-use crate::helpers::{address_of, now, system_call_programs, thread_key};
+use crate::helpers::{now, opaque, system_call_programs, thread_key};
 use crate::maps::{FORKS, HOT_RANGES, PROCESSES, setup};
 use crate::process::{State, set_followed, tracked_pid};
 use crate::task::Task;
@@ -32,7 +32,7 @@ fn enter_fork(_: TracePointContext) {
 
 #[btf_tracepoint(function = "sched_process_fork")]
 fn forked(ctx: BtfTracePointContext) {
-    let (parent, child) = (Task::current(), Task(address_of(ctx.arg(1))));
+    let (parent, child) = (Task::current(), Task(opaque(ctx.arg(1))));
     if child.leader() != child {
         return;
     }

@@ -3,6 +3,9 @@
 //! - `sampler` runs on each perf counter: it unwinds the stack and counts it.
 //! - `calls` watches the system calls that change mappings.
 //! - `lifecycle` watches fork, exec and exit.
+//!
+//! A function that is `no_mangle` and takes only numbers is verified once, by itself, and not again
+//! for each path that calls it. That keeps loading quick.
 
 #![no_std]
 #![no_main]

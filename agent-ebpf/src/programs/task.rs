@@ -36,23 +36,9 @@ impl Task {
     }
 
     /// The thread's number in the agent's PID namespace. Zero if it has none, as for the idle task.
-    #[inline(never)]
+    #[inline(always)]
     pub fn tid(self) -> u32 {
-        let pid: u64 = field(self.0, setup!(offsets.task_thread_pid));
-        let deepest: u32 = field(pid, setup!(offsets.pid_level));
-        let mut upid = pid.wrapping_add(setup!(offsets.pid_numbers).into());
-        for level in 0..=MAX_AGENT_LEVEL {
-            if level > deepest {
-                break;
-            }
-            let namespace: u64 = field(upid, setup!(offsets.upid_ns));
-            if field::<u32>(namespace, setup!(offsets.pid_namespace_inum)) == setup!(pid_namespace)
-            {
-                return field(upid, setup!(offsets.upid_nr));
-            }
-            upid = upid.wrapping_add(setup!(offsets.upid_size).into());
-        }
-        0
+        namespace_tid(self.0)
     }
 
     #[inline(always)]
@@ -110,6 +96,25 @@ impl Task {
     pub fn flags(self) -> TaskFlags {
         TaskFlags(field(self.0, setup!(offsets.task_flags)))
     }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn namespace_tid(task: u64) -> u32 {
+    let pid: u64 = field(task, setup!(offsets.task_thread_pid));
+    let deepest: u32 = field(pid, setup!(offsets.pid_level));
+    let mut upid = pid.wrapping_add(setup!(offsets.pid_numbers).into());
+    for level in 0..=MAX_AGENT_LEVEL {
+        if level > deepest {
+            break;
+        }
+        let namespace: u64 = field(upid, setup!(offsets.upid_ns));
+        if field::<u32>(namespace, setup!(offsets.pid_namespace_inum)) == setup!(pid_namespace) {
+            return field(upid, setup!(offsets.upid_nr));
+        }
+        upid = upid.wrapping_add(setup!(offsets.upid_size).into());
+    }
+    0
 }
 
 #[derive(Clone, Copy)]

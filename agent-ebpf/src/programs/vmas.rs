@@ -8,13 +8,14 @@ use aya_ebpf::helpers::generated::{bpf_find_vma, bpf_get_current_task_btf};
 use cairn_ebpf::setup::PAGE_BYTES;
 use cairn_ebpf::tracking::Span;
 
-use crate::helpers::repeat;
+use crate::helpers::{opaque, repeat};
 use crate::maps::setup;
 use crate::task::field;
 
 const VM_EXEC: u64 = 0x4;
 const ENOENT: i64 = 2;
 
+#[repr(u32)]
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Contents {
     Anonymous,
@@ -23,6 +24,7 @@ pub enum Contents {
     FileCode,
 }
 
+#[repr(u32)]
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Search {
     Absent,
@@ -32,54 +34,64 @@ pub enum Search {
 }
 
 /// A call waits for this search, so it is short.
-#[inline(never)]
+#[inline(always)]
 pub fn search(span: &Span, wanted: Contents) -> Search {
+    search_mappings(span.start, span.end, wanted)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn search_mappings(start: u64, end: u64, wanted: Contents) -> Search {
     const STEPS: u32 = 32;
-    let mut present = false;
-    let complete = visit(span, STEPS, |_, contents| {
-        present = contents == wanted;
-        if present {
+    visit(start, end, STEPS, |_, contents| {
+        if contents == wanted {
             ControlFlow::Break(())
         } else {
             ControlFlow::Continue(())
         }
-    });
-    match (present, complete) {
-        (true, _) => Search::Present,
-        (false, true) => Search::Absent,
-        (false, false) => Search::Inconclusive,
-    }
+    })
 }
 
-/// Shows `visitor` each mapping's part of `span`, and returns whether it got to the end.
+/// Shows `visitor` each mapping's part of a span, until it has found what it is looking for.
 ///
 /// The kernel finds only the mapping at an address, so a gap takes a step for each page.
 #[inline(always)]
 pub fn visit(
-    span: &Span,
+    start: u64,
+    end: u64,
     steps: u32,
     mut visitor: impl FnMut(Span, Contents) -> ControlFlow<()>,
-) -> bool {
-    let (mut next, end) = (span.start, span.end);
+) -> Search {
+    /// In place of the next address, once the visitor is satisfied.
+    const FOUND: u64 = u64::MAX;
+
+    let mut next = start;
     repeat(steps, |_| {
         if next >= end {
             return ControlFlow::Break(());
         }
-        match find(next) {
+        next = opaque(match find(next) {
             Ok(vma) => {
                 let part = Span {
                     start: next,
                     end: vma.end.min(end),
                 };
-                visitor(part, vma.contents())?;
-                next = part.end;
+                if visitor(part, vma.contents()).is_break() {
+                    FOUND
+                } else {
+                    part.end
+                }
             }
-            Err(ENOENT) => next = next.saturating_add(PAGE_BYTES),
-            Err(_) => {}
-        }
+            Err(ENOENT) => next.wrapping_add(PAGE_BYTES),
+            Err(_) => next,
+        });
         ControlFlow::Continue(())
     });
-    next >= end
+    match opaque(next) {
+        FOUND => Search::Present,
+        next if next >= end => Search::Absent,
+        _ => Search::Inconclusive,
+    }
 }
 
 #[derive(Default)]
@@ -104,7 +116,7 @@ impl Vma {
 #[inline(always)]
 fn find(address: u64) -> Result<Vma, i64> {
     unsafe extern "C" fn copy(_task: *mut c_void, vma: *mut c_void, out: *mut Vma) -> i64 {
-        let vma = crate::helpers::address_of(vma);
+        let vma = opaque(vma as u64);
         let found = Vma {
             end: field(vma, setup!(offsets.vma_end)),
             flags: field(vma, setup!(offsets.vma_flags)),

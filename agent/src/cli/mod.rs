@@ -21,11 +21,22 @@ pub fn main() -> ExitCode {
     {
         return worker::main();
     }
+    abort_on_panic();
     execute(Command::from_process()).unwrap_or_else(|error| {
         // There is nowhere left to report that stderr is closed.
         let _ = writeln!(io::stderr(), "cairn: {error:#}");
         ExitCode::FAILURE
     })
+}
+
+/// The stages wait for one another, so one that has died would leave the rest running to no end.
+/// Exiting takes everything out of the kernel, and lets a supervisor start afresh.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
 }
 
 fn execute(command: Command) -> anyhow::Result<ExitCode> {

@@ -21,6 +21,8 @@ impl Claim {
 pub enum Lookup<'a> {
     Found(&'a File),
     Lost,
+    /// A memfd that is being written to: code that a JIT generates.
+    Generated,
     Searching,
     NotSought,
 }
@@ -45,8 +47,18 @@ impl FoundFiles {
             Some((_, State::Found(file))) => Lookup::Found(file),
             Some((_, State::Searching(_))) => Lookup::Searching,
             Some((_, State::Lost { by, at })) if *by == pid && at.elapsed() < RETRY_AFTER => {
-                Lookup::Lost
+                if mapped
+                    .path
+                    .as_os_str()
+                    .as_encoded_bytes()
+                    .starts_with(b"/memfd:")
+                {
+                    Lookup::Generated
+                } else {
+                    Lookup::Lost
+                }
             }
+
             _ => Lookup::NotSought,
         }
     }

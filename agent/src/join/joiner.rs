@@ -211,24 +211,29 @@ impl Joiner {
 
     fn resolve(&self, sample: &mut RawSample, layout: &Layout) -> Result<(), Missing> {
         let pid = sample.moment().pid;
-        let file_of = |mapping: &Mapping| match self.found.get(&mapping.file, pid) {
-            Lookup::Found(file) => Ok(Some(file)),
-            Lookup::Lost => Ok(None),
-            Lookup::Searching | Lookup::NotSought => Err(Missing::File(mapping.clone())),
-        };
         resolve::unwind(sample, layout, |mapping, offset| {
-            let Some(file) = file_of(mapping)? else {
-                return Ok(Rule::Unreadable);
-            };
-            let rule = self
-                .rows
-                .rule(ChunkKey::containing(file.id().0, offset.0), offset);
-            rule.ok_or_else(|| Missing::Rows(file.clone(), ChunkIndex::containing(offset)))
+            match self.found.get(&mapping.file, pid) {
+                Lookup::Found(file) => {
+                    let rule = self
+                        .rows
+                        .rule(ChunkKey::containing(file.id().0, offset.0), offset);
+                    rule.ok_or_else(|| Missing::Rows(file.clone(), ChunkIndex::containing(offset)))
+                }
+                Lookup::Lost => Ok(Rule::Unreadable),
+                Lookup::Generated => Ok(Rule::FramePointer),
+                Lookup::Searching | Lookup::NotSought => Err(Missing::File(mapping.clone())),
+            }
         })?;
-        layout
-            .mappings_of(&sample.user)
-            .flatten()
-            .try_for_each(|mapping| file_of(mapping).map(drop))
+        let undecided = |mapping: &&Mapping| {
+            matches!(
+                self.found.get(&mapping.file, pid),
+                Lookup::Searching | Lookup::NotSought
+            )
+        };
+        match layout.mappings_of(&sample.user).flatten().find(undecided) {
+            Some(mapping) => Err(Missing::File(mapping.clone())),
+            None => Ok(()),
+        }
     }
 
     fn seek(&mut self, mapping: &Mapping, sample: &RawSample, view: &View) -> Need {
@@ -340,6 +345,7 @@ impl Joiner {
                     let file = match self.found.get(&mapping.file, moment.pid) {
                         Lookup::Found(file) => file.id().0,
                         Lookup::Lost => HotRange::UNREADABLE_FILE,
+                        Lookup::Generated => HotRange::NO_FILE,
                         Lookup::Searching | Lookup::NotSought => return None,
                     };
                     (

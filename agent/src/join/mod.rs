@@ -7,6 +7,8 @@ mod joiner;
 mod ledger;
 mod resolve;
 mod sample;
+#[cfg(test)]
+mod tests;
 
 pub use joiner::Joiner;
 pub use ledger::{Ledger, Location, Source};

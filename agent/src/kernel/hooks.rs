@@ -40,7 +40,7 @@ const SYSTEM_CALLS: [(&str, &[&str]); 6] = [
 /// A kernel may be built without these calls, and then has no tracepoints for them.
 const OPTIONAL: [&str; 3] = ["pkey_mprotect", "clone3", "fork"];
 
-/// The hooks stay attached until this is dropped.
+/// The hooks stay attached until this is dropped, which takes the kernel most of a second.
 pub struct Hooks {
     _object: Object,
     _events: Vec<OwnedFd>,

@@ -29,11 +29,10 @@ pub use tables::UnwindTables;
 
 use crate::profile::Event;
 
-/// Everything that Cairn has in the kernel. The hooks are attached; no CPU is sampled yet.
+/// Cairn's maps and rings, and the means to open each CPU's events.
 ///
 /// Nothing is pinned, so all of it goes when its descriptors are closed.
 pub struct Kernel {
-    pub hooks: Hooks,
     pub cpus: CpuEvents,
     pub followed: Followed,
     pub generations: Generations,
@@ -47,14 +46,17 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    /// Loads the programs and attaches the hooks. No CPU is sampled yet.
+    ///
     /// With `Target::Launched`, the main thread is the one whose children are followed.
     pub fn load(
         target: &Target,
         event: Event,
         limits: &Limits,
         allow_unsafe_kernel: bool,
-    ) -> Result<Self, StartError> {
+    ) -> Result<(Self, Hooks), StartError> {
         preflight::check(event, allow_unsafe_kernel)?;
+        preflight::raise_descriptor_limit();
         let cgroup = preflight::open_cgroup(target)?;
         let mut object = object::Object::load(target, limits)?;
         if let Some(cgroup) = cgroup {
@@ -63,7 +65,7 @@ impl Kernel {
                 .set(0, cgroup, 0)
                 .map_err(during("select the cgroup"))?;
         }
-        Ok(Self {
+        let kernel = Self {
             log: object.logger()?,
             followed: Followed::open(&mut object, target)?,
             generations: Generations::open(&mut object)?,
@@ -74,7 +76,7 @@ impl Kernel {
             tallies: Tallies::open(&mut object)?,
             tables: UnwindTables::open(&mut object)?,
             cpus: CpuEvents::new(object.sampler()?, event, limits.tracking_ring_bytes),
-            hooks: Hooks::attach(object)?,
-        })
+        };
+        Ok((kernel, Hooks::attach(object)?))
     }
 }

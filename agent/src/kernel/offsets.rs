@@ -11,8 +11,10 @@ const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
 const HELPERS: [&str; 3] = ["bpf_loop", "bpf_find_vma", "bpf_task_pt_regs"];
 
 pub fn read() -> Result<Offsets, StartError> {
-    let btf = Btf::from_file(VMLINUX)
-        .map_err(|error| StartError::Lacking(format!("BTF ({VMLINUX}: {error})")))?;
+    let lacking = |cause: String| StartError::Lacking(format!("BTF ({VMLINUX}: {cause})"));
+    // Read at once: btf-rs would make a system call for each type.
+    let bytes = std::fs::read(VMLINUX).map_err(|error| lacking(error.to_string()))?;
+    let btf = Btf::from_bytes(&bytes).map_err(|error| lacking(error.to_string()))?;
     let types = Types(btf);
     if let Some(helper) = HELPERS.into_iter().find(|helper| !types.has_helper(helper)) {
         return Err(StartError::Lacking(format!("the BPF helper {helper}")));

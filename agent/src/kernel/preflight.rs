@@ -4,6 +4,7 @@ use std::fs;
 use std::os::fd::OwnedFd;
 
 use rustix::fs::{Mode, OFlags};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
 
 use super::error::during;
@@ -42,6 +43,20 @@ pub fn check(event: Event, allow_unsafe_kernel: bool) -> Result<(), StartError> 
             most,
         }),
         _ => Ok(()),
+    }
+}
+
+/// Each CPU takes two descriptors and each open file one, which the usual soft limit cannot hold.
+pub fn raise_descriptor_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    ) {
+        tracing::debug!("cannot raise the limit on open files: {error}");
     }
 }
 

@@ -14,7 +14,7 @@ use super::spaces::Spaces;
 use super::{CodeMapping, Settings};
 use crate::files::Files;
 use crate::join::{Joiner, RawSample};
-use crate::kernel::{Hooks, Kernel, Ring, StartError, during};
+use crate::kernel::{Kernel, Ring, StartError, during};
 use crate::profile::{Batch, Round};
 use crate::stats::{Fill, Loss, Source, Stats};
 use crate::track::{Snapshots, Taken, Tracker};
@@ -52,7 +52,6 @@ pub struct Engine {
     stopping: bool,
     log: EbpfLogger<&'static dyn log::Log>,
     stats: Arc<Stats>,
-    _hooks: Hooks,
 }
 
 impl Engine {
@@ -119,7 +118,6 @@ impl Engine {
             stopping: false,
             log: kernel.log,
             stats,
-            _hooks: kernel.hooks,
         };
 
         engine

@@ -18,7 +18,7 @@ use std::time::Duration;
 pub use crate::kernel::{Limits, StartError, Target};
 
 use crate::files;
-use crate::kernel::{Kernel, Tallies, during};
+use crate::kernel::{Hooks, Kernel, Tallies, during};
 use crate::model::Mapping;
 use crate::profile::{Batch, Event, Round};
 use crate::stats::Stats;
@@ -62,6 +62,8 @@ pub struct Profiler {
     tallies: Tallies,
     sampling: Arc<AtomicBool>,
     engine: Mutex<Option<JoinHandle<()>>>,
+    /// Kept here, so that no output waits for them to be detached.
+    _hooks: Hooks,
 }
 
 impl Profiler {
@@ -75,7 +77,7 @@ impl Profiler {
         registry: &prometheus::Registry,
         deliver: impl FnMut(Batch) + Send + 'static,
     ) -> Result<Self, StartError> {
-        let kernel = Kernel::load(
+        let (kernel, hooks) = Kernel::load(
             &settings.target,
             settings.event,
             &settings.limits,
@@ -108,6 +110,7 @@ impl Profiler {
             tallies,
             sampling,
             engine: Mutex::new(Some(engine)),
+            _hooks: hooks,
         })
     }
 
