@@ -9,6 +9,7 @@ mod run;
 mod stamp;
 mod test;
 mod tools;
+mod vm;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -37,6 +38,8 @@ enum Task {
     BuildEbpf,
     /// Profile real programs with Cairn and perf at once, and compare the two
     Compare,
+    /// Test on other kernels, under QEMU
+    Vm(vm::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -46,6 +49,7 @@ fn main() -> ExitCode {
         Task::Lint => lint::run(),
         Task::BuildEbpf => build_ebpf::run(),
         Task::Compare => compare::run(),
+        Task::Vm(arguments) => vm::run(arguments),
     };
     if let Err(error) = outcome {
         eprintln!("error: {error:#}");

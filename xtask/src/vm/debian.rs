@@ -1,0 +1,122 @@
+//! Debian packages, unpacked into the cache. Nothing is installed, and nothing needs root.
+
+use std::env;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::command::Checked;
+use crate::paths;
+
+/// Returns the cache's folder `name`, after `fill` has made it once. A folder is whole or absent.
+pub fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let folder = paths::cached(name)?;
+    let parent = folder.parent().context("the cache has no parent")?;
+    fs::create_dir_all(parent)?;
+    let lock = File::create(parent.join(format!("{name}.lock")))?;
+    lock.lock()?;
+    if !folder.exists() {
+        eprintln!("fetching {name}");
+        let draft = tempfile::tempdir_in(parent)?;
+        fill(draft.path()).with_context(|| format!("cannot fetch {name}"))?;
+        fs::rename(draft.keep(), &folder)?;
+    }
+    Ok(folder)
+}
+
+/// Unpacks packages of this system's release, with the dependencies that the system lacks.
+pub fn unpack_with_libraries(packages: &[&str], into: &Path) -> Result<()> {
+    let apt = Apt::new(None)?;
+    let plan = (apt.command("apt-get"))
+        .args(["install", "--simulate", "--no-install-recommends"])
+        .args(packages)
+        .read()?;
+    let lacking = (plan.lines()).filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
+    let mut names: Vec<_> = lacking.chain(packages.iter().copied()).collect();
+    names.sort_unstable();
+    names.dedup();
+    apt.unpack(&names, into)
+}
+
+/// Unpacks the kernel of a Debian release. It is the generic one, as the cloud kernel lacks 9p.
+pub fn unpack_kernel(release: &str, into: &Path) -> Result<()> {
+    let apt = Apt::new(Some(release))?;
+    let needs = (apt.command("apt-cache"))
+        .args(["depends", "linux-image-amd64"])
+        .read()?;
+    let package = (needs.lines())
+        .find_map(|line| line.trim().strip_prefix("Depends: "))
+        .with_context(|| format!("Debian {release} lists no kernel"))?;
+    apt.unpack(&[package], into)
+}
+
+/// apt with package lists of its own.
+struct Apt {
+    folder: tempfile::TempDir,
+    options: Vec<String>,
+}
+
+impl Apt {
+    /// Reads the lists of one Debian release, or else of the system's sources.
+    fn new(release: Option<&str>) -> Result<Self> {
+        paths::program("apt-get").context("guests are made of Debian packages, and need apt")?;
+        let folder = tempfile::tempdir()?;
+        let path = folder.path().display().to_string();
+        fs::create_dir_all(format!("{path}/lists/partial"))?;
+        let mut options = vec![
+            format!("Dir::State::Lists={path}/lists"),
+            format!("Dir::Cache={path}"),
+            "Acquire::Languages=none".into(),
+            "Acquire::Retries=3".into(),
+            // apt's own user cannot enter a temporary folder.
+            "APT::Sandbox::User=root".into(),
+        ];
+        if let Some(release) = release {
+            let source = format!("deb [signed-by={KEYRING}] {} {release} main\n", mirror()?);
+            fs::write(format!("{path}/sources.list"), source)?;
+            options.push(format!("Dir::Etc::SourceList={path}/sources.list"));
+            options.push("Dir::Etc::SourceParts=-".into());
+        }
+        let apt = Self { folder, options };
+        apt.command("apt-get").args(["update", "-qq"]).run()?;
+        Ok(apt)
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.folder).env("LC_ALL", "C");
+        command.args(self.options.iter().flat_map(|option| ["-o", option]));
+        command
+    }
+
+    fn unpack(&self, packages: &[&str], into: &Path) -> Result<()> {
+        (self.command("apt-get").args(["download", "-qq"]))
+            .args(packages)
+            .run()?;
+        for entry in fs::read_dir(&self.folder)? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|ending| ending == "deb") {
+                let mut dpkg = Command::new("dpkg-deb");
+                dpkg.arg("--extract").args([&path, into]).run()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+
+fn mirror() -> Result<String> {
+    if let Ok(mirror) = env::var("CAIRN_DEBIAN_MIRROR") {
+        return Ok(mirror);
+    }
+    let sources = Command::new("apt-get")
+        .args(["indextargets", "--no-release-info", "--format=$(REPO_URI)"])
+        .read()?;
+    let mirror = sources.lines().find(|uri| uri.ends_with("/debian/"));
+    mirror.map(String::from).context(
+        "apt has no Debian mirror; install debian-archive-keyring and set CAIRN_DEBIAN_MIRROR",
+    )
+}
