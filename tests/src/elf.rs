@@ -72,9 +72,14 @@ pub fn hex(text: &str) -> Result<u64> {
 }
 
 impl Profile {
-    /// Requires that over `percent` of the stacks are rooted in the entry point of a program or
-    /// of the dynamic linker. It goes by the root's address, so the file may be stripped.
+    /// Requires that over `percent` of the stacks are whole.
     pub fn ensure_whole(&self, percent: u64) -> Result<()> {
+        self.ensure_share("whole", percent, self.wholeness()?)
+    }
+
+    /// Tells whether a stack is rooted in the entry point of a program or of the dynamic linker.
+    /// It goes by the root's address, so the file may be stripped.
+    pub fn wholeness(&self) -> Result<impl Fn(&Sample) -> bool> {
         let mut files = HashMap::new();
         for root in self
             .samples
@@ -86,7 +91,7 @@ impl Profile {
             }
         }
         ensure!(!files.is_empty(), "no stack is rooted in a file:\n{self}");
-        self.ensure_share("whole", percent, |sample: &Sample| {
+        Ok(move |sample: &Sample| {
             sample.frames.last().is_some_and(|root| {
                 files
                     .get(root.path())

@@ -1,5 +1,6 @@
 //! `cargo xtask`: builds, runs, tests and measures Cairn.
 
+mod bench;
 mod build_ebpf;
 mod command;
 mod compare;
@@ -36,6 +37,11 @@ enum Task {
     Lint,
     /// Rebuild the committed BPF object
     BuildEbpf,
+    /// Measure the unwinder on real programs
+    Bench {
+        /// Only the workloads whose names contain one of these
+        filters: Vec<OsString>,
+    },
     /// Profile real programs with Cairn and perf at once, and compare the two
     Compare,
     /// Test on other kernels, under QEMU
@@ -48,6 +54,7 @@ fn main() -> ExitCode {
         Task::Test { arguments } => test::run(&arguments),
         Task::Lint => lint::run(),
         Task::BuildEbpf => build_ebpf::run(),
+        Task::Bench { filters } => bench::run(&filters),
         Task::Compare => compare::run(),
         Task::Vm(arguments) => vm::run(arguments),
     };

@@ -11,7 +11,7 @@ use crate::paths;
 use crate::tools::apt::{self, Package};
 use crate::tools::go;
 
-const PACKAGES: [Package; 14] = [
+const PACKAGES: &[Package] = &[
     apt::C_COMPILER,
     Package::with_program("g++", "g++"),
     Package::with_file("gcc-multilib", "/usr/lib32/crt1.o"),
@@ -23,6 +23,7 @@ const PACKAGES: [Package; 14] = [
     Package::with_file("perl", "/usr/bin/perl"),
     Package::with_file("python3", "/usr/bin/python3"),
     Package::with_file("xz-utils", "/usr/bin/xz"),
+    Package::with_file("e2fsprogs", "/sbin/mkfs.ext4"),
     Package::with_program("prometheus", "prometheus").service(),
     Package::with_program("redis-server", "redis-server").service(),
     Package::with_program("util-linux", "setpriv"),
@@ -45,7 +46,7 @@ pub struct Suite {
 
 impl Suite {
     pub fn prepare() -> Result<Self> {
-        apt::install(&PACKAGES)?;
+        apt::install(PACKAGES)?;
         // Newer releases split this off from the server's package.
         apt::install(&[Package::with_program("promtool", "promtool")])?;
         let go = go::install()?;
@@ -66,6 +67,11 @@ impl Suite {
 
     /// Runs as root, one test at a time: they measure CPU time, and some stop the agent.
     pub fn run_end_to_end(&self, arguments: &[OsString]) -> Result<()> {
+        self.run_as_root(&["--test=e2e", "--", "--test-threads=1"], arguments)
+    }
+
+    /// `selection` tells `cargo test` which binary to run.
+    pub fn run_as_root(&self, selection: &[&str], arguments: &[OsString]) -> Result<()> {
         let mut command = self.cargo("test");
         if !is_root() {
             // sudo replaces PATH even when it keeps the rest of the environment.
@@ -77,10 +83,7 @@ impl Suite {
             let words: Vec<_> = words.map(|word| word.to_string_lossy()).collect();
             command.arg(format!("--config=target.'cfg(all())'.runner={words:?}"));
         }
-        let outcome = command
-            .args(["--test=e2e", "--", "--test-threads=1"])
-            .args(arguments)
-            .run();
+        let outcome = command.args(selection).args(arguments).run();
         let workloads = paths::release()?.with_file_name("workloads");
         if !is_root() && workloads.exists() {
             as_root("chown")?

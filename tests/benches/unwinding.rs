@@ -1,0 +1,132 @@
+//! Records real programs at 997 Hz, and prints how whole their stacks are and what that cost.
+
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::{env, fs, io};
+
+use anyhow::{Context, Result, ensure};
+use cairn_tests::record::Recording;
+use cairn_tests::sandbox::Sandbox;
+
+const PYTHON: &str = "
+import ast, collections, difflib, inspect, json, re, time, zlib
+while time.process_time() < 10:
+    for module in (ast, collections, difflib, inspect):
+        source = inspect.getsource(module)
+        tree = ast.parse(source)
+        compile(tree, 'source', 'exec'), ast.dump(tree), zlib.compress(source.encode())
+        json.loads(json.dumps(collections.Counter(re.findall(r'[a-z_]+', source)).most_common()))
+";
+
+const PERL: &str = r#"
+    while ((times)[0] < 5) {
+        $seen{$_}++ for sort map { sprintf("%x", $_ * 7919) =~ s/(\d+)/<$1>/gr } 1 .. 5000;
+    }"#;
+
+const CPP: &str = r#"
+    #include <bits/stdc++.h>
+    template <int N> std::string work(std::vector<std::string> words) {
+        std::sort(words.begin(), words.end(), [](auto &a, auto &b) { return a[N] < b[N]; });
+        std::map<std::string, std::unordered_map<int, char[N + 1]>> counts;
+        std::ostringstream out;
+        for (auto &word : words) out << counts[word][N] << std::regex_match(word, std::regex("a*"));
+        if constexpr (N > 0) out << work<N - 1>(words);
+        return out.str();
+    }
+    std::string all(std::vector<std::string> words) { return work<24>(words); }"#;
+
+/// Each name, with a shell command that finds the inputs above in its working directory.
+const WORKLOADS: [(&str, &str); 5] = [
+    ("python3", "/usr/bin/python3 input.py"),
+    ("cc1plus", "g++ -O2 -c input.cpp"),
+    ("perl", "/usr/bin/perl input.pl"),
+    (
+        "xz",
+        "/usr/bin/xz -9e --threads=1 --stdout /usr/bin/python3 /usr/bin/perl >/dev/null",
+    ),
+    (
+        "openssl",
+        "/usr/bin/openssl speed -seconds 1 -bytes 8192 sha256 aes-128-cbc rsa2048 ecdsap256",
+    ),
+];
+
+fn main() -> Result<()> {
+    let filters: Vec<String> = env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
+    let _timing = time_bpf_programs().context("cannot turn on the kernel's BPF statistics")?;
+    println!("| Workload | Samples | Whole | Cold | BPF a sample | Rows held |");
+    println!("|---|---|---|---|---|---|");
+    for (name, command) in WORKLOADS {
+        if filters.is_empty() || filters.iter().any(|filter| name.contains(filter)) {
+            println!("| {name} | {} |", measure(command)?.join(" | "));
+        }
+    }
+    Ok(())
+}
+
+fn measure(command: &str) -> Result<[String; 5]> {
+    let sandbox = Sandbox::new()?;
+    for (name, text) in [("input.py", PYTHON), ("input.pl", PERL), ("input.cpp", CPP)] {
+        sandbox.write(name, text)?;
+    }
+    // The shell's parent is Cairn, whose descriptors carry its programs' statistics.
+    let descriptors = sandbox.path("descriptors");
+    let script = format!("{command} && {{ cat /proc/$PPID/fdinfo/* >{descriptors} || true; }}");
+    let Recording {
+        profile, metrics, ..
+    } = sandbox.record(&["sh", "-c", &script])?;
+
+    let taken = metrics.sum("cairn_samples_taken_total")?;
+    let with_stacks = profile.only(|sample| !sample.is_between_programs());
+    let whole = with_stacks.count_of(with_stacks.wholeness()?) as f64 / with_stacks.count() as f64;
+    Ok([
+        taken.to_string(),
+        format!("{:.2}%", 100.0 * whole),
+        format!(
+            "{:.1}%",
+            100.0 * metrics.sum("cairn_cold_samples_total")? / taken
+        ),
+        format!(
+            "{:.1} µs",
+            sampler_nanoseconds(&fs::read_to_string(descriptors)?)? / taken / 1000.0
+        ),
+        format!(
+            "{:.0} KiB",
+            metrics.sum("cairn_unwind_rows_bytes")? / 1024.0
+        ),
+    ])
+}
+
+/// All of the sampler's time, including what it spent finding that a task is no target.
+fn sampler_nanoseconds(descriptors: &str) -> Result<f64> {
+    const PERF_EVENT_PROGRAM: &str = "prog_type:\t7\n";
+    let (_, sampler) = descriptors
+        .split_once(PERF_EVENT_PROGRAM)
+        .context("Cairn holds no sampler")?;
+    let time = sampler
+        .lines()
+        .find_map(|line| line.strip_prefix("run_time_ns:"));
+    Ok(time
+        .context("the kernel shows no run time")?
+        .trim()
+        .parse()?)
+}
+
+/// The kernel times BPF programs for as long as the descriptor is open.
+fn time_bpf_programs() -> Result<OwnedFd> {
+    const BPF_ENABLE_STATS: i32 = 32;
+    const BPF_STATS_RUN_TIME: u32 = 0;
+    // SAFETY: this command's attributes are one number.
+    let fd = unsafe {
+        libc::syscall(
+            libc::SYS_bpf,
+            BPF_ENABLE_STATS,
+            &BPF_STATS_RUN_TIME,
+            size_of::<u32>(),
+        )
+    };
+    ensure!(fd >= 0, io::Error::last_os_error());
+    // SAFETY: the descriptor is new, and nobody else has it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}
