@@ -1,5 +1,5 @@
 // bpf TURNS MS: loads a red and a green BPF program in turn, and runs each under its own caller.
-// The programs are attached to nothing. Last comes a blue one, which stays during a pause.
+// The programs are attached to nothing. A blue one runs last, ten times as long, and stays.
 #include "callers.h"
 #include <linux/bpf.h>
 
@@ -48,6 +48,6 @@ int main(int argc, char **argv) {
     usleep(100000);
   }
   load("blue_program");
-  call_blue(run, atol(argv[2]) * 1000);
+  call_blue(run, 10 * atol(argv[2]) * 1000);
   pause_for_test();
 }

@@ -3,6 +3,7 @@
 #include <alloca.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/mman.h>
 
 static long budget_us;
 
@@ -50,10 +51,14 @@ static KEEP void through_system_call(void) {
     CHECK(read(zeros, buffer, sizeof buffer) > 0);
 }
 
-// The callee does next to nothing, so the stub (or, with LD_BIND_NOT, the resolver) is hot.
-static KEEP void through_plt(void) {
+// Some CPUs are never interrupted in a stub's one jump, but they do fault there once its page
+// is dropped. The stubs follow `_init`, and this function lies in another page.
+static KEEP __attribute__((aligned(4096))) void through_plt(int drop_stubs) {
+  extern char _init[];
   static const char *volatile text = "";
-  FOR_CPU_US(budget_us) for (int call = 0; call < 10000; call++) {
+  FOR_CPU_US(budget_us) for (int call = 0; call < 1000; call++) {
+    if (drop_stubs)
+      CHECK(madvise((void *)((size_t)_init & -4096), 4096, MADV_DONTNEED) == 0);
     size_t result = strlen(text);
     __asm__ volatile("" : : "r"(result) : "memory");
   }
@@ -119,7 +124,9 @@ int main(int argc, char **argv) {
   else if (is(scene, "system-call"))
     through_system_call();
   else if (is(scene, "plt"))
-    through_plt();
+    through_plt(1);
+  else if (is(scene, "resolver"))
+    through_plt(0);
   else if (is(scene, "realigned"))
     through_realigned(argc, 2, 3, 4, 5, 6, 7);
   else if (is(scene, "deep"))

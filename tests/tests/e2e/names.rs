@@ -83,7 +83,7 @@ fn bpf_programs_loaded_later_are_named_and_never_by_a_stale_name() -> Result<()>
     daemon.stop()?;
     let profile = receiver.service("bpf")?;
     profile.ensure_no_wrong_name()?;
-    profile.ensure_share("in the red programs' time", 25, |sample| {
+    profile.ensure_share("in the red programs' time", 10, |sample| {
         sample.has("call_red")
     })?;
     // Only the last program, a blue one, is sure to be loaded still when it is named.

@@ -71,15 +71,15 @@ fn through_a_system_call() -> Result<()> {
 
 #[test]
 fn through_plt_stubs() -> Result<()> {
-    check("plt", "through_plt")?.ensure_share("in a stub", 0, |sample| {
-        let leaf = &sample.frames[0];
-        leaf.file_name() == "frames" && leaf.function != "through_plt"
+    check("plt", "through_plt")?.ensure_share("in a stub", 10, |sample| {
+        let frames = Vec::from_iter(sample.user_frames());
+        matches!(frames[..], [stub, caller, ..] if stub.file_name() == "frames" && caller.function == "through_plt")
     })
 }
 
 #[test]
 fn through_the_dynamic_linkers_resolver() -> Result<()> {
-    let command = ["env", "LD_BIND_NOT=1", &frames()?, "plt", "2000"];
+    let command = ["env", "LD_BIND_NOT=1", &frames()?, "resolver", "2000"];
     let profile = Sandbox::new()?
         .record(&command)?
         .profile
