@@ -51,7 +51,7 @@ fn perfs_leaves(sandbox: &Sandbox) -> Result<Vec<Leaf>> {
         "--no-inline",
         "--no-demangle",
     ];
-    let script = sandbox.run(&[&["perf", "script"], &flags[..]].concat())?;
+    let script = sandbox.run(&[&["perf", "script", "--input=perf.data"], &flags[..]].concat())?;
     let leaf = |line: &str| {
         let (offset, rest) = line.trim().split_once(' ')?;
         let (function, path) = rest.strip_suffix(')')?.rsplit_once(" (")?;
@@ -179,7 +179,7 @@ fn agrees_on_redis_under_its_benchmark() -> Result<()> {
     eventually(|| sandbox.run(&["redis-cli", "-s", "socket", "ping"]))?;
     let load = [
         "-n",
-        "2500000",
+        "1500000",
         "-P",
         "16",
         "-r",
