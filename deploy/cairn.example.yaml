@@ -2,6 +2,8 @@
 # Flags override CAIRN_* variables, which override this file. See docs/configuration.md.
 
 listen: 127.0.0.1:7420          # ":7420" listens on every interface
+metrics_listen: null            # a second address, with only /metrics, /healthz and /readyz
+token_file: null                # holds a token that the page and /debug routes then require
 interval: 15s                   # the time that each exported profile covers
 frequency: 19                   # samples a second on each CPU
 cgroup: null                    # profile only this cgroup v2 directory and those below it
@@ -42,6 +44,26 @@ symbols:
     urls: []                    # servers to ask for missing debug information
     cache_dir: /var/cache/cairn/debuginfod
     cache_size: 1GiB
+
+cgroup_root: /sys/fs/cgroup     # where the host's cgroups are mounted
+
+kubernetes:
+  enabled: auto                 # true, false, or auto: when Cairn runs in a pod
+  node: null                    # this node's name; also CAIRN_NODE_NAME
+  metadata_wait: 10s            # how long a new container's samples wait for its pod
+
+labels: {}                      # added to every profile, such as {cluster: eu-1}
+
+# Prometheus's rules, over the labels in docs/labels.md.
+relabel_configs: []
+# relabel_configs:
+#   - action: replace
+#     source_labels: [__meta_kubernetes_pod_label_app]
+#     separator: ";"
+#     regex: (.*)
+#     target_label: app
+#     replacement: $1
+#     modulus: 0                # for hashmod
 
 output_dir: null                # write each interval's profiles here as pprof files
 output_dir_size: 1GiB           # the oldest are deleted to stay under this

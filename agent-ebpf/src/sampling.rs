@@ -14,6 +14,29 @@ pub const MAX_FRAMES: usize = 1000;
 /// The most stack that a cold sample carries.
 pub const COLD_STACK_BYTES: usize = 32 << 10;
 
+/// The slots of `IGNORED`. A key can only be in the one that [`ignored_slot`] gives.
+pub const IGNORED_SLOTS: u32 = 8192;
+
+#[inline(always)]
+pub fn ignored_slot(key: u64) -> u32 {
+    (key % IGNORED_SLOTS as u64) as u32
+}
+
+/// The key in `IGNORED` of all tasks that are in both cgroups. That of a process is its identity.
+#[inline(always)]
+pub fn cgroups_key(unified: u64, pids: u64) -> u64 {
+    mix(mix(1, unified), pids)
+}
+
+/// Adds a word to a hash.
+#[inline(always)]
+pub fn mix(hash: u64, word: u64) -> u64 {
+    let product = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (product ^ product >> 32)
+        .wrapping_mul(0xd6e8_feb8_6659_fd93)
+        .rotate_left(29)
+}
+
 /// All samples under one key saw the same code at each of their addresses.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -23,7 +46,7 @@ pub struct CountKey {
     pub pid: u32,
     pub generation: Generation,
     pub cgroup: u64,
-    /// A hash of the frames, and of the process's name and time of birth.
+    /// A hash of the frames, and of the process's identity.
     pub stack: u64,
 }
 
@@ -43,6 +66,10 @@ pub struct SampleHeader {
     pub time: u64,
     /// When the process was forked, which tells it from others that had its PID.
     pub born: u64,
+    /// The ID of the task's cgroup for the `pids` controller, which may be in a v1 hierarchy.
+    pub pids_cgroup: u64,
+    /// A hash that changes with the process's PID, birth, program, name and cgroups.
+    pub identity: u64,
     pub weight: u64,
     pub round: u64,
     pub comm: [u8; 16],

@@ -31,12 +31,14 @@ pub struct Setup {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Offsets {
+    pub task_cgroups: u32,
     pub task_comm: u32,
     pub task_flags: u32,
     pub task_group_leader: u32,
     pub task_mm: u32,
     pub task_nsproxy: u32,
     pub task_personality: u32,
+    pub task_self_exec_id: u32,
     pub task_signal: u32,
     pub task_start_time: u32,
     pub task_thread_pid: u32,
@@ -49,6 +51,11 @@ pub struct Offsets {
     pub pid_namespace_inum: u32,
     pub nsproxy_mnt_ns: u32,
     pub mnt_namespace_inum: u32,
+    /// Of the `pids` controller's entry in `subsys`, or `u32::MAX` if the kernel has none.
+    pub css_set_pids: u32,
+    pub css_cgroup: u32,
+    pub cgroup_kn: u32,
+    pub kernfs_node_id: u32,
     pub mm_end_code: u32,
     pub mm_exec_vm: u32,
     pub vma_end: u32,

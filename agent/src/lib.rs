@@ -5,6 +5,7 @@
 mod cli;
 mod config;
 mod daemon;
+mod discovery;
 mod encode;
 mod export;
 mod files;

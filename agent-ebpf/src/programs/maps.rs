@@ -4,7 +4,7 @@ use aya_ebpf::Global;
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, CgroupArray, HashMap, LruHashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
-use cairn_ebpf::sampling::{Count, CountKey};
+use cairn_ebpf::sampling::{Count, CountKey, IGNORED_SLOTS};
 use cairn_ebpf::setup::{Setup, Tally};
 use cairn_ebpf::tracking::{ChangeRecord, Generation, ProcessState};
 use cairn_ebpf::unwind::{Cell, ChunkKey, ChunkPlace, HotRanges};
@@ -40,6 +40,10 @@ pub static CGROUP: CgroupArray<1> = CgroupArray::new();
 
 #[btf_map]
 pub static FOLLOWED: Array<u64, SIZED_BY_AGENT, SHARED_MEMORY> = Array::new();
+
+/// The keys of the cgroups and processes that relabelling drops.
+#[btf_map]
+pub static IGNORED: Array<u64, { IGNORED_SLOTS as usize }, SHARED_MEMORY> = Array::new();
 
 // Tracking.
 

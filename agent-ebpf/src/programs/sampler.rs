@@ -11,7 +11,9 @@ use aya_ebpf::helpers::generated::{
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::warn;
-use cairn_ebpf::sampling::{COLD_STACK_BYTES, ColdHeader, Count, MAX_FRAMES, SampleHeader};
+use cairn_ebpf::sampling::{
+    COLD_STACK_BYTES, ColdHeader, Count, MAX_FRAMES, SampleHeader, cgroups_key, ignored_slot, mix,
+};
 use cairn_ebpf::setup::{PAGE_BYTES, RoundTally, SCOPE_CGROUP};
 use cairn_ebpf::tracking::Generation;
 use cairn_ebpf::unwind::{PackedRule, Truncation};
@@ -20,7 +22,7 @@ use crate::arch::SavedRegisters;
 use crate::changes::wake_when_filling;
 use crate::cold;
 use crate::helpers::{cpu, now, repeat, shared};
-use crate::maps::{CGROUP, COUNTS, ROUND, SCRATCH, STACKS, TALLIES, setup};
+use crate::maps::{CGROUP, COUNTS, IGNORED, ROUND, SCRATCH, STACKS, TALLIES, setup};
 use crate::process::{State, tracked_pid};
 use crate::task::Task;
 use crate::walk::walk;
@@ -68,9 +70,12 @@ fn sample(ctx: PerfEventContext) {
     // SAFETY: the scratch is this CPU's, and the kernel does not nest programs of this type. The
     // tally is a map's value.
     let (scratch, tally) = unsafe { (&mut *scratch, &raw mut (*tally).rounds[round as usize % 2]) };
+    describe(&ctx, task, pid, &mut scratch.header.sample);
+    if is_ignored(&scratch.header.sample) {
+        return;
+    }
     shared!(tally.taken).add(1);
 
-    describe(&ctx, task, pid, &mut scratch.header.sample);
     scratch.header.sample.round = round;
     take_kernel_frames(&ctx, scratch);
     if has_user_stack(task, scratch) {
@@ -96,6 +101,16 @@ fn is_in_cgroup() -> bool {
 }
 
 #[inline(always)]
+fn is_ignored(sample: &SampleHeader) -> bool {
+    let holds = |key| {
+        IGNORED
+            .get_ptr_mut(ignored_slot(key))
+            .is_some_and(|slot| shared!(slot).get() == key)
+    };
+    holds(sample.identity) || holds(cgroups_key(sample.key.cgroup, sample.pids_cgroup))
+}
+
+#[inline(always)]
 fn describe(ctx: &PerfEventContext, task: Task, pid: u32, sample: &mut SampleHeader) {
     let leader = task.leader();
     sample.key.event = 0;
@@ -107,6 +122,11 @@ fn describe(ctx: &PerfEventContext, task: Task, pid: u32, sample: &mut SampleHea
     sample.time = now();
     sample.born = leader.start_time();
     sample.comm = bytemuck::cast(leader.comm());
+    sample.pids_cgroup = task.pids_cgroup();
+    let [comm_start, comm_end]: [u64; 2] = bytemuck::cast(sample.comm);
+    let place = cgroups_key(sample.key.cgroup, sample.pids_cgroup);
+    let process = mix(mix(mix(place, pid.into()), sample.born), task.execs());
+    sample.identity = mix(mix(process, comm_start), comm_end);
     sample.tid = task.tid();
     sample.mount_namespace = task.mount_namespace();
     sample.user_frames = 0;
@@ -157,18 +177,9 @@ fn has_user_stack(task: Task, scratch: &mut Scratch) -> bool {
 
 #[inline(always)]
 fn hash(scratch: &mut Scratch) {
-    #[inline(always)]
-    fn mix(hash: u64, word: u64) -> u64 {
-        let product = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        (product ^ product >> 32)
-            .wrapping_mul(0xd6e8_feb8_6659_fd93)
-            .rotate_left(29)
-    }
-
     let sample = &mut scratch.header.sample;
-    let [comm_start, comm_end]: [u64; 2] = bytemuck::cast(sample.comm);
     let shape = u64::from(sample.kernel_frames) << 16 | u64::from(sample.truncation);
-    sample.key.stack = mix(mix(mix(mix(0, sample.born), comm_start), comm_end), shape);
+    sample.key.stack = mix(sample.identity, shape);
     repeat(scratch.frames() as u32, |index| {
         let Some(&frame) = scratch.words.get(black_box(index as usize)) else {
             return ControlFlow::Break(());

@@ -51,6 +51,25 @@ impl Task {
         field(self.0, setup!(offsets.task_start_time))
     }
 
+    /// Rises with each exec.
+    #[inline(always)]
+    pub fn execs(self) -> u64 {
+        field(self.0, setup!(offsets.task_self_exec_id))
+    }
+
+    /// The ID of its cgroup for the `pids` controller, or zero.
+    #[inline(always)]
+    pub fn pids_cgroup(self) -> u64 {
+        if setup!(offsets.css_set_pids) == u32::MAX {
+            return 0;
+        }
+        let set = field(self.0, setup!(offsets.task_cgroups));
+        let state = field(set, setup!(offsets.css_set_pids));
+        let cgroup = field(state, setup!(offsets.css_cgroup));
+        let node = field(cgroup, setup!(offsets.cgroup_kn));
+        field(node, setup!(offsets.kernfs_node_id))
+    }
+
     /// The address of its `mm_struct`, or zero.
     #[inline(always)]
     pub fn mm(self) -> u64 {

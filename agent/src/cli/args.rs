@@ -95,6 +95,12 @@ pub struct Run {
     /// Where to serve the page, metrics and profiles [default: 127.0.0.1:7420]
     #[arg(long, value_name = "ADDR", env = "CAIRN_LISTEN")]
     listen: Option<Listen>,
+    /// A second address, with only /metrics, /healthz and /readyz
+    #[arg(long, value_name = "ADDR", env = "CAIRN_METRICS_LISTEN")]
+    metrics_listen: Option<Listen>,
+    /// This node's name in Kubernetes, and its `node` label [default: the host name]
+    #[arg(long, value_name = "NAME", env = "CAIRN_NODE_NAME")]
+    node_name: Option<String>,
     /// The base URL of a Pyroscope server, in place of those in the file; repeat for several
     #[arg(long, value_name = "URL", env = "CAIRN_PYROSCOPE_URL")]
     // Parsed later, since a usage message would repeat a password.
@@ -116,6 +122,9 @@ impl Run {
     pub fn resolve(self) -> anyhow::Result<Config> {
         let mut config = self.common.config()?;
         config.listen = self.listen.unwrap_or(config.listen);
+        config.metrics_listen = self.metrics_listen.or(config.metrics_listen);
+        let node = self.node_name.or(config.kubernetes.node);
+        config.kubernetes.node = node.filter(|name| !name.is_empty());
         config.interval = self.interval.unwrap_or(config.interval);
         config.cgroup = self.cgroup.or(config.cgroup);
         config.output_dir = self.output_dir.or(config.output_dir);

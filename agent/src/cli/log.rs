@@ -18,10 +18,11 @@ pub fn init(log: Log) -> Result<(), TryInitError> {
         LogLevel::Debug => Level::DEBUG,
         LogLevel::Trace => Level::TRACE,
     };
-    // Libraries print URLs and headers when they chat, and rustls repeats itself on each retry.
+    // Libraries print URLs and headers when they chat, and two repeat themselves on each retry.
     let targets = Targets::new()
         .with_target("cairn", level)
         .with_target("rustls", LevelFilter::OFF)
+        .with_target("kube_client", LevelFilter::OFF)
         .with_default(level.min(Level::WARN));
     let lines = tracing_subscriber::fmt()
         .with_writer(io::stderr)

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use anyhow::{Context, anyhow};
 use reqwest::Url;
 use reqwest::header::{AUTHORIZATION, HeaderName, HeaderValue};
 use serde::Deserialize;
@@ -181,6 +184,15 @@ impl fmt::Debug for HttpUrl {
 pub struct Secret(String);
 
 impl Secret {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MIB).read_to_end(&mut bytes))
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        let secret = String::from_utf8_lossy(&bytes).parse();
+        secret.map_err(|expected| anyhow!("{}: {expected}", path.display()))
+    }
+
     pub fn expose(&self) -> &str {
         &self.0
     }

@@ -2,13 +2,15 @@
 
 mod endpoint;
 mod file;
+mod kubernetes;
 mod limits;
+mod relabel;
 mod symbols;
 #[cfg(test)]
 mod tests;
 mod values;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -21,7 +23,9 @@ use crate::profile::Event;
 use crate::profiler::{self, Target};
 pub use endpoint::{Endpoint, HttpUrl, Patience, Secret};
 pub use file::load;
+pub use kubernetes::{Enabled, Kubernetes};
 use limits::Limits;
+pub use relabel::{Action, LabelName, Rule};
 use symbols::Symbols;
 use values::{Count, GIB, HOUR_MS, KIB, SECOND_MS, Size, TIB};
 pub use values::{Listen, Span};
@@ -43,6 +47,8 @@ pub enum Mode {
 #[serde(default, deny_unknown_fields, expecting = "keys and values")]
 pub struct Config {
     pub listen: Listen,
+    pub metrics_listen: Option<Listen>,
+    pub token_file: Option<PathBuf>,
     pub interval: Interval,
     pub frequency: Option<Frequency>,
     pub cgroup: Option<PathBuf>,
@@ -52,6 +58,11 @@ pub struct Config {
     pub http: Http,
     pub limits: Limits,
     pub symbols: Symbols,
+    pub cgroup_root: PathBuf,
+    pub kubernetes: Kubernetes,
+    pub labels: BTreeMap<LabelName, String>,
+    #[serde(deserialize_with = "values::consistent")]
+    pub relabel_configs: Vec<Rule>,
     #[serde(deserialize_with = "endpoints")]
     pub pyroscope: Vec<Endpoint>,
     pub output_dir: Option<PathBuf>,
@@ -62,6 +73,8 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             listen: Listen((Ipv4Addr::LOCALHOST, 7420).into()),
+            metrics_listen: None,
+            token_file: None,
             interval: Span(Duration::from_secs(15)),
             frequency: None,
             cgroup: None,
@@ -71,6 +84,10 @@ impl Default for Config {
             http: Http::default(),
             limits: Limits::default(),
             symbols: Symbols::default(),
+            cgroup_root: "/sys/fs/cgroup".into(),
+            kubernetes: Kubernetes::default(),
+            labels: BTreeMap::new(),
+            relabel_configs: Vec::new(),
             pyroscope: Vec::new(),
             output_dir: None,
             output_dir_size: Size(GIB),
@@ -102,6 +119,7 @@ impl Config {
             limits: self.limits.profiler(mode),
             files: self.symbols.files(self.interval(mode)),
             allow_unsafe_kernel: self.allow_unsafe_kernel,
+            sightings: None,
         }
     }
 }

@@ -41,6 +41,8 @@ fn the_example_and_the_manual_show_every_key() {
         "X",
         "log: X",
         "http: X",
+        "kubernetes: X",
+        "relabel_configs: [X]",
         "limits: X",
         "symbols: X",
         "symbols: {debuginfod: X}",
@@ -135,6 +137,27 @@ fn a_mistake_is_refused_with_its_line_and_what_was_expected() {
             "pyroscope:\n- url: http://a\n- url: http://u:p@b\n  bearer_token: t",
             3,
             "only one of",
+        ),
+        (
+            "relabel_configs:\n- action: keep\n  regex: a)(b",
+            3,
+            "regular expression",
+        ),
+        (
+            "relabel_configs:\n- action: drop\n- regex: a",
+            3,
+            "a target_label",
+        ),
+        (
+            "relabel_configs:\n- {action: hashmod, target_label: a}",
+            2,
+            "a modulus",
+        ),
+        ("labels:\n  a: b\n  a-b: c", 3, "letters, digits and _"),
+        (
+            "\nkubernetes: {enabled: maybe}",
+            2,
+            "one of auto, true, false",
         ),
         ("log:\n\tlevel: info", 2, "cannot start any token"),
     ];

@@ -9,8 +9,9 @@ use tokio::sync::mpsc;
 use tokio::time::{self, Instant, MissedTickBehavior};
 use tracing::warn;
 
-use super::engine::Running;
+use super::engine::{Engine, Running};
 use super::feed::{self, Feed};
+use super::labeller::Labeller;
 use super::usage::Usage;
 use crate::config::{Config, Mode};
 use crate::export::Exporter;
@@ -19,7 +20,11 @@ use crate::profile::{self, Batch, Event, Merger};
 
 pub type Deliver = Box<dyn FnMut(Batch) + Send>;
 
+/// How often the targets that are not sampled are checked against their pods.
+const REVIEW: Duration = Duration::from_secs(2);
+
 pub struct Collector {
+    labeller: Labeller,
     batches: mpsc::Receiver<Batch>,
     feed: Arc<Feed>,
     usage: Usage,
@@ -37,6 +42,7 @@ impl Collector {
     pub fn new(
         config: &Config,
         event: Event,
+        labeller: Labeller,
         feed: Arc<Feed>,
         registry: &Registry,
     ) -> anyhow::Result<(Self, Deliver)> {
@@ -45,6 +51,7 @@ impl Collector {
         let profile_bytes = config.limits.profile_bytes(Mode::Daemon);
         let (sender, batches) = mpsc::channel(feed::BACKLOG);
         let collector = Self {
+            labeller,
             batches,
             feed,
             usage: Usage::new(registry, config.limits.services())?,
@@ -77,18 +84,29 @@ impl Collector {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let mut stop = std::pin::pin!(stop);
         let mut last_round = None;
+        let mut reviews = time::interval(REVIEW);
+        reviews.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let engine = &*running.engine;
         loop {
             tokio::select! {
                 () = &mut stop => return Ok(()),
                 _ = ticks.tick() => {
-                    last_round.get_or_insert(running.engine.cut());
+                    last_round.get_or_insert(engine.cut());
                 }
+                _ = reviews.tick() => self.labeller.review(engine),
                 batch = self.batches.recv() => {
                     let Some(batch) = batch else {
                         anyhow::bail!("the profiler has stopped; see the log for the cause");
                     };
                     let ends_interval = last_round.take_if(|last| batch.round >= *last).is_some();
-                    self.accept(batch);
+                    let stopped = tokio::select! {
+                        () = self.labeller.prepare(&batch) => false,
+                        () = &mut stop => true,
+                    };
+                    self.accept(batch, engine);
+                    if stopped {
+                        return Ok(());
+                    }
                     if ends_interval {
                         self.end_interval().await;
                     }
@@ -99,10 +117,14 @@ impl Collector {
 
     /// Waits up to `patience` for the last samples, and as long again for their delivery.
     pub async fn finish(mut self, running: Running, patience: Duration) {
+        let engine = running.engine.clone();
         drop(running);
+        let last_call = Instant::now() + patience / 2;
         let drained = async {
             while let Some(batch) = self.batches.recv().await {
-                self.accept(batch);
+                // A pod that is still unknown by then goes by its container's ID.
+                let _ = time::timeout_at(last_call, self.labeller.prepare(&batch)).await;
+                self.accept(batch, &*engine);
             }
         };
         if time::timeout(patience, drained).await.is_err() {
@@ -112,7 +134,9 @@ impl Collector {
         self.exporter.flush(patience).await;
     }
 
-    fn accept(&mut self, batch: Batch) {
+    fn accept(&mut self, mut batch: Batch, engine: &dyn Engine) {
+        let dropped = self.labeller.label(&mut batch, engine);
+        self.ledger.lose(Loss::Relabel, dropped);
         let batch = Arc::new(batch);
         self.usage.add(&batch, Instant::now().into_std());
         self.feed.publish(batch.clone());

@@ -15,6 +15,7 @@ pub trait Engine: Send + Sync {
     fn cut(&self) -> Round;
     fn is_sampling(&self) -> bool;
     fn code_of(&self, pid: Pid) -> Option<Vec<CodeMapping>>;
+    fn set_ignored(&self, key: u64, ignored: bool);
     fn stop(&self);
 }
 
@@ -29,6 +30,10 @@ impl Engine for Profiler {
 
     fn code_of(&self, pid: Pid) -> Option<Vec<CodeMapping>> {
         self.code_of(pid)
+    }
+
+    fn set_ignored(&self, key: u64, ignored: bool) {
+        self.set_ignored(key, ignored);
     }
 
     fn stop(&self) {

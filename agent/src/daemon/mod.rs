@@ -4,10 +4,12 @@ mod collector;
 mod engine;
 mod feed;
 mod history;
+mod labeller;
 mod routes;
 mod server;
 #[cfg(test)]
 mod tests;
+mod token;
 mod usage;
 
 use std::pin::pin;
@@ -19,7 +21,9 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
-use crate::config::{Config, Mode};
+use crate::config::{Config, Mode, Secret};
+use crate::discovery::Discovery;
+use crate::label::Policy;
 use crate::metrics;
 use crate::profile::Event;
 use crate::profiler::{Profiler, Settings, Target};
@@ -27,6 +31,7 @@ use collector::{Collector, Deliver};
 use engine::Engine;
 use feed::Feed;
 use history::History;
+use labeller::Labeller;
 use routes::Site;
 use server::Server;
 
@@ -36,7 +41,7 @@ pub fn run(config: &Config) -> anyhow::Result<()> {
         .build()?;
     let outcome = runtime.block_on(async {
         let (first, second) = (stop_signals(1)?, stop_signals(2)?);
-        let listener = server::bind(config.listen.0).await?;
+        let listener = server::bind(config.listen.0, "--listen").await?;
         let start = |settings, registry: Registry, deliver| {
             Ok(Profiler::start(settings, &registry, deliver)?)
         };
@@ -75,15 +80,31 @@ async fn serve<E: Engine + 'static>(
     let event = Event::Cpu { frequency };
     let registry = metrics::registry()?;
     let feed = Arc::new(Feed::new(History::new(config.limits.history_bytes())));
-    let (mut collector, deliver) = Collector::new(config, event, feed.clone(), &registry)?;
+    if let Some(file) = &config.token_file {
+        Secret::read(file).context("token_file")?;
+    }
+    let discovery = Discovery::start(config, &registry).await?;
+    let sightings = Some(discovery.sightings());
+    let labeller = Labeller::new(discovery, Policy::new(config));
+    let (mut collector, deliver) =
+        Collector::new(config, event, labeller, feed.clone(), &registry)?;
     let site = Arc::new(Site::new(config, event, feed, &registry)?);
-    let server = Server::new(site.clone().router(), config.http, &registry)?;
+    let server = Server::new(config.http, &registry)?;
     let address = listener.local_addr()?;
-    tokio::spawn(server.serve(listener));
+    let router = site.clone().router(config.token_file.as_deref());
+    tokio::spawn(server.clone().serve(listener, router));
     info!("listening on http://{address}");
+    if let Some(address) = config.metrics_listen {
+        let listener = server::bind(address.0, "--metrics-listen").await?;
+        info!("metrics and probes are also on {}", listener.local_addr()?);
+        tokio::spawn(server.serve(listener, site.clone().probes()));
+    }
 
     let target = config.cgroup.clone().map_or(Target::All, Target::Cgroup);
-    let settings = config.profiler(Mode::Daemon, target, event);
+    let settings = Settings {
+        sightings,
+        ..config.profiler(Mode::Daemon, target, event)
+    };
     let mut stop = pin!(stop);
     let running = tokio::select! {
         running = engine::start(move || start(settings, registry, deliver)) => running?,

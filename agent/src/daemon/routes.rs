@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
+use axum::middleware::from_fn_with_state;
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use prometheus::{IntCounter, Registry};
@@ -17,6 +19,7 @@ use tokio::time::timeout;
 
 use super::engine::Engine;
 use super::feed::Feed;
+use super::token;
 use crate::config::{Config, Mode};
 use crate::encode::{pprof, svg};
 use crate::metrics;
@@ -100,15 +103,25 @@ impl Site {
         })
     }
 
-    pub fn router(self: Arc<Self>) -> Router {
+    /// The routes that show no function names.
+    pub fn probes(self: Arc<Self>) -> Router {
         Router::new()
             .route("/metrics", get(scrape))
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(readiness))
+            .with_state(self)
+    }
+
+    pub fn router(self: Arc<Self>, token_file: Option<&Path>) -> Router {
+        let mut private = Router::new()
             .route("/", get(page))
             .route("/debug/pprof/profile", get(profile))
             .route("/debug/maps", get(maps))
-            .with_state(self)
+            .with_state(self.clone());
+        if let Some(file) = token_file {
+            private = private.route_layer(from_fn_with_state(Arc::from(file), token::require));
+        }
+        private.merge(self.probes())
     }
 
     fn engine(&self) -> Result<Arc<dyn Engine>, Refusal> {

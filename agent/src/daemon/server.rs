@@ -23,7 +23,7 @@ use crate::text::cause;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+pub async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
     TcpListener::bind(address).await.map_err(|error| {
         let advice = match error.kind() {
             io::ErrorKind::AddrInUse => "stop what is listening there, or choose another port",
@@ -31,18 +31,18 @@ pub async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
             _ => "choose one of this host's addresses",
         };
         let cause = cause(&error);
-        anyhow!("cannot listen on {address}: {cause}; {advice} with --listen")
+        anyhow!("cannot listen on {address}: {cause}; {advice} with {flag}")
     })
 }
 
+#[derive(Clone)]
 pub struct Server {
-    router: Router,
     limits: Http,
     failures: IntCounterVec,
 }
 
 impl Server {
-    pub fn new(router: Router, limits: Http, registry: &Registry) -> prometheus::Result<Self> {
+    pub fn new(limits: Http, registry: &Registry) -> prometheus::Result<Self> {
         let options = Opts::new(
             "cairn_http_connection_failures_total",
             "Connections to the daemon that ended without a whole answer.",
@@ -51,15 +51,11 @@ impl Server {
         for reason in ["accept", "broken", "slow"] {
             failures.with_label_values(&[reason]);
         }
-        Ok(Self {
-            router,
-            limits,
-            failures,
-        })
+        Ok(Self { limits, failures })
     }
 
     /// Clients beyond the limit wait in the kernel's backlog.
-    pub async fn serve(self, listener: TcpListener) {
+    pub async fn serve(self, listener: TcpListener, router: Router) {
         let slots = Arc::new(Semaphore::new(self.limits.max_connections.0 as usize));
         let server = Arc::new(self);
         while let Ok(slot) = slots.clone().acquire_owned().await {
@@ -68,9 +64,9 @@ impl Server {
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             };
-            let server = server.clone();
+            let (server, router) = (server.clone(), router.clone());
             tokio::spawn(async move {
-                if let Err(reason) = server.answer(stream).await {
+                if let Err(reason) = server.answer(stream, router).await {
                     server.failures.with_label_values(&[reason]).inc();
                 }
                 drop(slot);
@@ -79,9 +75,9 @@ impl Server {
     }
 
     /// A connection carries one request, so it has one deadline to ask and one to read the answer.
-    async fn answer(&self, stream: TcpStream) -> Result<(), &'static str> {
+    async fn answer(&self, stream: TcpStream, router: Router) -> Result<(), &'static str> {
         let timeout = self.limits.client_timeout.0;
-        let routes = TowerToHyperService::new(self.router.clone());
+        let routes = TowerToHyperService::new(router);
         let answered = Notify::new();
         let service = service_fn(|request| async {
             let response = routes.call(request).await;

@@ -52,6 +52,8 @@ impl Engine for Arc<Mutex<Scripted>> {
         (pid == Pid(7)).then(|| vec![mapping])
     }
 
+    fn set_ignored(&self, _: u64, _: bool) {}
+
     fn stop(&self) {
         self.cut();
         self.lock().unwrap().deliver = None;
@@ -70,7 +72,9 @@ struct Daemon {
 impl Daemon {
     async fn starting(config: &str) -> Self {
         let config = Config::from_text(config);
-        let listener = server::bind(([127, 0, 0, 1], 0).into()).await.unwrap();
+        let listener = server::bind(([127, 0, 0, 1], 0).into(), "--listen")
+            .await
+            .unwrap();
         let engine = Arc::<Mutex<Scripted>>::default();
         let (gate, opened) = oneshot::channel();
         let (stop, stopped) = oneshot::channel();

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crate::encode::pprof::{self, Options};
-use crate::label::{self, LabelSet};
-use crate::profile::{self, Event, Profile, Sample};
+use crate::label;
+use crate::profile::{self, Event, LabelSet, Profile, Sample};
 
 /// Tried in turn on a stack that is too large by itself. The server's own limit is 65,535.
 const STRING_BYTES: [usize; 3] = [16 << 10, 512, 64];

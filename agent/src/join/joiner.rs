@@ -327,7 +327,9 @@ impl Joiner {
             name: sample.comm(),
             executable: executable.map(|file| file.path.to_string_lossy().into_owned()),
             kernel_thread: sample.header.kernel_thread != 0,
-            cgroup: sample.header.key.cgroup,
+            cgroups: sample.cgroups(),
+            identity: sample.header.identity,
+            labels: None,
         };
         ledger.add(process, frames, sample.truncation, sample.counted);
     }

@@ -4,7 +4,7 @@ use cairn_ebpf::sampling::{ColdHeader, CountKey, SampleHeader};
 use cairn_ebpf::tracking::Generation;
 
 use crate::model::Moment;
-use crate::profile::{Round, Truncation};
+use crate::profile::{Cgroups, Round, Truncation};
 use crate::units::{Address, KernelAddress, Pid, Timestamp};
 use crate::unwind::StackCopy;
 
@@ -107,6 +107,13 @@ impl RawSample {
             } else {
                 key.generation
             },
+        }
+    }
+
+    pub fn cgroups(&self) -> Cgroups {
+        Cgroups {
+            unified: self.header.key.cgroup,
+            pids: self.header.pids_cgroup,
         }
     }
 

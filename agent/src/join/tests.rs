@@ -68,7 +68,7 @@ fn process() -> Process {
         name: "app".to_owned(),
         executable: None,
         kernel_thread: false,
-        cgroup: 1,
+        ..crate::profile::fixtures::process(1, "")
     }
 }
 

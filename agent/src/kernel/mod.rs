@@ -4,6 +4,7 @@ mod counts;
 mod cpus;
 mod error;
 mod hooks;
+mod ignored;
 mod object;
 mod offsets;
 mod perf;
@@ -21,6 +22,7 @@ pub use counts::{Counts, Tallies};
 pub use cpus::{CpuEvents, Hotplug};
 pub use error::{StartError, during};
 pub use hooks::Hooks;
+pub use ignored::Ignored;
 pub use perf::PerfRing;
 pub use processes::{Followed, Generations};
 pub use ring::Ring;
@@ -35,6 +37,7 @@ use crate::profile::Event;
 pub struct Kernel {
     pub cpus: CpuEvents,
     pub followed: Followed,
+    pub ignored: Ignored,
     pub generations: Generations,
     pub changes: Ring,
     pub stacks: Ring,
@@ -68,6 +71,7 @@ impl Kernel {
         let kernel = Self {
             log: object.logger()?,
             followed: Followed::open(&mut object, target)?,
+            ignored: Ignored::open(&mut object)?,
             generations: Generations::open(&mut object)?,
             changes: Ring::open(&mut object, "CHANGES")?,
             stacks: Ring::open(&mut object, "STACKS")?,

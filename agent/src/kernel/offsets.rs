@@ -23,12 +23,14 @@ pub fn read() -> Result<Offsets, StartError> {
     let vma = |field| types.offset("vm_area_struct", field);
     let inum = types.offset("ns_common", "inum")?;
     Ok(Offsets {
+        task_cgroups: task("cgroups")?,
         task_comm: task("comm")?,
         task_flags: task("flags")?,
         task_group_leader: task("group_leader")?,
         task_mm: task("mm")?,
         task_nsproxy: task("nsproxy")?,
         task_personality: task("personality")?,
+        task_self_exec_id: task("self_exec_id")?,
         task_signal: task("signal")?,
         task_start_time: task("start_time")?,
         task_thread_pid: task("thread_pid")?,
@@ -41,6 +43,13 @@ pub fn read() -> Result<Offsets, StartError> {
         pid_namespace_inum: types.offset("pid_namespace", "ns")? + inum,
         nsproxy_mnt_ns: types.offset("nsproxy", "mnt_ns")?,
         mnt_namespace_inum: types.offset("mnt_namespace", "ns")? + inum,
+        css_set_pids: match types.enumerator("cgroup_subsys_id", "pids_cgrp_id") {
+            Some(index) => types.offset("css_set", "subsys")? + index * 8,
+            None => u32::MAX,
+        },
+        css_cgroup: types.offset("cgroup_subsys_state", "cgroup")?,
+        cgroup_kn: types.offset("cgroup", "kn")?,
+        kernfs_node_id: types.offset("kernfs_node", "id")?,
         mm_end_code: types.offset("mm_struct", "end_code")?,
         mm_exec_vm: types.offset("mm_struct", "exec_vm")?,
         vma_end: vma("vm_end")?,
@@ -62,12 +71,17 @@ impl Types {
 
     fn has_helper(&self, name: &str) -> bool {
         let wanted = name.replacen("bpf_", "BPF_FUNC_", 1);
-        self.named("bpf_func_id").any(|helpers| match helpers {
-            Type::Enum(helpers) => helpers
+        self.enumerator("bpf_func_id", &wanted).is_some()
+    }
+
+    fn enumerator(&self, enumeration: &str, wanted: &str) -> Option<u32> {
+        self.named(enumeration).find_map(|found| match found {
+            Type::Enum(found) => found
                 .members
                 .iter()
-                .any(|helper| self.0.resolve_name(helper).is_ok_and(|name| name == wanted)),
-            _ => false,
+                .find(|&member| self.0.resolve_name(member).is_ok_and(|name| name == wanted))
+                .map(|member| member.val()),
+            _ => None,
         })
     }
 

@@ -1,45 +1,88 @@
-//! Decides what a process is called in profiles and metrics.
+//! Decides what a process is called in profiles and metrics, and whether it is profiled at all.
 
-mod set;
-
-use crate::profile::Process;
-pub use set::LabelSet;
-
-/// The one place where a process becomes a label set. Processes with equal sets share a profile.
-pub fn of(process: &Process) -> LabelSet {
-    LabelSet::new(service_name(process), [])
-}
-
-fn service_name(process: &Process) -> &str {
-    if process.kernel_thread {
-        return "kernel";
-    }
-    let path = process.executable.as_deref().unwrap_or_default();
-    match path.trim_end_matches(" (deleted)").rsplit('/').next() {
-        None | Some("") => &process.name,
-        Some(file_name) => file_name,
-    }
-}
-
+mod facts;
+mod relabel;
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::profile::fixtures::process;
+mod tests;
 
-    #[test]
-    fn a_service_is_named_after_its_executable_or_else_its_process() {
-        let service = |name, executable: Option<&str>, kernel_thread| {
-            let process = Process {
-                executable: executable.map(str::to_owned),
-                kernel_thread,
-                ..process(1, name)
-            };
-            of(&process).service_name().to_owned()
+use std::collections::BTreeMap;
+
+use crate::config::{Config, LabelName, Rule};
+use crate::discovery::Place;
+use crate::profile::{LabelSet, Process};
+
+const SERVICE_NAME: &str = "service_name";
+
+/// Processes with equal sets share a profile.
+pub fn of(process: &Process) -> LabelSet {
+    match &process.labels {
+        Some(labels) => LabelSet::clone(labels),
+        None => LabelSet::new(&facts::own_service(process, None), []),
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Keep(LabelSet),
+    DropProcess,
+    /// The rules would drop any other process in the same place too.
+    DropPlace,
+}
+
+/// The configuration's labels and rules.
+pub struct Policy {
+    node: String,
+    fixed: BTreeMap<LabelName, String>,
+    rules: Vec<Rule>,
+}
+
+impl Policy {
+    pub fn new(config: &Config) -> Self {
+        let host = || {
+            rustix::system::uname()
+                .nodename()
+                .to_string_lossy()
+                .into_owned()
         };
-        assert_eq!(service("w", Some("/usr/bin/nginx"), false), "nginx");
-        assert_eq!(service("w", Some("/bin/old (deleted)"), false), "old");
-        assert_eq!(service("a/b", None, false), "a/b");
-        assert_eq!(service("kworker/0:1", None, true), "kernel");
-        assert_eq!(service("", None, false), "unknown");
+        Self {
+            node: config.kubernetes.node.clone().unwrap_or_else(host),
+            fixed: config.labels.clone(),
+            rules: config.relabel_configs.clone(),
+        }
+    }
+
+    pub fn judge(&self, process: &Process, place: &Place) -> Verdict {
+        let mut labels = facts::of_place(place);
+        let mut personal = Vec::new();
+        for (name, value) in facts::of_process(process) {
+            labels.set(name, value);
+            personal.push(name);
+        }
+        let service = facts::shared_service(place).unwrap_or_else(|| {
+            personal.push(SERVICE_NAME);
+            facts::own_service(process, place.pod.as_deref())
+        });
+        labels.set(SERVICE_NAME, &service);
+        labels.set("node", &self.node);
+        for (name, value) in &self.fixed {
+            labels.set(&name.0, value);
+        }
+
+        let mut is_personal = false;
+        for rule in &self.rules {
+            is_personal |= personal.iter().any(|name| relabel::reads(rule, name));
+            if relabel::apply(rule, &mut labels).is_break() {
+                return if is_personal {
+                    Verdict::DropProcess
+                } else {
+                    Verdict::DropPlace
+                };
+            }
+        }
+        let service = match labels.get(SERVICE_NAME) {
+            "" => &service,
+            relabelled => relabelled,
+        };
+        Verdict::Keep(LabelSet::new(service, labels.pairs()))
     }
 }

@@ -15,6 +15,8 @@ pub enum Loss {
     Profiler(DropReason),
     /// Batches came faster than they could be merged.
     Backlog,
+    /// A rule in `relabel_configs` drops the process.
+    Relabel,
     /// The profile had no room for another stack.
     ProfileFull,
     /// The stack fits in no profile that a server would take.
@@ -27,6 +29,7 @@ impl Loss {
     fn all() -> impl Iterator<Item = Self> {
         let later = [
             Self::Backlog,
+            Self::Relabel,
             Self::ProfileFull,
             Self::Unencodable,
             Self::QueueFull,
@@ -39,6 +42,7 @@ impl Loss {
         match self {
             Self::Profiler(reason) => reason.name(),
             Self::Backlog => "backlog",
+            Self::Relabel => "relabel",
             Self::ProfileFull => "profile_full",
             Self::Unencodable => "unencodable",
             Self::QueueFull => "queue_full",

@@ -26,7 +26,9 @@ pub fn process(pid: u32, name: &str) -> Process {
         name: name.to_owned(),
         executable: Some(format!("/bin/{name}")),
         kernel_thread: false,
-        cgroup: 1,
+        cgroups: Cgroups::default(),
+        identity: pid.into(),
+        labels: None,
     }
 }
 

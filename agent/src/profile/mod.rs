@@ -4,6 +4,7 @@ mod accounts;
 #[cfg(test)]
 pub mod fixtures;
 mod frame;
+mod labels;
 mod merge;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use std::time::{Duration, SystemTime};
 pub use accounts::{Accounts, DropReason};
 pub use cairn_ebpf::unwind::Truncation;
 pub use frame::{Frame, FrameKind, Line, Module};
+pub use labels::LabelSet;
 pub use merge::{Footprint, Merger, Profile, count};
 
 use crate::units::Pid;
@@ -76,6 +78,25 @@ pub struct Process {
     /// The path of the executable in the process's own root, where it is known.
     pub executable: Option<String>,
     pub kernel_thread: bool,
-    /// The ID of its cgroup in the v2 hierarchy.
-    pub cgroup: u64,
+    pub cgroups: Cgroups,
+    /// The sampler's hash of its PID, birth, program, name and cgroups.
+    pub identity: u64,
+    /// Once the daemon has labelled it.
+    pub labels: Option<Arc<LabelSet>>,
+}
+
+/// The IDs of a task's cgroups, which are their directories' inode numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Cgroups {
+    /// In the v2 hierarchy.
+    pub unified: u64,
+    /// In whichever hierarchy has the `pids` controller.
+    pub pids: u64,
+}
+
+impl Cgroups {
+    /// What the sampler knows the tasks in these cgroups by.
+    pub fn key(self) -> u64 {
+        cairn_ebpf::sampling::cgroups_key(self.unified, self.pids)
+    }
 }

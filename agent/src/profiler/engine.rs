@@ -10,6 +10,7 @@ use aya_log::EbpfLogger;
 use super::cpus::Cpus;
 use super::mailbox::{Bell, Mailbox, Message};
 use super::rounds::{Output, Rounds};
+use super::sightings::Sightings;
 use super::spaces::Spaces;
 use super::{CodeMapping, Settings};
 use crate::files::Files;
@@ -40,6 +41,7 @@ pub struct Engine {
     spaces: Spaces,
     joiner: Joiner,
     rounds: Rounds,
+    sightings: Option<Sightings>,
     /// What has been read, and waits for the tracking rings to be read past it.
     samples: Vec<RawSample>,
     snapshots: Vec<Taken>,
@@ -106,6 +108,7 @@ impl Engine {
                 Arc::clone(&stats),
             )
             .map_err(failed())?,
+            sightings: settings.sightings.clone().map(Sightings::new),
             mailbox,
             stacks: kernel.stacks,
             cold: kernel.cold,
@@ -238,6 +241,9 @@ impl Engine {
             self.spaces.restore(taken, &mut self.joiner);
         }
         for sample in std::mem::take(&mut self.samples) {
+            if let Some(sightings) = &mut self.sightings {
+                sightings.note(sample.cgroups());
+            }
             self.spaces
                 .join(sample, &self.tracker.followed, &mut self.joiner);
         }

@@ -7,6 +7,7 @@ mod cpus;
 mod engine;
 mod mailbox;
 mod rounds;
+mod sightings;
 mod spaces;
 
 use std::path::PathBuf;
@@ -18,9 +19,9 @@ use std::time::Duration;
 pub use crate::kernel::{Limits, StartError, Target};
 
 use crate::files;
-use crate::kernel::{Hooks, Kernel, Tallies, during};
+use crate::kernel::{Hooks, Ignored, Kernel, Tallies, during};
 use crate::model::Mapping;
-use crate::profile::{Batch, Event, Round};
+use crate::profile::{Batch, Cgroups, Event, Round};
 use crate::stats::Stats;
 use crate::units::{AddressRange, FileOffset, Pid};
 use engine::Engine;
@@ -34,6 +35,8 @@ pub struct Settings {
     pub files: files::Settings,
     /// Runs even on a kernel that is known to freeze when BPF reads user memory.
     pub allow_unsafe_kernel: bool,
+    /// Is told of each cgroup as soon as it is first sampled, since it may be gone by the next cut.
+    pub sightings: Option<mpsc::SyncSender<Cgroups>>,
 }
 
 /// A stretch of a file that is mapped as code.
@@ -60,6 +63,7 @@ impl From<&Mapping> for CodeMapping {
 pub struct Profiler {
     post: Post,
     tallies: Tallies,
+    ignored: Ignored,
     sampling: Arc<AtomicBool>,
     engine: Mutex<Option<JoinHandle<()>>>,
     /// Kept here, so that no output waits for them to be detached.
@@ -86,6 +90,7 @@ impl Profiler {
         let stats = Arc::new(Stats::register(registry).map_err(during("register the metrics"))?);
         let mailbox = Mailbox::new().map_err(during("start the engine"))?;
         let (post, tallies) = (mailbox.post(), kernel.tallies.clone());
+        let ignored = kernel.ignored.clone();
         let files = files::Files::start(settings.files.clone(), post.wrapping(Message::Files))
             .map_err(during("start the workers"))?;
         files
@@ -108,6 +113,7 @@ impl Profiler {
         Ok(Self {
             post,
             tallies,
+            ignored,
             sampling,
             engine: Mutex::new(Some(engine)),
             _hooks: hooks,
@@ -130,6 +136,11 @@ impl Profiler {
             .iter()
             .map(|round| round.taken)
             .sum()
+    }
+
+    /// Stops, or resumes, sampling a process's identity or a [`Cgroups::key`].
+    pub fn set_ignored(&self, key: u64, ignored: bool) {
+        self.ignored.set(key, ignored);
     }
 
     /// Whether every online CPU is being sampled.

@@ -47,13 +47,10 @@ impl Credentials {
 }
 
 fn secret(inline: &Option<Secret>, file: Option<&Path>) -> anyhow::Result<Option<Secret>> {
-    let Some(path) = file else {
-        return Ok(inline.clone());
-    };
-    let secret = String::from_utf8_lossy(&read(path)?).parse();
-    secret
-        .map(Some)
-        .map_err(|expected| anyhow!("{}: {expected}", path.display()))
+    match file {
+        Some(path) => Secret::read(path).map(Some),
+        None => Ok(inline.clone()),
+    }
 }
 
 /// The contents of an endpoint's PEM files.

@@ -9,10 +9,10 @@ use crate::export::directory::Directory;
 use crate::export::outcome::Outcome;
 use crate::export::parcel::Parcel;
 use crate::export::queue::Queue;
-use crate::label::LabelSet;
 use crate::metrics::Ledger;
 use crate::metrics::fixtures::Scrape;
 use crate::profile::DropReason;
+use crate::profile::LabelSet;
 use crate::profile::fixtures::{EVENT, batch, sample, seeded};
 
 fn parcel(samples: u64, bytes: usize) -> Arc<Parcel> {
