@@ -55,8 +55,10 @@ fn main() -> Result<()> {
         .filter(|word| !word.starts_with('-'))
         .collect();
     let _timing = time_bpf_programs().context("cannot turn on the kernel's BPF statistics")?;
-    println!("| Workload | Samples | Whole | Cold | BPF a sample | Rows held |");
-    println!("|---|---|---|---|---|---|");
+    println!(
+        "| Workload | Samples | Mean frames | Whole | Cut at 1,000 frames | Cold | BPF a sample | Rows held |"
+    );
+    println!("|---|---|---|---|---|---|---|---|");
     for (name, command) in WORKLOADS {
         if filters.is_empty() || filters.iter().any(|filter| name.contains(filter)) {
             println!("| {name} | {} |", measure(command)?.join(" | "));
@@ -65,7 +67,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn measure(command: &str) -> Result<[String; 5]> {
+fn measure(command: &str) -> Result<[String; 7]> {
     let sandbox = Sandbox::new()?;
     for (name, text) in [("input.py", PYTHON), ("input.pl", PERL), ("input.cpp", CPP)] {
         sandbox.write(name, text)?;
@@ -80,9 +82,17 @@ fn measure(command: &str) -> Result<[String; 5]> {
     let taken = metrics.sum("cairn_samples_taken_total")?;
     let with_stacks = profile.only(|sample| !sample.is_between_programs());
     let whole = with_stacks.count_of(with_stacks.wholeness()?) as f64 / with_stacks.count() as f64;
+    let too_deep = metrics.sum("cairn_truncated_samples_total{reason=\"depth\"}")?;
+    let depths = profile
+        .samples
+        .iter()
+        .map(|sample| sample.count * sample.frames.len() as u64);
+    let frames: u64 = depths.sum();
     Ok([
         taken.to_string(),
+        format!("{:.0}", frames as f64 / taken),
         format!("{:.2}%", 100.0 * whole),
+        format!("{:.2}%", 100.0 * too_deep / taken),
         format!(
             "{:.1}%",
             100.0 * metrics.sum("cairn_cold_samples_total")? / taken

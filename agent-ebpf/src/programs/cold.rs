@@ -12,7 +12,7 @@ use cairn_ebpf::unwind::Truncation;
 use crate::arch::RED_ZONE;
 use crate::helpers::{Shared, read_user, repeat, shared};
 use crate::maps::{BUDGETS, COLD, setup};
-use crate::sampler::Scratch;
+use crate::scratch::Scratch;
 
 pub const BUDGET_SLOTS: u32 = 251;
 

@@ -11,7 +11,7 @@ use cairn_ebpf::unwind::{Cell, ChunkKey, ChunkPlace, HotRanges};
 
 use crate::calls::Call;
 use crate::cold::{BUDGET_SLOTS, Spending};
-use crate::sampler::Scratch;
+use crate::scratch::Scratch;
 
 const SIZED_BY_AGENT: usize = 1;
 const SHARED_MEMORY: usize = BPF_F_MMAPABLE as usize;

@@ -11,47 +11,23 @@ use aya_ebpf::helpers::generated::{
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::warn;
-use cairn_ebpf::sampling::{
-    COLD_STACK_BYTES, ColdHeader, Count, MAX_FRAMES, SampleHeader, cgroups_key, ignored_slot, mix,
-};
-use cairn_ebpf::setup::{PAGE_BYTES, RoundTally, SCOPE_CGROUP};
+use cairn_ebpf::sampling::{Count, MAX_FRAMES, SampleHeader, cgroups_key, ignored_slot, mix};
+use cairn_ebpf::setup::{RoundTally, SCOPE_CGROUP};
 use cairn_ebpf::tracking::Generation;
-use cairn_ebpf::unwind::{PackedRule, Truncation};
+use cairn_ebpf::unwind::Truncation;
 
-use crate::arch::SavedRegisters;
+use crate::arch;
 use crate::changes::wake_when_filling;
 use crate::cold;
 use crate::helpers::{cpu, now, repeat, shared};
 use crate::maps::{CGROUP, COUNTS, IGNORED, ROUND, SCRATCH, STACKS, TALLIES, setup};
 use crate::process::{State, tracked_pid};
+use crate::scratch::Scratch;
 use crate::task::Task;
 use crate::walk::walk;
 
 /// The kernel's own default limit.
 const MAX_KERNEL_FRAMES: usize = 127;
-
-/// A sample in the making. Records are sent straight from `header` and `words`.
-///
-/// Loops keep their state here and not in variables: the verifier does not follow the values in a
-/// map, so to it every turn looks the same.
-#[repr(C)]
-pub struct Scratch {
-    saved: SavedRegisters,
-    pub rule: PackedRule,
-    pub finished: u64,
-    /// The bytes of stack behind the frames.
-    pub copied: u64,
-    pub header: ColdHeader,
-    pub words: [u64; MAX_FRAMES + (COLD_STACK_BYTES + PAGE_BYTES as usize) / 8],
-}
-
-impl Scratch {
-    #[inline(always)]
-    pub fn frames(&self) -> usize {
-        let sample = &self.header.sample;
-        black_box(usize::from(sample.kernel_frames) + usize::from(sample.user_frames))
-    }
-}
 
 #[perf_event]
 fn sample(ctx: PerfEventContext) {
@@ -77,11 +53,14 @@ fn sample(ctx: PerfEventContext) {
     shared!(tally.taken).add(1);
 
     scratch.header.sample.round = round;
-    take_kernel_frames(&ctx, scratch);
+    if arch::interrupted_the_kernel(&ctx) {
+        take_kernel_frames(&ctx, scratch);
+    }
     if has_user_stack(task, scratch) {
         date(&mut scratch.header.sample);
         scratch.header.registers = scratch.saved.to_registers();
         if !walk(scratch) {
+            locate(&mut scratch.header.sample);
             let Err(reason) = cold::send(scratch) else {
                 return;
             };
@@ -89,7 +68,6 @@ fn sample(ctx: PerfEventContext) {
             scratch.truncate(pushed.err().unwrap_or(reason));
         }
     }
-    hash(scratch);
     count(&ctx, scratch, tally);
 }
 
@@ -127,10 +105,18 @@ fn describe(ctx: &PerfEventContext, task: Task, pid: u32, sample: &mut SampleHea
     let place = cgroups_key(sample.key.cgroup, sample.pids_cgroup);
     let process = mix(mix(mix(place, pid.into()), sample.born), task.execs());
     sample.identity = mix(mix(process, comm_start), comm_end);
-    sample.tid = task.tid();
-    sample.mount_namespace = task.mount_namespace();
+    sample.key.stack = sample.identity;
+    sample.kernel_frames = 0;
     sample.user_frames = 0;
     sample.truncation = 0;
+}
+
+/// Adds what only a record needs, and a count does not.
+#[inline(always)]
+fn locate(sample: &mut SampleHeader) {
+    let task = Task::current();
+    sample.tid = task.tid();
+    sample.mount_namespace = task.mount_namespace();
     sample.kernel_thread = task.flags().is_kernel_thread().into();
 }
 
@@ -159,6 +145,10 @@ fn take_kernel_frames(ctx: &PerfEventContext, scratch: &mut Scratch) {
         )
     };
     scratch.header.sample.kernel_frames = (bytes.max(0) as u64 / 8) as u16;
+    repeat(scratch.frames() as u32, |index| {
+        scratch.mix(scratch.words[black_box(index as usize) % (MAX_KERNEL_FRAMES + 1)]);
+        ControlFlow::Continue(())
+    });
 }
 
 #[inline(always)]
@@ -176,48 +166,40 @@ fn has_user_stack(task: Task, scratch: &mut Scratch) -> bool {
 }
 
 #[inline(always)]
-fn hash(scratch: &mut Scratch) {
-    let sample = &mut scratch.header.sample;
-    let shape = u64::from(sample.kernel_frames) << 16 | u64::from(sample.truncation);
-    sample.key.stack = mix(sample.identity, shape);
-    repeat(scratch.frames() as u32, |index| {
-        let Some(&frame) = scratch.words.get(black_box(index as usize)) else {
-            return ControlFlow::Break(());
-        };
-        scratch.header.sample.key.stack = mix(scratch.header.sample.key.stack, frame);
-        ControlFlow::Continue(())
-    });
-}
-
-#[inline(always)]
 fn count(ctx: &PerfEventContext, scratch: &mut Scratch, tally: *mut RoundTally) {
     let frames = scratch.frames().min(MAX_FRAMES);
-    let sample = &raw mut scratch.header.sample;
+    let sample = &mut scratch.header.sample;
     let SampleHeader {
-        ref key,
         time,
         weight,
         round,
         ..
-    } = scratch.header.sample;
+    } = *sample;
     let Some(counts) = COUNTS.get(round as u32 % 2) else {
         shared!(tally.counts_full).add(1);
         return;
     };
-    if counts.get_ptr(key).is_none() {
+    if counts.get_ptr(&sample.key).is_none() {
+        locate(sample);
         // The frames go first, so that no count is ever without them.
         let ring = core::ptr::from_ref(&STACKS).cast_mut().cast();
         let length = (size_of::<SampleHeader>() + frames * 8) as u64;
         // SAFETY: the words follow the header, and `length` is within the two.
-        if unsafe { bpf_ringbuf_output(ring, sample.cast(), length, wake_when_filling(&STACKS)) }
-            != 0
+        if unsafe {
+            bpf_ringbuf_output(
+                ring,
+                core::ptr::from_mut(sample).cast(),
+                length,
+                wake_when_filling(&STACKS),
+            )
+        } != 0
         {
             shared!(tally.stack_ring_full).add(1);
             return;
         }
         // Whether it failed for want of room, or because another CPU was quicker, shows below.
         let _ = counts.insert(
-            key,
+            &sample.key,
             Count {
                 samples: 0,
                 weight: 0,
@@ -226,7 +208,7 @@ fn count(ctx: &PerfEventContext, scratch: &mut Scratch, tally: *mut RoundTally) 
             BPF_NOEXIST.into(),
         );
     }
-    match counts.get_ptr_mut(key) {
+    match counts.get_ptr_mut(&sample.key) {
         Some(count) => {
             shared!(count.samples).add(1);
             shared!(count.weight).add(weight);

@@ -3,6 +3,7 @@
 use aya_ebpf::helpers::generated::{
     bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_task_pt_regs,
 };
+use aya_ebpf::programs::PerfEventContext;
 use cairn_ebpf::unwind::Registers;
 
 /// The bytes below the stack pointer that a function may use, and a rule may therefore read.
@@ -12,6 +13,14 @@ const EXECVE: u64 = 59;
 const EXECVEAT: u64 = 322;
 const USER_32_CS: u16 = 0x23;
 const LOCAL_SEGMENT: u16 = 0x4;
+
+#[inline(always)]
+pub fn interrupted_the_kernel(ctx: &PerfEventContext) -> bool {
+    const PRIVILEGE_LEVEL: u64 = 0x3;
+    // SAFETY: the context is the event's.
+    let selector = unsafe { (&raw const (*ctx.ctx).regs.cs).read_volatile() };
+    selector & PRIVILEGE_LEVEL == 0
+}
 
 /// The kernel's `struct pt_regs`.
 #[repr(C)]

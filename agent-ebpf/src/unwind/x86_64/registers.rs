@@ -78,21 +78,13 @@ impl Registers {
         Some(self.general[register.0 as usize & 15])
     }
 
-    /// Becomes the frame that was called from `return_address`.
+    /// Becomes the caller, once `rbp` and `rbx` have been restored.
     #[inline(always)]
-    pub(super) fn return_to(
-        &mut self,
-        return_address: u64,
-        sp: u64,
-        bp: Option<u64>,
-        bx: Option<u64>,
-    ) {
+    pub(super) fn return_to(&mut self, return_address: u64, sp: u64) {
         self.ip = return_address;
         self.returns = 1;
-        self.known = 0;
+        self.known &= Register::BP.bit() | Register::BX.bit();
         self.set(Register::SP, Some(sp));
-        self.set(Register::BP, bp);
-        self.set(Register::BX, bx);
     }
 
     /// Declares that `ip` and `general` have been filled in from an interrupted frame.
@@ -103,10 +95,13 @@ impl Registers {
     }
 
     #[inline(always)]
-    fn set(&mut self, register: Register, value: Option<u64>) {
-        if let Some(value) = value {
-            self.general[register.0 as usize & 15] = value;
-            self.known |= register.bit();
+    pub(super) fn set(&mut self, register: Register, value: Option<u64>) {
+        match value {
+            Some(value) => {
+                self.general[register.0 as usize & 15] = value;
+                self.known |= register.bit();
+            }
+            None => self.known &= !register.bit(),
         }
     }
 }

@@ -144,6 +144,11 @@ impl Rule {
 
 impl PackedRule {
     #[inline(always)]
+    pub fn is_unreadable(&self) -> bool {
+        self.kind == UNREADABLE
+    }
+
+    #[inline(always)]
     pub fn unpack(&self) -> Rule {
         let optional = |bits| (bits != NO_REGISTER).then_some(Register::from_low_bits(bits));
         let (base, offset) = (Register::from_low_bits(self.base), self.offset);

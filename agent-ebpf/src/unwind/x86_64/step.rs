@@ -45,9 +45,10 @@ pub fn step(
             if !is_user_address(return_address) {
                 return Err(Truncation::UnreadableStack);
             }
-            let bp = restore(bp, Register::BP, cfa, registers, &mut read);
-            let bx = restore(bx, Register::BX, cfa, registers, &mut read);
-            registers.return_to(return_address, cfa, bp, bx);
+            // `rbp` comes last, since the place of `rbx` may be given relative to it.
+            restore(bx, Register::BX, cfa, registers, &mut read);
+            restore(bp, Register::BP, cfa, registers, &mut read);
+            registers.return_to(return_address, cfa);
             Ok(Step::Caller)
         }
     }
@@ -100,19 +101,16 @@ fn restore(
     saved: Saved,
     register: Register,
     cfa: u64,
-    registers: &Registers,
+    registers: &mut Registers,
     read: &mut impl FnMut(u64) -> Option<u64>,
-) -> Option<u64> {
-    match saved {
-        Saved::Unchanged => registers.get(register),
-        Saved::Lost => None,
-        Saved::AtCfa(offset) => read(cfa.wrapping_add_signed(offset.into())),
-        Saved::AtBp(offset) => read(
-            registers
-                .get(Register::BP)?
-                .wrapping_add_signed(offset.into()),
-        ),
-    }
+) {
+    let slot = match (saved, registers.get(Register::BP)) {
+        (Saved::Unchanged, _) => return,
+        (Saved::AtCfa(offset), _) => cfa.wrapping_add_signed(offset.into()),
+        (Saved::AtBp(offset), Some(bp)) => bp.wrapping_add_signed(offset.into()),
+        (Saved::AtBp(_), None) | (Saved::Lost, _) => return registers.set(register, None),
+    };
+    registers.set(register, read(slot));
 }
 
 /// The chain may lead to a lower address: Go's system stack links back to the goroutine's.
@@ -126,7 +124,9 @@ fn follow_frame_pointer(
         .filter(|&bp| bp % 8 == 0 && is_user_address(bp))?;
     let return_address = read(bp + 8).filter(|&address| is_user_address(address))?;
     let callers_bp = read(bp).filter(|&callers| callers != bp)?;
-    registers.return_to(return_address, bp + 16, Some(callers_bp), None);
+    registers.set(Register::BP, Some(callers_bp));
+    registers.set(Register::BX, None);
+    registers.return_to(return_address, bp + 16);
     Some(Step::Caller)
 }
 

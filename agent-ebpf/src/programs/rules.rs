@@ -1,0 +1,68 @@
+//! Finds the rule for an address: in this CPU's cache, or in the tables that the agent publishes.
+
+use core::hint::black_box;
+
+use cairn_ebpf::sampling::SampleHeader;
+use cairn_ebpf::unwind::{ChunkKey, HotRange, PackedRule, Rule};
+
+use crate::helpers::shared;
+use crate::maps::{ARENA, CHUNKS, HOT_RANGES};
+
+const ENTRIES: usize = 1024;
+
+/// Most callers are in one sample after another, and the tables take many cache misses to search.
+#[repr(C)]
+pub struct RuleCache([Entry; ENTRIES]);
+
+#[repr(C)]
+struct Entry {
+    address: u64,
+    /// Stands for a process and a generation. Never zero.
+    owner: u64,
+    rule: PackedRule,
+}
+
+impl RuleCache {
+    #[inline(always)]
+    pub fn rule(&mut self, address: u64, sample: &SampleHeader) -> Option<&PackedRule> {
+        let owner = sample.key.generation.0 ^ u64::from(sample.key.pid) << 42;
+        let slot = (address ^ owner).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        let entry = &mut self.0[black_box(slot as usize) % ENTRIES];
+        if entry.address != address || entry.owner != owner {
+            let rule = look_up(address, sample)?;
+            // The agent withdraws this rule when the file is due to be tried again.
+            let owner = if rule.is_unreadable() { 0 } else { owner };
+            *entry = Entry {
+                address,
+                owner,
+                rule,
+            };
+        }
+        // If the compiler could see where the rule came from, it would carry the fields that a
+        // variant lacks in registers that were never written, which the verifier refuses.
+        Some(black_box(&entry.rule))
+    }
+}
+
+#[inline(always)]
+fn look_up(address: u64, sample: &SampleHeader) -> Option<PackedRule> {
+    let hot = HOT_RANGES.get_ptr_mut(sample.key.pid)?;
+    // SAFETY: the pointer comes from a map lookup.
+    let range = unsafe { &*hot }.find(address)?;
+    // Checked afterwards: the map may give the entry's memory to another process at any time.
+    if shared!(hot.generation.0).get() != sample.key.generation.0
+        || shared!(hot.born).get() != sample.born
+    {
+        return None;
+    }
+    match range.file {
+        HotRange::NO_FILE => Some(Rule::FramePointer.pack()),
+        HotRange::UNREADABLE_FILE => Some(Rule::Unreadable.pack()),
+        file => {
+            let offset = range.file_offset(address);
+            // SAFETY: the value is copied at once.
+            let place = *unsafe { CHUNKS.get(ChunkKey::containing(file, offset)) }?;
+            place.rule(offset, |cell| ARENA.get(cell))
+        }
+    }
+}

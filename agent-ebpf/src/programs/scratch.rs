@@ -1,0 +1,60 @@
+//! A sample in the making.
+
+use core::hint::black_box;
+
+use cairn_ebpf::sampling::{COLD_STACK_BYTES, ColdHeader, MAX_FRAMES, mix};
+use cairn_ebpf::setup::PAGE_BYTES;
+use cairn_ebpf::unwind::Truncation;
+
+use crate::arch::SavedRegisters;
+use crate::rules::RuleCache;
+use crate::stack::Window;
+
+/// Records are sent straight from `header` and `words`.
+///
+/// Loops keep their state here and not in variables: the verifier does not follow the values in a
+/// map, so to it every turn looks the same.
+#[repr(C)]
+pub struct Scratch {
+    pub saved: SavedRegisters,
+    pub window: Window,
+    pub finished: u64,
+    /// The bytes of stack behind the frames.
+    pub copied: u64,
+    pub header: ColdHeader,
+    pub words: [u64; MAX_FRAMES + (COLD_STACK_BYTES + PAGE_BYTES as usize) / 8],
+    pub rules: RuleCache,
+}
+
+impl Scratch {
+    #[inline(always)]
+    pub fn frames(&self) -> usize {
+        let sample = &self.header.sample;
+        black_box(usize::from(sample.kernel_frames) + usize::from(sample.user_frames))
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, address: u64) -> Result<(), Truncation> {
+        let frames = self.frames();
+        if frames >= MAX_FRAMES {
+            return Err(Truncation::Depth);
+        }
+        self.words[frames] = address;
+        self.header.sample.user_frames += 1;
+        self.mix(address);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn truncate(&mut self, reason: Truncation) {
+        self.header.sample.truncation = reason as u16;
+        self.mix(reason as u64);
+    }
+
+    /// Adds a word to the key's hash.
+    #[inline(always)]
+    pub fn mix(&mut self, word: u64) {
+        let hash = &mut self.header.sample.key.stack;
+        *hash = mix(*hash, word);
+    }
+}

@@ -1,0 +1,58 @@
+//! Reads the user stack through a window, since a call into the kernel costs more than many bytes.
+
+use core::ffi::c_void;
+use core::hint::black_box;
+
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use cairn_ebpf::setup::PAGE_BYTES;
+
+const BYTES: u64 = 1024;
+
+/// A step reads the return address first, and then the registers that were pushed below it.
+const BELOW: u64 = 64;
+
+#[repr(C)]
+pub struct Window {
+    start: u64,
+    length: u64,
+    words: [u64; BYTES as usize / 8],
+}
+
+impl Window {
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        self.length = 0;
+    }
+
+    #[inline(always)]
+    pub fn read(&mut self, address: u64) -> Option<u64> {
+        self.cover(address).then(|| {
+            self.words[black_box(address.wrapping_sub(self.start) as usize / 8) % self.words.len()]
+        })
+    }
+
+    /// Returns whether the window holds the word at `address`.
+    #[inline(never)]
+    fn cover(&mut self, address: u64) -> bool {
+        if address % 8 != 0 {
+            return false;
+        }
+        if address.wrapping_sub(self.start) < self.length {
+            return true;
+        }
+        // One page only: its neighbours may not be there.
+        let page = address & !(PAGE_BYTES - 1);
+        self.start = address.wrapping_sub(BELOW).max(page);
+        let length = black_box(page.wrapping_add(PAGE_BYTES).wrapping_sub(self.start)).min(BYTES);
+        // SAFETY: `length` is within the words.
+        let result = unsafe {
+            bpf_probe_read_user(
+                self.words.as_mut_ptr().cast(),
+                length as u32,
+                self.start as *const c_void,
+            )
+        };
+        self.length = if result == 0 { length } else { 0 };
+        result == 0
+    }
+}
