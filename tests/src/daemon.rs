@@ -34,6 +34,23 @@ impl Daemon {
         Self::from_command(sandbox, command)
     }
 
+    /// Starts it with this text in the sandbox's `cairn.yaml`.
+    pub fn configured(sandbox: &Sandbox, config: &str) -> Result<Self> {
+        Self::from_command(sandbox, Self::command(sandbox, config)?)
+    }
+
+    pub fn command(sandbox: &Sandbox, config: &str) -> Result<Command> {
+        let file = sandbox.write("cairn.yaml", config)?;
+        Ok(sandbox.command(&[
+            &cairn()?,
+            "run",
+            "--listen",
+            "127.0.0.1:0",
+            "--config",
+            &file,
+        ]))
+    }
+
     pub fn from_command(sandbox: &Sandbox, command: Command) -> Result<Self> {
         let mut process = Process::start(sandbox, command)?;
         let address = process.await_output(|process| {

@@ -11,6 +11,7 @@ use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, ValueEnum, value_p
 use crate::config::{
     self, Config, Endpoint, Frequency, Interval, Listen, LogFormat, LogLevel, Mode, Span,
 };
+use crate::daemon::Source;
 use crate::profile::Event;
 use crate::record::{self, Subject};
 use crate::units::Pid;
@@ -77,16 +78,19 @@ struct Common {
 }
 
 impl Common {
-    fn config(self) -> anyhow::Result<Config> {
+    fn file(&self) -> anyhow::Result<Config> {
         let file = self.config.as_deref().map(config::load).transpose()?;
-        let mut config = file.unwrap_or_default();
+        Ok(file.unwrap_or_default())
+    }
+
+    fn apply(&self, mut config: Config) -> Config {
         config.frequency = self.frequency.or(config.frequency);
         config.log.level = self.log_level.unwrap_or(config.log.level);
         config.log.format = self.log_format.unwrap_or(config.log.format);
         if let Some(allow) = self.allow_unsafe_kernel {
             config.allow_unsafe_kernel = allow;
         }
-        Ok(config)
+        config
     }
 }
 
@@ -119,15 +123,26 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn resolve(self) -> anyhow::Result<Config> {
-        let mut config = self.common.config()?;
+    pub fn resolve(&self) -> anyhow::Result<Config> {
+        self.apply(self.common.file()?)
+    }
+
+    pub fn into_source(self) -> Option<Source> {
+        Some(Source {
+            file: self.common.config.clone()?,
+            overrides: Box::new(move |config| self.apply(config)),
+        })
+    }
+
+    fn apply(&self, config: Config) -> anyhow::Result<Config> {
+        let mut config = self.common.apply(config);
         config.listen = self.listen.unwrap_or(config.listen);
         config.metrics_listen = self.metrics_listen.or(config.metrics_listen);
-        let node = self.node_name.or(config.kubernetes.node);
+        let node = self.node_name.clone().or(config.kubernetes.node);
         config.kubernetes.node = node.filter(|name| !name.is_empty());
         config.interval = self.interval.unwrap_or(config.interval);
-        config.cgroup = self.cgroup.or(config.cgroup);
-        config.output_dir = self.output_dir.or(config.output_dir);
+        config.cgroup = self.cgroup.clone().or(config.cgroup);
+        config.output_dir = self.output_dir.clone().or(config.output_dir);
         if !self.pyroscope_url.is_empty() {
             let urls = self.pyroscope_url.iter();
             config.pyroscope = urls
@@ -187,7 +202,7 @@ enum EventName {
 
 impl Record {
     pub fn resolve(self) -> anyhow::Result<(Config, record::Request)> {
-        let config = self.common.config()?;
+        let config = self.common.apply(self.common.file()?);
         let mut words = self.target.command.into_iter();
         let subject = match (self.target.pid, self.target.cgroup, words.next()) {
             (Some(pid), _, _) => Subject::Process(Pid(pid)),

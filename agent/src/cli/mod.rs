@@ -44,7 +44,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run(flags) => {
             let config = flags.resolve()?;
             log::init(config.log)?;
-            daemon::run(&config).map(|()| ExitCode::SUCCESS)
+            daemon::run(&config, flags.into_source()).map(|()| ExitCode::SUCCESS)
         }
         Command::Record(flags) => {
             let (config, request) = flags.resolve()?;

@@ -11,6 +11,10 @@ use super::values::MIB;
 use crate::text::{printable, shortened};
 
 pub fn load(path: &Path) -> anyhow::Result<Config> {
+    interpret(path, &read(path)?)
+}
+
+pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     let name = path.display();
     let mut bytes = Vec::new();
     File::open(path)
@@ -20,7 +24,13 @@ pub fn load(path: &Path) -> anyhow::Result<Config> {
         bytes.len() as u64 <= MIB,
         "{name} is larger than 1 MiB; check that it is the configuration file"
     );
-    parse(&bytes).map_err(|Mistake { line, message }| match line {
+    Ok(bytes)
+}
+
+/// `path` is where the bytes came from.
+pub fn interpret(path: &Path, bytes: &[u8]) -> anyhow::Result<Config> {
+    let name = path.display();
+    parse(bytes).map_err(|Mistake { line, message }| match line {
         Some(line) => anyhow!("{name}, line {line}: {message}"),
         None => anyhow!("{name}: {message}"),
     })

@@ -22,7 +22,7 @@ use serde::{Deserialize, Deserializer, de};
 use crate::profile::Event;
 use crate::profiler::{self, Target};
 pub use endpoint::{Endpoint, HttpUrl, Patience, Secret};
-pub use file::load;
+pub use file::{interpret, load, read};
 pub use kubernetes::{Enabled, Kubernetes};
 use limits::Limits;
 pub use relabel::{Action, LabelName, Rule};

@@ -12,9 +12,11 @@ use tracing::warn;
 use super::engine::{Engine, Running};
 use super::feed::{self, Feed};
 use super::labeller::Labeller;
+use super::reload::Reloader;
 use super::usage::Usage;
 use crate::config::{Config, Mode};
 use crate::export::Exporter;
+use crate::label::Policy;
 use crate::metrics::{Account, Ledger, Loss};
 use crate::profile::{self, Batch, Event, Merger};
 
@@ -22,6 +24,8 @@ pub type Deliver = Box<dyn FnMut(Batch) + Send>;
 
 /// How often the targets that are not sampled are checked against their pods.
 const REVIEW: Duration = Duration::from_secs(2);
+
+const PAGE: &str = "page";
 
 pub struct Collector {
     labeller: Labeller,
@@ -56,7 +60,7 @@ impl Collector {
             feed,
             usage: Usage::new(registry, config.limits.services())?,
             ledger: ledger.clone(),
-            page: (!exporter.has_destinations()).then(|| ledger.open("page")),
+            page: (!exporter.has_destinations()).then(|| ledger.open(PAGE)),
             exporter,
             merger: Merger::new(event, profile_bytes),
             event,
@@ -76,6 +80,7 @@ impl Collector {
         &mut self,
         running: &Running,
         interval: Duration,
+        reloader: &mut Reloader,
         stop: impl Future<Output = ()>,
     ) -> anyhow::Result<()> {
         // Nodes that start together must not push together.
@@ -94,6 +99,10 @@ impl Collector {
                     last_round.get_or_insert(engine.cut());
                 }
                 _ = reviews.tick() => self.labeller.review(engine),
+                Some(config) = reloader.next() => match self.reconfigure(&config, engine).await {
+                    Ok(()) => reloader.applied(config),
+                    Err(error) => reloader.failed(&error),
+                },
                 batch = self.batches.recv() => {
                     let Some(batch) = batch else {
                         anyhow::bail!("the profiler has stopped; see the log for the cause");
@@ -134,6 +143,20 @@ impl Collector {
         self.exporter.flush(patience).await;
     }
 
+    /// Changes nothing if it fails.
+    async fn reconfigure(&mut self, config: &Config, engine: &dyn Engine) -> anyhow::Result<()> {
+        if let Some(plan) = self.exporter.plan(&config.pyroscope)? {
+            self.end_interval().await;
+            if let Some(page) = self.page.take() {
+                page.close();
+            }
+            self.exporter.follow(plan, config.shutdown_timeout.0);
+            self.page = (!self.exporter.has_destinations()).then(|| self.ledger.open(PAGE));
+        }
+        self.labeller.set_policy(Policy::new(config), engine);
+        Ok(())
+    }
+
     fn accept(&mut self, mut batch: Batch, engine: &dyn Engine) {
         let dropped = self.labeller.label(&mut batch, engine);
         self.ledger.lose(Loss::Relabel, dropped);
@@ -141,7 +164,11 @@ impl Collector {
         self.usage.add(&batch, Instant::now().into_std());
         self.feed.publish(batch.clone());
         match &self.page {
-            Some(page) => page.export(profile::count(&batch.samples)),
+            Some(page) => {
+                let samples = profile::count(&batch.samples);
+                self.ledger.hand_over(samples);
+                page.export(samples);
+            }
             None => self.ledger.lose(Loss::ProfileFull, self.merger.add(&batch)),
         }
     }

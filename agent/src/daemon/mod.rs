@@ -5,6 +5,7 @@ mod engine;
 mod feed;
 mod history;
 mod labeller;
+mod reload;
 mod routes;
 mod server;
 #[cfg(test)]
@@ -32,10 +33,12 @@ use engine::Engine;
 use feed::Feed;
 use history::History;
 use labeller::Labeller;
+use reload::Reloader;
+pub use reload::Source;
 use routes::Site;
 use server::Server;
 
-pub fn run(config: &Config) -> anyhow::Result<()> {
+pub fn run(config: &Config, source: Option<Source>) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
@@ -46,7 +49,7 @@ pub fn run(config: &Config) -> anyhow::Result<()> {
             Ok(Profiler::start(settings, &registry, deliver)?)
         };
         tokio::select! {
-            outcome = serve(config, listener, start, first) => outcome,
+            outcome = serve(config, source, listener, start, first) => outcome,
             () = second => anyhow::bail!("stopped by a second signal, before the flush had ended"),
         }
     });
@@ -72,6 +75,7 @@ fn stop_signals(count: usize) -> anyhow::Result<impl Future<Output = ()>> {
 
 async fn serve<E: Engine + 'static>(
     config: &Config,
+    source: Option<Source>,
     listener: TcpListener,
     start: impl FnOnce(Settings, Registry, Deliver) -> anyhow::Result<E> + Send + 'static,
     stop: impl Future<Output = ()>,
@@ -79,6 +83,7 @@ async fn serve<E: Engine + 'static>(
     let frequency = config.frequency(Mode::Daemon);
     let event = Event::Cpu { frequency };
     let registry = metrics::registry()?;
+    let mut reloader = Reloader::start(config, source, &registry)?;
     let feed = Arc::new(Feed::new(History::new(config.limits.history_bytes())));
     if let Some(file) = &config.token_file {
         Secret::read(file).context("token_file")?;
@@ -114,7 +119,7 @@ async fn serve<E: Engine + 'static>(
     info!("sampling at {frequency} Hz; the flame graph is at http://{address}/");
 
     let interval = config.interval(Mode::Daemon);
-    let outcome = collector.run(&running, interval, stop).await;
+    let outcome = collector.run(&running, interval, &mut reloader, stop).await;
     info!("stopping");
     collector.finish(running, config.shutdown_timeout.0).await;
     outcome

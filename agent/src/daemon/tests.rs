@@ -87,7 +87,7 @@ impl Daemon {
         let stopped = async { stopped.await.unwrap_or_default() };
         Self {
             address: listener.local_addr().unwrap(),
-            task: tokio::spawn(async move { serve(&config, listener, start, stopped).await }),
+            task: tokio::spawn(async move { serve(&config, None, listener, start, stopped).await }),
             engine,
             gate: Some(gate),
             stop,

@@ -26,6 +26,7 @@ const MIN_PAUSE: Duration = Duration::from_millis(500);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// The server no longer has the changes since the version that was asked for.
 const GONE: u16 = 410;
+const SILENT: &str = "the API server did not answer in time";
 
 #[derive(Deserialize)]
 struct PodList {
@@ -72,12 +73,14 @@ impl Watch {
         let version = match self.version.clone() {
             Some(version) => version,
             None => timeout(LIST_TIMEOUT, self.list())
-                .await?
+                .await
+                .unwrap_or_else(|_| bail!(SILENT))
                 .context("cannot list pods")?,
         };
         let longest = Duration::from_secs(WATCH_SECONDS.into()) + LIST_TIMEOUT;
         timeout(longest, self.watch(&version))
-            .await?
+            .await
+            .unwrap_or_else(|_| bail!(SILENT))
             .context("cannot watch pods")
     }
 
@@ -101,7 +104,8 @@ impl Watch {
             .request_stream(request)
             .await
             .inspect_err(|error| {
-                if matches!(error, kube::Error::Api(status) if status.code == GONE) {
+                // A server that refuses may be refusing the version.
+                if matches!(error, kube::Error::Api(_)) {
                     self.version = None;
                 }
             })?;

@@ -12,6 +12,7 @@ use super::outcome::{Failure, Outcome};
 use super::parcel::Parcel;
 use super::queue::{Entry, Queue};
 use super::report::Report;
+use crate::config::Patience;
 
 /// A place that takes parcels.
 pub trait Sink: Send + Sync + 'static {
@@ -28,6 +29,12 @@ pub trait Sink: Send + Sync + 'static {
 
 pub type Sent = Result<(), Failure>;
 
+pub enum Order<S> {
+    Deliver(Vec<Arc<Parcel>>),
+    /// What is queued goes to the new sink too.
+    Redirect(S, Patience),
+}
+
 pub struct Courier<S> {
     sink: Arc<S>,
     queue: Queue,
@@ -43,6 +50,7 @@ pub struct Courier<S> {
 
 impl<S: Sink> Courier<S> {
     pub fn new(sink: S, queue: Queue, backoff: Backoff, report: Report) -> Self {
+        report.queued(queue.bytes(), queue.max_bytes);
         Self {
             sink: Arc::new(sink),
             queue,
@@ -57,14 +65,17 @@ impl<S: Sink> Courier<S> {
 
     /// Returns once `inbox` is closed and nothing is left to deliver. It never waits for the sink
     /// without also reading `inbox`, so parcels pile up only in the queue, which has a limit.
-    pub async fn run(mut self, mut inbox: UnboundedReceiver<Vec<Arc<Parcel>>>) {
+    pub async fn run(mut self, mut inbox: UnboundedReceiver<Order<S>>) {
         let mut open = true;
         while open || self.queue.has_waiting() || !self.sending.is_empty() {
             let can_start = self.queue.has_waiting() && self.sending.len() < self.width;
             let next_start = self.next_start();
             tokio::select! {
-                parcels = inbox.recv(), if open => match parcels {
-                    Some(parcels) => parcels.into_iter().for_each(|p| self.queue.push(p)),
+                order = inbox.recv(), if open => match order {
+                    Some(Order::Deliver(parcels)) => {
+                        parcels.into_iter().for_each(|parcel| self.queue.push(parcel));
+                    }
+                    Some(Order::Redirect(sink, patience)) => self.redirect(sink, patience),
                     None => {
                         open = false;
                         self.hurry();
@@ -80,12 +91,21 @@ impl<S: Sink> Courier<S> {
             if self.queue.trim() {
                 self.report.overflowed();
             }
-            self.report.queued(self.queue.bytes());
+            self.report.queued(self.queue.bytes(), self.queue.max_bytes);
         }
     }
 
     fn next_start(&self) -> Instant {
         self.allowed.max(self.backoff_end)
+    }
+
+    fn redirect(&mut self, sink: S, patience: Patience) {
+        self.sink = Arc::new(sink);
+        self.queue.max_bytes = patience.queue_bytes;
+        self.backoff = Backoff::new(patience, fastrand::Rng::new());
+        self.allowed = Instant::now();
+        self.width = 1;
+        self.hurry();
     }
 
     fn hurry(&mut self) {

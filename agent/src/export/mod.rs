@@ -2,6 +2,7 @@
 
 mod backoff;
 mod courier;
+mod destination;
 mod directory;
 mod outcome;
 mod parcel;
@@ -11,78 +12,113 @@ mod report;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use prometheus::Registry;
-use tokio::sync::mpsc::{self, UnboundedSender};
-use tokio::task::{self, JoinHandle};
-use tokio::time::{Instant, timeout_at};
-use tracing::{info, warn};
+use tokio::task::{self, JoinSet};
+use tracing::info;
 
-use crate::config::{Config, DIRECTORY_DESTINATION, Patience};
-use crate::metrics::{Account, Ledger, Loss};
+use crate::config::{Config, DIRECTORY_DESTINATION, Endpoint, Patience};
+use crate::metrics::{Ledger, Loss};
 use crate::profile::{self, Profile};
-use backoff::Backoff;
-use courier::{Courier, Sink};
+use destination::Destination;
 use directory::Directory;
-use parcel::{Bounds, Parcel, Shipment};
+use parcel::{Bounds, Shipment};
 use pyroscope::Pyroscope;
-use queue::Queue;
 use report::Metrics;
 
 pub struct Exporter {
-    destinations: Vec<Destination>,
+    /// By name.
+    servers: BTreeMap<String, (Endpoint, Destination<Pyroscope>)>,
+    directory: Option<Destination<Directory>>,
+    /// Destinations that get nothing new, and deliver what they have.
+    leaving: JoinSet<()>,
     ledger: Ledger,
     metrics: Metrics,
 }
 
-/// Shares nothing with the others. Once it is dropped, its task delivers what is left and ends.
-struct Destination {
-    inbox: UnboundedSender<Vec<Arc<Parcel>>>,
-    account: Account,
-    task: JoinHandle<()>,
+/// A change of servers that can no longer fail.
+pub struct Plan {
+    removed: Vec<String>,
+    added_or_changed: Vec<(Endpoint, Pyroscope)>,
 }
 
 impl Exporter {
     /// Starts a task for each destination in the configuration.
     pub fn start(config: &Config, ledger: &Ledger, registry: &Registry) -> anyhow::Result<Self> {
         let mut exporter = Self {
-            destinations: Vec::new(),
+            servers: BTreeMap::new(),
+            directory: None,
+            leaving: JoinSet::new(),
             ledger: ledger.clone(),
             metrics: Metrics::new(registry)?,
         };
-        for endpoint in &config.pyroscope {
-            let server = Pyroscope::new(endpoint)?;
-            exporter.add(&endpoint.name(), server, endpoint.patience());
-            info!(destination = endpoint.name(), "pushing profiles");
+        if let Some(plan) = exporter.plan(&config.pyroscope)? {
+            exporter.follow(plan, Duration::ZERO);
         }
         if let Some(path) = &config.output_dir {
-            let directory = Directory::open(path, config.output_dir_size.0)?;
-            exporter.add(DIRECTORY_DESTINATION, directory, Patience::default());
+            exporter.directory = Some(Destination::start(
+                Directory::open(path, config.output_dir_size.0)?,
+                Patience::default(),
+                ledger.open(DIRECTORY_DESTINATION),
+                &exporter.metrics,
+            ));
             info!("writing profiles to {}", path.display());
         }
         Ok(exporter)
     }
 
-    fn add(&mut self, name: &str, sink: impl Sink, patience: Patience) {
-        let account = self.ledger.open(name);
-        let courier = Courier::new(
-            sink,
-            Queue::new(patience.queue_bytes, account.clone()),
-            Backoff::new(patience, fastrand::Rng::new()),
-            self.metrics.report(name, patience.queue_bytes),
-        );
-        let (inbox, parcels) = mpsc::unbounded_channel();
-        self.destinations.push(Destination {
-            inbox,
-            account,
-            task: task::spawn(courier.run(parcels)),
-        });
+    /// `None` if these are the servers already.
+    pub fn plan(&self, endpoints: &[Endpoint]) -> anyhow::Result<Option<Plan>> {
+        let mut plan = Plan {
+            removed: self.servers.keys().cloned().collect(),
+            added_or_changed: Vec::new(),
+        };
+        for endpoint in endpoints {
+            let name = endpoint.name();
+            plan.removed.retain(|other| *other != name);
+            if self
+                .servers
+                .get(&name)
+                .is_none_or(|(old, _)| old != endpoint)
+            {
+                plan.added_or_changed
+                    .push((endpoint.clone(), Pyroscope::new(endpoint)?));
+            }
+        }
+        Ok((!plan.removed.is_empty() || !plan.added_or_changed.is_empty()).then_some(plan))
+    }
+
+    /// A server that keeps its name keeps its queue. One that is removed has `grace` to empty it.
+    pub fn follow(&mut self, plan: Plan, grace: Duration) {
+        while self.leaving.try_join_next().is_some() {}
+        for name in plan.removed {
+            if let Some((_, destination)) = self.servers.remove(&name) {
+                info!(destination = name, "no longer pushing profiles");
+                destination.account.close();
+                self.metrics.forget(&name);
+                self.leaving.spawn(destination.close(grace));
+            }
+        }
+        for (endpoint, server) in plan.added_or_changed {
+            let (name, patience) = (endpoint.name(), endpoint.patience());
+            info!(destination = name, "pushing profiles");
+            let destination = match self.servers.remove(&name) {
+                Some((_, destination)) => {
+                    destination.redirect(server, patience);
+                    destination
+                }
+                None => {
+                    Destination::start(server, patience, self.ledger.open(&name), &self.metrics)
+                }
+            };
+            self.servers.insert(name, (endpoint, destination));
+        }
     }
 
     pub fn has_destinations(&self) -> bool {
-        !self.destinations.is_empty()
+        !self.servers.is_empty() || self.directory.is_some()
     }
 
     /// Encodes a profile whose samples the ledger holds as queued. Waits for no destination.
@@ -94,24 +130,23 @@ impl Exporter {
             unencodable: samples,
         });
         self.ledger.lose(Loss::Unencodable, shipment.unencodable);
-        for Destination { inbox, account, .. } in &self.destinations {
-            if inbox.send(shipment.parcels.clone()).is_err() {
-                account.lose(Loss::Backlog, samples - shipment.unencodable);
-            }
+        self.ledger.hand_over(samples - shipment.unencodable);
+        for (_, server) in self.servers.values() {
+            server.deliver(&shipment.parcels);
+        }
+        if let Some(directory) = &self.directory {
+            directory.deliver(&shipment.parcels);
         }
     }
 
     /// Gives the destinations this long, side by side, to accept what is queued.
-    pub async fn flush(self, patience: Duration) {
-        let deadline = Instant::now() + patience;
-        let destinations = self.destinations.into_iter();
-        let closed: Vec<_> = destinations.map(|d| (d.account, d.task)).collect();
-        for (account, mut task) in closed {
-            if timeout_at(deadline, &mut task).await.is_err() {
-                task.abort();
-                let (destination, samples) = (account.destination(), account.queued());
-                warn!(destination, samples, "stopping with samples undelivered");
-            }
+    pub async fn flush(mut self, grace: Duration) {
+        for (_, server) in self.servers.into_values() {
+            self.leaving.spawn(server.close(grace));
         }
+        if let Some(directory) = self.directory {
+            self.leaving.spawn(directory.close(grace));
+        }
+        while self.leaving.join_next().await.is_some() {}
     }
 }

@@ -22,7 +22,7 @@ pub struct Queue {
     failed: VecDeque<Entry>,
     serial: u64,
     bytes: u64,
-    max_bytes: u64,
+    pub max_bytes: u64,
     account: Account,
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry};
+use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry};
 use tracing::{debug, info, warn};
 
 use super::outcome::{Failure, Outcome};
@@ -42,28 +42,41 @@ impl Metrics {
         })
     }
 
-    pub fn report(&self, destination: &str, queue_limit: u64) -> Report {
-        for outcome in Outcome::ALL {
-            let labels = [destination, outcome.name()];
-            self.requests.with_label_values(&labels);
-        }
-        let limit = self.queue_limit.with_label_values(&[destination]);
-        limit.set(queue_limit as i64);
+    pub fn report(&self, destination: &str) -> Report {
+        let requests = |outcome: Outcome| {
+            self.requests
+                .with_label_values(&[destination, outcome.name()])
+        };
         Report {
             destination: destination.to_owned(),
-            requests: self.requests.clone(),
+            requests: Outcome::ALL
+                .map(|outcome| (outcome, requests(outcome)))
+                .into(),
             queue_bytes: self.queue_bytes.with_label_values(&[destination]),
+            queue_limit: self.queue_limit.with_label_values(&[destination]),
             last_seen: HashMap::new(),
             warned: false,
         }
+    }
+
+    pub fn forget(&self, destination: &str) {
+        // Removal fails only for a series that is gone already.
+        for outcome in Outcome::ALL {
+            let _ = self
+                .requests
+                .remove_label_values(&[destination, outcome.name()]);
+        }
+        let _ = self.queue_bytes.remove_label_values(&[destination]);
+        let _ = self.queue_limit.remove_label_values(&[destination]);
     }
 }
 
 /// Counts every attempt at one destination, and warns of each kind of trouble once.
 pub struct Report {
     destination: String,
-    requests: IntCounterVec,
+    requests: HashMap<Outcome, IntCounter>,
     queue_bytes: IntGauge,
+    queue_limit: IntGauge,
     last_seen: HashMap<&'static str, Instant>,
     warned: bool,
 }
@@ -94,13 +107,15 @@ impl Report {
         self.trouble("queue_full", message);
     }
 
-    pub fn queued(&self, bytes: u64) {
+    pub fn queued(&self, bytes: u64, limit: u64) {
+        self.queue_limit.set(limit as i64);
         self.queue_bytes.set(bytes as i64);
     }
 
     fn count(&self, outcome: Outcome) {
-        let labels = [&self.destination, outcome.name()];
-        self.requests.with_label_values(&labels).inc();
+        if let Some(requests) = self.requests.get(&outcome) {
+            requests.inc();
+        }
     }
 
     fn trouble(&mut self, kind: &'static str, message: &str) {

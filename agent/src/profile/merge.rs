@@ -150,7 +150,9 @@ impl Footprint for Frame {
 impl Footprint for Process {
     fn footprint(&self) -> u64 {
         let text = self.name.len() + self.executable.as_ref().map_or(0, String::len);
-        (OVERHEAD + size_of::<Self>() + text) as u64
+        let pairs = self.labels.iter().flat_map(|labels| labels.pairs());
+        let labels: usize = pairs.map(|(k, v)| OVERHEAD + k.len() + v.len()).sum();
+        (OVERHEAD + size_of::<Self>() + text + labels) as u64
     }
 }
 

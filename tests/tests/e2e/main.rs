@@ -3,13 +3,16 @@
 mod accounts;
 mod daemon;
 mod debug_info;
+mod delivery;
 mod distribution;
 mod files;
 mod go;
 mod harm;
+mod labels;
 mod layouts;
 mod model;
 mod names;
+mod operation;
 mod perf;
 mod processes;
 mod record;

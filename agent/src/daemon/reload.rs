@@ -1,0 +1,153 @@
+//! Reads the configuration again, on SIGHUP and when its file changes.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use prometheus::{IntCounterVec, IntGauge, Opts, Registry};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+use tracing::{error, info, warn};
+
+use crate::config::{self, Config};
+use crate::metrics::register;
+
+/// Contents are compared, since a ConfigMap changes by a swap of symbolic links.
+const POLL: Duration = Duration::from_secs(1);
+
+/// Where the configuration came from.
+pub struct Source {
+    pub file: PathBuf,
+    /// Applies the flags and the environment.
+    pub overrides: Box<dyn Fn(Config) -> anyhow::Result<Config> + Send + Sync>,
+}
+
+impl Source {
+    fn read(&self) -> anyhow::Result<Vec<u8>> {
+        // A pipe would now be empty, which is a valid configuration.
+        let is_special = self.file.exists() && !self.file.is_file();
+        ensure!(!is_special, "{} is not a regular file", self.file.display());
+        config::read(&self.file)
+    }
+}
+
+enum Update {
+    Asked(anyhow::Result<Config>),
+    Noticed(anyhow::Result<Config>),
+}
+
+pub struct Reloader {
+    updates: mpsc::Receiver<Update>,
+    in_effect: Config,
+    /// What the file said when it was last applied, keys that need a restart included.
+    last_read: Option<Config>,
+    reloads: IntCounterVec,
+    successful: IntGauge,
+}
+
+impl Reloader {
+    pub fn start(
+        config: &Config,
+        source: Option<Source>,
+        registry: &Registry,
+    ) -> anyhow::Result<Self> {
+        let reloads = Opts::new(
+            "cairn_config_reloads_total",
+            "Attempts to reload the configuration.",
+        );
+        let reloads = register(registry, IntCounterVec::new(reloads, &["outcome"])?)?;
+        for outcome in ["success", "failure"] {
+            reloads.with_label_values(&[outcome]);
+        }
+        let successful = IntGauge::new(
+            "cairn_config_last_reload_successful",
+            "0 while the file is bad and an earlier configuration is in effect.",
+        )?;
+        successful.set(1);
+        let hangups = signal(SignalKind::hangup()).context("cannot listen for signals")?;
+        let (sender, updates) = mpsc::channel(1);
+        match source.filter(|source| source.file.is_file()) {
+            Some(source) => drop(tokio::spawn(watch(Arc::new(source), hangups, sender))),
+            None => drop(tokio::spawn(decline(hangups))),
+        }
+        Ok(Self {
+            updates,
+            in_effect: config.clone(),
+            last_read: Some(config.clone()),
+            reloads,
+            successful: register(registry, successful)?,
+        })
+    }
+
+    /// The next configuration to apply. Nothing is lost if the wait is abandoned.
+    pub async fn next(&mut self) -> Option<Config> {
+        loop {
+            match self.updates.recv().await? {
+                Update::Noticed(Ok(config)) if self.last_read.as_ref() == Some(&config) => {}
+                Update::Noticed(Ok(config)) | Update::Asked(Ok(config)) => return Some(config),
+                Update::Noticed(Err(error)) | Update::Asked(Err(error)) => self.failed(&error),
+            }
+        }
+    }
+
+    pub fn applied(&mut self, config: Config) {
+        self.in_effect.labels.clone_from(&config.labels);
+        self.in_effect
+            .relabel_configs
+            .clone_from(&config.relabel_configs);
+        self.in_effect.pyroscope.clone_from(&config.pyroscope);
+        info!("reloaded the configuration");
+        if self.in_effect != config {
+            warn!(
+                "only labels, relabel_configs and pyroscope are reloaded; restart for the other changes"
+            );
+        }
+        self.last_read = Some(config);
+        self.reloads.with_label_values(&["success"]).inc();
+        self.successful.set(1);
+    }
+
+    pub fn failed(&mut self, error: &anyhow::Error) {
+        error!("cannot reload: {error:#}; keeping the configuration that is in effect");
+        self.last_read = None;
+        self.reloads.with_label_values(&["failure"]).inc();
+        self.successful.set(0);
+    }
+}
+
+async fn watch(source: Arc<Source>, mut hangups: Signal, updates: mpsc::Sender<Update>) {
+    let (mut previous, mut handled) = (None, None);
+    loop {
+        let asked = timeout(POLL, hangups.recv()).await.is_ok();
+        let reader = source.clone();
+        let Ok(read) = spawn_blocking(move || reader.read()).await else {
+            return;
+        };
+        let contents = Some(read.as_ref().ok().cloned());
+        // A file that is written in place is empty or cut short for a moment, and may be valid so.
+        let is_steady = std::mem::replace(&mut previous, contents.clone()) == contents;
+        if asked || (is_steady && contents != handled) {
+            handled = contents;
+            let config = read
+                .and_then(|bytes| config::interpret(&source.file, &bytes))
+                .and_then(&source.overrides);
+            let update = if asked {
+                Update::Asked
+            } else {
+                Update::Noticed
+            };
+            if updates.send(update(config)).await.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+async fn decline(mut hangups: Signal) {
+    while hangups.recv().await.is_some() {
+        warn!("there is nothing to reload: --config names no regular file");
+    }
+}
