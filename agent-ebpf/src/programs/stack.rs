@@ -6,8 +6,6 @@ use core::hint::black_box;
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use cairn_ebpf::setup::PAGE_BYTES;
 
-const BYTES: u64 = 1024;
-
 /// A step reads the return address first, and then the registers that were pushed below it.
 const BELOW: u64 = 64;
 
@@ -15,7 +13,7 @@ const BELOW: u64 = 64;
 pub struct Window {
     start: u64,
     length: u64,
-    words: [u64; BYTES as usize / 8],
+    words: [u64; PAGE_BYTES as usize / 8],
 }
 
 impl Window {
@@ -26,24 +24,23 @@ impl Window {
 
     #[inline(always)]
     pub fn read(&mut self, address: u64) -> Option<u64> {
-        self.cover(address).then(|| {
-            self.words[black_box(address.wrapping_sub(self.start) as usize / 8) % self.words.len()]
-        })
+        if address % 8 != 0
+            || address.wrapping_sub(self.start) >= self.length && !self.move_to(address)
+        {
+            return None;
+        }
+        let index = black_box(address.wrapping_sub(self.start) as usize / 8);
+        Some(self.words[index % self.words.len()])
     }
 
-    /// Returns whether the window holds the word at `address`.
+    /// Returns whether the memory at `address` could be read.
     #[inline(never)]
-    fn cover(&mut self, address: u64) -> bool {
-        if address % 8 != 0 {
-            return false;
-        }
-        if address.wrapping_sub(self.start) < self.length {
-            return true;
-        }
-        // One page only: its neighbours may not be there.
+    fn move_to(&mut self, address: u64) -> bool {
+        // To the page's end only: its neighbours may not be there.
         let page = address & !(PAGE_BYTES - 1);
         self.start = address.wrapping_sub(BELOW).max(page);
-        let length = black_box(page.wrapping_add(PAGE_BYTES).wrapping_sub(self.start)).min(BYTES);
+        let length =
+            black_box(page.wrapping_add(PAGE_BYTES).wrapping_sub(self.start)).min(PAGE_BYTES);
         // SAFETY: `length` is within the words.
         let result = unsafe {
             bpf_probe_read_user(
