@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use crate::build_ebpf::cargo_for_bpf;
 use crate::command::{Checked, cargo};
+use crate::dist;
 
 const DENY_WARNINGS: [&str; 2] = ["--", "-Dwarnings"];
 
@@ -15,5 +16,6 @@ pub fn run() -> Result<()> {
         .args(["--workspace", "--all-targets"])
         .args(DENY_WARNINGS)
         .run()?;
-    cargo_for_bpf("clippy", &[])?.args(DENY_WARNINGS).run()
+    cargo_for_bpf("clippy", &[])?.args(DENY_WARNINGS).run()?;
+    dist::lint::run()
 }

@@ -4,6 +4,7 @@ mod bench;
 mod build_ebpf;
 mod command;
 mod compare;
+mod dist;
 mod lint;
 mod paths;
 mod run;
@@ -33,7 +34,7 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
-    /// Check formatting, and run clippy on everything with warnings denied
+    /// Check formatting, run clippy on everything with warnings denied, and check deploy/
     Lint,
     /// Rebuild the committed BPF object
     BuildEbpf,
@@ -42,6 +43,8 @@ enum Task {
         /// Only the workloads whose names contain one of these
         filters: Vec<OsString>,
     },
+    /// Build the release archive, the Debian package and the container image, in target/dist
+    Dist(dist::Arguments),
     /// Profile real programs with Cairn and perf at once, and compare the two
     Compare,
     /// Test on other kernels, under QEMU
@@ -55,6 +58,7 @@ fn main() -> ExitCode {
         Task::Lint => lint::run(),
         Task::BuildEbpf => build_ebpf::run(),
         Task::Bench { filters } => bench::run(&filters),
+        Task::Dist(arguments) => dist::run(arguments),
         Task::Compare => compare::run(),
         Task::Vm(arguments) => vm::run(arguments),
     };

@@ -24,7 +24,6 @@ const PACKAGES: &[Package] = &[
     Package::with_file("python3", "/usr/bin/python3"),
     Package::with_file("xz-utils", "/usr/bin/xz"),
     Package::with_file("e2fsprogs", "/sbin/mkfs.ext4"),
-    Package::with_program("prometheus", "prometheus").service(),
     Package::with_program("redis-server", "redis-server").service(),
     Package::with_program("util-linux", "setpriv"),
 ];
@@ -47,8 +46,7 @@ pub struct Suite {
 impl Suite {
     pub fn prepare() -> Result<Self> {
         apt::install(PACKAGES)?;
-        // Newer releases split this off from the server's package.
-        apt::install(&[Package::with_program("promtool", "promtool")])?;
+        apt::install_prometheus()?;
         let go = go::install()?;
         let inherited = env::var_os("PATH").unwrap_or_default();
         let path = [go.current_folder].into_iter();

@@ -61,9 +61,13 @@ pub struct Receiver {
 
 impl Receiver {
     pub fn start() -> Result<Self> {
+        Self::start_on(0)
+    }
+
+    pub fn start_on(port: u16) -> Result<Self> {
         let state = Arc::<Mutex<State>>::default();
         let shared = Arc::clone(&state);
-        let server = Server::start(move |request| lock(&shared).answer(request))?;
+        let server = Server::start_on(port, move |request| lock(&shared).answer(request))?;
         Ok(Self { server, state })
     }
 

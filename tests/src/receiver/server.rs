@@ -41,7 +41,14 @@ pub struct Server {
 
 impl Server {
     pub fn start(answer: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Result<Self> {
-        let listener = TcpListener::bind("127.0.0.1:0")?;
+        Self::start_on(0, answer)
+    }
+
+    pub fn start_on(
+        port: u16,
+        answer: impl Fn(&Request) -> Response + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let listener = TcpListener::bind(("127.0.0.1", port))?;
         let url = format!("http://{}", listener.local_addr()?);
         let (accepting, answer) = (listener.try_clone()?, Arc::new(answer));
         thread::spawn(move || {

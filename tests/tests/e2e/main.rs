@@ -11,6 +11,7 @@ mod harm;
 mod labels;
 mod layouts;
 mod model;
+mod monitoring;
 mod names;
 mod operation;
 mod perf;

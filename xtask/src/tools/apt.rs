@@ -87,6 +87,13 @@ pub fn install(packages: &[Package]) -> Result<()> {
     Ok(())
 }
 
+/// Installs `prometheus` and `promtool`.
+pub fn install_prometheus() -> Result<()> {
+    install(&[Package::with_program("prometheus", "prometheus").service()])?;
+    // Newer releases split this off from the server's package.
+    install(&[Package::with_program("promtool", "promtool")])
+}
+
 fn without_starting_services(install: impl FnOnce() -> Result<()>) -> Result<()> {
     if Path::new(SERVICE_POLICY).exists() {
         return install();

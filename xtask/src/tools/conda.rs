@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::command::Checked;
 use crate::paths;
@@ -34,4 +34,12 @@ pub fn install(name: &str, package: &str, proof: &str) -> Result<Option<PathBuf>
     }
     command.run()?;
     Ok(Some(prefix))
+}
+
+/// A program of `package`, from the cache folder `name`. Without micromamba, the one on `PATH`.
+pub fn program(name: &str, package: &str, program: &str) -> Result<PathBuf> {
+    let file = format!("bin/{program}");
+    (install(name, package, &file)?.map(|prefix| prefix.join(file)))
+        .or_else(|| paths::program(program))
+        .with_context(|| format!("this task needs {program}; put it or micromamba on PATH"))
 }

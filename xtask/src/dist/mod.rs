@@ -1,0 +1,160 @@
+//! `cargo xtask dist`: the release archive, the Debian package and the container image.
+
+mod deb;
+pub mod image;
+pub mod lint;
+pub mod tree;
+
+use std::env::consts::ARCH;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use self::image::Image;
+use self::tree::Tree;
+use crate::command::{Checked, as_root, cargo};
+use crate::paths;
+use crate::tools::apt::{self, Package};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const LICENCES: [&str; 2] = ["LICENSE-APACHE", "LICENSE-MIT"];
+
+/// Not the system's bundle, which may hold the private authorities of the machine that builds.
+const PUBLIC_AUTHORITIES: &str = "/usr/share/ca-certificates/mozilla";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Package this binary, and build none
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+    /// Then install each file in a private mount namespace, and record a profile with it
+    #[arg(long)]
+    test: bool,
+    /// Like --test, and do the same with `cargo install --git`, which builds the last commit
+    #[arg(long)]
+    test_git: bool,
+    /// Only regenerate deploy/kubernetes.yaml from the chart
+    #[arg(long, exclusive = true)]
+    manifest: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    if arguments.manifest {
+        return lint::write_manifest();
+    }
+    apt::install(&[
+        Package::with_file("ca-certificates", PUBLIC_AUTHORITIES),
+        Package::with_program("binutils", "readelf"),
+    ])?;
+    let binary = binary(arguments.binary)?;
+    let folder = paths::release()?.with_file_name("dist");
+    if folder.exists() {
+        fs::remove_dir_all(&folder)?;
+    }
+    fs::create_dir_all(&folder)?;
+
+    let files = [
+        archive(&binary, &folder)?,
+        deb::build(&binary, &folder)?,
+        container_image(&binary, &folder)?,
+    ];
+    let sums = Command::new("sha256sum")
+        .args(files.iter().filter_map(|file| file.file_name()))
+        .current_dir(&folder)
+        .read()?;
+    fs::write(folder.join("SHA256SUMS"), sums + "\n")?;
+    for file in &files {
+        println!("{}", file.display());
+    }
+
+    if arguments.test || arguments.test_git {
+        let mut tests = as_root(build_test("install")?)?;
+        tests.arg("--test-threads=1");
+        tests.args(arguments.test_git.then_some("--include-ignored"));
+        tests.run()?;
+    }
+    Ok(())
+}
+
+/// The binary that the user chose, or else a fresh one.
+pub fn binary(chosen: Option<PathBuf>) -> Result<PathBuf> {
+    let Some(chosen) = chosen else {
+        let build = ["build", "--locked", "--release", "--package=cairn"];
+        cargo().args(build).run()?;
+        return Ok(paths::release()?.join("cairn"));
+    };
+    let version = Command::new(&chosen).arg("--version").read()?;
+    ensure!(
+        version == format!("cairn {VERSION}"),
+        "{} is {version}, and this checkout is cairn {VERSION}",
+        chosen.display()
+    );
+    Ok(chosen)
+}
+
+/// Builds one of the programs in `tests/tests`, and returns its path.
+pub fn build_test(name: &str) -> Result<PathBuf> {
+    let messages = cargo()
+        .args(["build", "--locked", "--release", "--workspace", "--test"])
+        .args([name, "--message-format=json-render-diagnostics"])
+        .read()?;
+    (messages.lines())
+        .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
+        .filter(|message| message["target"]["name"] == name)
+        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
+        .with_context(|| format!("cargo built no test named {name}"))
+}
+
+fn archive(binary: &Path, folder: &Path) -> Result<PathBuf> {
+    let name = format!("cairn-{VERSION}-{ARCH}-linux");
+    let tree = Tree::new()?;
+    tree.copy(binary, format!("{name}/cairn"))?;
+    let readme = Some("README.md").filter(|readme| paths::workspace().join(readme).exists());
+    for entry in LICENCES.into_iter().chain(readme).chain(["deploy", "docs"]) {
+        tree.copy(paths::workspace().join(entry), format!("{name}/{entry}"))?;
+    }
+    let file = folder.join(format!("{name}.tar.gz"));
+    tree.pack(&file)?;
+    Ok(file)
+}
+
+/// Holds the agent, this system's C library and the public certificate authorities.
+pub fn container_image(binary: &Path, folder: &Path) -> Result<PathBuf> {
+    let tree = Tree::new()?;
+    tree.copy_with_libraries(binary, "usr/bin/cairn")?;
+
+    let authorities = tree::entries(Path::new(PUBLIC_AUTHORITIES))?;
+    let authorities = authorities.iter().map(fs::read_to_string);
+    let bundle = authorities.collect::<Result<Vec<_>, _>>()?.join("\n");
+    tree.write("etc/ssl/certs/ca-certificates.crt", bundle)?;
+
+    for package in ["ca-certificates", "libc6", "libgcc-s1"] {
+        let notice = format!("usr/share/doc/{package}/copyright");
+        tree.copy(format!("/{notice}"), notice)?;
+    }
+    for licence in LICENCES {
+        let source = paths::workspace().join(licence);
+        tree.copy(source, format!("usr/share/doc/cairn/{licence}"))?;
+    }
+
+    let file = folder.join(format!("cairn-{VERSION}-{ARCH}-image.tar"));
+    let image = Image {
+        name: "cairn",
+        tag: VERSION,
+        entrypoint: &["/usr/bin/cairn"],
+        arguments: &["run"],
+    };
+    image.write(&tree, &file)?;
+    Ok(file)
+}
+
+/// This machine's architecture, as Debian and container images call it.
+fn architecture() -> &'static str {
+    match ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    }
+}
