@@ -1,10 +1,10 @@
 //! `cargo xtask vm`: Cairn on other kernels, under QEMU.
 
-mod debian;
+pub mod debian;
 pub mod guest;
 mod initramfs;
 pub mod kernel;
-mod tools;
+pub mod tools;
 
 use std::ffi::OsString;
 use std::process::Command;
@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 
 use self::guest::{Guest, ScratchDisk, Share};
 use self::kernel::Kernel;
-use crate::paths;
+use crate::{cluster, paths};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,6 +27,8 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Task {
+    /// Test the chart and the image on a Kubernetes node
+    Cluster(cluster::Arguments),
     /// Run one command in a guest, in the checkout
     Exec {
         program: OsString,
@@ -37,6 +39,7 @@ enum Task {
 
 pub fn run(Arguments { kernel, task }: Arguments) -> Result<()> {
     match task {
+        Task::Cluster(arguments) => cluster::run(kernel.unwrap_or(Kernel::V6_1), arguments),
         Task::Exec { program, arguments } => {
             let mut guest = Guest::new(kernel.unwrap_or(Kernel::V6_1));
             guest.shares.push(Share::read_only(paths::workspace()));
