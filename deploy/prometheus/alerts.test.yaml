@@ -47,6 +47,7 @@ tests:
     input_series:
       - {series: 'cairn_samples_taken_total{instance="a"}', values: 0+1000x70}
       - {series: 'cairn_samples_dropped_total{instance="a", destination="x", reason="rejected"}', values: 0+50x70}
+      - {series: 'cairn_samples_dropped_total{instance="a", destination="x", reason="relabel"}', values: 0+90x70}
       - {series: 'cairn_samples_dropped_total{instance="a", destination="y", reason="backlog"}', values: 0+5x70}
       - {series: 'cairn_truncated_samples_total{instance="a", reason="one"}', values: 0+150x70}
       - {series: 'cairn_truncated_samples_total{instance="a", reason="two"}', values: 0+150x70}
@@ -118,3 +119,28 @@ tests:
             exp_annotations:
               summary: Cairn on a waits for a hung file system.
               description: Programs on that file system have no function names until it answers.
+
+  - name: a bad file and a lost API server fire, and a node outside Kubernetes does not
+    interval: 1m
+    input_series:
+      - {series: 'cairn_config_last_reload_successful{instance="a"}', values: 0x20}
+      - {series: 'cairn_config_last_reload_successful{instance="b"}', values: 0x15 1x4}
+      - {series: 'cairn_kubernetes_connected{instance="a"}', values: 0x20}
+      - {series: 'cairn_kubernetes_failures_total{instance="a"}', values: 0+2x20}
+      - {series: 'cairn_kubernetes_connected{instance="b"}', values: 0x20}
+      - {series: 'cairn_kubernetes_failures_total{instance="b"}', values: 0x20}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: CairnConfigurationRejected
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: Cairn on a runs on an earlier configuration, and would not start with the present one.
+              description: Its log names the bad key.
+      - eval_time: 20m
+        alertname: CairnNotWatchingPods
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: Cairn on a labels new pods by container ID alone.
+              description: Check that it can reach the API server, and may list and watch pods.

@@ -28,7 +28,7 @@ groups:
 
       - alert: CairnDroppingSamples
         expr: |
-          rate(cairn_samples_dropped_total[10m])
+          rate(cairn_samples_dropped_total{reason!~"relabel|not_configured"}[10m])
             / on (job, instance) group_left rate(cairn_samples_taken_total[10m]) > 0.01
         for: 15m
         labels: {severity: warning}
@@ -53,6 +53,22 @@ groups:
         annotations:
           summary: The queue for {{ $labels.destination }} on {{ $labels.instance }} is {{ $value | humanizePercentage }} full.
           description: A full queue drops its oldest profiles. Mend the destination, or raise queue_size.
+
+      - alert: CairnConfigurationRejected
+        expr: cairn_config_last_reload_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Cairn on {{ $labels.instance }} runs on an earlier configuration, and would not start with the present one.
+          description: Its log names the bad key.
+
+      - alert: CairnNotWatchingPods
+        expr: cairn_kubernetes_connected == 0 and increase(cairn_kubernetes_failures_total[10m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Cairn on {{ $labels.instance }} labels new pods by container ID alone.
+          description: Check that it can reach the API server, and may list and watch pods.
 
       - alert: CairnLosingTrack
         expr: increase(cairn_tracking_losses_total{source!="cpu_hotplug"}[10m]) > 0

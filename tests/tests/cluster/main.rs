@@ -131,10 +131,13 @@ impl Test {
             let wget = format!("busybox wget -qO- http://{}:{rest}", agent.address);
             kubectl(&format!("-n {NAMESPACE} exec web-1 -- {wget}"))
         };
-        let accounts = Metrics::parse(&from_a_pod("7421/metrics")?)?.accounts()?;
+        let metrics = Metrics::parse(&from_a_pod("7421/metrics")?)?;
+        let accounts = metrics.accounts()?;
+        let by_rule = metrics.count(r#"cairn_samples_dropped_total{reason="relabel"}"#)?;
+        ensure!(accounts.exported > 0, "{accounts:?}");
         ensure!(
-            accounts.exported > 0 && accounts.dropped == 0,
-            "{accounts:?}"
+            accounts.dropped == by_rule,
+            "{accounts:?}, {by_rule} by rule"
         );
         for (rest, refusal) in [
             ("7421/", "404"),

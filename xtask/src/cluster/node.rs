@@ -107,6 +107,7 @@ pub fn run(folder: &Path, api_port: u16) -> Result<()> {
         "mount -t securityfs securityfs /sys/kernel/security",
         "rm /sbin",
         "cp -a runtime/sbin /sbin",
+        "cp -a runtime/etc/apparmor runtime/etc/apparmor.d /etc",
     ] {
         command(line).run()?;
     }
