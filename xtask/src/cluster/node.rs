@@ -107,7 +107,8 @@ pub fn run(folder: &Path, api_port: u16) -> Result<()> {
         "mount -t securityfs securityfs /sys/kernel/security",
         "rm /sbin",
         "cp -a runtime/sbin /sbin",
-        "cp -a runtime/etc/apparmor runtime/etc/apparmor.d /etc",
+        "mkdir -p /etc/apparmor /etc/apparmor.d",
+        "touch /etc/apparmor/parser.conf",
     ] {
         command(line).run()?;
     }
