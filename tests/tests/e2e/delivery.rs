@@ -92,12 +92,15 @@ fn past_the_queues_limit_memory_is_flat_and_the_accounts_balance() -> Result<()>
     let resident = || daemon.metrics()?.count("process_resident_memory_bytes");
 
     await_rise(&daemon, QUEUE_FULL, 100)?;
-    thread::sleep(Duration::from_secs(2));
-    let before = resident()?;
-    thread::sleep(Duration::from_secs(4));
-    await_rise(&daemon, QUEUE_FULL, 100)?;
-    let growth = resident()?.saturating_sub(before);
-    ensure!(growth < 4 * LIMIT, "memory grew by {growth} bytes");
+    // Caches fill for the first seconds. Profiles that were kept would add over 1 MiB in every one.
+    eventually(|| {
+        let before = resident()?;
+        thread::sleep(Duration::from_secs(4));
+        await_rise(&daemon, QUEUE_FULL, 100)?;
+        let growth = resident()?.saturating_sub(before);
+        ensure!(growth < 2 * LIMIT, "memory grew by {growth} bytes");
+        Ok(())
+    })?;
     ensure!(daemon.metrics()?.count("cairn_export_queue_bytes")? <= LIMIT);
 
     drop(workloads);
