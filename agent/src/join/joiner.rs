@@ -2,14 +2,14 @@
 //!
 //! Nothing here blocks: snapshots, files and rows are asked for, and come back as replies.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use cairn_ebpf::setup::PAGE_BYTES;
 use cairn_ebpf::unwind::{ChunkKey, HotRange, Rule};
 
+use super::backlog::{Backlog, Need, Pending};
 use super::found::{Claim, FoundFiles, Lookup};
 use super::{Ledger, Location, RawSample, resolve};
 use crate::files::{File, Files, Reply, Whereabouts};
@@ -20,26 +20,9 @@ use crate::units::{Address, Pid, Tid};
 use crate::unwind::chunk::ChunkIndex;
 use crate::unwind::{HotAddresses, Rows};
 
-/// How long a sample waits, in all, before it is counted as it is.
-const PATIENCE: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Need {
-    Snapshot(Pid),
-    File(Claim),
-    Rows(ChunkKey),
-}
-
 enum Missing {
     File(Mapping),
     Rows(File, ChunkIndex),
-}
-
-struct Waiting {
-    sample: RawSample,
-    /// `None` if it is not known what the process had mapped.
-    view: Option<View>,
-    since: Instant,
 }
 
 pub struct Joiner {
@@ -47,10 +30,7 @@ pub struct Joiner {
     found: FoundFiles,
     rows: Rows,
     hot: HotAddresses,
-    /// An entry stands from a request until its reply, even once its samples have given up.
-    waiting: HashMap<Need, Vec<Waiting>>,
-    waiting_bytes: usize,
-    max_waiting_bytes: usize,
+    backlog: Backlog,
     /// The current round's, and the last one's until it is closed.
     ledgers: BTreeMap<Round, Ledger>,
     stacks_per_round: usize,
@@ -70,9 +50,7 @@ impl Joiner {
             found: FoundFiles::default(),
             hot: HotAddresses::new(rows.max_processes()),
             rows,
-            waiting: HashMap::new(),
-            waiting_bytes: 0,
-            max_waiting_bytes,
+            backlog: Backlog::new(max_waiting_bytes),
             ledgers: BTreeMap::from([(Round(0), Ledger::new(stacks_per_round))]),
             stacks_per_round,
             stats,
@@ -80,31 +58,21 @@ impl Joiner {
     }
 
     pub fn join(&mut self, sample: RawSample, view: Option<View>) {
-        self.advance(Waiting {
-            sample,
-            view,
-            since: Instant::now(),
-        });
+        self.advance(Pending::new(sample, view));
     }
 
     /// Keeps a sample until [`Self::snapshot_taken`] is called for its process.
     pub fn await_snapshot(&mut self, sample: RawSample) {
         self.wait(
             Need::Snapshot(sample.moment().pid),
-            Waiting {
-                sample,
-                view: None,
-                since: Instant::now(),
-            },
+            Pending::new(sample, None),
         );
     }
 
     pub fn snapshot_taken(&mut self, pid: Pid, view: impl Fn(&RawSample) -> Option<View>) {
-        for waiting in self.release(Need::Snapshot(pid)) {
-            self.advance(Waiting {
-                view: view(&waiting.sample),
-                ..waiting
-            });
+        for mut pending in self.backlog.release(Need::Snapshot(pid)) {
+            pending.view = view(&pending.sample);
+            self.advance(pending);
         }
     }
 
@@ -123,8 +91,8 @@ impl Joiner {
                 Need::Rows(key)
             }
         };
-        for waiting in self.release(need) {
-            self.advance(waiting);
+        for pending in self.backlog.release(need) {
+            self.advance(pending);
         }
     }
 
@@ -152,12 +120,7 @@ impl Joiner {
 
     /// The round's ledger, unless one of its samples is still waiting.
     pub fn close_round(&mut self, round: Round) -> Option<Ledger> {
-        let waiting = self
-            .waiting
-            .values()
-            .flatten()
-            .any(|waiting| waiting.sample.round() <= round);
-        if waiting {
+        if self.backlog.holds_samples_of(round) {
             None
         } else {
             self.ledgers.remove(&round)
@@ -166,15 +129,8 @@ impl Joiner {
 
     /// Counts the samples that have waited long enough, and lets go of what is no longer needed.
     pub fn tend(&mut self) {
-        let overdue = |waiting: &mut Waiting| waiting.since.elapsed() > PATIENCE;
-        let overdue: Vec<_> = self
-            .waiting
-            .values_mut()
-            .flat_map(|queue| queue.extract_if(.., overdue))
-            .collect();
-        for waiting in overdue {
-            self.waiting_bytes -= waiting.sample.bytes();
-            self.enter(waiting);
+        for pending in self.backlog.release_overdue(Instant::now()) {
+            self.enter(pending);
         }
         self.found.prune();
         self.rows.tend();
@@ -182,31 +138,30 @@ impl Joiner {
             .fill(Fill::HotRanges, self.hot.len(), self.rows.max_processes());
     }
 
-    fn advance(&mut self, mut waiting: Waiting) {
-        let Waiting {
+    fn advance(&mut self, mut pending: Pending) {
+        let Pending {
             sample,
             view: Some(view),
             ..
-        } = &mut waiting
+        } = &mut pending
         else {
-            return self.enter(waiting);
+            return self.enter(pending);
         };
         let need = match self.resolve(sample, &view.layout) {
-            Ok(()) => return self.enter(waiting),
+            Ok(()) => return self.enter(pending),
             Err(Missing::File(mapping)) => self.seek(&mapping, sample, view),
             Err(Missing::Rows(file, index)) => {
                 let need = Need::Rows(ChunkKey {
                     file: file.id().0,
                     index: index.0,
                 });
-                if let Entry::Vacant(entry) = self.waiting.entry(need) {
-                    entry.insert(Vec::new());
+                if self.backlog.open(need) {
                     self.files.load_rows(&file, index);
                 }
                 need
             }
         };
-        self.wait(need, waiting);
+        self.wait(need, pending);
     }
 
     fn resolve(&self, sample: &mut RawSample, layout: &Layout) -> Result<(), Missing> {
@@ -252,34 +207,23 @@ impl Joiner {
         Need::File(Claim::of(&mapping.file))
     }
 
-    fn wait(&mut self, need: Need, waiting: Waiting) {
-        // One file that hangs must leave room for the samples of the others.
-        let queue = self.waiting.entry(need).or_default();
-        if self.waiting_bytes + (queue.len() + 1) * waiting.sample.bytes() > self.max_waiting_bytes
-        {
-            return self.enter(waiting);
+    fn wait(&mut self, need: Need, pending: Pending) {
+        if let Some(refused) = self.backlog.hold(need, pending) {
+            self.enter(refused);
         }
-        self.waiting_bytes += waiting.sample.bytes();
-        queue.push(waiting);
-        self.stats
-            .fill(Fill::Backlog, self.waiting_bytes, self.max_waiting_bytes);
-    }
-
-    fn release(&mut self, need: Need) -> Vec<Waiting> {
-        let released = self.waiting.remove(&need).unwrap_or_default();
-        self.waiting_bytes -= released
-            .iter()
-            .map(|waiting| waiting.sample.bytes())
-            .sum::<usize>();
-        released
+        self.stats.fill(
+            Fill::Backlog,
+            self.backlog.bytes(),
+            self.backlog.max_bytes(),
+        );
     }
 
     /// Enters a sample in its round's ledger with what is known now.
     fn enter(
         &mut self,
-        Waiting {
+        Pending {
             mut sample, view, ..
-        }: Waiting,
+        }: Pending,
     ) {
         let moment = sample.moment();
         match &view {

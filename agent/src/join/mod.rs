@@ -2,6 +2,7 @@
 //!
 //! `sample`, `resolve` and `ledger` are pure. `Joiner` fetches what they find missing.
 
+mod backlog;
 mod found;
 mod joiner;
 mod ledger;

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytemuck::Zeroable;
 use cairn_ebpf::sampling::{ColdHeader, Count, CountKey, MAX_FRAMES, SampleHeader};
@@ -7,6 +8,7 @@ use cairn_ebpf::unwind::{Registers, Rule};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
+use super::backlog::{Backlog, Need, PATIENCE, Pending};
 use super::sample::Counted;
 use super::*;
 use crate::files::{Inode, MappedFile};
@@ -198,6 +200,30 @@ fn a_count_that_spans_a_missed_call_loses_its_user_frames() {
     assert_eq!(
         (ledger.totals.len(), leaf_of(1), leaf_of(2)),
         (2, in_file, Location::Unknown)
+    );
+}
+
+#[test]
+fn one_need_leaves_room_for_others_and_nobody_waits_for_ever() {
+    let pending = || Pending::new(cold(2, CODE, &[CODE; 100]), None);
+    let mut backlog = Backlog::new(10 * pending().sample.bytes());
+    let (stuck, other) = (Need::Snapshot(Pid(1)), Need::Snapshot(Pid(2)));
+    assert_eq!(
+        (0..20)
+            .filter(|_| backlog.hold(stuck, pending()).is_none())
+            .count(),
+        5
+    );
+    assert!(backlog.hold(other, pending()).is_none());
+    assert_eq!(backlog.release(other).len(), 1);
+
+    assert_eq!(
+        backlog.release_overdue(Instant::now() + 2 * PATIENCE).len(),
+        5
+    );
+    assert_eq!(
+        (backlog.bytes(), backlog.open(stuck), backlog.open(other)),
+        (0, false, true)
     );
 }
 

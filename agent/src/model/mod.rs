@@ -202,14 +202,16 @@ impl Model {
             (!self.gaps.overlap(version.known_since?..last_change))
                 .then(|| view(process, &space, version))
         };
-        // A snapshot shows what every sample of its generation saw, earlier ones too.
+        // A snapshot shows what the earlier samples of its generation saw.
         let by_generation = || {
-            incarnations().find_map(|(_, process)| {
-                let space = process.space.borrow();
-                space
-                    .snapshot_of(moment.generation)
-                    .map(|version| view(process, &space, version))
-            })
+            incarnations()
+                .take_while(|(since, _)| *since > moment.time)
+                .find_map(|(_, process)| {
+                    let space = process.space.borrow();
+                    space
+                        .snapshot_of(moment.generation)
+                        .map(|version| view(process, &space, version))
+                })
         };
         by_time().or_else(by_generation)
     }
@@ -240,6 +242,10 @@ impl Model {
             .keys()
             .copied()
             .filter(|&pid| self.living(pid).is_some())
+    }
+
+    pub fn is_living(&self, pid: Pid) -> bool {
+        self.living(pid).is_some()
     }
 
     pub fn len(&self) -> usize {

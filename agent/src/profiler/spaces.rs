@@ -1,11 +1,12 @@
 //! Keeps the model true: feeds it the records, and mends it from `/proc` where they fail.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::{Arc, Once};
 
 use crate::join::{Joiner, RawSample};
 use crate::kernel::{Followed, Generations, StartError, Target};
-use crate::model::{Change, Model, Record};
+use crate::model::{Change, Model, Record, SpaceChange};
 use crate::stats::{Fill, Loss, SnapshotReason, Stats};
 use crate::track::{self, Outcome, Snapshots, Taken};
 use crate::units::{Pid, Timestamp};
@@ -18,8 +19,11 @@ pub struct Spaces {
     snapshots: Snapshots,
     generations: Generations,
     max_processes: usize,
-    /// Whether the record of a process's end may have been lost.
+    /// Whether the record of any process's end may have been lost.
     may_hold_the_dead: bool,
+    /// The processes whose main thread has left. If the hook that reports a process's end is
+    /// skipped, this is what finds it.
+    leaderless: HashSet<Pid>,
     stats: Arc<Stats>,
 }
 
@@ -38,6 +42,7 @@ impl Spaces {
             generations,
             max_processes,
             may_hold_the_dead: false,
+            leaderless: HashSet::new(),
             stats,
         }
     }
@@ -81,8 +86,12 @@ impl Spaces {
 
     pub fn apply(&mut self, records: Vec<Record>, joiner: &mut Joiner) {
         for record in records {
-            if record.change == Change::Ended {
-                joiner.forget(record.pid);
+            match record.change {
+                Change::Ended => joiner.forget(record.pid),
+                Change::Space(SpaceChange::ThreadExited(thread)) if thread.0 == record.pid.0 => {
+                    self.leaderless.insert(record.pid);
+                }
+                _ => {}
             }
             self.model.apply(record);
         }
@@ -139,15 +148,15 @@ impl Spaces {
 
     /// Drops the history from before `horizon`, and the processes that ended unheard.
     pub fn tend(&mut self, horizon: Timestamp) {
-        if std::mem::take(&mut self.may_hold_the_dead) {
-            let time = Timestamp::now();
-            let dead: Vec<Pid> = self
-                .model
-                .living_pids()
-                .filter(|&pid| track::has_ended(pid))
-                .collect();
-            dead.into_iter()
-                .for_each(|pid| self.model.give_up(pid, time));
+        self.leaderless.retain(|&pid| self.model.is_living(pid));
+        let suspects: Vec<Pid> = if std::mem::take(&mut self.may_hold_the_dead) {
+            self.model.living_pids().collect()
+        } else {
+            self.leaderless.iter().copied().collect()
+        };
+        let time = Timestamp::now();
+        for pid in suspects.into_iter().filter(|&pid| track::has_ended(pid)) {
+            self.model.give_up(pid, time);
         }
         self.model.prune(horizon);
         self.snapshots.prune();

@@ -263,3 +263,17 @@ fn processes_beyond_the_limit_stay_unknown() {
         (16, Some(Some(A)), None)
     );
 }
+
+#[test]
+fn a_snapshot_does_not_answer_for_what_followed_a_missed_call() {
+    let mut feed = running();
+    let snapshot = snapshot(&mut feed, 1, A);
+    let generation = snapshot.generation;
+    assert!(feed.model.restore(Pid(1), snapshot));
+    feed.map(1, 10..11, B);
+    let unmoved = Moment {
+        generation,
+        ..feed.sample(1)
+    };
+    assert_eq!(feed.seen(unmoved, 10), None);
+}
