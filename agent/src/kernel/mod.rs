@@ -62,8 +62,9 @@ impl Kernel {
         preflight::raise_descriptor_limit();
         let cgroup = preflight::open_cgroup(target)?;
         let mut object = object::Object::load(target, limits)?;
+        // The sampler refers to the map by this descriptor until it is loaded.
+        let mut array: aya::maps::CgroupArray<MapData> = object.map("CGROUP")?;
         if let Some(cgroup) = cgroup {
-            let mut array: aya::maps::CgroupArray<MapData> = object.map("CGROUP")?;
             array
                 .set(0, cgroup, 0)
                 .map_err(during("select the cgroup"))?;
