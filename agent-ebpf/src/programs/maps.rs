@@ -66,9 +66,20 @@ pub static CHANGES: RingBuf<ChangeRecord, SIZED_BY_AGENT> = RingBuf::new();
 #[btf_map]
 pub static ROUND: Array<u64, 1, SHARED_MEMORY> = Array::new();
 
+type CountMap = HashMap<CountKey, Count, SIZED_BY_AGENT>;
+
 /// The counts of even and of odd rounds.
 #[btf_map]
-pub static COUNTS: ArrayOfMaps<HashMap<CountKey, Count, SIZED_BY_AGENT>, 2> = ArrayOfMaps::new();
+pub static COUNTS: ArrayOfMaps<CountMap, 2> = ArrayOfMaps::new();
+
+// The agent puts these into `COUNTS`. It cannot make its own: before Linux 6.2, a map without BTF
+// does not fit a slot that was declared with it.
+
+#[btf_map]
+static EVEN_COUNTS: CountMap = HashMap::new();
+
+#[btf_map]
+static ODD_COUNTS: CountMap = HashMap::new();
 
 #[btf_map]
 pub static STACKS: RingBuf<u64, SIZED_BY_AGENT> = RingBuf::new();

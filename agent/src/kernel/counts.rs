@@ -27,10 +27,9 @@ pub struct Counts {
 
 impl Counts {
     pub(super) fn open(object: &mut Object, capacity: u32) -> Result<Self, StartError> {
-        let create = || CountMap::create(capacity, 0).map_err(during("create the map of counts"));
         let mut counts = Self {
             slots: object.map("COUNTS")?,
-            maps: [create()?, create()?],
+            maps: [object.map("EVEN_COUNTS")?, object.map("ODD_COUNTS")?],
             capacity,
         };
         for round in [Round(0), Round(1)] {

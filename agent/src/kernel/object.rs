@@ -68,6 +68,8 @@ impl Object {
             ("FORKS", scaled(CALLING_THREADS)),
             ("CHANGES", ring_bytes(limits.change_ring_bytes)),
             ("STACKS", ring_bytes(limits.stack_ring_bytes)),
+            ("EVEN_COUNTS", limits.stacks),
+            ("ODD_COUNTS", limits.stacks),
             ("TALLIES", cpus),
             ("SCRATCH", cpus),
             ("HOT_RANGES", scaled(HOT_PROCESSES)),
