@@ -167,7 +167,6 @@ fn has_user_stack(task: Task, scratch: &mut Scratch) -> bool {
 
 #[inline(always)]
 fn count(ctx: &PerfEventContext, scratch: &mut Scratch, tally: *mut RoundTally) {
-    let frames = scratch.frames().min(MAX_FRAMES);
     let sample = &mut scratch.header.sample;
     let SampleHeader {
         time,
@@ -183,23 +182,19 @@ fn count(ctx: &PerfEventContext, scratch: &mut Scratch, tally: *mut RoundTally) 
         locate(sample);
         // The frames go first, so that no count is ever without them.
         let ring = core::ptr::from_ref(&STACKS).cast_mut().cast();
-        let length = (size_of::<SampleHeader>() + frames * 8) as u64;
+        let wake = wake_when_filling(&STACKS);
+        // No call may come between this bound and its use: older verifiers lose the bounds of a
+        // number that waits on the stack.
+        let length = (size_of::<SampleHeader>() + scratch.frames().min(MAX_FRAMES) * 8) as u64;
+        let record = (&raw mut scratch.header.sample).cast();
         // SAFETY: the words follow the header, and `length` is within the two.
-        if unsafe {
-            bpf_ringbuf_output(
-                ring,
-                core::ptr::from_mut(sample).cast(),
-                length,
-                wake_when_filling(&STACKS),
-            )
-        } != 0
-        {
+        if unsafe { bpf_ringbuf_output(ring, record, length, wake) } != 0 {
             shared!(tally.stack_ring_full).add(1);
             return;
         }
         // Whether it failed for want of room, or because another CPU was quicker, shows below.
         let _ = counts.insert(
-            &sample.key,
+            &scratch.header.sample.key,
             Count {
                 samples: 0,
                 weight: 0,
@@ -208,7 +203,7 @@ fn count(ctx: &PerfEventContext, scratch: &mut Scratch, tally: *mut RoundTally) 
             BPF_NOEXIST.into(),
         );
     }
-    match counts.get_ptr_mut(&sample.key) {
+    match counts.get_ptr_mut(&scratch.header.sample.key) {
         Some(count) => {
             shared!(count.samples).add(1);
             shared!(count.weight).add(weight);

@@ -60,12 +60,13 @@ impl HotRange {
 impl HotRanges {
     #[inline(always)]
     pub fn find(&self, address: u64) -> Option<HotRange> {
-        let at = |index: u64| &self.ranges[index as usize % HOT_RANGES];
+        // The barrier keeps the modulo: older verifiers know no bounds for the result of an `|`.
+        let at = |index: u64| &self.ranges[black_box(index) as usize % HOT_RANGES];
         let mut index = 0;
         for bit in (0..HOT_RANGES.ilog2()).rev() {
             index |= (1 << bit) & ones_if_at_most(at(index | 1 << bit).start, address);
         }
-        let range = *at(black_box(index));
+        let range = *at(index);
         (range.start <= address && address < range.end).then_some(range)
     }
 }
