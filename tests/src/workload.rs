@@ -1,6 +1,8 @@
 //! Builds the programs in `tests/workloads`, with warnings as errors, into `target/workloads`.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -8,6 +10,8 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 
 pub const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/workloads");
+
+const GO_CACHE: &str = "workloads/go-cache";
 
 pub const FRAME_POINTERS: &[&str] = &["-fno-omit-frame-pointer"];
 pub const NO_FRAME_POINTERS: &[&str] = &["-fomit-frame-pointer"];
@@ -62,19 +66,46 @@ impl Workload {
 
     /// Returns the program's path. The file is shared between tests: change only a copy.
     pub fn build(self) -> Result<String> {
-        let folder = target_folder()?.join(format!("workloads/{:016x}", self.digest()?));
+        match env::var("CAIRN_TEST_BUILDER") {
+            Ok(address) => self.order(&address),
+            Err(_) => self.build_in(&target_folder()?),
+        }
+    }
+
+    /// Has `build-workload` build it, outside the guest.
+    fn order(&self, address: &str) -> Result<String> {
+        let request = (&self.name, &self.compiler, &self.arguments, &self.sources);
+        let mut builder = TcpStream::connect(address).context("cannot reach the builder")?;
+        writeln!(builder, "{}", serde_json::to_string(&request)?)?;
+        let answer = io::read_to_string(builder)?;
+        ensure!(answer.starts_with('/'), "the builder said: {answer}");
+        Ok(answer.trim_end().into())
+    }
+
+    pub fn from_request(request: &str) -> Result<Self> {
+        let (name, compiler, arguments, sources) = serde_json::from_str(request)?;
+        Ok(Self {
+            name,
+            compiler,
+            arguments,
+            sources,
+        })
+    }
+
+    pub fn build_in(self, target: &Path) -> Result<String> {
+        let folder = target.join(format!("workloads/{:016x}", self.digest()?));
         let program = folder.join(&self.name);
         if !program.exists() {
             fs::create_dir_all(&folder)?;
             let unfinished = tempfile::tempdir_in(&folder)?;
             let unfinished = unfinished.path().join(&self.name);
-            self.compile(&unfinished)?;
+            self.compile(&unfinished, target)?;
             fs::rename(unfinished, &program)?;
         }
         Ok(program.display().to_string())
     }
 
-    fn compile(&self, program: &Path) -> Result<()> {
+    fn compile(&self, program: &Path, target: &Path) -> Result<()> {
         let mut command = Command::new(&self.compiler);
         command
             .current_dir(SOURCES)
@@ -83,7 +114,7 @@ impl Workload {
                 ("CC", "gcc"),
                 ("GOTOOLCHAIN", "local"),
             ])
-            .env("GOCACHE", go_cache()?)
+            .env("GOCACHE", target.join(GO_CACHE))
             .env_remove("GOROOT")
             .args(&self.arguments)
             .arg("-o")
@@ -114,7 +145,7 @@ impl Workload {
 
 /// Go's build cache, kept out of the home folder because the tests run as root.
 pub fn go_cache() -> Result<PathBuf> {
-    Ok(target_folder()?.join("workloads/go-cache"))
+    Ok(target_folder()?.join(GO_CACHE))
 }
 
 /// Cargo's target folder, in whose `PROFILE/deps` the test binary lies.

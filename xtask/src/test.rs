@@ -40,7 +40,7 @@ pub fn run(arguments: &[OsString]) -> Result<()> {
 
 /// The tests, built, with their tools installed.
 pub struct Suite {
-    environment: Vec<(&'static str, OsString)>,
+    pub environment: Vec<(&'static str, OsString)>,
 }
 
 impl Suite {
@@ -93,7 +93,7 @@ impl Suite {
     }
 
     /// One profile and one set of packages throughout, so that dependencies are compiled once.
-    fn cargo(&self, subcommand: &str) -> Command {
+    pub fn cargo(&self, subcommand: &str) -> Command {
         let mut command = cargo();
         command.envs(self.environment.iter().cloned()).args([
             subcommand,

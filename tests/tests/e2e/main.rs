@@ -7,6 +7,7 @@ mod delivery;
 mod distribution;
 mod files;
 mod go;
+mod guest;
 mod harm;
 mod labels;
 mod layouts;

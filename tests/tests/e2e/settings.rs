@@ -13,7 +13,7 @@ use cairn_tests::sandbox::Sandbox;
 const WORKLOAD: [&str; 3] = ["--", "touch", "started"];
 
 /// The command fails with one line, apart from its log, that has all of `mentions`, and has started no workload.
-fn ensure_refused(sandbox: &Sandbox, command: &[&str], mentions: &[&str]) -> Result<()> {
+pub fn ensure_refused(sandbox: &Sandbox, command: &[&str], mentions: &[&str]) -> Result<()> {
     let mut process = sandbox.spawn(command)?;
     let status = process.wait()?;
     let said = process.stderr()?;
@@ -33,7 +33,7 @@ fn ensure_refused(sandbox: &Sandbox, command: &[&str], mentions: &[&str]) -> Res
     Ok(())
 }
 
-fn ensure_record_refused(sandbox: &Sandbox, flags: &[&str], mentions: &[&str]) -> Result<()> {
+pub fn ensure_record_refused(sandbox: &Sandbox, flags: &[&str], mentions: &[&str]) -> Result<()> {
     ensure_refused(
         sandbox,
         &[&[&cairn()?, "record"], flags, &WORKLOAD].concat(),

@@ -4,6 +4,7 @@
 //! Writes to `/etc` stay in the guest. BusyBox's programs are in `/busybox`, last on `PATH`.
 //! It has cgroup v2, loads modules on demand, and has no tracefs mounted.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
@@ -20,7 +21,7 @@ use crate::command::Checked;
 
 /// The guest's own address, on `eth0`.
 pub const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
-/// Where the guest finds the ports of [`Forward::ToHost`].
+/// Where the guest finds the ports of [`Forward::ToHost`] and [`Forward::ToProgram`].
 pub const HOST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 100);
 
 pub struct Guest {
@@ -57,8 +58,18 @@ impl Share {
 
 /// A TCP port. The host's end is on its loopback address.
 pub enum Forward {
-    ToHost { port: u16 },
-    ToGuest { host_port: u16, guest_port: u16 },
+    ToHost {
+        port: u16,
+    },
+    ToGuest {
+        host_port: u16,
+        guest_port: u16,
+    },
+    /// Each connection starts a program on the host, and becomes its standard streams.
+    ToProgram {
+        port: u16,
+        words: Vec<String>,
+    },
 }
 
 /// An empty ext4 file system that ends with the guest.
@@ -124,7 +135,7 @@ impl Guest {
         }
         if let Some(disk) = &self.disk {
             format_disk(&file("disk"), disk.gibibytes)?;
-            let image = escape(&file("disk"));
+            let image = escape(file("disk"));
             let drive = format!("file={image},format=raw,if=virtio,cache=unsafe");
             qemu.args(["-drive", &drive]);
         }
@@ -137,11 +148,15 @@ impl Guest {
     }
 
     fn network(&self) -> Result<String> {
-        let busybox = escape(&tools::busybox()?);
+        let busybox = escape(tools::busybox()?);
         let rules = self.forwards.iter().map(|forward| match forward {
             // QEMU's own forwarding carries one connection only, so each gets a process.
             Forward::ToHost { port } => {
                 format!(",guestfwd=tcp:{HOST_ADDRESS}:{port}-cmd:'{busybox}' nc 127.0.0.1 {port}")
+            }
+            Forward::ToProgram { port, words } => {
+                let line = Vec::from_iter(words.iter().map(initramfs::quote)).join(" ");
+                format!(",guestfwd=tcp:{HOST_ADDRESS}:{port}-cmd:{}", escape(line))
             }
             Forward::ToGuest {
                 host_port,
@@ -167,9 +182,9 @@ const KERNEL_ARGUMENTS: [&str; 7] = [
     "tsc=reliable",
 ];
 
-/// A path as a value in one of QEMU's lists of options.
-fn escape(path: &Path) -> String {
-    path.to_string_lossy().replace(',', ",,")
+/// A value in one of QEMU's lists of options.
+fn escape(value: impl AsRef<OsStr>) -> String {
+    value.as_ref().to_string_lossy().replace(',', ",,")
 }
 
 /// A guest that has been started. Dropping it ends the guest, and so does its thread's end.

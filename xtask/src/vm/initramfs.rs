@@ -158,7 +158,7 @@ fn run_command(guest: &Guest, command: &Command) -> Vec<String> {
     steps
 }
 
-fn quote(word: impl AsRef<OsStr>) -> String {
+pub fn quote(word: impl AsRef<OsStr>) -> String {
     format!(
         "'{}'",
         word.as_ref().to_string_lossy().replace('\'', r"'\''")

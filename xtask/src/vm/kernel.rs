@@ -34,6 +34,8 @@ impl fmt::Display for Kernel {
 }
 
 impl Kernel {
+    pub const ALL: [Self; 3] = [Self::V6_1, Self::V6_12, Self::V5_10];
+
     fn debian_release(self) -> &'static str {
         match self {
             Self::V5_10 => "bullseye",

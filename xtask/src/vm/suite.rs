@@ -1,0 +1,160 @@
+//! The end-to-end tests in a guest.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::guest::{Forward, Guest, HOST_ADDRESS, ScratchDisk, Share};
+use super::kernel::Kernel;
+use crate::command::Checked;
+use crate::paths;
+use crate::test::Suite;
+
+pub const SMOKE: &str = "guest::smoke::";
+
+/// The tests that are ignored outside a guest.
+const GUEST_ONLY: &str = "guest::";
+/// The tests for a kernel that is too old, and the only ones that it gets.
+const TOO_OLD: &str = "guest::too_old::";
+
+/// By the start of their names, with the reason.
+const SKIPPED: &[(&str, &str)] = &[
+    (
+        "tools::",
+        "tests other programs against Cairn's output, not the kernel",
+    ),
+    (
+        "go::names_and_lines_agree_with_go_tool_addr2line",
+        "would compile Go's tools in the guest",
+    ),
+];
+
+const BUILDER_PORT: u16 = 7000;
+const TIME_LIMIT: Duration = Duration::from_secs(3600);
+
+pub fn run(kernels: &[Kernel], filters: &[String]) -> Result<()> {
+    let tests = Tests::build()?;
+    let names = tests.names(filters)?;
+    let mut outcomes = Vec::new();
+    for &kernel in kernels {
+        let suits = |name: &&String| name.starts_with(TOO_OLD) == (kernel == Kernel::V5_10);
+        let names = without_skipped(names.iter().filter(suits));
+        if !names.is_empty() {
+            eprintln!("testing on Linux {kernel}");
+            outcomes.push((kernel, tests.run(kernel, &names)));
+        }
+    }
+    ensure!(
+        !outcomes.is_empty(),
+        "no test is left to run; choose another filter or kernel"
+    );
+    for (kernel, outcome) in &outcomes {
+        match outcome {
+            Ok(()) => eprintln!("Linux {kernel}: passed"),
+            Err(error) => eprintln!("Linux {kernel}: {error:#}"),
+        }
+    }
+    let passed = outcomes.iter().all(|(_, outcome)| outcome.is_ok());
+    ensure!(passed, "not every kernel passed");
+    Ok(())
+}
+
+fn without_skipped<'a>(names: impl Iterator<Item = &'a String>) -> Vec<&'a String> {
+    let runs = |name: &&String| {
+        let skip = SKIPPED.iter().find(|(start, _)| name.starts_with(start));
+        skip.inspect(|(_, reason)| eprintln!("test {name} ... skipped, {reason}"))
+            .is_none()
+    };
+    names.filter(runs).collect()
+}
+
+struct Tests {
+    program: PathBuf,
+    environment: Vec<(&'static str, OsString)>,
+}
+
+impl Tests {
+    fn build() -> Result<Self> {
+        let suite = Suite::prepare()?;
+        let messages = (suite.cargo("test"))
+            .args(["--test=e2e", "--no-run", "--message-format=json"])
+            .read()?;
+        let program = (messages.split(r#""executable":""#).skip(1))
+            .filter_map(|rest| rest.split('"').next())
+            .find(|path| path.contains("/deps/e2e-"))
+            .context("cargo built no end-to-end tests")?;
+        Ok(Self {
+            program: program.into(),
+            environment: suite.environment,
+        })
+    }
+
+    fn names(&self, filters: &[String]) -> Result<Vec<String>> {
+        let list = |flags: &[&str]| -> Result<Vec<String>> {
+            let mut command = Command::new(&self.program);
+            let text = command.arg("--list").args(flags).args(filters).read()?;
+            let names = text.lines().filter_map(|line| line.strip_suffix(": test"));
+            Ok(names.map(String::from).collect())
+        };
+        let (mut names, ignored) = (list(&[])?, list(&["--ignored"])?);
+        names.retain(|name| name.starts_with(GUEST_ONLY) || !ignored.contains(name));
+        Ok(names)
+    }
+
+    fn run(&self, kernel: Kernel, names: &[&String]) -> Result<()> {
+        let mut command = Command::new(&self.program);
+        command
+            .args(["--test-threads=1", "--include-ignored", "--exact"])
+            .args(names)
+            .current_dir(paths::workspace())
+            .envs(self.environment.iter().cloned())
+            .env("TMPDIR", "/var/tmp")
+            .env("CAIRN_TEST_EMULATED", "1")
+            .env(
+                "CAIRN_TEST_BUILDER",
+                format!("{HOST_ADDRESS}:{BUILDER_PORT}"),
+            );
+        let mut guest = self.guest(kernel)?.start(&command)?;
+        let (status, console) = (guest.wait(TIME_LIMIT)?, guest.console());
+        ensure!(status == 0, "tests failed; the console said:\n{console}");
+        ensure!(
+            !console.contains("Call Trace:"),
+            "the kernel complained:\n{console}"
+        );
+        Ok(())
+    }
+
+    fn guest(&self, kernel: Kernel) -> Result<Guest> {
+        let mut guest = Guest::new(kernel);
+        // The tests that change the whole machine look for this.
+        guest.kernel_arguments.push("cairn.guest");
+        guest.disk = Some(ScratchDisk {
+            mount_point: "/var/tmp",
+            gibibytes: 8,
+        });
+
+        let release = paths::release()?;
+        let mut folders = vec![paths::workspace()];
+        let cairn = (self.environment.iter()).find(|(name, _)| *name == "CAIRN_BIN");
+        let cairn = cairn.and_then(|(_, path)| Path::new(path).parent());
+        for folder in [release.parent(), cairn].into_iter().flatten() {
+            if !folders.iter().any(|shared| folder.starts_with(shared)) {
+                folders.push(folder);
+            }
+        }
+        guest.shares.extend(folders.iter().map(Share::read_only));
+
+        let variables = self.environment.iter();
+        let mut words = vec!["env".to_owned()];
+        words.extend(variables.map(|(name, value)| format!("{name}={}", value.display())));
+        words.push(release.join("build-workload").display().to_string());
+        guest.forwards.push(Forward::ToProgram {
+            port: BUILDER_PORT,
+            words,
+        });
+        Ok(guest)
+    }
+}
