@@ -104,11 +104,16 @@ fn restore(
     registers: &mut Registers,
     read: &mut impl FnMut(u64) -> Option<u64>,
 ) {
-    let slot = match (saved, registers.get(Register::BP)) {
-        (Saved::Unchanged, _) => return,
-        (Saved::AtCfa(offset), _) => cfa.wrapping_add_signed(offset.into()),
-        (Saved::AtBp(offset), Some(bp)) => bp.wrapping_add_signed(offset.into()),
-        (Saved::AtBp(_), None) | (Saved::Lost, _) => return registers.set(register, None),
+    let slot = match saved {
+        Saved::Unchanged => return,
+        Saved::AtCfa(offset) => cfa.wrapping_add_signed(offset.into()),
+        // Matched at once: a `None` that lives across a branch has its payload in a register that
+        // was never written, which the verifier refuses to see copied.
+        Saved::AtBp(offset) => match registers.get(Register::BP) {
+            Some(bp) => bp.wrapping_add_signed(offset.into()),
+            None => return registers.set(register, None),
+        },
+        Saved::Lost => return registers.set(register, None),
     };
     registers.set(register, read(slot));
 }
