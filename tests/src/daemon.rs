@@ -88,7 +88,7 @@ impl Daemon {
     pub fn settled_metrics(&self) -> Result<Metrics> {
         // The answer comes only when the agent has caught up; the next interval then exports it.
         self.profile(1)?;
-        thread::sleep(INTERVAL.mul_f64(if rates_hold() { 1.2 } else { 10.0 }));
+        thread::sleep(INTERVAL.mul_f64(if rates_hold() { 1.2 } else { 3.0 }));
         eventually(|| {
             let metrics = Metrics::parse(&self.text("/metrics")?)?;
             let queued = metrics.count("cairn_samples_queued")?;

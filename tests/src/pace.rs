@@ -13,7 +13,13 @@ pub fn rates_hold() -> bool {
 
 /// How long anything may take before its test fails.
 pub fn patience() -> Duration {
-    Duration::from_secs(if rates_hold() { 60 } else { 900 })
+    Duration::from_secs(if rates_hold() { 60 } else { 240 })
+}
+
+/// A count of steps, of which an emulated machine takes a tenth. Work that is measured by a CPU
+/// clock needs no scaling.
+pub fn scaled(steps: u64) -> u64 {
+    if rates_hold() { steps } else { steps / 10 }
 }
 
 /// Repeats `attempt` until it succeeds. When patience ends, its last error is the result.

@@ -212,7 +212,7 @@ fn after_a_ring_loss_no_name_is_wrong_and_names_return_within_two_intervals() ->
     workload.resume()?;
     node.daemon.process.signal(Signal::CONT)?;
 
-    thread::sleep(INTERVAL * if rates_hold() { 2 } else { 20 });
+    thread::sleep(INTERVAL * if rates_hold() { 2 } else { 6 });
     let recovered = node.daemon.profile(1)?;
     recovered.ensure_runs("green")?;
     drop(workload);

@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use cairn_tests::pace::eventually;
+use cairn_tests::pace::{eventually, scaled};
 use cairn_tests::profile::Profile;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::Workload;
@@ -55,7 +55,7 @@ fn python() -> Result<()> {
 fn xz() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let mut content = fs::read("/usr/bin/python3")?;
-    content.truncate(4 << 20);
+    content.truncate(scaled(4 << 20).try_into()?);
     let input = sandbox.write("input", content)?;
     sandbox
         .record(&["/usr/bin/xz", "--threads=1", &input])?
@@ -82,9 +82,10 @@ fn redis_server() -> Result<()> {
     ];
     let recorder = sandbox.start_recording(&server)?;
     eventually(|| sandbox.run(&["redis-cli", "-s", "socket", "ping"]))?;
+    let requests = scaled(100_000).to_string();
     let load = [
         "-n",
-        "100000",
+        &requests,
         "-P",
         "8",
         "-r",

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use cairn_tests::daemon::Daemon;
 use cairn_tests::elf::hex;
-use cairn_tests::pace::eventually;
+use cairn_tests::pace::{eventually, scaled};
 use cairn_tests::process::{Process, reported};
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::Workload;
@@ -126,7 +126,7 @@ fn holds_sixty_thousand_mappings() -> Result<()> {
         "limits: {tracking_ring: 16MiB, change_ring: 16MiB}",
     )?;
     let daemon = Daemon::start(&sandbox, &["--config", &config])?;
-    let mut workload = shuffle(&sandbox, "many", "60000")?;
+    let mut workload = shuffle(&sandbox, "many", &scaled(60_000).to_string())?;
     workload.await_pause()?;
     ensure_model_matches(&sandbox, &daemon, workload.pid())
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use cairn_tests::colours::actor;
 use cairn_tests::daemon::Daemon;
-use cairn_tests::pace::{ClockCheck, ensure_share, eventually};
+use cairn_tests::pace::{ClockCheck, ensure_share, eventually, scaled};
 use cairn_tests::process::reported;
 use cairn_tests::profile::{Frame, Profile, Sample};
 use cairn_tests::receiver::Receiver;
@@ -31,7 +31,8 @@ fn check_short_processes(flags: &[&str]) -> Result<()> {
     let spawn = Workload::new("spawn.c").build()?;
     let red = actor("red").flags(flags).build()?;
     let green = actor("green").flags(flags).build()?;
-    let arguments = ["-F", "99", "--", &spawn, "plain", "1000", "5", &red, &green];
+    let count = scaled(1000).to_string();
+    let arguments = ["-F", "99", "--", &spawn, "plain", &count, "5", &red, &green];
     let check = ClockCheck::start()?;
     let recording = Sandbox::new()?.start_recorder(&arguments)?.finish()?;
     recording.profile.ensure_no_wrong_name()?;

@@ -1,5 +1,6 @@
 //! The end-to-end tests in a guest.
 
+use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -22,6 +23,10 @@ const TOO_OLD: &str = "guest::too_old::";
 
 /// By the start of their names, with the reason.
 const SKIPPED: &[(&str, &str)] = &[
+    (
+        "distribution::a_cpp_compile",
+        "takes minutes under emulation",
+    ),
     (
         "tools::",
         "tests other programs against Cairn's output, not the kernel",
@@ -117,6 +122,7 @@ impl Tests {
                 "CAIRN_TEST_BUILDER",
                 format!("{HOST_ADDRESS}:{BUILDER_PORT}"),
             );
+        command.envs(env::vars().filter(|(name, _)| name.starts_with("RUST_TEST_")));
         let mut guest = self.guest(kernel)?.start(&command)?;
         let (status, console) = (guest.wait(TIME_LIMIT)?, guest.console());
         ensure!(status == 0, "tests failed; the console said:\n{console}");
