@@ -28,21 +28,22 @@ pub fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Path
 
 /// Unpacks packages of this system's release, with the dependencies that the system lacks.
 pub fn unpack_with_libraries(packages: &[&str], into: &Path) -> Result<()> {
-    let apt = Apt::new(None)?;
-    let plan = (apt.command("apt-get"))
-        .args(["install", "--simulate", "--no-install-recommends"])
-        .args(packages)
-        .read()?;
-    let lacking = (plan.lines()).filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
-    let mut names: Vec<_> = lacking.chain(packages.iter().copied()).collect();
-    names.sort_unstable();
-    names.dedup();
-    apt.unpack(&names, into)
+    Apt::new(Sources::System)?.unpack_with_libraries(packages, into)
+}
+
+/// Like [`unpack_with_libraries`], but on Debian 12 from its backports.
+pub fn unpack_backported(packages: &[&str], into: &Path) -> Result<()> {
+    let system = fs::read_to_string("/etc/os-release").unwrap_or_default();
+    let sources = match system.contains("VERSION_CODENAME=bookworm") {
+        true => Sources::Preferring("bookworm-backports"),
+        false => Sources::System,
+    };
+    Apt::new(sources)?.unpack_with_libraries(packages, into)
 }
 
 /// Unpacks the kernel of a Debian release. It is the generic one, as the cloud kernel lacks 9p.
 pub fn unpack_kernel(release: &str, into: &Path) -> Result<()> {
-    let apt = Apt::new(Some(release))?;
+    let apt = Apt::new(Sources::Only(release))?;
     let needs = (apt.command("apt-cache"))
         .args(["depends", "linux-image-amd64"])
         .read()?;
@@ -52,6 +53,14 @@ pub fn unpack_kernel(release: &str, into: &Path) -> Result<()> {
     apt.unpack(&[package], into)
 }
 
+#[derive(Clone, Copy)]
+enum Sources<'a> {
+    System,
+    /// The system's, and before them a release of Debian.
+    Preferring(&'a str),
+    Only(&'a str),
+}
+
 /// apt with package lists of its own.
 struct Apt {
     folder: tempfile::TempDir,
@@ -59,8 +68,7 @@ struct Apt {
 }
 
 impl Apt {
-    /// Reads the lists of one Debian release, or else of the system's sources.
-    fn new(release: Option<&str>) -> Result<Self> {
+    fn new(sources: Sources) -> Result<Self> {
         paths::program("apt-get").context("guests are made of Debian packages, and need apt")?;
         let folder = tempfile::tempdir()?;
         let path = folder.path().display().to_string();
@@ -73,11 +81,16 @@ impl Apt {
             // apt's own user cannot enter a temporary folder.
             "APT::Sandbox::User=root".into(),
         ];
-        if let Some(release) = release {
-            let source = format!("deb [signed-by={KEYRING}] {} {release} main\n", mirror()?);
-            fs::write(format!("{path}/sources.list"), source)?;
+        if let Sources::Only(release) | Sources::Preferring(release) = sources {
+            let mut list = format!("deb [signed-by={KEYRING}] {} {release} main\n", mirror()?);
+            if let Sources::Only(_) = sources {
+                options.push("Dir::Etc::SourceParts=-".into());
+            } else {
+                options.push(format!("APT::Default-Release={release}"));
+                list += &fs::read_to_string("/etc/apt/sources.list").unwrap_or_default();
+            }
+            fs::write(format!("{path}/sources.list"), list)?;
             options.push(format!("Dir::Etc::SourceList={path}/sources.list"));
-            options.push("Dir::Etc::SourceParts=-".into());
         }
         let apt = Self { folder, options };
         apt.command("apt-get").args(["update", "-qq"]).run()?;
@@ -89,6 +102,19 @@ impl Apt {
         command.current_dir(&self.folder).env("LC_ALL", "C");
         command.args(self.options.iter().flat_map(|option| ["-o", option]));
         command
+    }
+
+    fn unpack_with_libraries(&self, packages: &[&str], into: &Path) -> Result<()> {
+        let plan = (self.command("apt-get"))
+            .args(["install", "--simulate", "--no-install-recommends"])
+            .args(packages)
+            .read()?;
+        let lacking =
+            (plan.lines()).filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
+        let mut names: Vec<_> = lacking.chain(packages.iter().copied()).collect();
+        names.sort_unstable();
+        names.dedup();
+        self.unpack(&names, into)
     }
 
     fn unpack(&self, packages: &[&str], into: &Path) -> Result<()> {

@@ -108,7 +108,7 @@ impl Guest {
 
         let mut qemu = tools::qemu()?;
         qemu.args(["-nodefaults", "-no-reboot", "-display", "none"])
-            .args(["-accel", "tcg,thread=multi", "-cpu", CPU])
+            .args(["-accel", tools::accelerator()?, "-cpu", CPU])
             .args(["-smp", &self.cpus.to_string()])
             .args(["-m", &self.memory_mebibytes.to_string()])
             .args([Path::new("-kernel"), &kernel.image])

@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::debian;
+use crate::command::Checked;
 use crate::paths;
 
 const QEMU: &str = "qemu-system-x86_64";
@@ -19,9 +20,9 @@ pub fn qemu() -> Result<Command> {
         command.arg(installed);
         return Ok(command);
     }
-    let root = debian::cached("qemu", |folder| {
+    let root = debian::cached("qemu-system", |folder| {
         let packages = ["qemu-system-x86", "qemu-system-data", "seabios"];
-        debian::unpack_with_libraries(&packages, folder)
+        debian::unpack_backported(&packages, folder)
     })?;
     let libraries = ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu"];
     let libraries = libraries.map(|folder| root.join(folder));
@@ -32,6 +33,18 @@ pub fn qemu() -> Result<Command> {
         command.arg("-L").arg(root.join(firmware));
     }
     Ok(command)
+}
+
+/// Before version 8.1, a QEMU thread can go on running code that another has changed. The kernel
+/// changes its code whenever a tracepoint is attached to, and then locks up.
+pub fn accelerator() -> Result<&'static str> {
+    let banner = qemu()?.arg("--version").read()?;
+    let numbers = banner.split(|c: char| !c.is_ascii_digit());
+    let version: Vec<u32> = numbers.filter_map(|it| it.parse().ok()).take(2).collect();
+    Ok(match version[..] >= [8, 1][..] {
+        true => "tcg,thread=multi",
+        false => "tcg,thread=single",
+    })
 }
 
 /// A static BusyBox, which runs on the host and in guests.

@@ -1,6 +1,6 @@
 //! Cairn with the chart's capabilities and no others.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cairn_tests::colours::actor;
 use cairn_tests::process::Process;
 use cairn_tests::profile::Profile;
@@ -10,7 +10,7 @@ use cairn_tests::sandbox::Sandbox;
 use super::{Guest, Setting};
 use crate::settings::ensure_refused;
 
-const CHART: [&str; 6] = [
+const LEAST: [&str; 6] = [
     "bpf",
     "perfmon",
     "sys_ptrace",
@@ -52,7 +52,7 @@ fn start_tenant(sandbox: &Sandbox) -> Result<Process> {
 fn ensure_sufficient(sandbox: &Sandbox, capabilities: &[&str]) -> Result<()> {
     let (output, cairn) = (sandbox.new_path("profile.pb.gz"), cairn()?);
     let confined = ["setpriv", "--no-new-privs", &bounding_set(capabilities)];
-    let record = [&cairn, "record", "-a", "-F499", "-d2s", "-o", &output];
+    let record = [&cairn, "record", "-a", "-F499", "-d4s", "-o", &output];
     sandbox.run(&[&confined[..], &record].concat())?;
     let profile = Profile::read(&output)?.of_process("red");
     profile.ensure_runs("red")?;
@@ -64,12 +64,12 @@ fn ensure_sufficient(sandbox: &Sandbox, capabilities: &[&str]) -> Result<()> {
 
 #[test]
 #[ignore = "changes a sysctl, so it needs a guest"]
-fn the_charts_suffice_and_each_is_needed() -> Result<()> {
+fn six_suffice_and_each_is_needed() -> Result<()> {
     let (_paranoia, sandbox) = (set_paranoia("2")?, with_tracefs()?);
     let _tenant = start_tenant(&sandbox)?;
-    ensure_sufficient(&sandbox, &CHART)?;
-    for spared in CHART {
-        let rest = Vec::from_iter(CHART.into_iter().filter(|&other| other != spared));
+    ensure_sufficient(&sandbox, &LEAST)?;
+    for spared in LEAST {
+        let rest = Vec::from_iter(LEAST.into_iter().filter(|&other| other != spared));
         let fault = ensure_sufficient(&sandbox, &rest).err();
         let fault = fault.with_context(|| format!("{spared} is not needed"))?;
         eprintln!("without {spared}: {fault:#}");
@@ -77,11 +77,24 @@ fn the_charts_suffice_and_each_is_needed() -> Result<()> {
     Ok(())
 }
 
+#[test]
+#[ignore = "changes a sysctl, so it needs a guest"]
+fn the_charts_suffice() -> Result<()> {
+    let (_paranoia, sandbox) = (set_paranoia("2")?, with_tracefs()?);
+    let values = include_str!("../../../../deploy/helm/cairn/values.yaml").to_lowercase();
+    let (_, list) = values.split_once("\ncapabilities:\n").context("no list")?;
+    let list = list.lines().take_while(|line| line.starts_with(' '));
+    let chart = Vec::from_iter(list.filter_map(|line| line.strip_prefix("  - ")));
+    ensure!(!chart.contains(&"sys_admin"), "{chart:?}");
+    let _tenant = start_tenant(&sandbox)?;
+    ensure_sufficient(&sandbox, &chart)
+}
+
 fn ensure_sys_admin_is_asked_for_and_helps(sandbox: &Sandbox, mention: &str) -> Result<()> {
-    let command = ["setpriv", &bounding_set(&CHART), &cairn()?, "record", "-a"];
+    let command = ["setpriv", &bounding_set(&LEAST), &cairn()?, "record", "-a"];
     ensure_refused(sandbox, &command, &["CAP_SYS_ADMIN", mention])?;
     let _tenant = start_tenant(sandbox)?;
-    ensure_sufficient(sandbox, &[&CHART[..], &["sys_admin"]].concat())
+    ensure_sufficient(sandbox, &[&LEAST[..], &["sys_admin"]].concat())
 }
 
 #[test]
