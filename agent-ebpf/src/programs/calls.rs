@@ -11,11 +11,13 @@ use aya_ebpf::programs::TracePointContext;
 use aya_log_ebpf::warn;
 use cairn_ebpf::setup::PAGE_BYTES;
 use cairn_ebpf::tracking::{ChangeKind, Generation, Span};
+use cairn_ebpf::unwind::HotRange;
 
 use crate::changes::Thread;
 use crate::helpers::{system_call_programs, thread_key};
 use crate::maps::CALLS;
 use crate::process::{State, tracked_pid};
+use crate::rules::hot_range;
 use crate::task::Task;
 use crate::vmas::{self, Contents, Search};
 
@@ -82,7 +84,7 @@ fn enter_mmap(ctx: TracePointContext) {
     let Some(pid) = tracked_pid(Task::current()) else {
         return;
     };
-    let flags = removal(&target) | if adds { Call::ADDS } else { 0 };
+    let flags = removal(pid, &target) | if adds { Call::ADDS } else { 0 };
     begin(&ctx, Call::new(pid, flags, target));
 }
 
@@ -92,7 +94,7 @@ fn enter_munmap(ctx: TracePointContext) {
         return;
     };
     let target = pages(argument(&ctx, 0), argument(&ctx, 1));
-    begin(&ctx, Call::new(pid, removal(&target), target));
+    begin(&ctx, Call::new(pid, removal(pid, &target), target));
 }
 
 /// Also the entry of `pkey_mprotect`.
@@ -103,7 +105,7 @@ fn enter_mprotect(ctx: TracePointContext) {
     };
     let target = pages(argument(&ctx, 0), argument(&ctx, 1));
     let flags = if !is_executable(argument(&ctx, 2)) {
-        removal(&target)
+        removal(pid, &target)
     } else if vmas::search(&target, Contents::FileData) == Search::Absent {
         0
     } else {
@@ -125,7 +127,7 @@ fn enter_mremap(ctx: TracePointContext) {
     } else {
         pages(argument(&ctx, 4), new_length)
     };
-    if removal(&target) | removal(&destination) == 0 {
+    if removal(pid, &target) | removal(pid, &destination) == 0 {
         return;
     }
     let keeps_source = old_length == 0 || flags & MREMAP_DONTUNMAP != 0;
@@ -255,12 +257,27 @@ extern "C" fn report_code(pid: u32, tid: u32, start: u64, end: u64) -> Search {
 
 /// The flags for a call that unmaps `span`.
 #[inline(always)]
-fn removal(span: &Span) -> u32 {
+fn removal(pid: u32, span: &Span) -> u32 {
+    if span.start == span.end || is_known_to_hold_no_code(pid, span.start, span.end) == 1 {
+        return 0;
+    }
     match vmas::search(span, Contents::FileCode) {
         Search::Absent => 0,
         Search::Present => Call::REMOVES,
         Search::Inconclusive => Call::REMOVES | Call::GUESSED,
     }
+}
+
+/// Returns 1 or 0. Unlike a search, this needs no lock, for which a busy process's threads compete.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn is_known_to_hold_no_code(pid: u32, start: u64, end: u64) -> u32 {
+    let Some(generation) = State::last_generation(pid) else {
+        return 0;
+    };
+    hot_range(pid, generation, start)
+        .is_some_and(|range| range.file == HotRange::NO_FILE && end <= range.end)
+        .into()
 }
 
 #[inline(always)]

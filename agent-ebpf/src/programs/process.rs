@@ -63,6 +63,14 @@ impl State {
         }
     }
 
+    /// The generation since the last change that is over, even while a call is under way.
+    #[inline(always)]
+    pub fn last_generation(pid: u32) -> Option<Generation> {
+        PROCESSES
+            .get_ptr_mut(pid)
+            .map(|state| Generation(shared!(state.generation.0).get()))
+    }
+
     /// `None` while the code may be changing.
     #[inline(always)]
     pub fn generation(self) -> Option<Generation> {

@@ -3,6 +3,7 @@
 use core::hint::black_box;
 
 use cairn_ebpf::sampling::SampleHeader;
+use cairn_ebpf::tracking::Generation;
 use cairn_ebpf::unwind::{ChunkKey, HotRange, PackedRule, Rule};
 
 use crate::helpers::shared;
@@ -46,17 +47,9 @@ impl RuleCache {
 
 #[inline(always)]
 fn look_up(address: u64, sample: &SampleHeader) -> Option<PackedRule> {
-    let hot = HOT_RANGES.get_ptr_mut(sample.key.pid)?;
-    // SAFETY: the pointer comes from a map lookup.
-    let range = unsafe { &*hot }.find(address)?;
-    // Checked afterwards: the map may give the entry's memory to another process at any time.
-    if shared!(hot.generation.0).get() != sample.key.generation.0
-        || shared!(hot.born).get() != sample.born
-    {
-        return None;
-    }
+    let range = hot_range(sample.key.pid, sample.key.generation, address)?;
     match range.file {
-        HotRange::NO_FILE => Some(Rule::FramePointer.pack()),
+        HotRange::NO_FILE | HotRange::GENERATED_FILE => Some(Rule::FramePointer.pack()),
         HotRange::UNREADABLE_FILE => Some(Rule::Unreadable.pack()),
         file => {
             let offset = range.file_offset(address);
@@ -65,4 +58,16 @@ fn look_up(address: u64, sample: &SampleHeader) -> Option<PackedRule> {
             place.rule(offset, |cell| ARENA.get(cell))
         }
     }
+}
+
+/// What the agent has published about an address, for this generation of the process.
+#[inline(always)]
+pub fn hot_range(pid: u32, generation: Generation, address: u64) -> Option<HotRange> {
+    let hot = HOT_RANGES.get_ptr_mut(pid)?;
+    // SAFETY: the pointer comes from a map lookup.
+    let range = unsafe { &*hot }.find(address)?;
+    // Checked afterwards: the map may give the entry's memory to another process at any time.
+    let current =
+        shared!(hot.generation.0).get() == generation.0 && shared!(hot.pid).get() == pid.into();
+    current.then_some(range)
 }

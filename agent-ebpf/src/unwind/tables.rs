@@ -23,7 +23,7 @@ pub const ROWS_PER_CELL: usize = 4;
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct HotRanges {
     pub generation: Generation,
-    pub born: u64,
+    pub pid: u64,
     /// Sorted, and filled up with [`HotRange::UNUSED`].
     pub ranges: [HotRange; HOT_RANGES],
 }
@@ -35,13 +35,17 @@ pub struct HotRange {
     pub end: u64,
     /// The page of the file that is mapped at `start`.
     pub page: u32,
-    /// A file's ID, [`Self::NO_FILE`] or [`Self::UNREADABLE_FILE`].
+    /// A file's ID, or one of the constants below.
     pub file: u32,
 }
 
 impl HotRange {
+    /// The range holds no file-backed code at all.
     pub const NO_FILE: u32 = 0;
     pub const UNREADABLE_FILE: u32 = 1;
+    /// A file that a JIT writes its code to.
+    pub const GENERATED_FILE: u32 = 2;
+
     pub const UNUSED: Self = Self {
         start: 1 << 62,
         end: 0,

@@ -49,7 +49,7 @@ pub struct FileId(pub u32);
 
 impl FileId {
     /// Lower numbers have meanings of their own in the kernel's maps.
-    pub const FIRST: Self = Self(2);
+    pub const FIRST: Self = Self(3);
 }
 
 /// A file that has been found. It stays open, even if deleted, until the last clone is dropped.

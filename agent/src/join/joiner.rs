@@ -284,14 +284,16 @@ impl Joiner {
         if !sample.was_unknown_to_sampler() || !moment.generation.is_settled() || !view.current {
             return;
         }
-        let table = self.hot.table(moment, &sample.user, |address| {
+        // The gaps tell the hooks, without a lock, that unmapping data concerns no code.
+        let gaps = view.layout.widest_gaps();
+        let table = self.hot.table(moment, &sample.user, &gaps, |address| {
             let (range, page, file) = match view.layout.find(address) {
                 Place::Between(range) => (range, 0, HotRange::NO_FILE),
                 Place::File(mapping) => {
                     let file = match self.found.get(&mapping.file, moment.pid) {
                         Lookup::Found(file) => file.id().0,
                         Lookup::Lost => HotRange::UNREADABLE_FILE,
-                        Lookup::Generated => HotRange::NO_FILE,
+                        Lookup::Generated => HotRange::GENERATED_FILE,
                         Lookup::Searching | Lookup::NotSought => return None,
                     };
                     (

@@ -1,5 +1,6 @@
 //! The file-backed code of one address space at one time.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use rpds::RedBlackTreeMap;
@@ -82,6 +83,21 @@ impl Layout {
                 .or_else(|| self.at_or_before(*address).filter(holds));
             last
         })
+    }
+
+    /// An address in each of the widest stretches between mappings, widest first.
+    pub fn widest_gaps(&self) -> Vec<Address> {
+        /// Only so many mappings are looked at, so that the cost does not grow with the process.
+        const LOOKED_AT: usize = 512;
+        let ranges = || self.iter().take(LOOKED_AT).map(|mapping| &mapping.range);
+        let starts = std::iter::once(Address(0)).chain(ranges().map(|range| range.end));
+        let ends = ranges().map(|range| range.start).chain([Address(u64::MAX)]);
+        let mut gaps: Vec<_> = starts
+            .zip(ends)
+            .filter(|(start, end)| start < end)
+            .collect();
+        gaps.sort_unstable_by_key(|(start, end)| Reverse(end.0 - start.0));
+        gaps.into_iter().map(|(start, _)| start).collect()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Mapping> {

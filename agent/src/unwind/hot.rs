@@ -8,6 +8,8 @@ use lru::LruCache;
 use crate::model::Moment;
 use crate::units::{Address, Pid};
 
+const SPARE_RANGES: usize = 32;
+
 /// For each process, an address in each range that it was lately seen in, latest first.
 ///
 /// Addresses outlast a generation where ranges do not, so one cold sample after a change makes all
@@ -30,34 +32,42 @@ impl HotAddresses {
     }
 
     /// The table for a process that has been seen at `addresses`. `range_of` says what holds an
-    /// address at that moment, if it knows.
+    /// address at that moment, if it knows. The ranges of `spare` get the room that is left.
     pub fn table(
         &mut self,
         moment: Moment,
         addresses: &[Address],
+        spare: &[Address],
         mut range_of: impl FnMut(Address) -> Option<HotRange>,
     ) -> HotRanges {
         let remembered = self.0.get_or_insert_mut(moment.pid, Vec::new);
         let mut table = HotRanges {
             generation: moment.generation,
-            born: moment.born.0,
+            pid: moment.pid.0.into(),
             ranges: [HotRange::UNUSED; HOT_RANGES],
         };
-        let mut kept = Vec::new();
-        for &address in addresses.iter().chain(remembered.iter()) {
-            let known = table.ranges[..kept.len()]
+        let mut used = 0;
+        let mut add = |&address: &Address| {
+            let (known, free) = table.ranges.split_at_mut(used);
+            let new = !known
                 .iter()
                 .any(|range| (range.start..range.end).contains(&address.0));
-            if !known
-                && let Some(slot) = table.ranges.get_mut(kept.len())
-                && let Some(range) = range_of(address)
-            {
-                *slot = range;
-                kept.push(address);
-            }
-        }
-        table.ranges[..kept.len()].sort_unstable_by_key(|range| range.start);
-        *remembered = kept;
+            let slot = free.first_mut().filter(|_| new)?;
+            *slot = range_of(address)?;
+            used += 1;
+            Some(address)
+        };
+        *remembered = addresses
+            .iter()
+            .chain(remembered.iter())
+            .filter_map(&mut add)
+            .collect();
+        spare
+            .iter()
+            .filter_map(add)
+            .take(SPARE_RANGES)
+            .for_each(drop);
+        table.ranges[..used].sort_unstable_by_key(|range| range.start);
         table
     }
 }
@@ -92,7 +102,7 @@ mod tests {
         let mut hot = HotAddresses::new(1);
         let address = |number: u64| Address((number * 37 % 200) << 13 | 0x10);
         let tables: Vec<_> = (0..200)
-            .map(|number| hot.table(MOMENT, &[address(number); 2], range_of))
+            .map(|number| hot.table(MOMENT, &[address(number); 2], &[], range_of))
             .collect();
         for number in 0..200 {
             let expected = range_of(address(number)).filter(|_| number >= 200 - HOT_RANGES as u64);
