@@ -36,7 +36,7 @@ limits:
 
 symbols:
   lines: true                   # source files, lines and inlined calls, from DWARF
-  open_files: 512               # executables and libraries held open
+  open_files: 4096              # executables and libraries held open
   cache_size: 32MiB             # names kept in memory
   worker_memory: 1GiB           # for each process that parses files
   worker_deadline: 10s          # for one request to such a process

@@ -53,6 +53,7 @@ label! {
     Fill {
         Counts = "counts",
         Processes = "processes",
+        Mappings = "mappings",
         HotRanges = "hot_ranges",
         UnwindChunks = "unwind_chunks",
         UnwindRows = "unwind_rows",

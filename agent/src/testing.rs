@@ -6,7 +6,7 @@ use proptest::test_runner::{Config, RngSeed};
 pub fn seeded(cases: u32) -> Config {
     Config {
         cases,
-        rng_seed: RngSeed::Fixed(0x6361_6972_6e),
+        rng_seed: RngSeed::Fixed(0x63_6169_726e),
         failure_persistence: None,
         ..Config::default()
     }

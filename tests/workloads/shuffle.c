@@ -4,6 +4,7 @@
 // With the seed `data` it changes anonymous memory alone, and with `many` it maps 60,000 pages.
 #include "workload.h"
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
@@ -79,14 +80,23 @@ static void shuffle(int rounds) {
   }
 }
 
-static void change_data(int rounds) {
-  for (int round = 0; round < rounds; round++) {
+static void *change_data(void *rounds) {
+  for (long round = 0; round < (long)rounds; round++) {
     char *data = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(data != MAP_FAILED && mprotect(data, PAGE, PROT_READ) == 0);
     data = mremap(data, PAGE, 4 * PAGE, MREMAP_MAYMOVE);
     CHECK(data != MAP_FAILED && munmap(data, 4 * PAGE) == 0);
   }
-  pause_for_test();
+  return NULL;
+}
+
+// The threads compete for the address space's lock.
+static void change_data_in_threads(long rounds) {
+  pthread_t threads[4];
+  for (int index = 0; index < 4; index++)
+    CHECK(pthread_create(&threads[index], NULL, change_data, (void *)rounds) == 0);
+  for (int index = 0; index < 4; index++)
+    CHECK(pthread_join(threads[index], NULL) == 0);
 }
 
 static void map_many(long count) {
@@ -103,9 +113,12 @@ int main(int argc, char **argv) {
   files[1] = open(argv[4], O_RDONLY);
   CHECK(files[0] >= 0 && files[1] >= 0);
   srandom(atoi(argv[1]));
-  if (is(argv[1], "data"))
-    change_data(atoi(argv[2]));
-  else if (is(argv[1], "many"))
+  if (is(argv[1], "data")) {
+    change_data((void *)atol(argv[2]));
+    pause_for_test();
+    change_data_in_threads(atol(argv[2]));
+    pause_for_test();
+  } else if (is(argv[1], "many"))
     map_many(atol(argv[2]));
   else
     shuffle(atoi(argv[2]));

@@ -54,6 +54,8 @@ impl Call {
     const ADDS: u32 = 4;
     const MOVES: u32 = 8;
     const KEEPS_SOURCE: u32 = 16;
+    /// It copies onto a place of its choice, so what survives there after a failure may be either's.
+    const COPIES_OVER: u32 = 32;
 
     #[inline(always)]
     fn is(&self, flag: u32) -> bool {
@@ -131,7 +133,11 @@ fn enter_mremap(ctx: TracePointContext) {
         return;
     }
     let keeps_source = old_length == 0 || flags & MREMAP_DONTUNMAP != 0;
-    let flags = Call::REMOVES | Call::MOVES | if keeps_source { Call::KEEPS_SOURCE } else { 0 };
+    let copies_over = flags & MREMAP_DONTUNMAP != 0 && flags & MREMAP_FIXED != 0;
+    let flags = Call::REMOVES
+        | Call::MOVES
+        | (u32::from(keeps_source) * Call::KEEPS_SOURCE)
+        | (u32::from(copies_over) * Call::COPIES_OVER);
     begin(
         &ctx,
         Call {
@@ -216,7 +222,7 @@ fn report_outcome(call: &Call, result: u64) {
         // It may have done a part of its work: `mprotect` stops at a gap, and `MAP_FIXED` and
         // `MREMAP_FIXED` unmap before they map.
         certain &= report_survivors(&call.thread, &call.target);
-        certain &= report_survivors(&call.thread, &call.destination);
+        certain &= !call.is(Call::COPIES_OVER) && report_survivors(&call.thread, &call.destination);
     } else if call.is(Call::MOVES) {
         call.thread.report_spans(
             ChangeKind::Moved,

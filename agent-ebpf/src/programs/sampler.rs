@@ -56,7 +56,9 @@ fn sample(ctx: PerfEventContext) {
     if arch::interrupted_the_kernel(&ctx) {
         take_kernel_frames(&ctx, scratch);
     }
-    if has_user_stack(task, scratch) {
+    if scratch.frames() >= MAX_KERNEL_FRAMES {
+        scratch.truncate(Truncation::Depth);
+    } else if has_user_stack(task, scratch) {
         date(&mut scratch.header.sample);
         scratch.header.registers = scratch.saved.to_registers();
         if !walk(scratch) {

@@ -26,10 +26,12 @@ pub enum Truncation {
     Backlog,
     /// The process is a 32-bit one.
     Compat,
+    /// A return address is zero, where no rule says that the stack ends.
+    NullReturn,
 }
 
 impl Truncation {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Depth,
         Self::NoRules,
         Self::UnsupportedRule,
@@ -42,6 +44,7 @@ impl Truncation {
         Self::ColdRing,
         Self::Backlog,
         Self::Compat,
+        Self::NullReturn,
     ];
 
     /// The reason as it stands in `[truncated: REASON]` and in metrics.
@@ -59,6 +62,7 @@ impl Truncation {
             Self::ColdRing => "cold_ring",
             Self::Backlog => "backlog",
             Self::Compat => "32_bit",
+            Self::NullReturn => "null_return",
         }
     }
 

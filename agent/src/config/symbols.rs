@@ -32,7 +32,7 @@ impl Default for Symbols {
     fn default() -> Self {
         Self {
             lines: true,
-            open_files: Count(512),
+            open_files: Count(4096),
             cache_size: Size(32 * MIB),
             worker_memory: Size(GIB),
             worker_deadline: Span(Duration::from_secs(10)),

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use inferno::flamegraph::color::{MultiPalette, Palette};
-use inferno::flamegraph::{self, Options, TextTruncateDirection};
+use inferno::flamegraph::{self, Direction, Options, TextTruncateDirection};
 
 use super::folded;
 use crate::profile::Sample;
@@ -27,6 +27,8 @@ pub fn encode<'a>(
     // The one palette that sets kernel frames apart.
     options.colors = Palette::Multi(MultiPalette::Java);
     options.hash = true;
+    // With the root at the bottom, one deep stack would push all else off the first screen.
+    options.direction = Direction::Inverted;
     options.text_truncate_direction = TextTruncateDirection::Right;
     let mut svg = Vec::new();
     flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)?;

@@ -108,6 +108,7 @@ impl<'a> Search<'a> {
             claim: Claim {
                 inode: job.mapped.inode,
                 seen_at: WallTime::of(job.mapped.seen_at),
+                sampled_at: WallTime::of(job.whereabouts.sampled_at),
                 now: WallTime::now(),
             },
             miss: "missing",

@@ -30,6 +30,7 @@ pub struct Whereabouts {
     pub pid: Pid,
     /// The thread that was sampled, which may have outlived the main one.
     pub tid: Tid,
+    pub sampled_at: Timestamp,
     /// The process that forked it, whose root is often the same.
     pub parent: Option<Pid>,
     /// The inode number of the process's mount namespace.

@@ -191,6 +191,22 @@ impl Files {
         names::name(&self.0.shared, &self.0.names, file, offsets)
     }
 
+    /// Names only the offsets that have been named before. Returns at once.
+    pub fn name_from_cache(&self, file: &File, offsets: &[FileOffset]) -> Names {
+        names::from_cache(&self.0.shared, file, offsets)
+    }
+
+    /// How long the files of one round may take together.
+    pub fn patience(&self) -> Duration {
+        self.0.shared.settings.worker_deadline
+    }
+
+    /// Whether so many files are open that those which are idle should make room.
+    pub fn is_crowded(&self) -> bool {
+        let shared = &self.0.shared;
+        shared.metrics.open_files.get() as usize > shared.settings.max_open_files / 2
+    }
+
     /// Adds this stage's metrics to `registry`.
     pub fn register_metrics(&self, registry: &prometheus::Registry) -> prometheus::Result<()> {
         self.0.shared.metrics.register(registry)

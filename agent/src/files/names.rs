@@ -41,6 +41,32 @@ fn take_up_download(shared: &Shared, content: &Content) -> bool {
     arrived
 }
 
+pub fn from_cache(shared: &Shared, file: &File, offsets: &[FileOffset]) -> Names {
+    let cached = cached(shared, file, offsets).unwrap_or_else(|| vec![None; offsets.len()]);
+    Names {
+        build_id: file.0.content.summary().and_then(Summary::build_id_hex),
+        symbols: cached
+            .into_iter()
+            .map(|hit| hit.unwrap_or(Symbol::UNKNOWN))
+            .collect(),
+    }
+}
+
+/// `None` if the file has changed, and so has no names to give.
+fn cached(shared: &Shared, file: &File, offsets: &[FileOffset]) -> Option<Vec<Option<Symbol>>> {
+    let edition = Edition::of(&file.0.content);
+    match file.0.freshness(&shared.metrics) {
+        Freshness::Same => Some(
+            offsets
+                .iter()
+                .map(|&offset| shared.names.get(edition, offset))
+                .collect(),
+        ),
+        Freshness::Touched(_) => Some(vec![None; offsets.len()]),
+        Freshness::Changed => None,
+    }
+}
+
 fn gather(
     shared: &Shared,
     pool: &Pool<NameJob>,
@@ -48,14 +74,9 @@ fn gather(
     offsets: &[FileOffset],
 ) -> Vec<Symbol> {
     let content = &file.0.content;
-    let edition = Edition::of(content);
-    let is_same = match file.0.freshness(&shared.metrics) {
-        Freshness::Same => true,
-        Freshness::Touched(_) => false,
-        Freshness::Changed => return vec![Symbol::UNKNOWN; offsets.len()],
+    let Some(cached) = cached(shared, file, offsets) else {
+        return vec![Symbol::UNKNOWN; offsets.len()];
     };
-    let from_cache = |&offset| is_same.then(|| shared.names.get(edition, offset)).flatten();
-    let cached: Vec<_> = offsets.iter().map(from_cache).collect();
     let missing = offsets.iter().zip(&cached).filter(|(_, hit)| hit.is_none());
     let missing: Vec<_> = missing.map(|(&offset, _)| offset).collect();
     let mut fetched = Vec::new().into_iter();

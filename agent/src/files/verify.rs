@@ -21,6 +21,7 @@ pub enum Route {
 pub struct Claim {
     pub inode: Inode,
     pub seen_at: WallTime,
+    pub sampled_at: WallTime,
     pub now: WallTime,
 }
 
@@ -62,9 +63,12 @@ impl Claim {
     fn is_same_content(&self, file: &Stamp, route: Route) -> bool {
         let is_old = |time| self.is_before(time, self.seen_at);
         match route {
-            // Deleting or renaming a file moves its ctime, and must not cost it its names.
+            // Deleting or renaming a file moves its ctime, and must not cost it its names. But
+            // one that has changed since the sample may have been rewritten and mapped anew.
             Route::Mapped => {
-                is_old(file.changed) || (is_old(file.modified) && file.born.is_none_or(is_old))
+                let explained = file.links == 0 || self.is_before(file.changed, self.sampled_at);
+                is_old(file.changed)
+                    || (explained && is_old(file.modified) && file.born.is_none_or(is_old))
             }
             Route::Home | Route::Abroad => {
                 self.is_before(file.changed, self.seen_at.a_tick_earlier())

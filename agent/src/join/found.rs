@@ -1,12 +1,15 @@
 //! The file behind each mapping that has been sampled.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::files::{File, MappedFile};
 use crate::units::Pid;
 use crate::unwind::RETRY_AFTER;
+
+const IDLE: Duration = Duration::from_secs(1);
 
 /// Tells one mapping's claim from another's that reads the same: each is checked by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,7 +32,10 @@ pub enum Lookup<'a> {
 
 enum State {
     Searching(Pid),
-    Found(File),
+    Found {
+        file: File,
+        used: Cell<Instant>,
+    },
     /// Another process that has inherited the mapping may have more luck.
     Lost {
         by: Pid,
@@ -44,7 +50,10 @@ pub struct FoundFiles(HashMap<Claim, (Arc<MappedFile>, State)>);
 impl FoundFiles {
     pub fn get(&self, mapped: &Arc<MappedFile>, pid: Pid) -> Lookup<'_> {
         match self.0.get(&Claim::of(mapped)) {
-            Some((_, State::Found(file))) => Lookup::Found(file),
+            Some((_, State::Found { file, used })) => {
+                used.set(Instant::now());
+                Lookup::Found(file)
+            }
             Some((_, State::Searching(_))) => Lookup::Searching,
             Some((_, State::Lost { by, at })) if *by == pid && at.elapsed() < RETRY_AFTER => {
                 if mapped
@@ -79,14 +88,20 @@ impl FoundFiles {
                     by,
                     at: Instant::now(),
                 },
-                State::Found,
+                |file| State::Found {
+                    file,
+                    used: Cell::new(Instant::now()),
+                },
             );
         }
     }
 
-    /// Lets go of the files that no address space or sample refers to any more.
-    pub fn prune(&mut self) {
-        self.0
-            .retain(|_, (mapped, _)| Arc::strong_count(mapped) > 1);
+    /// Lets go of the files that no address space or sample refers to any more and, if descriptors
+    /// are short, of those that are only mapped. A later sample finds them again.
+    pub fn prune(&mut self, crowded: bool) {
+        self.0.retain(|_, (mapped, state)| {
+            let idle = matches!(state, State::Found { used, .. } if crowded && used.get().elapsed() > IDLE);
+            Arc::strong_count(mapped) > 1 && !idle
+        });
     }
 }

@@ -132,7 +132,7 @@ impl Joiner {
         for pending in self.backlog.release_overdue(Instant::now()) {
             self.enter(pending);
         }
-        self.found.prune();
+        self.found.prune(self.files.is_crowded());
         self.rows.tend();
         self.stats
             .fill(Fill::HotRanges, self.hot.len(), self.rows.max_processes());
@@ -198,6 +198,7 @@ impl Joiner {
             let whereabouts = Whereabouts {
                 pid,
                 tid: Tid(sample.header.tid),
+                sampled_at: sample.moment().time,
                 parent: view.parent,
                 mount_namespace: sample.header.mount_namespace,
                 range: mapping.range.clone(),

@@ -45,12 +45,13 @@ impl Counts {
     }
 
     /// Takes the counts of a round that [`Tallies::begin`] has ended. Blocks for some milliseconds.
-    pub fn drain(&mut self, round: Round) -> io::Result<Vec<(CountKey, Count)>> {
+    ///
+    /// What a failure leaves in the map comes out with a later round.
+    pub fn drain(&mut self, round: Round, counts: &mut Vec<(CountKey, Count)>) -> io::Result<()> {
         self.install(round)?;
-        let mut counts = Vec::new();
         let mut cursor = None;
-        while take_batch(&self.maps[round.0 as usize % 2], &mut cursor, &mut counts)? {}
-        Ok(counts)
+        while take_batch(&self.maps[round.0 as usize % 2], &mut cursor, counts)? {}
+        Ok(())
     }
 
     /// An update of an array of maps returns only when the programs that were running have ended.

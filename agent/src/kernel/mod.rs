@@ -1,5 +1,6 @@
 //! The seam to the kernel: loads the BPF programs, and opens their maps and the perf events.
 
+mod cgroup;
 mod counts;
 mod cpus;
 mod error;
@@ -15,9 +16,9 @@ mod settings;
 mod shared;
 mod tables;
 
-use aya::maps::MapData;
 use aya_log::EbpfLogger;
 
+pub use cgroup::TargetCgroup;
 pub use counts::{Counts, Tallies};
 pub use cpus::{CpuEvents, Hotplug};
 pub use error::{StartError, during};
@@ -35,6 +36,7 @@ use crate::profile::Event;
 ///
 /// Nothing is pinned, so all of it goes when its descriptors are closed.
 pub struct Kernel {
+    pub cgroup: Option<TargetCgroup>,
     pub cpus: CpuEvents,
     pub followed: Followed,
     pub ignored: Ignored,
@@ -60,16 +62,12 @@ impl Kernel {
     ) -> Result<(Self, Hooks), StartError> {
         preflight::check(event, allow_unsafe_kernel)?;
         preflight::raise_descriptor_limit();
-        let cgroup = preflight::open_cgroup(target)?;
         let mut object = object::Object::load(target, limits)?;
-        // The sampler refers to the map by this descriptor until it is loaded.
-        let mut array: aya::maps::CgroupArray<MapData> = object.map("CGROUP")?;
-        if let Some(cgroup) = cgroup {
-            array
-                .set(0, cgroup, 0)
-                .map_err(during("select the cgroup"))?;
-        }
         let kernel = Self {
+            cgroup: match target {
+                Target::Cgroup(path) => Some(TargetCgroup::select(&mut object, path)?),
+                _ => None,
+            },
             log: object.logger()?,
             followed: Followed::open(&mut object, target)?,
             ignored: Ignored::open(&mut object)?,

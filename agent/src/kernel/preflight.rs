@@ -1,14 +1,12 @@
 //! Checks that come before anything is loaded, so that each fault gets its own sentence.
 
 use std::fs;
-use std::os::fd::OwnedFd;
 
-use rustix::fs::{Mode, OFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
 
+use super::StartError;
 use super::error::during;
-use super::{StartError, Target};
 use crate::profile::Event;
 
 pub fn check(event: Event, allow_unsafe_kernel: bool) -> Result<(), StartError> {
@@ -66,24 +64,6 @@ pub fn sysctl(name: &str) -> Option<u32> {
         .trim()
         .parse()
         .ok()
-}
-
-pub fn open_cgroup(target: &Target) -> Result<Option<OwnedFd>, StartError> {
-    let Target::Cgroup(path) = target else {
-        return Ok(None);
-    };
-    let refuse = |cause: String| StartError::Cgroup {
-        path: path.clone(),
-        cause,
-    };
-    let directory = rustix::fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
-        .map_err(|error| refuse(error.to_string()))?;
-    match rustix::fs::fstatfs(&directory).map(|filesystem| filesystem.f_type) {
-        Ok(libc::CGROUP2_SUPER_MAGIC) => Ok(Some(directory)),
-        Ok(libc::CGROUP_SUPER_MAGIC) => Err(refuse("it is in a v1 hierarchy".to_owned())),
-        Ok(_) => Err(refuse("it is not a cgroup".to_owned())),
-        Err(error) => Err(refuse(error.to_string())),
-    }
 }
 
 fn missing_capabilities(held: CapabilitySet) -> Option<String> {

@@ -8,8 +8,8 @@ use rpds::RedBlackTreeMap;
 use crate::files::MappedFile;
 use crate::units::{Address, AddressRange, FileOffset};
 
-/// Further mappings are left out. The kernel's default limit, data included, is lower.
-const MAX_MAPPINGS: usize = 1 << 16;
+/// Room for as many mappings as the kernel allows by default, if their paths are of usual length.
+pub const MAX_LAYOUT_BYTES: usize = 24 << 20;
 
 /// A stretch of a file that is mapped as code.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +21,11 @@ pub struct Mapping {
 }
 
 impl Mapping {
+    /// Roughly the memory that it takes in a layout.
+    pub fn bytes(&self) -> usize {
+        256 + self.file.path.as_os_str().len()
+    }
+
     pub fn offset_of(&self, address: Address) -> FileOffset {
         FileOffset(
             address
@@ -56,7 +61,10 @@ pub enum Place<'a> {
 
 /// Clones share their structure, so a fork or an earlier version costs next to nothing.
 #[derive(Clone, Debug, Default)]
-pub struct Layout(RedBlackTreeMap<Address, Mapping>);
+pub struct Layout {
+    mappings: RedBlackTreeMap<Address, Mapping>,
+    bytes: usize,
+}
 
 impl Layout {
     pub fn find(&self, address: Address) -> Place<'_> {
@@ -64,7 +72,7 @@ impl Layout {
             Some(mapping) if address < mapping.range.end => Place::File(mapping),
             before => {
                 let after = self
-                    .0
+                    .mappings
                     .range(address..)
                     .next()
                     .map_or(Address(u64::MAX), |(&start, _)| start);
@@ -101,23 +109,27 @@ impl Layout {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Mapping> {
-        self.0.values()
+        self.mappings.values()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.mappings.is_empty()
     }
 
     /// Whether one is a clone of the other, and neither has been changed since.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        self.0.ptr_eq(&other.0)
+        self.mappings.ptr_eq(&other.mappings)
     }
 
     /// Returns what the mapping replaced.
     pub fn insert(&mut self, mapping: Mapping) -> Vec<Mapping> {
         let replaced = self.remove(&mapping.range);
-        if !mapping.range.is_empty() && self.0.size() < MAX_MAPPINGS {
-            self.0.insert_mut(mapping.range.start, mapping);
+        if !mapping.range.is_empty() {
+            self.put(mapping);
         }
         replaced
     }
@@ -126,10 +138,11 @@ impl Layout {
     pub fn remove(&mut self, range: &AddressRange) -> Vec<Mapping> {
         let overlapping: Vec<Mapping> = self.overlapping(range).cloned().collect();
         for mapping in &overlapping {
-            self.0.remove_mut(&mapping.range.start);
+            self.mappings.remove_mut(&mapping.range.start);
+            self.bytes -= mapping.bytes();
             for outside in [Address(0)..range.start, range.end..Address(u64::MAX)] {
                 if let Some(rest) = mapping.within(&outside) {
-                    self.0.insert_mut(rest.range.start, rest);
+                    self.put(rest);
                 }
             }
         }
@@ -145,14 +158,22 @@ impl Layout {
             .filter(|mapping| mapping.range.end > range.start);
         let starts = first.map_or(range.start, |mapping| mapping.range.start)..range.end;
         (!range.is_empty())
-            .then(|| self.0.range(starts))
+            .then(|| self.mappings.range(starts))
             .into_iter()
             .flatten()
             .map(|(_, mapping)| mapping)
     }
 
+    /// Beyond the limit, a mapping is left out, and its code is unknown.
+    fn put(&mut self, mapping: Mapping) {
+        if self.bytes < MAX_LAYOUT_BYTES {
+            self.bytes += mapping.bytes();
+            self.mappings.insert_mut(mapping.range.start, mapping);
+        }
+    }
+
     fn at_or_before(&self, address: Address) -> Option<&Mapping> {
-        self.0
+        self.mappings
             .range(..=address)
             .next_back()
             .map(|(_, mapping)| mapping)

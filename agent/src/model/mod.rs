@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use cairn_ebpf::tracking::Generation;
 
-pub use layout::{Layout, Mapping, Place};
+pub use layout::{Layout, MAX_LAYOUT_BYTES, Mapping, Place};
 pub use record::{Change, Record, Snapshot, SpaceChange};
 
 use crate::files::MappedFile;
@@ -25,6 +25,10 @@ use crate::units::{Pid, Timestamp};
 use gaps::Gaps;
 use space::{Space, Version};
 use timeline::Timeline;
+
+/// Once all layouts together take this much, only the ordinary ones may grow.
+pub const MAX_BYTES: usize = 64 << 20;
+const ORDINARY_LAYOUT_BYTES: usize = 256 << 10;
 
 /// What a sample says about its process.
 #[derive(Clone, Copy, Debug)]
@@ -63,6 +67,8 @@ struct Process {
 pub struct Model {
     processes: HashMap<Pid, Timeline<Process>>,
     max_processes: usize,
+    /// Of the latest layouts, when they were last pruned.
+    bytes: usize,
     gaps: Gaps,
     /// The processes that have history to drop, or a call under way.
     changed: HashSet<Pid>,
@@ -75,6 +81,7 @@ impl Model {
         Self {
             processes: HashMap::new(),
             max_processes,
+            bytes: 0,
             gaps: Gaps::default(),
             changed: HashSet::new(),
             unannounced: Vec::new(),
@@ -111,7 +118,16 @@ impl Model {
             }
             Change::Space(change) => {
                 let Some(process) = latest else { return };
-                if process.space.borrow_mut().apply(time, change).is_err() {
+                let mut space = process.space.borrow_mut();
+                let change = match change {
+                    SpaceChange::Mapped(mapping)
+                        if space.latest().layout.bytes() >= self.room_for_one() =>
+                    {
+                        SpaceChange::Covered(mapping.range)
+                    }
+                    change => change,
+                };
+                if space.apply(time, change).is_err() {
                     self.unannounced.push(Unannounced { pid, time });
                 }
                 self.changed.insert(pid);
@@ -133,7 +149,7 @@ impl Model {
     }
 
     /// Takes a snapshot as the truth, unless the process has changed since. Returns whether it did.
-    pub fn restore(&mut self, pid: Pid, snapshot: Snapshot) -> bool {
+    pub fn restore(&mut self, pid: Pid, mut snapshot: Snapshot) -> bool {
         let Some(process) = self.processes.get(&pid) else {
             return false;
         };
@@ -144,6 +160,11 @@ impl Model {
         {
             return false;
         }
+        let mut room = self.room_for_one();
+        snapshot.mappings.retain(|mapping| {
+            room = room.saturating_sub(mapping.bytes());
+            room > 0
+        });
         let (time, parent, ended) = (snapshot.time, snapshot.parent, process.latest().ended);
         self.begin(
             pid,
@@ -216,15 +237,6 @@ impl Model {
         by_time().or_else(by_generation)
     }
 
-    /// A living process's code, as last heard.
-    pub fn code_of(&self, pid: Pid) -> Option<Layout> {
-        let space = self.living(pid)?.space.borrow();
-        space
-            .latest()
-            .known_since
-            .map(|_| space.latest().layout.clone())
-    }
-
     /// A process's parent, if it too may have changed in a gap, and so would pass doubt on to each
     /// child that it forks.
     pub fn doubtful_parent(&self, pid: Pid) -> Option<Pid> {
@@ -248,6 +260,10 @@ impl Model {
         self.living(pid).is_some()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn len(&self) -> usize {
         self.processes.len()
     }
@@ -258,6 +274,14 @@ impl Model {
 
     /// Drops what only a sample from before `horizon` could need.
     pub fn prune(&mut self, horizon: Timestamp) {
+        if self.changed.is_empty() {
+            return;
+        }
+        let spaces = self
+            .processes
+            .values()
+            .map(|process| process.latest().space.borrow());
+        self.bytes = spaces.map(|space| space.latest().layout.bytes()).sum();
         self.changed.retain(|&pid| {
             let Some(process) = self.processes.get_mut(&pid) else {
                 return false;
@@ -273,6 +297,14 @@ impl Model {
             }
             process.has_history() || process.latest().ended.is_some() || !space.is_at_rest()
         });
+    }
+
+    fn room_for_one(&self) -> usize {
+        if self.bytes < MAX_BYTES {
+            MAX_LAYOUT_BYTES
+        } else {
+            ORDINARY_LAYOUT_BYTES
+        }
     }
 
     fn living(&self, pid: Pid) -> Option<&Process> {

@@ -36,7 +36,6 @@ struct Call {
     target: AddressRange,
     destination: AddressRange,
     moved: bool,
-    destination_holds_code: bool,
 }
 
 pub struct Space {
@@ -201,7 +200,6 @@ impl Space {
                     target,
                     destination,
                     moved: false,
-                    destination_holds_code: false,
                 };
                 self.last_heard = time;
                 self.calls.insert(thread, call).is_none()
@@ -222,7 +220,7 @@ impl Space {
             }
             SpaceChange::Finished { thread, certain } => {
                 let call = self.calls.remove(&thread).ok_or(Missed)?;
-                if !certain && !call.withdrawn.is_empty() || call.may_have_moved_in_part() {
+                if !certain && !call.withdrawn.is_empty() {
                     next.known_since = None;
                 }
                 true
@@ -259,6 +257,10 @@ impl Space {
 impl Call {
     fn complete_move(&mut self, layout: &mut Layout, from: &AddressRange, to: &AddressRange) {
         self.moved = true;
+        self.shift(layout, from, to);
+    }
+
+    fn shift(&self, layout: &mut Layout, from: &AddressRange, to: &AddressRange) {
         let shift = |address: Address| {
             Address(
                 address
@@ -286,7 +288,7 @@ impl Call {
 
     /// Code that has been mapped or moved into the range meanwhile stays.
     fn put_back(&mut self, layout: &mut Layout, range: &AddressRange) {
-        self.destination_holds_code |= self.destination.contains(&range.start);
+        self.complete_partial_move(layout, range);
         let mut survivors: Layout = self.withdrawn.remove(range).into_iter().collect();
         for newer in layout.overlapping(range) {
             survivors.remove(&newer.range);
@@ -296,10 +298,26 @@ impl Call {
         }
     }
 
-    /// A move of several mappings can fail midway. Then the code at the destination may be either's.
-    fn may_have_moved_in_part(&self) -> bool {
-        !self.moved
-            && self.destination_holds_code
-            && self.withdrawn.overlapping(&self.target).next().is_some()
+    /// A move of several mappings can fail midway. The target's survivors are reported first, so
+    /// what is still withdrawn from it by now has gone to the destination.
+    fn complete_partial_move(&self, layout: &mut Layout, range: &AddressRange) {
+        let (target, destination) = (&self.target, &self.destination);
+        let length = |range: &AddressRange| range.end.0.wrapping_sub(range.start.0);
+        let apart = target.end <= destination.start || destination.end <= target.start;
+        if !self.moved
+            && apart
+            && length(target) == length(destination)
+            && destination.contains(&range.start)
+        {
+            let back = |address: Address| {
+                Address(
+                    address
+                        .0
+                        .wrapping_sub(destination.start.0)
+                        .wrapping_add(target.start.0),
+                )
+            };
+            self.shift(layout, &(back(range.start)..back(range.end)), range);
+        }
     }
 }

@@ -15,7 +15,7 @@ use super::spaces::Spaces;
 use super::{CodeMapping, Settings};
 use crate::files::Files;
 use crate::join::{Joiner, RawSample};
-use crate::kernel::{Kernel, Ring, StartError, during};
+use crate::kernel::{Kernel, Ring, StartError, TargetCgroup, during};
 use crate::profile::{Batch, Round};
 use crate::stats::{Fill, Loss, Source, Stats};
 use crate::track::{Snapshots, Taken, Tracker};
@@ -35,6 +35,7 @@ const LONGEST_STARTUP: Duration = Duration::from_secs(10);
 pub struct Engine {
     mailbox: Mailbox,
     cpus: Cpus,
+    cgroup: Option<TargetCgroup>,
     stacks: Ring,
     cold: Ring,
     tracker: Tracker,
@@ -110,6 +111,7 @@ impl Engine {
             .map_err(failed())?,
             sightings: settings.sightings.clone().map(Sightings::new),
             mailbox,
+            cgroup: kernel.cgroup,
             stacks: kernel.stacks,
             cold: kernel.cold,
             samples: Vec::new(),
@@ -250,7 +252,6 @@ impl Engine {
         for (pid, reply) in self.questions.drain(..) {
             let code = self
                 .spaces
-                .model
                 .code_of(pid)
                 .map(|layout| layout.iter().map(CodeMapping::from).collect());
             // Whoever asked may have stopped waiting.
@@ -263,6 +264,9 @@ impl Engine {
         self.spaces.tend(now.minus(LATE));
         self.joiner.tend();
         self.log.flush();
+        if let Some(Err(error)) = self.cgroup.as_mut().map(TargetCgroup::follow) {
+            tracing::debug!("waiting for the cgroup to return: {error}");
+        }
         if self.cpus.lacks_one() {
             self.reopen_cpus();
         }

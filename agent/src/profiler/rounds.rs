@@ -202,11 +202,11 @@ impl Rounds {
 
 fn drain(mut counts: Counts, rounds: &Receiver<Round>, post: &Post, stats: &Stats) {
     for round in rounds {
-        let drained = counts.drain(round).unwrap_or_else(|error| {
+        let mut drained = Vec::new();
+        if let Err(error) = counts.drain(round, &mut drained) {
             tracing::error!("cannot read the kernel's counts: {error}");
             stats.map_errors.inc();
-            Vec::new()
-        });
+        }
         post.send(Message::Drained(drained));
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Once};
 
 use crate::join::{Joiner, RawSample};
 use crate::kernel::{Followed, Generations, StartError, Target};
-use crate::model::{Change, Model, Record, SpaceChange};
+use crate::model::{Change, Layout, MAX_BYTES, Model, Moment, Record, SpaceChange};
 use crate::stats::{Fill, Loss, SnapshotReason, Stats};
 use crate::track::{self, Outcome, Snapshots, Taken};
 use crate::units::{Pid, Timestamp};
@@ -15,7 +15,7 @@ use crate::units::{Pid, Timestamp};
 const MAX_RECOVERIES: usize = 64;
 
 pub struct Spaces {
-    pub model: Model,
+    model: Model,
     snapshots: Snapshots,
     generations: Generations,
     max_processes: usize,
@@ -135,15 +135,31 @@ impl Spaces {
             .doubtful_parent(moment.pid)
             .filter(|&parent| followed.contains(parent));
         for pid in [moment.pid].into_iter().chain(parent) {
-            if self.snapshots.may_request(pid) && self.snapshots.under_way() < MAX_RECOVERIES {
-                self.request(pid, SnapshotReason::Recovery);
-            }
+            self.recover(pid);
         }
         if moment.generation.is_settled() && self.snapshots.is_under_way(moment.pid) {
             joiner.await_snapshot(sample);
         } else {
             joiner.join(sample, None);
         }
+    }
+
+    /// A living process's code, if it is certain. If not, a snapshot is asked for.
+    pub fn code_of(&mut self, pid: Pid) -> Option<Layout> {
+        let generation = self
+            .model
+            .is_living(pid)
+            .then(|| self.generations.settled(pid))??;
+        let view = self.model.view(Moment {
+            pid,
+            born: Timestamp(0),
+            time: Timestamp::now(),
+            generation,
+        });
+        if view.is_none() {
+            self.recover(pid);
+        }
+        view.map(|view| view.layout)
     }
 
     /// Drops the history from before `horizon`, and the processes that ended unheard.
@@ -160,9 +176,17 @@ impl Spaces {
         }
         self.model.prune(horizon);
         self.snapshots.prune();
+        self.stats
+            .fill(Fill::Mappings, self.model.bytes(), MAX_BYTES);
         self.stats.processes.set(self.model.len() as i64);
         self.stats
             .fill(Fill::Processes, self.model.len(), self.max_processes);
+    }
+
+    fn recover(&mut self, pid: Pid) {
+        if self.snapshots.may_request(pid) && self.snapshots.under_way() < MAX_RECOVERIES {
+            self.request(pid, SnapshotReason::Recovery);
+        }
     }
 
     fn request(&mut self, pid: Pid, reason: SnapshotReason) {

@@ -59,6 +59,11 @@ struct Recording {
 pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     let format = Format::of(&request.output)?;
     let output = Output::check(&request.output)?;
+    anyhow::ensure!(
+        request.metrics_file.as_ref() != Some(&request.output),
+        "the profile and the metrics cannot both go to {}; give them a file each",
+        request.output.display()
+    );
     let metrics_file = request.metrics_file.as_deref().map(Output::check);
     let metrics_file = metrics_file.transpose()?;
     let signals = Signals::block().context("cannot listen for signals")?;

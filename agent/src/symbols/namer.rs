@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::kernel::{KernelCodeChange, KernelSymbols};
 use crate::files::{Files, Names, Symbol};
@@ -107,19 +108,27 @@ impl Namer {
             .map(Location::Kernel)
             .zip(kernel_frames)
             .collect();
+        // Later rounds wait for this one. What it has no time for, they will get to.
+        let deadline = Instant::now() + self.files.patience();
         for ((source, offsets), index) in ledger.sources.iter().zip(in_files).zip(0..) {
             let offsets = Vec::from_iter(offsets);
             let locations = offsets.iter().map(|&offset| Location::File {
                 source: index,
                 offset,
             });
-            frames.extend(locations.zip(self.frames_in(source, &offsets)));
+            frames.extend(locations.zip(self.frames_in(source, &offsets, deadline)));
         }
         frames
     }
 
-    fn frames_in(&self, source: &Source, offsets: &[FileOffset]) -> Vec<Arc<Frame>> {
+    fn frames_in(
+        &self,
+        source: &Source,
+        offsets: &[FileOffset],
+        deadline: Instant,
+    ) -> Vec<Arc<Frame>> {
         let Names { build_id, symbols } = match &source.file {
+            Some(file) if Instant::now() > deadline => self.files.name_from_cache(file, offsets),
             Some(file) if !offsets.is_empty() => self.files.name(file, offsets),
             _ => Names {
                 build_id: None,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::maps;
 use crate::files::MappedFile;
-use crate::model::Mapping;
+use crate::model::{MAX_LAYOUT_BYTES, Mapping};
 use crate::units::{Pid, Timestamp};
 
 pub fn processes() -> Vec<Pid> {
@@ -90,9 +90,16 @@ pub(super) fn code(pid: Pid, seen_at: Timestamp) -> io::Result<Option<Code>> {
 }
 
 fn code_of_thread(directory: &Path, seen_at: Timestamp) -> io::Result<Option<Code>> {
-    let mut mappings = Vec::new();
+    let (mut mappings, mut bytes) = (Vec::new(), 0);
     for line in BufReader::new(File::open(directory.join("maps"))?).split(b'\n') {
-        mappings.extend(maps::parse_line(&line?, seen_at));
+        let Some(mapping) = maps::parse_line(&line?, seen_at) else {
+            continue;
+        };
+        bytes += mapping.bytes();
+        if bytes > MAX_LAYOUT_BYTES {
+            break;
+        }
+        mappings.push(mapping);
     }
     // Asked last: if the thread has left meanwhile, the maps may have ended early.
     let executable = match fs::read_link(directory.join("exe")) {

@@ -24,7 +24,7 @@ const REST_AFTER_REFUSAL: Duration = Duration::from_secs(60);
 
 pub enum Outcome {
     Read(Snapshot),
-    /// The code kept changing.
+    /// The code kept changing, or `/proc` could not be read for now.
     Unsettled,
     /// At `time` the process was ending, or had ended, or was a kernel thread.
     Absent {
@@ -144,6 +144,9 @@ fn attempt(pid: Pid, generations: &Generations) -> Option<Outcome> {
             })
         }
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Outcome::Refused(error),
+        Err(error) if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
+            return None;
+        }
         Ok(None) | Err(_) => Outcome::Absent { time },
     })
 }

@@ -34,11 +34,11 @@ fn check_plain(workload: Workload) -> Result<Profile> {
 }
 
 /// The C functions of a stripped binary may have no names, so this goes by the Go frames above them.
-fn check_cgo(workload: Workload) -> Result<()> {
+fn check_cgo(workload: Workload, switch: &str) -> Result<()> {
     let profile = record(&workload.with_source("gopher_cgo.go").build()?, "cgo")?;
     profile.ensure_share("from C back to main", 90, |sample| {
         sample.root() == "runtime.goexit"
-            && sample.passes(&["main.main", "main.intoC", "runtime.cgocall"])
+            && sample.passes(&["main.main", "main.intoC", switch])
             && sample
                 .user_frames()
                 .next()
@@ -46,16 +46,11 @@ fn check_cgo(workload: Workload) -> Result<()> {
     })
 }
 
-fn check_systemstack(workload: Workload) -> Result<()> {
+fn check_systemstack(workload: Workload, switch: &str) -> Result<()> {
     let profile = record(&workload.build()?, "systemstack")?;
     profile.ensure_share("from the system stack back to main", 85, |sample| {
         sample.root() == "runtime.goexit"
-            && sample.passes(&[
-                "main.main",
-                "main.trace",
-                "runtime.Stack",
-                "runtime.Stack.func1",
-            ])
+            && sample.passes(&["main.main", "main.trace", switch, "runtime.Stack.func1"])
     })
 }
 
@@ -99,7 +94,7 @@ fn pie() -> Result<()> {
 
 #[test]
 fn cgo() -> Result<()> {
-    check_cgo(stripped())
+    check_cgo(stripped(), "runtime.cgocall")
 }
 
 #[test]
@@ -114,16 +109,21 @@ fn cgo_with_symbols() -> Result<()> {
 
 #[test]
 fn systemstack() -> Result<()> {
-    check_systemstack(stripped())
+    check_systemstack(stripped(), "runtime.Stack")
 }
 
+/// Before Go 1.21, only the goroutine's own record, and no stack, holds the direct caller of a
+/// function that switches stacks.
 #[test]
 fn old_go() -> Result<()> {
     check_plain(old(stripped())?)?;
-    check_systemstack(old(stripped())?)
+    check_systemstack(old(stripped())?, "runtime.systemstack")
 }
 
 #[test]
 fn old_go_with_pie_and_cgo() -> Result<()> {
-    check_cgo(old(stripped().flags(&["-buildmode=pie"]))?)
+    check_cgo(
+        old(stripped().flags(&["-buildmode=pie"]))?,
+        "runtime.asmcgocall",
+    )
 }

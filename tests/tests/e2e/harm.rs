@@ -179,3 +179,23 @@ fn descriptors_stay_within_their_limit_while_many_binaries_pass() -> Result<()> 
         Ok(())
     })
 }
+
+#[test]
+fn idle_processes_make_room_for_new_programs() -> Result<()> {
+    const LIMIT: u64 = 8;
+    let sandbox = Sandbox::new()?;
+    let config = sandbox.write("cairn.yaml", format!("symbols: {{open_files: {LIMIT}}}"))?;
+    let daemon = Daemon::start(&sandbox, &["--config", &config])?;
+    let (red, mut sleepers) = (actor("red").build()?, Vec::new());
+    for number in 0..2 * LIMIT {
+        let copy = sandbox.copy(&red, &format!("copy-{number}"))?;
+        let mut sleeper = sandbox.spawn(&[&copy, "spin", "20", "pause"])?;
+        sleeper.await_pause()?;
+        sleepers.push(sleeper);
+    }
+    eventually(|| {
+        let open = daemon.metrics()?.count("cairn_files_open")?;
+        ensure!(open < LIMIT, "{open} files are open");
+        Ok(())
+    })
+}

@@ -145,5 +145,14 @@ fn changes_to_data_cost_no_records() -> Result<()> {
         (1..500).contains(&records),
         "20,000 calls made {records} records"
     );
+
+    // By now the process has been sampled, so its gaps are known without its lock.
+    workload.resume()?;
+    workload.await_pause()?;
+    let records = daemon.settled_metrics()?.count(RECORDS)? - before;
+    ensure!(
+        records < 500,
+        "80,000 more in four threads made it {records}"
+    );
     Ok(())
 }

@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result, ensure};
 use cairn_tests::elf::hex;
 use cairn_tests::pace::eventually;
-use cairn_tests::profile::Profile;
+use cairn_tests::profile::{Profile, Sample};
 use cairn_tests::record::Recorder;
 use cairn_tests::sandbox::Sandbox;
 
@@ -68,12 +68,18 @@ fn perfs_leaves(sandbox: &Sandbox) -> Result<Vec<Leaf>> {
         .collect()
 }
 
+/// The kernel closes a task's events before it frees the task's memory.
+fn is_hidden_from_perf(sample: &Sample) -> bool {
+    sample.has_chain(&["do_exit", "exit_mm"])
+}
+
 fn cairns_leaves(profile: &Profile) -> Vec<Leaf> {
     let mut leaves = Vec::new();
     for sample in profile
         .samples
         .iter()
         .filter(|sample| !sample.label("process").starts_with("perf"))
+        .filter(|sample| !is_hidden_from_perf(sample))
     {
         if let Some(frame) = sample.frames.iter().find(|frame| !frame.inlined) {
             let file = file_name(frame.path(), frame.offset);

@@ -5,6 +5,7 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 use cairn_tests::cgroup::Cgroup;
 use cairn_tests::colours::actor;
+use cairn_tests::daemon::Daemon;
 use cairn_tests::pace::ensure_share;
 use cairn_tests::profile::Profile;
 use cairn_tests::record::cairn;
@@ -228,4 +229,18 @@ fn ctrl_c_ends_a_command_and_writes_its_profile() -> Result<()> {
     let status = recorder.wait()?;
     ensure!(status.code() == Some(130), "{status}");
     Profile::read(&sandbox.path("out.pb.gz"))?.ensure_runs("red")
+}
+
+#[test]
+fn a_cgroup_that_is_made_anew_is_followed() -> Result<()> {
+    let parent = Cgroup::new()?;
+    let (first, red) = (parent.child("service")?, actor("red").build()?);
+    let sandbox = Sandbox::new()?;
+    let daemon = Daemon::start(&sandbox, &["--cgroup", &first.path])?;
+    drop(first);
+    let second = parent.child("service")?;
+    sandbox.run(&second.around(&[&red, "spin", "1000"]))?;
+    let taken = daemon.settled_metrics()?.accounts()?.taken;
+    ensure!(taken > 0, "no sample was taken");
+    Ok(())
 }

@@ -38,9 +38,9 @@ pub fn step(
                 }
                 ReturnAddress::In(register) => known(registers, register)?,
             };
-            // Coroutine libraries and some runtimes end a stack with a null return address.
+            // Some coroutines' stacks end so, but so does a walk by a wrong rule.
             if return_address == 0 {
-                return Ok(Step::Outermost);
+                return Err(Truncation::NullReturn);
             }
             if !is_user_address(return_address) {
                 return Err(Truncation::UnreadableStack);

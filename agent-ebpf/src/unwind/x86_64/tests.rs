@@ -149,9 +149,9 @@ fn vfork_keeps_its_return_address_in_a_register() {
 }
 
 #[test]
-fn a_null_return_address_is_the_end_and_a_wild_one_is_not() {
+fn a_null_or_wild_return_address_is_no_end() {
     let result = |stack| run(frame(offset(Register::SP, 8)), &mut leaf(), stack);
-    assert_eq!(result(&[(SP, 0)]), Ok(Step::Outermost));
+    assert_eq!(result(&[(SP, 0)]), Err(Truncation::NullReturn));
     for stack in [&[][..], &[(SP, 1)], &[(SP, u64::MAX)]] {
         assert_eq!(result(stack), Err(Truncation::UnreadableStack));
     }

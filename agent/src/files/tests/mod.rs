@@ -169,6 +169,7 @@ fn whereabouts(task: u32, range: crate::units::AddressRange) -> Whereabouts {
     Whereabouts {
         pid: Pid(task),
         tid: Tid(task),
+        sampled_at: Timestamp::now(),
         parent: None,
         mount_namespace: roots::namespace_of(task).unwrap(),
         range,

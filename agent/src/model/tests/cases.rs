@@ -61,19 +61,25 @@ fn a_slow_unmap_does_not_take_what_another_thread_maps_in_its_place() {
 }
 
 #[test]
-fn a_move_that_failed_midway_leaves_doubt() {
+fn a_move_that_fails_midway_has_moved_what_did_not_survive() {
     let mut feed = running();
-    feed.map(1, 20..21, B);
+    feed.map(1, 11..12, (3, 0));
+    feed.map(1, 20..22, B);
     feed.begin(1, 1, 10..12, 20..22);
-    feed.edit(
-        1,
-        SpaceChange::Survived {
-            thread: Tid(1),
-            range: pages(20..21),
-        },
-    );
+    for range in [11..12, 20..21, 21..22] {
+        feed.edit(
+            1,
+            SpaceChange::Survived {
+                thread: Tid(1),
+                range: pages(range),
+            },
+        );
+    }
     feed.finish(1, 1);
-    assert_eq!(feed.sees(1, 20), None);
+    assert_eq!(
+        [10, 11, 20, 21].map(|page| feed.sees(1, page).unwrap()),
+        [None, Some((3, 0)), Some(A), Some((2, 1))]
+    );
 }
 
 #[test]
@@ -276,4 +282,30 @@ fn a_snapshot_does_not_answer_for_what_followed_a_missed_call() {
         ..feed.sample(1)
     };
     assert_eq!(feed.seen(unmoved, 10), None);
+}
+
+#[test]
+fn greedy_processes_stop_growing_and_ordinary_ones_do_not() {
+    let mut feed = running();
+    let mut long = mapping(0..1, B);
+    Arc::make_mut(&mut long.file).path = "x".repeat(4000).into();
+    for pid in 2..12 {
+        feed.exec(pid);
+        for page in 0..7000 {
+            feed.edit(
+                pid,
+                SpaceChange::Mapped(Mapping {
+                    range: pages(page..page + 1),
+                    ..long.clone()
+                }),
+            );
+        }
+        feed.model.prune(Timestamp(feed.now));
+    }
+    assert!((MAX_BYTES..MAX_BYTES + MAX_LAYOUT_BYTES).contains(&feed.model.bytes()));
+    feed.map(1, 20..21, B);
+    assert_eq!(
+        [feed.sees(1, 20), feed.sees(11, 0), feed.sees(11, 6999)],
+        [Some(Some(B)), Some(Some(B)), Some(None)]
+    );
 }
