@@ -43,10 +43,12 @@ pub fn attach_to_tracepoint(id: u64, program: BorrowedFd<'_>) -> Result<OwnedFd,
 }
 
 fn attributes(kind: u32, config: u64) -> perf_event_attr {
-    let mut attr = perf_event_attr::default();
-    attr.size = size_of::<perf_event_attr>() as u32;
-    attr.type_ = kind;
-    attr.config = config;
+    let mut attr = perf_event_attr {
+        size: size_of::<perf_event_attr>() as u32,
+        type_: kind,
+        config,
+        ..Default::default()
+    };
     attr.set_disabled(1);
     attr
 }
