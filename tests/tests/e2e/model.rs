@@ -66,11 +66,15 @@ fn ensure_model_matches(sandbox: &Sandbox, daemon: &Daemon, pid: &str) -> Result
 }
 
 fn shuffle(sandbox: &Sandbox, seed: &str, rounds: &str) -> Result<Process> {
+    shuffle_under(sandbox, &[], seed, rounds)
+}
+
+fn shuffle_under(sandbox: &Sandbox, wrapper: &[&str], seed: &str, rounds: &str) -> Result<Process> {
     let program = Workload::new("shuffle.c").build()?;
     let content = vec![0; 64 * PAGE as usize];
     let first = sandbox.write(&format!("{seed}-first"), &content)?;
     let second = sandbox.write(&format!("{seed}-second"), &content)?;
-    sandbox.spawn(&[&program, seed, rounds, &first, &second])
+    sandbox.spawn(&[wrapper, &[&program, seed, rounds, &first, &second]].concat())
 }
 
 #[test]
@@ -78,9 +82,18 @@ fn equals_proc_after_random_calls_without_reading_it() -> Result<()> {
     const ROUNDS: u32 = 8;
     let sandbox = Sandbox::new()?;
     let daemon = Daemon::start(&sandbox, &[])?;
-    let snapshots = daemon.metrics()?.count(SNAPSHOTS)?;
+    // A process that is forked outside the agent's namespace can be known only from /proc until it
+    // execs. So shells go first, and the count begins before they exec the workloads.
+    let waiting = ["sh", "-c", r#"echo paused; read -r line; exec "$@""#, "sh"];
+    let mut workloads = Vec::new();
     for seed in ["1", "2", "3", "4"] {
-        let mut workload = shuffle(&sandbox, seed, &ROUNDS.to_string())?;
+        let mut workload = shuffle_under(&sandbox, &waiting, seed, &ROUNDS.to_string())?;
+        workload.await_pause()?;
+        workloads.push((seed, workload));
+    }
+    let snapshots = daemon.settled_metrics()?.count(SNAPSHOTS)?;
+    for (seed, mut workload) in workloads {
+        workload.resume()?;
         for round in 1..=ROUNDS {
             workload.await_pause()?;
             let pid = reported(&workload.stdout()?, "pid")?.to_string();
