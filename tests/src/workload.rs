@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
+use std::time::{Duration, SystemTime};
+use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 
@@ -79,7 +80,16 @@ impl Workload {
         writeln!(builder, "{}", serde_json::to_string(&request)?)?;
         let answer = io::read_to_string(builder)?;
         ensure!(answer.starts_with('/'), "the builder said: {answer}");
-        Ok(answer.trim_end().into())
+        let program = answer.trim_end();
+        // The host's clock dated the file, and a guest's lags. Cairn takes a file from the future
+        // for one that has changed since it was mapped.
+        let settled = fs::metadata(program)?.modified()? + Duration::from_secs(1);
+        thread::sleep(
+            settled
+                .duration_since(SystemTime::now())
+                .unwrap_or_default(),
+        );
+        Ok(program.into())
     }
 
     pub fn from_request(request: &str) -> Result<Self> {

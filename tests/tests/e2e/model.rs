@@ -110,7 +110,8 @@ fn equals_proc_after_random_calls_without_reading_it() -> Result<()> {
     ensure!(metrics.count("cairn_tracking_losses_total")? == 0);
     ensure!(
         metrics.count(SNAPSHOTS)? == snapshots,
-        "the agent read /proc"
+        "the agent read /proc: {snapshots} times at the start, then {:?}",
+        Vec::from_iter(metrics.named(SNAPSHOTS))
     );
     Ok(())
 }

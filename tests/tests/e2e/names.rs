@@ -49,9 +49,10 @@ fn kernel_frames_are_named_and_lie_below_the_users() -> Result<()> {
         .lines()
         .filter_map(|line| line.split_whitespace().nth(2))
         .collect();
+    // Cairn's own BPF programs are sampled too, and have left the list with it.
     for frame in profile
         .frames()
-        .filter(|frame| frame.is_kernel() && frame.is_named())
+        .filter(|frame| frame.is_kernel() && frame.is_named() && frame.path() != "[bpf]")
     {
         ensure!(known.contains(frame.function.as_str()), "{frame:?}");
     }
@@ -80,6 +81,7 @@ fn bpf_programs_loaded_later_are_named_and_never_by_a_stale_name() -> Result<()>
     let daemon = Daemon::start(&sandbox, &["--pyroscope-url", receiver.url()])?;
     let mut workload = sandbox.spawn(&[&program, "4", "200"])?;
     workload.await_pause()?;
+    daemon.profile(1)?;
     daemon.stop()?;
     let profile = receiver.service("bpf")?;
     profile.ensure_no_wrong_name()?;

@@ -12,7 +12,7 @@ use super::Guest;
 #[ignore = "needs a guest"]
 fn the_programs_load_and_unwind_libraries_that_replace_each_other() -> Result<()> {
     Guest::new()?;
-    let command = swap("dlopen", 12, NO_FRAME_POINTERS)?;
+    let command = swap("dlopen", 400, NO_FRAME_POINTERS)?;
     let recording = Sandbox::new()?.record(&command)?;
     let (profile, accounts) = (recording.profile, recording.metrics.accounts()?);
     ensure!(accounts.exported == profile.count() && accounts.dropped == 0);
