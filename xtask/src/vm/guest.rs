@@ -21,7 +21,7 @@ use crate::command::Checked;
 
 /// The guest's own address, on `eth0`.
 pub const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
-/// Where the guest finds the ports of [`Forward::ToHost`] and [`Forward::ToProgram`].
+/// Where the guest finds the ports of [`Forward::ToHost`] and [`Forward::Program`].
 pub const HOST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 100);
 
 pub struct Guest {
@@ -66,7 +66,7 @@ pub enum Forward {
         guest_port: u16,
     },
     /// Each connection starts a program on the host, and becomes its standard streams.
-    ToProgram {
+    Program {
         port: u16,
         words: Vec<String>,
     },
@@ -154,7 +154,7 @@ impl Guest {
             Forward::ToHost { port } => {
                 format!(",guestfwd=tcp:{HOST_ADDRESS}:{port}-cmd:'{busybox}' nc 127.0.0.1 {port}")
             }
-            Forward::ToProgram { port, words } => {
+            Forward::Program { port, words } => {
                 let line = Vec::from_iter(words.iter().map(initramfs::quote)).join(" ");
                 format!(",guestfwd=tcp:{HOST_ADDRESS}:{port}-cmd:{}", escape(line))
             }

@@ -157,7 +157,7 @@ impl Tests {
         let mut words = vec!["env".to_owned()];
         words.extend(variables.map(|(name, value)| format!("{name}={}", value.display())));
         words.push(release.join("build-workload").display().to_string());
-        guest.forwards.push(Forward::ToProgram {
+        guest.forwards.push(Forward::Program {
             port: BUILDER_PORT,
             words,
         });

@@ -14,8 +14,7 @@ use super::Guest;
 
 #[test]
 #[ignore = "changes a sysctl, so it needs a guest"]
-fn with_kptr_restrict_2_the_kernel_is_one_frame_that_says_why_and_users_keep_their_names()
--> Result<()> {
+fn with_kptr_restrict_2_kernel_frames_are_hidden_and_user_frames_named() -> Result<()> {
     let _hidden = Guest::new()?.set("/proc/sys/kernel/kptr_restrict", "2")?;
     let frames = Workload::new("frames.c").build()?;
     let recording = Sandbox::new()?.record(&[&frames, "system-call", "500"])?;
