@@ -1,6 +1,6 @@
 config:
   interval: 5s
-  frequency: 97
+  frequency: 29
   # Emulation makes everything slow.
   shutdown_timeout: 60s
   symbols:
@@ -11,4 +11,7 @@ config:
     - source_labels: [__meta_kubernetes_pod_label_profile]
       regex: "no"
       action: drop
+resources:
+  requests:
+    cpu: "1"
 terminationGracePeriodSeconds: 150

@@ -111,8 +111,7 @@ fn archive(binary: &Path, folder: &Path) -> Result<PathBuf> {
     let name = format!("cairn-{VERSION}-{ARCH}-linux");
     let tree = Tree::new()?;
     tree.copy(binary, format!("{name}/cairn"))?;
-    let readme = Some("README.md").filter(|readme| paths::workspace().join(readme).exists());
-    for entry in LICENCES.into_iter().chain(readme).chain(["deploy", "docs"]) {
+    for entry in LICENCES.into_iter().chain(["README.md", "deploy", "docs"]) {
         tree.copy(paths::workspace().join(entry), format!("{name}/{entry}"))?;
     }
     let file = folder.join(format!("{name}.tar.gz"));
