@@ -30,11 +30,8 @@ const PACKAGES: &[Package] = &[
 
 pub fn run(arguments: &[OsString]) -> Result<()> {
     let suite = Suite::prepare()?;
-    suite
-        .cargo("test")
-        .args(["--no-fail-fast", "--lib", "--bins", "--"])
-        .args(arguments)
-        .run()?;
+    // Those of files, workers and kernel symbols need root too.
+    suite.run_as_root(&["--no-fail-fast", "--lib", "--bins", "--"], arguments)?;
     suite.run_end_to_end(arguments)
 }
 
@@ -47,6 +44,7 @@ impl Suite {
     pub fn prepare() -> Result<Self> {
         apt::install(PACKAGES)?;
         apt::install_prometheus()?;
+        apt::install_perf()?;
         let go = go::install()?;
         let inherited = env::var_os("PATH").unwrap_or_default();
         let path = [go.current_folder].into_iter();

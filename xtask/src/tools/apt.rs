@@ -57,6 +57,17 @@ impl Package {
     }
 }
 
+pub fn install_perf() -> Result<()> {
+    let release = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
+    let ubuntu = release.lines().any(|line| line == "ID=ubuntu");
+    let name = if ubuntu {
+        "linux-tools-generic"
+    } else {
+        "linux-perf"
+    };
+    install(&[Package::with_program(name, "perf")])
+}
+
 /// Installs the missing packages. Their services start neither now nor at the next boot.
 pub fn install(packages: &[Package]) -> Result<()> {
     let missing: Vec<_> = packages.iter().filter(|one| !one.is_present()).collect();
