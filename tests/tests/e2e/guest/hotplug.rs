@@ -28,6 +28,7 @@ fn spin_on(sandbox: &Sandbox, cpu: &str, colour: &str) -> Result<()> {
 }
 
 fn ensure_named(daemon: Daemon, receiver: &Receiver, colours: &[&str]) -> Result<()> {
+    daemon.profile(1)?;
     let accounts = daemon.metrics()?.accounts()?;
     ensure!(accounts.dropped == 0, "{accounts:?}");
     daemon.stop()?;
