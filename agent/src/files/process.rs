@@ -19,7 +19,7 @@ use crate::worker::channel::Channel;
 use crate::worker::protocol::Ready;
 use crate::worker::{Role, SUBCOMMAND};
 
-const START_DEADLINE: Duration = Duration::from_secs(5);
+const START_DEADLINE: Duration = Duration::from_secs(15);
 const EXIT_DEADLINE: Duration = Duration::from_millis(500);
 /// With this many workers that will not die, no more are started.
 const MAX_STUCK: usize = 256;

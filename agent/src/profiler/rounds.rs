@@ -155,13 +155,14 @@ impl Rounds {
         let round = self.tallies.round();
         let next = Round(round.0 + 1);
         joiner.open_round(next);
-        self.tallies.begin(next);
+        // The two spans overlap, so that each holds all its samples.
         let (start, began) =
             std::mem::replace(&mut self.began, (SystemTime::now(), Timestamp::now()));
+        self.tallies.begin(next);
         self.ended = self.to_drain.send(round).ok().map(|()| Ended {
             round,
             start,
-            span: began..self.began.1,
+            span: began..Timestamp::now(),
             counts: None,
         });
         self.cut_wanted = false;

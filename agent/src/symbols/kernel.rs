@@ -120,13 +120,16 @@ impl KernelSymbols {
     }
 
     fn list(&mut self) {
+        let began = self.source.now();
         let listing = (self.source.kallsyms().map_err(Into::into))
             .and_then(|kallsyms| Listing::read(kallsyms, self.core.is_none()));
         match listing {
             Ok(listing) => {
                 self.modules.adopt(&listing.loaded);
                 if !self.generated.is_listed() {
-                    let programs = self.source.bpf_functions();
+                    // One that was loaded meanwhile may have taken the place of a listed name.
+                    let mut programs = self.source.bpf_functions();
+                    programs.retain(|program| program.loaded <= began);
                     self.generated.adopt(&listing.loaded, &programs);
                 }
                 self.core = self.core.take().or(listing.core);

@@ -9,7 +9,7 @@ use super::kernel::{KernelCodeChange, KernelSymbols};
 use crate::files::{Files, Names, Symbol};
 use crate::join::{Ledger, Location, Source};
 use crate::profile::{Frame, FrameKind, Line, Module, Sample, Stack, Truncation};
-use crate::units::{FileOffset, Timestamp};
+use crate::units::{FileOffset, KernelAddress, Timestamp};
 
 /// What has happened to the kernel's code since the last round.
 #[derive(Default)]
@@ -33,6 +33,15 @@ impl KernelNews {
         self.lost_before = self.lost_before.max(Some(before));
     }
 }
+
+const ENTRY_STUBS: [&str; 4] = [
+    "asm_sysvec_",
+    "asm_exc_",
+    "asm_common_interrupt",
+    "asm_spurious_interrupt",
+];
+
+type Frames = HashMap<Location, Arc<Frame>>;
 
 pub struct Namer {
     files: Files,
@@ -70,10 +79,8 @@ impl Namer {
                     .entry(reason)
                     .or_insert_with(|| Frame::truncated(reason).into())
             });
-            let named = trace
-                .frames
-                .iter()
-                .map(|location| frames.get(location).unwrap_or(&unknown));
+            let locations = exact_locations(&trace.frames, &frames);
+            let named = locations.map(|location| frames.get(&location).unwrap_or(&unknown));
             let lone = (trace.frames.is_empty() && mark.is_none()).then_some(&unknown);
             Sample {
                 process: Arc::clone(&trace.process),
@@ -89,25 +96,22 @@ impl Namer {
     }
 
     /// Looks each distinct location up once, and each file's locations together.
-    fn frames(&mut self, ledger: &Ledger, span: Range<Timestamp>) -> HashMap<Location, Arc<Frame>> {
-        let mut in_kernel = BTreeSet::new();
-        let mut in_files = vec![BTreeSet::new(); ledger.sources.len()];
-        for location in ledger.totals.keys().flat_map(|trace| &trace.frames) {
-            match *location {
-                Location::Kernel(address) => in_kernel.insert(address),
-                Location::File { source, offset } => in_files[source as usize].insert(offset),
-                Location::Unknown => continue,
-            };
-        }
-
-        let addresses = Vec::from_iter(in_kernel);
-        let kernel_frames = self.kernel.name(&addresses, span).into_iter().map(Arc::new);
-        let mut frames: HashMap<_, _> = addresses
-            .iter()
-            .copied()
-            .map(Location::Kernel)
-            .zip(kernel_frames)
+    fn frames(&mut self, ledger: &Ledger, span: Range<Timestamp>) -> Frames {
+        let stacks = || ledger.totals.keys().map(|trace| &trace.frames);
+        let mut frames = HashMap::new();
+        self.name_kernel(stacks().flatten().copied(), &span, &mut frames);
+        let interrupted: Vec<_> = stacks()
+            .flat_map(|stack| exact_locations(stack, &frames).zip(stack))
+            .filter_map(|(exact, reported)| (exact != *reported).then_some(exact))
             .collect();
+        self.name_kernel(interrupted, &span, &mut frames);
+
+        let mut in_files = vec![BTreeSet::new(); ledger.sources.len()];
+        for location in stacks().flatten() {
+            if let Location::File { source, offset } = *location {
+                in_files[source as usize].insert(offset);
+            }
+        }
         // Later rounds wait for this one. What it has no time for, they will get to.
         let deadline = Instant::now() + self.files.patience();
         for ((source, offsets), index) in ledger.sources.iter().zip(in_files).zip(0..) {
@@ -119,6 +123,25 @@ impl Namer {
             frames.extend(locations.zip(self.frames_in(source, &offsets, deadline)));
         }
         frames
+    }
+
+    fn name_kernel(
+        &mut self,
+        locations: impl IntoIterator<Item = Location>,
+        span: &Range<Timestamp>,
+        frames: &mut Frames,
+    ) {
+        let addresses = locations.into_iter().filter_map(|location| match location {
+            Location::Kernel(address) => Some(address),
+            _ => None,
+        });
+        let addresses = Vec::from_iter(BTreeSet::from_iter(addresses));
+        let named = self
+            .kernel
+            .name(&addresses, span.clone())
+            .into_iter()
+            .map(Arc::new);
+        frames.extend(addresses.iter().copied().map(Location::Kernel).zip(named));
     }
 
     fn frames_in(
@@ -164,5 +187,55 @@ impl Namer {
             })
         });
         frames.collect()
+    }
+}
+
+/// A kernel caller's address is taken to be one byte before its return address. But the frame that
+/// an interrupt or a fault broke into made no call, and may be at its function's very first byte.
+/// Only the name of the entry stub below it tells such a frame from a caller.
+fn exact_locations(stack: &[Location], frames: &Frames) -> impl Iterator<Item = Location> {
+    let is_entry_stub = |callee: &Location| {
+        let function = frames.get(callee).and_then(|frame| frame.lines.last());
+        function.is_some_and(|line| {
+            ENTRY_STUBS
+                .iter()
+                .any(|prefix| line.function.starts_with(prefix))
+        })
+    };
+    let callees = std::iter::once(None).chain(stack.iter().map(Some));
+    stack
+        .iter()
+        .zip(callees)
+        .map(move |(&location, callee)| match location {
+            Location::Kernel(address) if callee.is_some_and(is_entry_stub) => {
+                Location::Kernel(KernelAddress(address.0.wrapping_add(1)))
+            }
+            location => location,
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_interrupted_frame_is_not_dated_back_into_the_function_before() {
+        let at = |address| Location::Kernel(KernelAddress(address));
+        let named = |name| {
+            Arc::new(Frame {
+                lines: vec![Line::function(name)],
+                ..Frame::unknown(FrameKind::Kernel)
+            })
+        };
+        let frames = Frames::from([
+            (at(0x10), named("handle_softirqs")),
+            (at(0x20), named("asm_sysvec_call_function")),
+        ]);
+        let stack = [at(0x10), at(0x20), at(0x2f), at(0x4f), Location::Unknown];
+        let exact: Vec<_> = exact_locations(&stack, &frames).collect();
+        assert_eq!(
+            exact,
+            [at(0x10), at(0x20), at(0x30), at(0x4f), Location::Unknown]
+        );
     }
 }

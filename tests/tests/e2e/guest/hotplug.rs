@@ -1,6 +1,8 @@
 //! CPUs that go and come.
 
-use anyhow::{Result, ensure};
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
 use cairn_tests::colours::actor;
 use cairn_tests::daemon::Daemon;
 use cairn_tests::pace::eventually;
@@ -28,11 +30,18 @@ fn spin_on(sandbox: &Sandbox, cpu: &str, colour: &str) -> Result<()> {
 }
 
 fn ensure_named(daemon: Daemon, receiver: &Receiver, colours: &[&str]) -> Result<()> {
-    daemon.profile(1)?;
-    let accounts = daemon.metrics()?.accounts()?;
+    let accounts = daemon.settled_metrics()?.accounts()?;
     ensure!(accounts.dropped == 0, "{accounts:?}");
     daemon.stop()?;
-    (colours.iter()).try_for_each(|colour| receiver.service(colour)?.ensure_runs(colour))
+    let all = receiver.profile()?;
+    let services = BTreeSet::from_iter(
+        all.samples
+            .iter()
+            .map(|sample| sample.label("service_name")),
+    );
+    (colours.iter())
+        .try_for_each(|colour| receiver.service(colour)?.ensure_runs(colour))
+        .with_context(|| format!("the services are {services:?}"))
 }
 
 #[test]
