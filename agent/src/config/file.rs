@@ -64,6 +64,17 @@ fn explain(error: &serde_yaml::Error) -> Mistake {
     {
         message = format!("{key}expected {expected}");
     }
+    // So may what reads as a key, after a missing space or a comma in a server's entry.
+    if let Some((key, rest)) = message.split_once("unknown field `")
+        && (key.contains("basic_auth")
+            || rest
+                .split('`')
+                .next()
+                .is_some_and(|name| name.contains(':')))
+        && let Some((_, expected)) = rest.rsplit_once("`, expected ")
+    {
+        message = format!("{key}unknown field, expected {expected}");
+    }
     let message = message
         .replace("unknown field", "unknown key")
         .replace("missing field", "missing key")
@@ -79,5 +90,24 @@ fn explain(error: &serde_yaml::Error) -> Mistake {
 impl Config {
     pub fn from_text(text: &str) -> Self {
         parse(text.as_bytes()).unwrap()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_that_reads_as_a_key_is_not_quoted() {
+        for auth in ["password:hunter2", "password: ab,hunter2"] {
+            let text = format!(
+                "pyroscope: [{{url: 'http://localhost', basic_auth: {{username: u, {auth}}}}}]"
+            );
+            let message = explain(&serde_yaml::from_str::<Config>(&text).err().unwrap()).message;
+            assert!(
+                message.contains("unknown key") && !message.contains("hunter2"),
+                "{message}"
+            );
+        }
     }
 }

@@ -129,7 +129,9 @@ async fn watch(source: Arc<Source>, mut hangups: Signal, updates: mpsc::Sender<U
         let contents = Some(read.as_ref().ok().cloned());
         // A file that is written in place is empty or cut short for a moment, and may be valid so.
         let is_steady = std::mem::replace(&mut previous, contents.clone()) == contents;
-        if asked || (is_steady && contents != handled) {
+        // One that stays empty is more likely a failed write than a wish to drop every server.
+        let is_empty = read.as_ref().is_ok_and(|bytes| bytes.is_empty());
+        if asked || (is_steady && !is_empty && contents != handled) {
             handled = contents;
             let config = read
                 .and_then(|bytes| config::interpret(&source.file, &bytes))

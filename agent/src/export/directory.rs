@@ -95,7 +95,7 @@ fn new_file(directory: &Path) -> io::Result<NamedTempFile> {
     fs::create_dir_all(directory)?;
     tempfile::Builder::new()
         .prefix(".cairn-")
-        .permissions(Permissions::from_mode(0o666))
+        .permissions(Permissions::from_mode(0o640))
         .tempfile_in(directory)
 }
 

@@ -8,6 +8,8 @@ const SERVICE_NAME: &str = "service_name";
 const MAX_OTHERS: usize = 28;
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_VALUE_BYTES: usize = 2048;
+/// Where labels must be cut, these stay: without them, different pods would merge.
+const IDENTIFYING: [&str; 4] = ["container", "namespace", "node", "pod"];
 
 /// Labels that Pyroscope accepts as they are.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,6 +31,8 @@ impl LabelSet {
             .map(|(name, value)| (clean_name(name), clean_value(value)))
             .filter(|(name, _)| name != SERVICE_NAME && !name.starts_with("__"))
             .collect();
+        let mut others = Vec::from_iter(others);
+        others.sort_by_key(|(name, _)| !IDENTIFYING.contains(&name.as_str()));
         Self {
             service_name: match service_name {
                 "" => "unknown".to_owned(),
@@ -90,5 +94,19 @@ mod tests {
         let set = LabelSet::new(&long, names.iter().map(|name| (&**name, &*long)));
         assert_eq!(set.pairs().count(), 29);
         assert!(set.pairs().all(|(k, v)| k.len() <= 1024 && v.len() <= 2048));
+    }
+
+    #[test]
+    fn the_labels_that_tell_pods_apart_outlast_a_crowd() {
+        let crowd: Vec<_> = (0..40).map(|number| format!("app{number}")).collect();
+        let labels = LabelSet::new(
+            "web",
+            crowd
+                .iter()
+                .map(|name| (name.as_str(), "x"))
+                .chain([("pod", "web-1")]),
+        );
+        assert_eq!(labels.pairs().count(), MAX_OTHERS + 1);
+        assert!(labels.pairs().any(|pair| pair == ("pod", "web-1")));
     }
 }
