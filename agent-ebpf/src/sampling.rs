@@ -32,9 +32,7 @@ pub fn cgroups_key(unified: u64, pids: u64) -> u64 {
 #[inline(always)]
 pub fn mix(hash: u64, word: u64) -> u64 {
     let product = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    (product ^ product >> 32)
-        .wrapping_mul(0xd6e8_feb8_6659_fd93)
-        .rotate_left(29)
+    (product ^ product >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93).rotate_left(29)
 }
 
 /// All samples under one key saw the same code at each of their addresses.

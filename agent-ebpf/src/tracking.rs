@@ -37,20 +37,12 @@ pub struct ProcessState {
 
 impl ProcessState {
     pub const fn settled(time: u64) -> Self {
-        Self {
-            generation: Generation::settled(time),
-            calls: 0,
-            owner: 0,
-        }
+        Self { generation: Generation::settled(time), calls: 0, owner: 0 }
     }
 
     /// The generation, unless the code may be changing.
     pub const fn settled_generation(&self) -> Option<Generation> {
-        if self.calls == 0 && self.owner == 0 {
-            Some(self.generation)
-        } else {
-            None
-        }
+        if self.calls == 0 && self.owner == 0 { Some(self.generation) } else { None }
     }
 }
 

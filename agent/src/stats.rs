@@ -178,27 +178,19 @@ impl Stats {
     }
 
     pub fn count_loss(&self, loss: Loss) {
-        self.losses
-            .with_label_values(&[Loss::NAMES[loss as usize]])
-            .inc();
+        self.losses.with_label_values(&[Loss::NAMES[loss as usize]]).inc();
     }
 
     pub fn count_snapshot(&self, reason: SnapshotReason) {
-        self.snapshots
-            .with_label_values(&[SnapshotReason::NAMES[reason as usize]])
-            .inc();
+        self.snapshots.with_label_values(&[SnapshotReason::NAMES[reason as usize]]).inc();
     }
 
     pub fn count_read(&self, source: Source, bytes: usize) {
-        self.read_bytes
-            .with_label_values(&[Source::NAMES[source as usize]])
-            .inc_by(bytes as u64);
+        self.read_bytes.with_label_values(&[Source::NAMES[source as usize]]).inc_by(bytes as u64);
     }
 
     pub fn count_truncated(&self, reason: Truncation, samples: u64) {
-        self.truncated
-            .with_label_values(&[reason.name()])
-            .inc_by(samples);
+        self.truncated.with_label_values(&[reason.name()]).inc_by(samples);
     }
 
     pub fn fill(&self, what: Fill, used: usize, capacity: usize) {

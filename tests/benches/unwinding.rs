@@ -39,10 +39,7 @@ const WORKLOADS: [(&str, &str); 5] = [
     ("python3", "/usr/bin/python3 input.py"),
     ("cc1plus", "g++ -O2 -c input.cpp"),
     ("perl", "/usr/bin/perl input.pl"),
-    (
-        "xz",
-        "/usr/bin/xz -9e --threads=1 --stdout /usr/bin/python3 /usr/bin/perl >/dev/null",
-    ),
+    ("xz", "/usr/bin/xz -9e --threads=1 --stdout /usr/bin/python3 /usr/bin/perl >/dev/null"),
     (
         "openssl",
         "/usr/bin/openssl speed -seconds 1 -bytes 8192 sha256 aes-128-cbc rsa2048 ecdsap256",
@@ -50,10 +47,7 @@ const WORKLOADS: [(&str, &str); 5] = [
 ];
 
 fn main() -> Result<()> {
-    let filters: Vec<String> = env::args()
-        .skip(1)
-        .filter(|word| !word.starts_with('-'))
-        .collect();
+    let filters: Vec<String> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let _timing = time_bpf_programs().context("cannot turn on the kernel's BPF statistics")?;
     println!(
         "| Workload | Samples | Mean frames | Whole | Cut at 1,000 frames | Cold | BPF a sample | Rows held |"
@@ -75,52 +69,35 @@ fn measure(command: &str) -> Result<[String; 7]> {
     // The shell's parent is Cairn, whose descriptors carry its programs' statistics.
     let descriptors = sandbox.path("descriptors");
     let script = format!("{command} && {{ cat /proc/$PPID/fdinfo/* >{descriptors} || true; }}");
-    let Recording {
-        profile, metrics, ..
-    } = sandbox.record(&["sh", "-c", &script])?;
+    let Recording { profile, metrics, .. } = sandbox.record(&["sh", "-c", &script])?;
 
     let taken = metrics.sum("cairn_samples_taken_total")?;
     let with_stacks = profile.only(|sample| !sample.is_between_programs());
     let whole = with_stacks.count_of(with_stacks.wholeness()?) as f64 / with_stacks.count() as f64;
     let too_deep = metrics.sum("cairn_truncated_samples_total{reason=\"depth\"}")?;
-    let depths = profile
-        .samples
-        .iter()
-        .map(|sample| sample.count * sample.frames.len() as u64);
+    let depths = profile.samples.iter().map(|sample| sample.count * sample.frames.len() as u64);
     let frames: u64 = depths.sum();
     Ok([
         taken.to_string(),
         format!("{:.0}", frames as f64 / taken),
         format!("{:.2}%", 100.0 * whole),
         format!("{:.2}%", 100.0 * too_deep / taken),
-        format!(
-            "{:.1}%",
-            100.0 * metrics.sum("cairn_cold_samples_total")? / taken
-        ),
+        format!("{:.1}%", 100.0 * metrics.sum("cairn_cold_samples_total")? / taken),
         format!(
             "{:.1} µs",
             sampler_nanoseconds(&fs::read_to_string(descriptors)?)? / taken / 1000.0
         ),
-        format!(
-            "{:.0} KiB",
-            metrics.sum("cairn_unwind_rows_bytes")? / 1024.0
-        ),
+        format!("{:.0} KiB", metrics.sum("cairn_unwind_rows_bytes")? / 1024.0),
     ])
 }
 
 /// All of the sampler's time, including what it spent finding that a task is no target.
 fn sampler_nanoseconds(descriptors: &str) -> Result<f64> {
     const PERF_EVENT_PROGRAM: &str = "prog_type:\t7\n";
-    let (_, sampler) = descriptors
-        .split_once(PERF_EVENT_PROGRAM)
-        .context("Cairn holds no sampler")?;
-    let time = sampler
-        .lines()
-        .find_map(|line| line.strip_prefix("run_time_ns:"));
-    Ok(time
-        .context("the kernel shows no run time")?
-        .trim()
-        .parse()?)
+    let (_, sampler) =
+        descriptors.split_once(PERF_EVENT_PROGRAM).context("Cairn holds no sampler")?;
+    let time = sampler.lines().find_map(|line| line.strip_prefix("run_time_ns:"));
+    Ok(time.context("the kernel shows no run time")?.trim().parse()?)
 }
 
 /// The kernel times BPF programs for as long as the descriptor is open.
@@ -129,12 +106,7 @@ fn time_bpf_programs() -> Result<OwnedFd> {
     const BPF_STATS_RUN_TIME: u32 = 0;
     // SAFETY: this command's attributes are one number.
     let fd = unsafe {
-        libc::syscall(
-            libc::SYS_bpf,
-            BPF_ENABLE_STATS,
-            &BPF_STATS_RUN_TIME,
-            size_of::<u32>(),
-        )
+        libc::syscall(libc::SYS_bpf, BPF_ENABLE_STATS, &BPF_STATS_RUN_TIME, size_of::<u32>())
     };
     ensure!(fd >= 0, io::Error::last_os_error());
     // SAFETY: the descriptor is new, and nobody else has it.

@@ -14,9 +14,7 @@ const COLOURS: [&str; 3] = ["red", "green", "blue"];
 
 /// `actor.c`, named after its colour. It is not PIE, so all colours share their addresses.
 pub fn actor(colour: &str) -> Workload {
-    coloured("actor.c", colour)
-        .named(colour)
-        .flags(&["-no-pie"])
+    coloured("actor.c", colour).named(colour).flags(&["-no-pie"])
 }
 
 /// `colour.c` as a library, with its entry function as the ELF entry point.
@@ -77,11 +75,7 @@ impl Profile {
     pub fn ensure_no_wrong_name(&self) -> Result<()> {
         let wrong = self.only(Sample::has_wrong_name);
         if !wrong.samples.is_empty() {
-            bail!(
-                "{} of {} samples have a wrong name:\n{wrong}",
-                wrong.count(),
-                self.count()
-            );
+            bail!("{} of {} samples have a wrong name:\n{wrong}", wrong.count(), self.count());
         }
         Ok(())
     }
@@ -98,15 +92,9 @@ mod tests {
     use super::*;
 
     fn sample(root_first: &str) -> Sample {
-        let frame = |name: &str| Frame {
-            function: name.into(),
-            ..Frame::default()
-        };
+        let frame = |name: &str| Frame { function: name.into(), ..Frame::default() };
         let frames = root_first.rsplit(';').map(frame).collect();
-        Sample {
-            frames,
-            ..Sample::default()
-        }
+        Sample { frames, ..Sample::default() }
     }
 
     #[test]
@@ -118,11 +106,9 @@ mod tests {
         ] {
             assert!(sample(stack).has_wrong_name(), "{stack}");
         }
-        for stack in [
-            "main;call_red;[unknown]",
-            "call_red;red_entry;[unknown]",
-            "call_green;deferred_work",
-        ] {
+        for stack in
+            ["main;call_red;[unknown]", "call_red;red_entry;[unknown]", "call_green;deferred_work"]
+        {
             assert!(!sample(stack).has_wrong_name(), "{stack}");
             assert!(!sample(stack).runs_any_colour(), "{stack}");
         }

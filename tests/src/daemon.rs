@@ -28,9 +28,7 @@ impl Daemon {
     pub fn start(sandbox: &Sandbox, arguments: &[&str]) -> Result<Self> {
         let cairn = cairn()?;
         let mut command = sandbox.command(&[&cairn, "run", "--listen", "127.0.0.1:0"]);
-        command
-            .args(["--interval", "1s", "-F", "997"])
-            .args(arguments);
+        command.args(["--interval", "1s", "-F", "997"]).args(arguments);
         Self::from_command(sandbox, command)
     }
 
@@ -41,14 +39,7 @@ impl Daemon {
 
     pub fn command(sandbox: &Sandbox, config: &str) -> Result<Command> {
         let file = sandbox.write("cairn.yaml", config)?;
-        Ok(sandbox.command(&[
-            &cairn()?,
-            "run",
-            "--listen",
-            "127.0.0.1:0",
-            "--config",
-            &file,
-        ]))
+        Ok(sandbox.command(&[&cairn()?, "run", "--listen", "127.0.0.1:0", "--config", &file]))
     }
 
     pub fn from_command(sandbox: &Sandbox, command: Command) -> Result<Self> {

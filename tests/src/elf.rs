@@ -81,11 +81,7 @@ impl Profile {
     /// It goes by the root's address, so the file may be stripped.
     pub fn wholeness(&self) -> Result<impl Fn(&Sample) -> bool> {
         let mut files = HashMap::new();
-        for root in self
-            .samples
-            .iter()
-            .filter_map(|sample| sample.frames.last())
-        {
+        for root in self.samples.iter().filter_map(|sample| sample.frames.last()) {
             if root.path().starts_with('/') && !files.contains_key(root.path()) {
                 files.insert(root.path(), Elf::read(root.path())?);
             }
@@ -93,9 +89,7 @@ impl Profile {
         ensure!(!files.is_empty(), "no stack is rooted in a file:\n{self}");
         Ok(move |sample: &Sample| {
             sample.frames.last().is_some_and(|root| {
-                files
-                    .get(root.path())
-                    .is_some_and(|file| file.is_entry(root.offset))
+                files.get(root.path()).is_some_and(|file| file.is_entry(root.offset))
             })
         })
     }

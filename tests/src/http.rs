@@ -5,15 +5,10 @@ use reqwest::blocking::{Client, Response};
 
 use crate::pace::patience;
 
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum ciphers, and the tests use no TLS"
-)]
+#[expect(deprecated, reason = "ring has no post-quantum ciphers, and the tests use no TLS")]
 pub fn client() -> Result<Client> {
     // reqwest wants a provider even for plain HTTP. This fails only if one is installed already.
-    rustls::crypto::ring::default_provider()
-        .install_default()
-        .ok();
+    rustls::crypto::ring::default_provider().install_default().ok();
     let builder = Client::builder().no_proxy().tls_certs_only([]);
     Ok(builder.timeout(patience()).build()?)
 }

@@ -25,9 +25,7 @@ pub struct Accounts {
 
 impl Metrics {
     pub fn parse(text: &str) -> Result<Self> {
-        let lines = text
-            .lines()
-            .filter(|line| !line.is_empty() && !line.starts_with('#'));
+        let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
         let series =
             lines.map(|line| parse_line(line).with_context(|| format!("bad line {line:?}")));
         series.collect::<Result<_>>().map(Self)
@@ -43,10 +41,7 @@ impl Metrics {
         let wanted = parse_line(&format!("{selector} 0")).context("bad selector")?;
         self.named(&wanted.name)
             .filter(|series| {
-                wanted
-                    .labels
-                    .iter()
-                    .all(|(name, value)| series.labels.get(name) == Some(value))
+                wanted.labels.iter().all(|(name, value)| series.labels.get(name) == Some(value))
             })
             .map(|series| series.value)
             .reduce(|sum, value| sum + value)
@@ -101,11 +96,7 @@ fn parse_line(line: &str) -> Option<Series> {
     }
     let value = rest.trim_start_matches('}').trim().parse().ok()?;
     let name = name.to_owned();
-    Some(Series {
-        name,
-        labels,
-        value,
-    })
+    Some(Series { name, labels, value })
 }
 
 #[cfg(test)]

@@ -47,10 +47,7 @@ pub fn ensure_share(what: &str, part: u64, whole: u64, percent: u64) -> Result<(
     let finding = format!("{what}: {part} of {whole} ({share:.1}%)");
     eprintln!("{finding}");
     ensure!(part > 0, "{finding}");
-    ensure!(
-        !rates_hold() || part * 100 > whole * percent,
-        "{finding}, not over {percent}%"
-    );
+    ensure!(!rates_hold() || part * 100 > whole * percent, "{finding}, not over {percent}%");
     Ok(())
 }
 

@@ -35,10 +35,7 @@ impl Process {
         redirect: impl FnOnce(&mut Command),
     ) -> Result<Self> {
         let (stdout, stderr) = (sandbox.new_path("stdout"), sandbox.new_path("stderr"));
-        command
-            .stdin(Stdio::piped())
-            .stdout(File::create(&stdout)?)
-            .stderr(File::create(&stderr)?);
+        command.stdin(Stdio::piped()).stdout(File::create(&stdout)?).stderr(File::create(&stderr)?);
         redirect(&mut command);
         let program = command.get_program().to_string_lossy().into_owned();
         let child = sandbox.enter(command)?;
@@ -69,10 +66,7 @@ impl Process {
     /// The CPU clock of all its threads.
     pub fn cpu_time(&self) -> Result<Duration> {
         let mut clock = 0;
-        let mut time = libc::timespec {
-            tv_sec: 0,
-            tv_nsec: 0,
-        };
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         let pid = self.child.id().try_into()?;
         // SAFETY: both calls write only to the locals that they are given.
         let read = unsafe {
@@ -80,10 +74,7 @@ impl Process {
                 && libc::clock_gettime(clock, &mut time) == 0
         };
         ensure!(read, "{} has no CPU clock", self.program);
-        Ok(Duration::new(
-            time.tv_sec.try_into()?,
-            time.tv_nsec.try_into()?,
-        ))
+        Ok(Duration::new(time.tv_sec.try_into()?, time.tv_nsec.try_into()?))
     }
 
     pub fn stdout(&self) -> Result<String> {
@@ -158,7 +149,5 @@ impl Drop for Process {
 pub fn reported(stdout: &str, name: &str) -> Result<u64> {
     let mut lines = stdout.lines().rev();
     let figure = lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-    Ok(figure
-        .with_context(|| format!("no {name} in {stdout:?}"))?
-        .parse()?)
+    Ok(figure.with_context(|| format!("no {name} in {stdout:?}"))?.parse()?)
 }

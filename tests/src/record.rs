@@ -16,11 +16,7 @@ pub fn cairn() -> Result<String> {
         Some(path) => std::path::absolute(path)?,
         None => target_folder()?.join("release/cairn"),
     };
-    ensure!(
-        path.exists(),
-        "{} is missing; run `cargo xtask test`",
-        path.display()
-    );
+    ensure!(path.exists(), "{} is missing; run `cargo xtask test`", path.display());
     Ok(path.display().to_string())
 }
 
@@ -57,11 +53,7 @@ impl Sandbox {
         let cairn = cairn()?;
         let start = [&cairn, "record", "-o", &profile, "--metrics-file", &metrics];
         let process = self.spawn(&[&start, arguments].concat())?;
-        Ok(Recorder {
-            process,
-            profile,
-            metrics,
-        })
+        Ok(Recorder { process, profile, metrics })
     }
 }
 

@@ -39,9 +39,8 @@ impl Sandbox {
             .stdout(Stdio::piped())
             .spawn()
             .context("cannot start unshare")?;
-        let (input, output) = (holder.stdin.as_mut())
-            .zip(holder.stdout.as_mut())
-            .context("no pipes")?;
+        let (input, output) =
+            (holder.stdin.as_mut()).zip(holder.stdout.as_mut()).context("no pipes")?;
         input.write_all(b"\n")?;
         output.read_exact(&mut [0]).context("unshare failed")?;
 

@@ -21,12 +21,7 @@ impl Terminal {
     /// Starts a command in the foreground of a new terminal.
     pub fn start(sandbox: &Sandbox, words: &[&str]) -> Result<(Self, Process)> {
         let (mut master, mut slave) = (-1, -1);
-        let size = libc::winsize {
-            ws_row: 40,
-            ws_col: 120,
-            ws_xpixel: 0,
-            ws_ypixel: 0,
-        };
+        let size = libc::winsize { ws_row: 40, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 };
         // SAFETY: openpty takes null for the name and the settings, and on success it returns two
         // descriptors that nothing else owns.
         let (master, slave) = unsafe {

@@ -84,22 +84,13 @@ impl Workload {
         // The host's clock dated the file, and a guest's lags. Cairn takes a file from the future
         // for one that has changed since it was mapped.
         let settled = fs::metadata(program)?.modified()? + Duration::from_secs(1);
-        thread::sleep(
-            settled
-                .duration_since(SystemTime::now())
-                .unwrap_or_default(),
-        );
+        thread::sleep(settled.duration_since(SystemTime::now()).unwrap_or_default());
         Ok(program.into())
     }
 
     pub fn from_request(request: &str) -> Result<Self> {
         let (name, compiler, arguments, sources) = serde_json::from_str(request)?;
-        Ok(Self {
-            name,
-            compiler,
-            arguments,
-            sources,
-        })
+        Ok(Self { name, compiler, arguments, sources })
     }
 
     pub fn build_in(self, target: &Path) -> Result<String> {
@@ -119,11 +110,7 @@ impl Workload {
         let mut command = Command::new(&self.compiler);
         command
             .current_dir(SOURCES)
-            .envs([
-                ("CGO_ENABLED", "1"),
-                ("CC", "gcc"),
-                ("GOTOOLCHAIN", "local"),
-            ])
+            .envs([("CGO_ENABLED", "1"), ("CC", "gcc"), ("GOTOOLCHAIN", "local")])
             .env("GOCACHE", target.join(GO_CACHE))
             .env_remove("GOROOT")
             .args(&self.arguments)
@@ -131,10 +118,7 @@ impl Workload {
             .arg(program)
             .args(&self.sources);
         let output = command.output().with_context(|| {
-            format!(
-                "cannot start {}; `cargo xtask test` installs it",
-                self.compiler
-            )
+            format!("cannot start {}; `cargo xtask test` installs it", self.compiler)
         })?;
         let errors = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "{command:?} failed: {errors}");

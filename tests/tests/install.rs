@@ -96,9 +96,7 @@ fn the_debian_package_records_runs_its_unit_and_leaves_nothing() -> Result<()> {
     system.ensure_records("/", "/usr/bin/cairn")?;
 
     let unit = fs::read_to_string(system.path("/usr/lib/systemd/system/cairn.service"))?;
-    let start = unit
-        .lines()
-        .find_map(|line| line.strip_prefix("ExecStart="));
+    let start = unit.lines().find_map(|line| line.strip_prefix("ExecStart="));
     let mut command = system.sandbox.command(&["chroot", &system.root]);
     command.args(start.context("no ExecStart")?.split(' '));
     command.env("CAIRN_LISTEN", "127.0.0.1:0");

@@ -14,17 +14,9 @@ use crate::{paths, stamp};
 
 pub const OBJECT: &str = "agent-ebpf/objects/x86_64.o";
 pub const TARGET: &str = "bpfel-unknown-none";
-pub const PACKAGE: [&str; 4] = [
-    "--package=cairn-ebpf",
-    "--features=programs",
-    "--target",
-    TARGET,
-];
-pub const RUSTFLAGS: [&str; 3] = [
-    "--cfg=bpf_target_arch=\"x86_64\"",
-    "-Ctarget-cpu=v3",
-    "-Clink-arg=--btf",
-];
+pub const PACKAGE: [&str; 4] = ["--package=cairn-ebpf", "--features=programs", "--target", TARGET];
+pub const RUSTFLAGS: [&str; 3] =
+    ["--cfg=bpf_target_arch=\"x86_64\"", "-Ctarget-cpu=v3", "-Clink-arg=--btf"];
 
 pub fn run() -> Result<()> {
     let mut linker = OsString::from("-Clinker=");
@@ -33,11 +25,7 @@ pub fn run() -> Result<()> {
 
     let built = paths::release()?.with_file_name(TARGET).join("bpf");
     let stripped = built.join("cairn-ebpf.stripped");
-    rust::objcopy()?
-        .arg("--strip-debug")
-        .arg(built.join("cairn-ebpf"))
-        .arg(&stripped)
-        .run()?;
+    rust::objcopy()?.arg("--strip-debug").arg(built.join("cairn-ebpf")).arg(&stripped).run()?;
     let bytes = fs::read(&stripped)?;
     for (local, _) in remapped_paths()? {
         ensure!(
@@ -88,7 +76,5 @@ fn remapped_paths() -> Result<Vec<(PathBuf, &'static str)>> {
 /// Whether a string in `object` starts with `folder`.
 fn mentions(object: &[u8], folder: &Path) -> bool {
     let folder = folder.as_os_str().as_bytes();
-    object
-        .split(|&byte| byte == 0)
-        .any(|text| text.starts_with(folder))
+    object.split(|&byte| byte == 0).any(|text| text.starts_with(folder))
 }

@@ -23,9 +23,6 @@ pub fn run(arguments: &[OsString]) -> Result<()> {
     if !configured && env::var_os("CAIRN_LISTEN").is_none() {
         eprintln!("The flame graph of the last minute: http://{DEFAULT_ADDRESS}/ (Ctrl-C stops)");
     }
-    let error = as_root(paths::release()?.join("cairn"))?
-        .arg("run")
-        .args(arguments)
-        .exec();
+    let error = as_root(paths::release()?.join("cairn"))?.arg("run").args(arguments).exec();
     Err(error).context("cannot start cairn")
 }

@@ -73,10 +73,7 @@ fn dependencies() -> Result<String> {
         .args(["--edges=normal", "--color=never"])
         .args(PACKAGE)
         .read()?;
-    let crates: BTreeSet<&str> = tree
-        .lines()
-        .filter_map(|line| line.split(" (").next())
-        .collect();
+    let crates: BTreeSet<&str> = tree.lines().filter_map(|line| line.split(" (").next()).collect();
     Ok(Vec::from_iter(crates).join("\n"))
 }
 

@@ -63,13 +63,7 @@ impl Call {
     }
 }
 
-system_call_programs!(
-    enter_mmap,
-    enter_munmap,
-    enter_mprotect,
-    enter_mremap,
-    leave_call
-);
+system_call_programs!(enter_mmap, enter_munmap, enter_mprotect, enter_mremap, leave_call);
 
 #[inline(always)]
 fn enter_mmap(ctx: TracePointContext) {
@@ -124,11 +118,8 @@ fn enter_mremap(ctx: TracePointContext) {
     let (old_length, new_length, flags) = (argument(&ctx, 1), argument(&ctx, 2), argument(&ctx, 3));
     // A length of zero asks for a second view of a shared mapping.
     let target = pages(argument(&ctx, 0), old_length.max(1));
-    let destination = if flags & MREMAP_FIXED == 0 {
-        Span::EMPTY
-    } else {
-        pages(argument(&ctx, 4), new_length)
-    };
+    let destination =
+        if flags & MREMAP_FIXED == 0 { Span::EMPTY } else { pages(argument(&ctx, 4), new_length) };
     if removal(pid, &target) | removal(pid, &destination) == 0 {
         return;
     }
@@ -138,14 +129,7 @@ fn enter_mremap(ctx: TracePointContext) {
         | Call::MOVES
         | (u32::from(keeps_source) * Call::KEEPS_SOURCE)
         | (u32::from(copies_over) * Call::COPIES_OVER);
-    begin(
-        &ctx,
-        Call {
-            destination,
-            new_length,
-            ..Call::new(pid, flags, target)
-        },
-    );
+    begin(&ctx, Call { destination, new_length, ..Call::new(pid, flags, target) });
 }
 
 /// The exit of all of them.
@@ -203,14 +187,10 @@ fn begin(ctx: &TracePointContext, mut call: Call) {
         if let Some(state) = State::of(call.owner) {
             call.generation = state.begin_call();
         }
-        call.thread
-            .report_spans(ChangeKind::Began, &call.target, &call.destination);
+        call.thread.report_spans(ChangeKind::Began, &call.target, &call.destination);
     }
     if let Err(error) = CALLS.insert(thread_key(), &call, 0) {
-        warn!(
-            ctx,
-            "cannot follow a mapping call of process {}: error {}", call.thread.pid, error
-        );
+        warn!(ctx, "cannot follow a mapping call of process {}: error {}", call.thread.pid, error);
     }
 }
 
@@ -224,23 +204,14 @@ fn report_outcome(call: &Call, result: u64) {
         certain &= report_survivors(&call.thread, &call.target);
         certain &= !call.is(Call::COPIES_OVER) && report_survivors(&call.thread, &call.destination);
     } else if call.is(Call::MOVES) {
-        call.thread.report_spans(
-            ChangeKind::Moved,
-            &call.target,
-            &pages(result, call.new_length),
-        );
+        call.thread.report_spans(ChangeKind::Moved, &call.target, &pages(result, call.new_length));
         if call.is(Call::KEEPS_SOURCE) {
-            call.thread
-                .report_spans(ChangeKind::Survived, &call.target, &call.target);
+            call.thread.report_spans(ChangeKind::Survived, &call.target, &call.target);
         }
         // A move of several mappings leaves alone what lies opposite the gaps between them.
         certain &= report_survivors(&call.thread, &call.destination);
     }
-    call.thread.report(if certain {
-        ChangeKind::Finished
-    } else {
-        ChangeKind::FinishedInDoubt
-    });
+    call.thread.report(if certain { ChangeKind::Finished } else { ChangeKind::FinishedInDoubt });
 }
 
 /// Returns whether it saw the whole span.
@@ -299,10 +270,7 @@ fn pages(start: u64, length: u64) -> Span {
     if start % PAGE_BYTES != 0 || start >= LIMIT || length >= LIMIT {
         return Span::EMPTY;
     }
-    Span {
-        start,
-        end: (start + length + PAGE_BYTES - 1) & !(PAGE_BYTES - 1),
-    }
+    Span { start, end: (start + length + PAGE_BYTES - 1) & !(PAGE_BYTES - 1) }
 }
 
 /// An argument at a system call's entry. At its exit, the first is the result.

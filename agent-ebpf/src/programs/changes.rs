@@ -56,10 +56,5 @@ pub fn wake_when_filling<T, const N: usize>(ring: &RingBuf<T, N>) -> u64 {
             bpf_ringbuf_query(ring, BPF_RB_RING_SIZE.into()),
         )
     };
-    if used >= size / 4 {
-        BPF_RB_FORCE_WAKEUP
-    } else {
-        BPF_RB_NO_WAKEUP
-    }
-    .into()
+    if used >= size / 4 { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into()
 }

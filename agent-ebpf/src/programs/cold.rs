@@ -67,11 +67,7 @@ fn spent(slot: u32, second: u64) -> Option<Shared> {
 fn copy_stack(scratch: &mut Scratch) {
     let sp = scratch.header.registers.stack_pointer() & !7;
     let below = sp.wrapping_sub(RED_ZONE);
-    scratch.header.stack_start = if read_user(below).is_some() {
-        below
-    } else {
-        sp
-    };
+    scratch.header.stack_start = if read_user(below).is_some() { below } else { sp };
     scratch.header.missing_pages = 0;
     scratch.copied = 0;
     repeat(COLD_STACK_BYTES as u32 / PAGE_BYTES as u32 + 1, |page| {

@@ -57,14 +57,7 @@ pub fn repeat<F: FnMut(u32) -> ControlFlow<()>>(limit: u32, body: F) {
     }
     let mut body = body;
     // SAFETY: the callback has the signature that `bpf_loop` calls, and its context is on the stack.
-    unsafe {
-        bpf::bpf_loop(
-            limit,
-            turn::<F> as *mut c_void,
-            ptr::from_mut(&mut body).cast(),
-            0,
-        )
-    };
+    unsafe { bpf::bpf_loop(limit, turn::<F> as *mut c_void, ptr::from_mut(&mut body).cast(), 0) };
 }
 
 /// A word of a map that other CPUs, or the agent, use at the same time.

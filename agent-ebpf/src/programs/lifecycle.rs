@@ -23,9 +23,7 @@ fn enter_fork(_: TracePointContext) {
     let Some(pid) = tracked_pid(Task::current()) else {
         return;
     };
-    let generation = State::of(pid)
-        .and_then(State::generation)
-        .unwrap_or(Generation::changing(0));
+    let generation = State::of(pid).and_then(State::generation).unwrap_or(Generation::changing(0));
     // Without the entry, the child is in doubt.
     let _ = FORKS.insert(thread_key(), generation, 0);
 }
@@ -58,10 +56,7 @@ fn forked(ctx: BtfTracePointContext) {
         }
     }
     if let Err(error) = PROCESSES.insert(pid, state, 0) {
-        debug!(
-            &ctx,
-            "no room for process {}, so its samples are cold: error {}", pid, error
-        );
+        debug!(&ctx, "no room for process {}, so its samples are cold: error {}", pid, error);
     }
 }
 
@@ -76,10 +71,7 @@ fn changed_while_forking(pid: u32) -> bool {
 fn executed(_: BtfTracePointContext) {
     let task = Task::current();
     let Some(pid) = tracked_pid(task) else { return };
-    let code = Span {
-        start: 0,
-        end: task.end_of_code(),
-    };
+    let code = Span { start: 0, end: task.end_of_code() };
     Thread { pid, tid: pid }.report_spans(ChangeKind::Executed, &code, &code);
     // Replacing an entry needs no room, and a process without one has no generation to go stale.
     let _ = PROCESSES.insert(pid, ProcessState::settled(now()), 0);

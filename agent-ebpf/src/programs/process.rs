@@ -54,10 +54,7 @@ impl State {
     /// The process whose generation stands for this one's address space.
     #[inline(always)]
     pub fn owner_of(pid: u32) -> u32 {
-        match PROCESSES
-            .get_ptr_mut(pid)
-            .map_or(0, |state| shared!(state.owner).get())
-        {
+        match PROCESSES.get_ptr_mut(pid).map_or(0, |state| shared!(state.owner).get()) {
             0 => pid,
             owner => owner as u32,
         }
@@ -66,9 +63,7 @@ impl State {
     /// The generation since the last change that is over, even while a call is under way.
     #[inline(always)]
     pub fn last_generation(pid: u32) -> Option<Generation> {
-        PROCESSES
-            .get_ptr_mut(pid)
-            .map(|state| Generation(shared!(state.generation.0).get()))
+        PROCESSES.get_ptr_mut(pid).map(|state| Generation(shared!(state.generation.0).get()))
     }
 
     /// `None` while the code may be changing.

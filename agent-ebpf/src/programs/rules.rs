@@ -33,11 +33,7 @@ impl RuleCache {
             let rule = look_up(address, sample)?;
             // The agent withdraws this rule when the file is due to be tried again.
             let owner = if rule.is_unreadable() { 0 } else { owner };
-            *entry = Entry {
-                address,
-                owner,
-                rule,
-            };
+            *entry = Entry { address, owner, rule };
         }
         // If the compiler could see where the rule came from, it would carry the fields that a
         // variant lacks in registers that were never written, which the verifier refuses.

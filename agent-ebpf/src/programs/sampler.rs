@@ -35,11 +35,9 @@ fn sample(ctx: PerfEventContext) {
     let Some(pid) = tracked_pid(task).filter(|_| is_in_cgroup()) else {
         return;
     };
-    let (Some(round), Some(tally), Some(scratch)) = (
-        ROUND.get_ptr_mut(0),
-        TALLIES.get_ptr_mut(cpu()),
-        SCRATCH.get_ptr_mut(cpu()),
-    ) else {
+    let (Some(round), Some(tally), Some(scratch)) =
+        (ROUND.get_ptr_mut(0), TALLIES.get_ptr_mut(cpu()), SCRATCH.get_ptr_mut(cpu()))
+    else {
         return;
     };
     let round = shared!(round).get();
@@ -82,11 +80,8 @@ fn is_in_cgroup() -> bool {
 
 #[inline(always)]
 fn is_ignored(sample: &SampleHeader) -> bool {
-    let holds = |key| {
-        IGNORED
-            .get_ptr_mut(ignored_slot(key))
-            .is_some_and(|slot| shared!(slot).get() == key)
-    };
+    let holds =
+        |key| IGNORED.get_ptr_mut(ignored_slot(key)).is_some_and(|slot| shared!(slot).get() == key);
     holds(sample.identity) || holds(cgroups_key(sample.key.cgroup, sample.pids_cgroup))
 }
 
@@ -170,12 +165,7 @@ fn has_user_stack(task: Task, scratch: &mut Scratch) -> bool {
 #[inline(always)]
 fn count(ctx: &PerfEventContext, scratch: &mut Scratch, tally: *mut RoundTally) {
     let sample = &mut scratch.header.sample;
-    let SampleHeader {
-        time,
-        weight,
-        round,
-        ..
-    } = *sample;
+    let SampleHeader { time, weight, round, .. } = *sample;
     let Some(counts) = COUNTS.get(round as u32 % 2) else {
         shared!(tally.counts_full).add(1);
         return;
@@ -197,11 +187,7 @@ fn count(ctx: &PerfEventContext, scratch: &mut Scratch, tally: *mut RoundTally) 
         // Whether it failed for want of room, or because another CPU was quicker, shows below.
         let _ = counts.insert(
             &scratch.header.sample.key,
-            Count {
-                samples: 0,
-                weight: 0,
-                last: time,
-            },
+            Count { samples: 0, weight: 0, last: time },
             BPF_NOEXIST.into(),
         );
     }

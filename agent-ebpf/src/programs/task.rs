@@ -91,19 +91,13 @@ impl Task {
     #[inline(always)]
     pub fn mount_namespace(self) -> u32 {
         let proxy: u64 = field(self.0, setup!(offsets.task_nsproxy));
-        field(
-            field(proxy, setup!(offsets.nsproxy_mnt_ns)),
-            setup!(offsets.mnt_namespace_inum),
-        )
+        field(field(proxy, setup!(offsets.nsproxy_mnt_ns)), setup!(offsets.mnt_namespace_inum))
     }
 
     /// The threads of its process that have not begun to exit.
     #[inline(always)]
     pub fn live_threads(self) -> u32 {
-        field(
-            field(self.0, setup!(offsets.task_signal)),
-            setup!(offsets.signal_live),
-        )
+        field(field(self.0, setup!(offsets.task_signal)), setup!(offsets.signal_live))
     }
 
     #[inline(always)]

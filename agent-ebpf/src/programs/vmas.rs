@@ -44,11 +44,7 @@ pub fn search(span: &Span, wanted: Contents) -> Search {
 extern "C" fn search_mappings(start: u64, end: u64, wanted: Contents) -> Search {
     const STEPS: u32 = 32;
     visit(start, end, STEPS, |_, contents| {
-        if contents == wanted {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
-        }
+        if contents == wanted { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     })
 }
 
@@ -72,15 +68,8 @@ pub fn visit(
         }
         next = opaque(match find(next) {
             Ok(vma) => {
-                let part = Span {
-                    start: next,
-                    end: vma.end.min(end),
-                };
-                if visitor(part, vma.contents()).is_break() {
-                    FOUND
-                } else {
-                    part.end
-                }
+                let part = Span { start: next, end: vma.end.min(end) };
+                if visitor(part, vma.contents()).is_break() { FOUND } else { part.end }
             }
             Err(ENOENT) => next.wrapping_add(PAGE_BYTES),
             Err(_) => next,

@@ -46,18 +46,11 @@ impl HotRange {
     /// A file that a JIT writes its code to.
     pub const GENERATED_FILE: u32 = 2;
 
-    pub const UNUSED: Self = Self {
-        start: 1 << 62,
-        end: 0,
-        page: 0,
-        file: Self::NO_FILE,
-    };
+    pub const UNUSED: Self = Self { start: 1 << 62, end: 0, page: 0, file: Self::NO_FILE };
 
     #[inline(always)]
     pub const fn file_offset(&self, address: u64) -> u64 {
-        address
-            .wrapping_sub(self.start)
-            .wrapping_add(self.page as u64 * PAGE_BYTES)
+        address.wrapping_sub(self.start).wrapping_add(self.page as u64 * PAGE_BYTES)
     }
 }
 
@@ -98,10 +91,7 @@ pub struct ChunkKey {
 impl ChunkKey {
     #[inline(always)]
     pub const fn containing(file: u32, offset: u64) -> Self {
-        Self {
-            file,
-            index: (offset / CHUNK_BYTES) as u32,
-        }
+        Self { file, index: (offset / CHUNK_BYTES) as u32 }
     }
 }
 

@@ -55,20 +55,10 @@ struct Common {
     #[arg(short = 'F', long, value_name = "HZ", env = "CAIRN_FREQUENCY")]
     frequency: Option<Frequency>,
     /// The least severe messages to log [default: info]
-    #[arg(
-        long,
-        value_name = "LEVEL",
-        env = "CAIRN_LOG_LEVEL",
-        ignore_case = true
-    )]
+    #[arg(long, value_name = "LEVEL", env = "CAIRN_LOG_LEVEL", ignore_case = true)]
     log_level: Option<LogLevel>,
     /// The form of log lines [default: text]
-    #[arg(
-        long,
-        value_name = "FORMAT",
-        env = "CAIRN_LOG_FORMAT",
-        ignore_case = true
-    )]
+    #[arg(long, value_name = "FORMAT", env = "CAIRN_LOG_FORMAT", ignore_case = true)]
     log_format: Option<LogFormat>,
     /// Run even on a kernel that can freeze when BPF reads user memory
     #[arg(long, value_name = "BOOL", env = "CAIRN_ALLOW_UNSAFE_KERNEL")]

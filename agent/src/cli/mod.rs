@@ -15,10 +15,7 @@ use args::Command;
 /// Runs the command that the process's arguments name. Call it on the main thread, before any
 /// other thread exists.
 pub fn main() -> ExitCode {
-    if env::args_os()
-        .nth(1)
-        .is_some_and(|word| word == worker::SUBCOMMAND)
-    {
+    if env::args_os().nth(1).is_some_and(|word| word == worker::SUBCOMMAND) {
         return worker::main();
     }
     abort_on_panic();

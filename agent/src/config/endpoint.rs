@@ -118,9 +118,7 @@ impl Consistent for Endpoint {
             self.bearer_token.is_some(),
             self.bearer_token_file.is_some(),
             self.url.has_credentials(),
-            self.headers
-                .keys()
-                .any(|name| name.0 == AUTHORIZATION.as_str()),
+            self.headers.keys().any(|name| name.0 == AUTHORIZATION.as_str()),
         ];
         let one_password =
             |auth: &BasicAuth| auth.password.is_some() != auth.password_file.is_some();

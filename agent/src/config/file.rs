@@ -67,10 +67,7 @@ fn explain(error: &serde_yaml::Error) -> Mistake {
     // So may what reads as a key, after a missing space or a comma in a server's entry.
     if let Some((key, rest)) = message.split_once("unknown field `")
         && (key.contains("basic_auth")
-            || rest
-                .split('`')
-                .next()
-                .is_some_and(|name| name.contains(':')))
+            || rest.split('`').next().is_some_and(|name| name.contains(':')))
         && let Some((_, expected)) = rest.rsplit_once("`, expected ")
     {
         message = format!("{key}unknown field, expected {expected}");
@@ -104,10 +101,7 @@ mod tests {
                 "pyroscope: [{{url: 'http://localhost', basic_auth: {{username: u, {auth}}}}}]"
             );
             let message = explain(&serde_yaml::from_str::<Config>(&text).err().unwrap()).message;
-            assert!(
-                message.contains("unknown key") && !message.contains("hunter2"),
-                "{message}"
-            );
+            assert!(message.contains("unknown key") && !message.contains("hunter2"), "{message}");
         }
     }
 }

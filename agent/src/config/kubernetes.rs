@@ -18,11 +18,7 @@ pub struct Kubernetes {
 
 impl Default for Kubernetes {
     fn default() -> Self {
-        Self {
-            enabled: Enabled::Auto,
-            node: None,
-            metadata_wait: Span(Duration::from_secs(10)),
-        }
+        Self { enabled: Enabled::Auto, node: None, metadata_wait: Span(Duration::from_secs(10)) }
     }
 }
 

@@ -98,11 +98,7 @@ impl FromStr for Pattern {
         let anchored = Regex::new(text).and_then(|_| Regex::new(&format!("^(?s:{text})$")));
         anchored.map(Self).map_err(|error| {
             let error = error.to_string();
-            let why = error
-                .lines()
-                .last()
-                .unwrap_or_default()
-                .trim_start_matches("error: ");
+            let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
             format!("expected a regular expression, not {text:?} ({why})")
         })
     }

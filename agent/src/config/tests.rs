@@ -15,11 +15,7 @@ fn in_effect(config: Config) -> String {
     let profiler = config.profiler(mode, Target::All, Event::Cpu { frequency });
     let memory = (limits.profile_bytes(mode), limits.history_bytes());
     let services = limits.services();
-    let rest = Config {
-        frequency: None,
-        limits: Limits::default(),
-        ..config
-    };
+    let rest = Config { frequency: None, limits: Limits::default(), ..config };
     format!("{:#?}", (profiler, memory, services, rest))
 }
 
@@ -58,23 +54,14 @@ fn the_example_and_the_manual_show_every_key() {
         for key in keys {
             let shows = |line: &str| line.trim_start_matches(['#', ' ', '-']).starts_with(key);
             assert!(EXAMPLE.lines().any(shows), "the example lacks {key}");
-            assert!(
-                MANUAL.contains(&format!("{key}`")),
-                "the manual lacks {key}"
-            );
+            assert!(MANUAL.contains(&format!("{key}`")), "the manual lacks {key}");
         }
     }
 }
 
 #[test]
 fn files_with_nothing_to_say_give_the_defaults() {
-    let texts = [
-        "",
-        "\u{feff}",
-        "# no\r\n",
-        "---\n",
-        "limits:\nlog:\npyroscope:\n",
-    ];
+    let texts = ["", "\u{feff}", "# no\r\n", "---\n", "limits:\nlog:\npyroscope:\n"];
     for text in texts {
         assert_eq!(read(text), Config::default(), "{text:?}");
     }
@@ -107,22 +94,15 @@ fn values_are_read_as_people_write_them() {
 #[test]
 fn a_limit_that_is_not_given_has_its_commands_default() {
     let limits = read("limits: {stacks: 1, stack_ring: 4KiB}").limits;
-    let expected = profiler::Limits {
-        stacks: 1,
-        stack_ring_bytes: 4096,
-        ..profiler::Limits::RECORD
-    };
+    let expected =
+        profiler::Limits { stacks: 1, stack_ring_bytes: 4096, ..profiler::Limits::RECORD };
     assert_eq!(limits.profiler(Mode::Record), expected);
 }
 
 #[test]
 fn a_mistake_is_refused_with_its_line_and_what_was_expected() {
     let cases = [
-        (
-            "\nintervall: 1s",
-            2,
-            "unknown key `intervall`, expected one",
-        ),
+        ("\nintervall: 1s", 2, "unknown key `intervall`, expected one"),
         ("\n\ninterval: soon", 3, "a duration from 100ms to 30m"),
         ("listen: :1\nfrequency: 0", 2, "number from 1 to 100000"),
         ("limits:\n  stacks: 1\n  cold_ring: 1", 3, "from 4.0 KiB"),
@@ -133,32 +113,12 @@ fn a_mistake_is_refused_with_its_line_and_what_was_expected() {
         ("pyroscope:\n- url: a:4040", 2, "starts with http://"),
         ("pyroscope:\n- url: http://a\n- tenant: t", 3, "key `url`"),
         ("\npyroscope: [url: http://a, url: http://a/b]", 2, "`name`"),
-        (
-            "pyroscope:\n- url: http://a\n- url: http://u:p@b\n  bearer_token: t",
-            3,
-            "only one of",
-        ),
-        (
-            "relabel_configs:\n- action: keep\n  regex: a)(b",
-            3,
-            "regular expression",
-        ),
-        (
-            "relabel_configs:\n- action: drop\n- regex: a",
-            3,
-            "a target_label",
-        ),
-        (
-            "relabel_configs:\n- {action: hashmod, target_label: a}",
-            2,
-            "a modulus",
-        ),
+        ("pyroscope:\n- url: http://a\n- url: http://u:p@b\n  bearer_token: t", 3, "only one of"),
+        ("relabel_configs:\n- action: keep\n  regex: a)(b", 3, "regular expression"),
+        ("relabel_configs:\n- action: drop\n- regex: a", 3, "a target_label"),
+        ("relabel_configs:\n- {action: hashmod, target_label: a}", 2, "a modulus"),
         ("labels:\n  a: b\n  a-b: c", 3, "letters, digits and _"),
-        (
-            "\nkubernetes: {enabled: maybe}",
-            2,
-            "one of auto, true, false",
-        ),
+        ("\nkubernetes: {enabled: maybe}", 2, "one of auto, true, false"),
         ("log:\n\tlevel: info", 2, "cannot start any token"),
     ];
     for (text, line, expected) in cases {

@@ -20,10 +20,7 @@ pub struct Feed {
 
 impl Feed {
     pub fn new(history: History) -> Self {
-        Self {
-            live: broadcast::Sender::new(BACKLOG),
-            history: Mutex::new(history),
-        }
+        Self { live: broadcast::Sender::new(BACKLOG), history: Mutex::new(history) }
     }
 
     pub fn publish(&self, batch: Arc<Batch>) {

@@ -22,11 +22,7 @@ struct Entry {
 
 impl History {
     pub fn new(max_bytes: u64) -> Self {
-        Self {
-            entries: VecDeque::new(),
-            bytes: 0,
-            max_bytes,
-        }
+        Self { entries: VecDeque::new(), bytes: 0, max_bytes }
     }
 
     /// At the limit, the history covers less time. The newest batch always stays.
@@ -39,11 +35,7 @@ impl History {
             self.bytes -= oldest.bytes;
             self.entries.pop_front();
         }
-        self.entries.push_back(Entry {
-            batch,
-            arrival,
-            bytes,
-        });
+        self.entries.push_back(Entry { batch, arrival, bytes });
     }
 
     pub fn batches(&self) -> Vec<Arc<Batch>> {

@@ -26,11 +26,7 @@ struct Ignored {
 
 impl Labeller {
     pub fn new(discovery: Discovery, policy: Policy) -> Self {
-        Self {
-            discovery,
-            policy,
-            ignored: HashMap::new(),
-        }
+        Self { discovery, policy, ignored: HashMap::new() }
     }
 
     /// Waits, for a bounded time, for the pods of a batch's processes.
@@ -84,22 +80,12 @@ impl Labeller {
         if let Some(key) = key_to_ignore(process, &verdict) {
             engine.set_ignored(key, true);
             let process = process.clone();
-            self.ignored.insert(
-                ignored_slot(key),
-                Ignored {
-                    key,
-                    process,
-                    place,
-                },
-            );
+            self.ignored.insert(ignored_slot(key), Ignored { key, process, place });
         }
         let Verdict::Keep(labels) = verdict else {
             return None;
         };
-        Some(Arc::new(Process {
-            labels: Some(Arc::new(labels)),
-            ..Process::clone(process)
-        }))
+        Some(Arc::new(Process { labels: Some(Arc::new(labels)), ..Process::clone(process) }))
     }
 }
 

@@ -39,9 +39,7 @@ use routes::Site;
 use server::Server;
 
 pub fn run(config: &Config, source: Option<Source>) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let (first, second) = (stop_signals(1)?, stop_signals(2)?);
         let listener = server::bind(config.listen.0, "--listen").await?;
@@ -106,10 +104,7 @@ async fn serve<E: Engine + 'static>(
     }
 
     let target = config.cgroup.clone().map_or(Target::All, Target::Cgroup);
-    let settings = Settings {
-        sightings,
-        ..config.profiler(Mode::Daemon, target, event)
-    };
+    let settings = Settings { sightings, ..config.profiler(Mode::Daemon, target, event) };
     let mut stop = pin!(stop);
     let running = tokio::select! {
         running = engine::start(move || start(settings, registry, deliver)) => running?,

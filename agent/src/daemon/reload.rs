@@ -54,10 +54,8 @@ impl Reloader {
         source: Option<Source>,
         registry: &Registry,
     ) -> anyhow::Result<Self> {
-        let reloads = Opts::new(
-            "cairn_config_reloads_total",
-            "Attempts to reload the configuration.",
-        );
+        let reloads =
+            Opts::new("cairn_config_reloads_total", "Attempts to reload the configuration.");
         let reloads = register(registry, IntCounterVec::new(reloads, &["outcome"])?)?;
         for outcome in ["success", "failure"] {
             reloads.with_label_values(&[outcome]);
@@ -95,9 +93,7 @@ impl Reloader {
 
     pub fn applied(&mut self, config: Config) {
         self.in_effect.labels.clone_from(&config.labels);
-        self.in_effect
-            .relabel_configs
-            .clone_from(&config.relabel_configs);
+        self.in_effect.relabel_configs.clone_from(&config.relabel_configs);
         self.in_effect.pyroscope.clone_from(&config.pyroscope);
         info!("reloaded the configuration");
         if self.in_effect != config {
@@ -136,11 +132,7 @@ async fn watch(source: Arc<Source>, mut hangups: Signal, updates: mpsc::Sender<U
             let config = read
                 .and_then(|bytes| config::interpret(&source.file, &bytes))
                 .and_then(&source.overrides);
-            let update = if asked {
-                Update::Asked
-            } else {
-                Update::Noticed
-            };
+            let update = if asked { Update::Asked } else { Update::Noticed };
             if updates.send(update(config)).await.is_err() {
                 return;
             }

@@ -160,9 +160,7 @@ async fn readiness(State(site): State<Arc<Site>>) -> Result<&'static str, Refusa
 async fn page(State(site): State<Arc<Site>>) -> Result<Response, Refusal> {
     let turn = site.drawing.clone().acquire_owned().await?;
     if let Some(engine) = site.engine.get()
-        && timeout(PAGE_GRACE, site.feed.catch_up(&**engine))
-            .await
-            .is_err()
+        && timeout(PAGE_GRACE, site.feed.catch_up(&**engine)).await.is_err()
     {
         tracing::debug!("drawing the page without the newest samples");
     }

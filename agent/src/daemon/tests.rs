@@ -72,9 +72,7 @@ struct Daemon {
 impl Daemon {
     async fn starting(config: &str) -> Self {
         let config = Config::from_text(config);
-        let listener = server::bind(([127, 0, 0, 1], 0).into(), "--listen")
-            .await
-            .unwrap();
+        let listener = server::bind(([127, 0, 0, 1], 0).into(), "--listen").await.unwrap();
         let engine = Arc::<Mutex<Scripted>>::default();
         let (gate, opened) = oneshot::channel();
         let (stop, stopped) = oneshot::channel();

@@ -29,11 +29,7 @@ impl Usage {
         );
         let seconds = register(registry, CounterVec::new(options, &["service_name"])?)?;
         seconds.with_label_values(&[OTHER]);
-        Ok(Self {
-            seconds,
-            last_seen: HashMap::new(),
-            max_services,
-        })
+        Ok(Self { seconds, last_seen: HashMap::new(), max_services })
     }
 
     pub fn add(&mut self, batch: &Batch, now: Instant) {

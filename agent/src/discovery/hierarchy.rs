@@ -20,10 +20,7 @@ pub struct Cgroup {
 
 impl Cgroup {
     pub fn at(path: &str) -> Self {
-        Self {
-            path: path.to_owned(),
-            owner: Owner::of(path),
-        }
+        Self { path: path.to_owned(), owner: Owner::of(path) }
     }
 }
 
@@ -40,20 +37,14 @@ impl Hierarchies {
     pub fn under(root: &Path) -> Self {
         let at = |root: PathBuf, proof| {
             let paths = HashMap::new();
-            root.join(proof)
-                .exists()
-                .then_some(Hierarchy { root, paths })
+            root.join(proof).exists().then_some(Hierarchy { root, paths })
         };
         let own = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         Self {
             unified: at(root.to_owned(), "cgroup.controllers")
                 .or_else(|| at(root.join("unified"), "cgroup.controllers")),
             pids: at(root.join("pids"), "tasks"),
-            home: own
-                .lines()
-                .map(Owner::of)
-                .max_by_key(Owner::detail)
-                .unwrap_or_default(),
+            home: own.lines().map(Owner::of).max_by_key(Owner::detail).unwrap_or_default(),
         }
     }
 
@@ -105,19 +96,14 @@ impl Hierarchy {
             let Ok(status) = fs::metadata(&directory) else {
                 continue;
             };
-            self.paths
-                .insert(status.ino(), format!("/{}", path.display()));
+            self.paths.insert(status.ino(), format!("/{}", path.display()));
             let is_leaf = status.nlink() == 2;
             if !is_leaf && let Ok(entries) = fs::read_dir(directory) {
                 let room = MAX_CGROUPS.saturating_sub(self.paths.len() + unvisited.len());
                 let children = entries
                     .flatten()
                     .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-                unvisited.extend(
-                    children
-                        .take(room)
-                        .map(|child| path.join(child.file_name())),
-                );
+                unvisited.extend(children.take(room).map(|child| path.join(child.file_name())));
             }
         }
     }

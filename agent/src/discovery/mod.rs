@@ -88,18 +88,12 @@ impl Discovery {
             .spawn(move || resolver.resolve(hierarchies, &sighted))?;
 
         let cluster = connect(&config.kubernetes).await?;
-        let metadata_wait = cluster
-            .is_some()
-            .then_some(config.kubernetes.metadata_wait.0);
+        let metadata_wait = cluster.is_some().then_some(config.kubernetes.metadata_wait.0);
         if let Some((client, node)) = cluster {
             info!("watching the pods of node {node}");
             tokio::spawn(Watch::new(client, node, shared.clone()).run());
         }
-        Ok(Self {
-            shared,
-            sightings,
-            metadata_wait,
-        })
+        Ok(Self { shared, sightings, metadata_wait })
     }
 
     /// Takes cgroups to look up while they still exist.
@@ -121,9 +115,7 @@ impl Discovery {
             let now = Instant::now();
             let mut next = None;
             wanted.retain(|&ids| {
-                let deadline = self
-                    .deadline(ids, walked)
-                    .filter(|&deadline| deadline > now);
+                let deadline = self.deadline(ids, walked).filter(|&deadline| deadline > now);
                 next = next.into_iter().chain(deadline).min();
                 deadline.is_some()
             });
@@ -136,16 +128,10 @@ impl Discovery {
     pub fn place(&self, ids: Cgroups) -> Place {
         let known = self.shared.cgroups.lock().get(&ids).cloned();
         let cgroup = known.map(|(cgroup, _)| cgroup).unwrap_or_default();
-        let found = cgroup
-            .owner
-            .is_contained()
-            .then(|| self.shared.pods.lock().find(&cgroup.owner));
+        let found =
+            cgroup.owner.is_contained().then(|| self.shared.pods.lock().find(&cgroup.owner));
         let (pod, container) = found.flatten().unzip();
-        Place {
-            cgroup,
-            pod,
-            container: container.flatten(),
-        }
+        Place { cgroup, pod, container: container.flatten() }
     }
 
     /// Until when more is expected.
@@ -154,11 +140,7 @@ impl Discovery {
             return Some(walked);
         };
         let wait = self.metadata_wait?;
-        let Place {
-            cgroup,
-            pod,
-            container,
-        } = self.place(ids);
+        let Place { cgroup, pod, container } = self.place(ids);
         let lacks_container = cgroup.owner.container.is_some() && container.is_none();
         (cgroup.owner.pod.is_some() && (pod.is_none() || lacks_container)).then(|| seen + wait)
     }
@@ -207,10 +189,7 @@ async fn connect(settings: &Kubernetes) -> anyhow::Result<Option<(kube::Client, 
         }
         (Enabled::Auto, None) if in_cluster => warn!("{NO_NODE}"),
         (Enabled::Auto, Some(node)) if in_cluster => {
-            match kube::Config::incluster()
-                .map_err(Into::into)
-                .and_then(client)
-            {
+            match kube::Config::incluster().map_err(Into::into).and_then(client) {
                 Ok(client) => return Ok(Some((client, node))),
                 Err(error) => warn!("cannot watch pods: {error}; mount a service account's token"),
             }

@@ -76,11 +76,8 @@ mod tests {
 
     #[test]
     fn every_layout_gives_its_pod_and_container() {
-        let expected = Owner {
-            pod: Some(UID.to_owned()),
-            container: Some("c1".repeat(32)),
-            unit: None,
-        };
+        let expected =
+            Owner { pod: Some(UID.to_owned()), container: Some("c1".repeat(32)), unit: None };
         for path in [
             "/kubepods/burstable/podUID/CID",
             "/kubepods/podUID/CID/init",
@@ -99,10 +96,7 @@ mod tests {
     #[test]
     fn a_monitor_is_no_container_and_a_static_pod_has_a_hash() {
         let monitor = owner("/docker/NODE/kubepods-podU_ID.slice/crio-conmon-CID.scope");
-        assert_eq!(
-            (monitor.pod.unwrap(), monitor.container),
-            (UID.into(), None)
-        );
+        assert_eq!((monitor.pod.unwrap(), monitor.container), (UID.into(), None));
         let hash = "ab".repeat(16);
         assert_eq!(owner(&format!("/kubepods/pod{hash}/CID")).pod, Some(hash));
     }

@@ -113,27 +113,20 @@ impl Container {
 impl Pod {
     /// What its cgroups call it.
     pub fn cgroup_uid(&self) -> &str {
-        let Metadata {
-            annotations, uid, ..
-        } = &self.metadata;
+        let Metadata { annotations, uid, .. } = &self.metadata;
         // The kubelet makes a mirror the node's. The annotation alone would let a pod pose as another.
         let is_mirror = self.controller().is_some_and(|owner| owner.kind == "Node");
         annotations.get(MIRROR).filter(|_| is_mirror).unwrap_or(uid)
     }
 
     pub fn controller(&self) -> Option<&OwnerReference> {
-        self.metadata
-            .owner_references
-            .iter()
-            .find(|owner| owner.controller)
+        self.metadata.owner_references.iter().find(|owner| owner.controller)
     }
 
     /// `true`, `false` or `unknown`.
     pub fn readiness(&self) -> String {
         let ready = self.status.conditions.iter().find(|c| c.r#type == "Ready");
-        ready
-            .map_or("unknown", |ready| &ready.status)
-            .to_lowercase()
+        ready.map_or("unknown", |ready| &ready.status).to_lowercase()
     }
 
     /// The current and the previous run of each container.
@@ -142,20 +135,11 @@ impl Pod {
         let kinds = [
             (&status.container_statuses, &spec.containers, false),
             (&status.init_container_statuses, &spec.init_containers, true),
-            (
-                &status.ephemeral_container_statuses,
-                &spec.ephemeral_containers,
-                false,
-            ),
+            (&status.ephemeral_container_statuses, &spec.ephemeral_containers, false),
         ];
         let mut containers = Vec::new();
         for (statuses, specs, init) in kinds {
-            for ContainerStatus {
-                name,
-                id,
-                last_state,
-            } in statuses
-            {
+            for ContainerStatus { name, id, last_state } in statuses {
                 let spec = specs.iter().find(|spec| spec.name == *name);
                 let ids = [id, &last_state.terminated.id].into_iter();
                 containers.extend(ids.filter(|id| !id.is_empty()).map(|id| Container {

@@ -25,10 +25,7 @@ pub struct Pods {
 
 impl Pods {
     pub fn new(retention: Duration) -> Self {
-        Self {
-            by_cgroup_uid: HashMap::new(),
-            retention,
-        }
+        Self { by_cgroup_uid: HashMap::new(), retention }
     }
 
     pub fn count(&self) -> usize {
@@ -50,14 +47,7 @@ impl Pods {
         }
         let uid = pod.cgroup_uid().to_owned();
         let pod = Arc::new(pod);
-        self.by_cgroup_uid.insert(
-            uid,
-            Entry {
-                pod,
-                containers,
-                deleted,
-            },
-        );
+        self.by_cgroup_uid.insert(uid, Entry { pod, containers, deleted });
     }
 
     /// Takes a whole list: any pod that it lacks has been deleted.
@@ -79,10 +69,7 @@ impl Pods {
             let id = owner.container.as_ref()?;
             entry.containers.iter().find(|c| c.bare_id() == id).cloned()
         };
-        let by_uid = owner
-            .pod
-            .as_ref()
-            .and_then(|uid| self.by_cgroup_uid.get(uid));
+        let by_uid = owner.pod.as_ref().and_then(|uid| self.by_cgroup_uid.get(uid));
         let entry = by_uid.or_else(|| {
             let mut entries = self.by_cgroup_uid.values();
             entries.find(|entry| container_in(entry).is_some())
@@ -118,11 +105,7 @@ mod tests {
         let owner = Owner::of(&format!("/pod{pod}/{}", container_id(container)));
         let (pod, container) = pods.find(&owner)?;
         let container = container.map(|container| container.name);
-        Some(format!(
-            "{}/{}",
-            pod.metadata.name,
-            container.unwrap_or_default()
-        ))
+        Some(format!("{}/{}", pod.metadata.name, container.unwrap_or_default()))
     }
 
     #[test]

@@ -89,26 +89,19 @@ impl Watch {
         let parameters = ListParams::default().fields(&self.selector).match_any();
         let request = Request::new(PODS).list(&parameters)?;
         let PodList { metadata, items } = self.client.request(request).await?;
-        self.shared
-            .change_pods(|pods| pods.replace(items.unwrap_or_default(), Instant::now()));
+        self.shared.change_pods(|pods| pods.replace(items.unwrap_or_default(), Instant::now()));
         Ok(self.version.insert(metadata.resource_version).clone())
     }
 
     async fn watch(&mut self, version: &str) -> anyhow::Result<()> {
-        let parameters = WatchParams::default()
-            .fields(&self.selector)
-            .timeout(WATCH_SECONDS);
+        let parameters = WatchParams::default().fields(&self.selector).timeout(WATCH_SECONDS);
         let request = Request::new(PODS).watch(&parameters, version)?;
-        let lines = self
-            .client
-            .request_stream(request)
-            .await
-            .inspect_err(|error| {
-                // A server that refuses may be refusing the version.
-                if matches!(error, kube::Error::Api(_)) {
-                    self.version = None;
-                }
-            })?;
+        let lines = self.client.request_stream(request).await.inspect_err(|error| {
+            // A server that refuses may be refusing the version.
+            if matches!(error, kube::Error::Api(_)) {
+                self.version = None;
+            }
+        })?;
         self.shared.metrics.connected.set(1);
         if std::mem::take(&mut self.failing) {
             info!("watching pods again");

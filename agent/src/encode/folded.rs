@@ -11,10 +11,7 @@ pub fn lines<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> Vec<String> {
     for sample in samples {
         *counts.entry(stack(sample)).or_default() += sample.count;
     }
-    counts
-        .into_iter()
-        .map(|(stack, count)| format!("{stack} {count}"))
-        .collect()
+    counts.into_iter().map(|(stack, count)| format!("{stack} {count}")).collect()
 }
 
 pub fn encode(samples: &[Sample]) -> Vec<u8> {

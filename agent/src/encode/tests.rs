@@ -9,24 +9,14 @@ use crate::profile::{Frame, FrameKind, Line, Profile, Truncation};
 
 /// Two processes in a system call below an inlined call, and a truncated stack.
 fn example() -> Profile {
-    let kernel = Frame {
-        kind: FrameKind::Kernel,
-        ..frame("[kernel]", 0xffff_ffff_8100_0000, "vfs_read")
-    };
-    let inlined = Line {
-        function: "inner".to_owned(),
-        file: Some("app.c".to_owned()),
-        line: Some(12),
-    };
-    let main = Frame {
-        lines: vec![inlined, Line::function("main")],
-        ..frame("/bin/app", 0x1234, "")
-    };
+    let kernel =
+        Frame { kind: FrameKind::Kernel, ..frame("[kernel]", 0xffff_ffff_8100_0000, "vfs_read") };
+    let inlined =
+        Line { function: "inner".to_owned(), file: Some("app.c".to_owned()), line: Some(12) };
+    let main =
+        Frame { lines: vec![inlined, Line::function("main")], ..frame("/bin/app", 0x1234, "") };
     let whole = vec![kernel, frame("/libc.so", 0x80, "read"), main];
-    let cut = vec![
-        Frame::unknown(FrameKind::Native),
-        Frame::truncated(Truncation::Depth),
-    ];
+    let cut = vec![Frame::unknown(FrameKind::Native), Frame::truncated(Truncation::Depth)];
     profile(vec![
         sample_of(process(7, "app"), whole.clone(), 3),
         sample_of(process(8, "app"), whole, 4),
@@ -35,10 +25,7 @@ fn example() -> Profile {
 }
 
 fn decoded(profile: &Profile, process_labels: bool) -> messages::Profile {
-    let options = Options {
-        process_labels,
-        ..Options::of(profile)
-    };
+    let options = Options { process_labels, ..Options::of(profile) };
     Message::decode(&*pprof::uncompressed(&profile.samples, options)).unwrap()
 }
 
@@ -52,20 +39,15 @@ fn folded_stacks_run_from_the_process_to_the_leaf() {
 
 #[test]
 fn names_cannot_forge_folded_syntax() {
-    let samples = [
-        sample("# a;b\n", &["job 12", "[u8; 4]", "\x1b[2J"], 3),
-        sample(" ", &["f"], 1),
-    ];
+    let samples = [sample("# a;b\n", &["job 12", "[u8; 4]", "\x1b[2J"], 3), sample(" ", &["f"], 1)];
     let expected = [r"#_a:b\n;\u{1b}[2J;[u8: 4];job_12 3", "[unnamed];f 1"];
     assert_eq!(folded::lines(&samples), expected);
 }
 
 #[test]
 fn a_flame_graph_keeps_every_sample_and_shows_markup_as_text() {
-    let samples = [
-        sample("# x", &["<script>alert(1)</script>"], 3),
-        sample("\x1b]0;", &["job 12"], 4),
-    ];
+    let samples =
+        [sample("# x", &["<script>alert(1)</script>"], 3), sample("\x1b]0;", &["job 12"], 4)];
     let svg = String::from_utf8(svg::encode(&samples, Duration::ZERO).unwrap()).unwrap();
     assert!(svg.contains("all (7 samples"));
     assert!(svg.contains("&lt;script&gt;alert(1)"));
@@ -89,10 +71,7 @@ fn a_pprof_has_the_executable_first_and_addresses_inside_their_mappings() {
     assert_eq!(pprof.period, 10_000_000);
 
     let main = &pprof.mapping[0];
-    assert_eq!(
-        [main.filename, main.build_id].map(text),
-        ["/bin/app", "ab12"]
-    );
+    assert_eq!([main.filename, main.build_id].map(text), ["/bin/app", "ab12"]);
     assert!(main.has_filenames && main.has_line_numbers && main.has_inline_frames);
     assert!(pprof.mapping.iter().all(|mapping| mapping.has_functions));
     for location in &pprof.location {
@@ -106,10 +85,7 @@ fn a_pprof_has_the_executable_first_and_addresses_inside_their_mappings() {
     let lines = locations.flat_map(|&id| &pprof.location[id as usize - 1].line);
     let names = lines.map(|line| text(pprof.function[line.function_id as usize - 1].name));
     assert_eq!(Vec::from_iter(names), ["vfs_read", "read", "inner", "main"]);
-    let labels = sample
-        .label
-        .iter()
-        .map(|l| (text(l.key), text(l.str), l.num));
+    let labels = sample.label.iter().map(|l| (text(l.key), text(l.str), l.num));
     let expected = [("process", "app", 0), ("pid", "", 7)];
     assert_eq!(Vec::from_iter(labels), expected);
 }

@@ -14,11 +14,7 @@ pub struct Backoff {
 
 impl Backoff {
     pub fn new(patience: Patience, random: fastrand::Rng) -> Self {
-        Self {
-            patience,
-            failures: 0,
-            random,
-        }
+        Self { patience, failures: 0, random }
     }
 
     pub fn reset(&mut self) {

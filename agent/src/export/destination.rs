@@ -32,11 +32,7 @@ impl<S: Sink> Destination<S> {
             metrics.report(account.destination()),
         );
         let (inbox, orders) = mpsc::unbounded_channel();
-        Self {
-            account,
-            inbox,
-            task: task::spawn(courier.run(orders)),
-        }
+        Self { account, inbox, task: task::spawn(courier.run(orders)) }
     }
 
     pub fn deliver(&self, parcels: &[Arc<Parcel>]) {

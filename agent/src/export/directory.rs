@@ -44,11 +44,7 @@ impl Directory {
                 cause(&error)
             )
         })?;
-        Ok(Self {
-            path: path.to_owned(),
-            max_bytes,
-            contents: Mutex::new(contents),
-        })
+        Ok(Self { path: path.to_owned(), max_bytes, contents: Mutex::new(contents) })
     }
 
     fn store(&self, parcel: &Parcel) -> io::Result<()> {
@@ -110,10 +106,7 @@ fn scan(directory: &Path) -> io::Result<Contents> {
         }
     }
     files.sort_unstable();
-    Ok(Contents {
-        bytes: files.iter().map(|(_, size)| size).sum(),
-        files: files.into(),
-    })
+    Ok(Contents { bytes: files.iter().map(|(_, size)| size).sum(), files: files.into() })
 }
 
 /// Names sort by time.

@@ -71,20 +71,13 @@ impl Exporter {
 
     /// `None` if these are the servers already.
     pub fn plan(&self, endpoints: &[Endpoint]) -> anyhow::Result<Option<Plan>> {
-        let mut plan = Plan {
-            removed: self.servers.keys().cloned().collect(),
-            added_or_changed: Vec::new(),
-        };
+        let mut plan =
+            Plan { removed: self.servers.keys().cloned().collect(), added_or_changed: Vec::new() };
         for endpoint in endpoints {
             let name = endpoint.name();
             plan.removed.retain(|other| *other != name);
-            if self
-                .servers
-                .get(&name)
-                .is_none_or(|(old, _)| old != endpoint)
-            {
-                plan.added_or_changed
-                    .push((endpoint.clone(), Pyroscope::new(endpoint)?));
+            if self.servers.get(&name).is_none_or(|(old, _)| old != endpoint) {
+                plan.added_or_changed.push((endpoint.clone(), Pyroscope::new(endpoint)?));
             }
         }
         Ok((!plan.removed.is_empty() || !plan.added_or_changed.is_empty()).then_some(plan))
@@ -125,10 +118,8 @@ impl Exporter {
     pub async fn export(&self, profile: Profile) {
         let samples = profile::count(&profile.samples);
         let packed = task::spawn_blocking(|| parcel::pack(profile, Bounds::PYROSCOPE)).await;
-        let shipment = packed.unwrap_or_else(|_| Shipment {
-            parcels: Vec::new(),
-            unencodable: samples,
-        });
+        let shipment =
+            packed.unwrap_or_else(|_| Shipment { parcels: Vec::new(), unencodable: samples });
         self.ledger.lose(Loss::Unencodable, shipment.unencodable);
         self.ledger.hand_over(samples - shipment.unencodable);
         for (_, server) in self.servers.values() {

@@ -45,11 +45,7 @@ impl Outcome {
     }
 
     pub fn because(self, detail: impl Into<String>) -> Failure {
-        Failure {
-            outcome: self,
-            detail: detail.into(),
-            retry_after: None,
-        }
+        Failure { outcome: self, detail: detail.into(), retry_after: None }
     }
 }
 

@@ -20,10 +20,7 @@ pub struct Bounds {
 
 impl Bounds {
     /// Half of the server's burst, which all nodes share: a larger profile would seldom get in.
-    pub const PYROSCOPE: Self = Self {
-        stacks: 16_000,
-        bytes: 1 << 20,
-    };
+    pub const PYROSCOPE: Self = Self { stacks: 16_000, bytes: 1 << 20 };
 }
 
 /// One pprof for one label set. It never changes, so a retry sends the same bytes.
@@ -46,10 +43,7 @@ pub struct Shipment {
 }
 
 pub fn pack(profile: Profile, bounds: Bounds) -> Shipment {
-    let options = Options {
-        process_labels: false,
-        ..Options::of(&profile)
-    };
+    let options = Options { process_labels: false, ..Options::of(&profile) };
     let mut by_process = HashMap::<_, Vec<_>>::new();
     for sample in profile.samples {
         let process = sample.process.clone();
@@ -74,11 +68,7 @@ impl Shipment {
         let start = options.start + Duration::from_nanos(self.parcels.len() as u64);
         let attempts = if samples.len() > 1 { 1 } else { usize::MAX };
         let encodings = STRING_BYTES.into_iter().map(|max_string_bytes| {
-            let options = Options {
-                start,
-                max_string_bytes,
-                ..options
-            };
+            let options = Options { start, max_string_bytes, ..options };
             pprof::uncompressed(samples, options)
         });
         let fitting = encodings.take(attempts).find(|b| b.len() <= max_bytes);

@@ -24,10 +24,7 @@ impl Metrics {
             let gauge = IntGaugeVec::new(Opts::new(name, help), &["destination"])?;
             register(registry, gauge)
         };
-        let requests = Opts::new(
-            "cairn_export_requests_total",
-            "Attempts to deliver one profile.",
-        );
+        let requests = Opts::new("cairn_export_requests_total", "Attempts to deliver one profile.");
         let requests = IntCounterVec::new(requests, &["destination", "outcome"])?;
         Ok(Self {
             requests: register(registry, requests)?,
@@ -43,15 +40,11 @@ impl Metrics {
     }
 
     pub fn report(&self, destination: &str) -> Report {
-        let requests = |outcome: Outcome| {
-            self.requests
-                .with_label_values(&[destination, outcome.name()])
-        };
+        let requests =
+            |outcome: Outcome| self.requests.with_label_values(&[destination, outcome.name()]);
         Report {
             destination: destination.to_owned(),
-            requests: Outcome::ALL
-                .map(|outcome| (outcome, requests(outcome)))
-                .into(),
+            requests: Outcome::ALL.map(|outcome| (outcome, requests(outcome))).into(),
             queue_bytes: self.queue_bytes.with_label_values(&[destination]),
             queue_limit: self.queue_limit.with_label_values(&[destination]),
             last_seen: HashMap::new(),
@@ -62,9 +55,7 @@ impl Metrics {
     pub fn forget(&self, destination: &str) {
         // Removal fails only for a series that is gone already.
         for outcome in Outcome::ALL {
-            let _ = self
-                .requests
-                .remove_label_values(&[destination, outcome.name()]);
+            let _ = self.requests.remove_label_values(&[destination, outcome.name()]);
         }
         let _ = self.queue_bytes.remove_label_values(&[destination]);
         let _ = self.queue_limit.remove_label_values(&[destination]);
@@ -85,10 +76,7 @@ impl Report {
     pub fn accepted(&mut self) {
         self.count(Outcome::Accepted);
         if std::mem::take(&mut self.warned) {
-            info!(
-                destination = self.destination,
-                "profiles are being accepted"
-            );
+            info!(destination = self.destination, "profiles are being accepted");
         }
     }
 

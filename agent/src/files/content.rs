@@ -133,13 +133,11 @@ impl Content {
 
     pub fn has(&self, ability: Ability) -> bool {
         let standings = self.standings.lock();
-        [Ability::Open, ability]
-            .iter()
-            .all(|&a| match standings[a as usize] {
-                Standing::Good => true,
-                Standing::Paused { since, pause } => since.elapsed() >= pause,
-                Standing::Lost => false,
-            })
+        [Ability::Open, ability].iter().all(|&a| match standings[a as usize] {
+            Standing::Good => true,
+            Standing::Paused { since, pause } => since.elapsed() >= pause,
+            Standing::Lost => false,
+        })
     }
 
     /// A crash would happen again. A deadline, a kill or a refusal may be the node's doing.

@@ -52,12 +52,7 @@ fn offer(reader: &mut Reader, key: Key, file: &OwnedFd, proof: Proof) -> Result<
     let Some(stamp) = Stamp::of(file).filter(|stamp| stamp.is_regular) else {
         return Ok(false);
     };
-    let taken = reader.ask_about(
-        Request::Attach(key, proof),
-        file.as_fd(),
-        stamp.device,
-        Some,
-    )?;
+    let taken = reader.ask_about(Request::Attach(key, proof), file.as_fd(), stamp.device, Some)?;
     Ok(taken == Some(true))
 }
 

@@ -113,11 +113,7 @@ impl Downloads {
     pub fn await_briefly(&self, build_id: &str) -> bool {
         let mut statuses = self.store.statuses.lock();
         while let Some(&Status::Pending { since }) = statuses.peek(build_id)
-            && !self
-                .store
-                .settled
-                .wait_until(&mut statuses, since + GRACE)
-                .timed_out()
+            && !self.store.settled.wait_until(&mut statuses, since + GRACE).timed_out()
         {}
         drop(statuses);
         self.get(build_id).is_some()
@@ -187,21 +183,14 @@ impl Store {
 
     fn download(&self, client: &Client, server: &str, build_id: &str) -> Result<(), Miss> {
         let started = Instant::now();
-        let response = client
-            .get(format!("{server}/buildid/{build_id}/debuginfo"))
-            .send();
+        let response = client.get(format!("{server}/buildid/{build_id}/debuginfo")).send();
         let response = response.map_err(reqwest::Error::without_url)?;
         if response.status() == StatusCode::NOT_FOUND {
             return Err(Miss::NotFound);
         }
-        let mut response = response
-            .error_for_status()
-            .map_err(reqwest::Error::without_url)?;
+        let mut response = response.error_for_status().map_err(reqwest::Error::without_url)?;
         let limit = self.settings.cache_bytes;
-        if response
-            .content_length()
-            .is_some_and(|length| length > limit)
-        {
+        if response.content_length().is_some_and(|length| length > limit) {
             return Err(Miss::TooLarge);
         }
         let mut file = tempfile::Builder::new()
@@ -222,11 +211,9 @@ impl Store {
             io::Write::write_all(&mut file, &block[..read])?;
         }
         // The parser is not the file's owner.
-        file.as_file()
-            .set_permissions(Permissions::from_mode(0o644))?;
+        file.as_file().set_permissions(Permissions::from_mode(0o644))?;
         file.as_file().sync_data()?;
-        file.persist(self.path(build_id))
-            .map_err(|failed| failed.error)?;
+        file.persist(self.path(build_id)).map_err(|failed| failed.error)?;
         self.make_room(0)?;
         Ok(())
     }

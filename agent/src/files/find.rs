@@ -36,10 +36,7 @@ impl Job for FindJob {
     }
 
     fn finish(&self, shared: &Shared, outcome: Option<Self::Outcome>) {
-        (shared.reply)(Reply::Found {
-            mapped: Arc::clone(&self.mapped),
-            file: outcome.flatten(),
-        });
+        (shared.reply)(Reply::Found { mapped: Arc::clone(&self.mapped), file: outcome.flatten() });
     }
 }
 
@@ -76,8 +73,7 @@ impl Finder {
 impl Lane<FindJob> for Finder {
     fn run(&mut self, job: &FindJob) -> Option<File> {
         let (outcome, file) = if job.mapped.path == Path::new(vdso::PATH) {
-            self.vdso()
-                .map_or(("missing", None), |file| ("vdso", Some(file)))
+            self.vdso().map_or(("missing", None), |file| ("vdso", Some(file)))
         } else {
             Search::new(&self.shared, job).run(&mut self.opener, self.uses_map_files)
         };
@@ -163,9 +159,7 @@ impl<'a> Search<'a> {
     }
 
     fn as_executable(&mut self) -> Option<File> {
-        let file = self
-            .tasks()
-            .find_map(|task| pin(&format!("/proc/{task}/exe")).ok())?;
+        let file = self.tasks().find_map(|task| pin(&format!("/proc/{task}/exe")).ok())?;
         let stamp = Stamp::of(&file)?;
         self.claim.admits(&stamp, Route::Mapped).then_some(())?;
         self.hold_if(true, file, stamp)

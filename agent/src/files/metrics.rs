@@ -88,9 +88,7 @@ impl Metrics {
             Box::new(all.downloads),
             Box::new(all.download_cache_bytes),
         ];
-        collectors
-            .into_iter()
-            .try_for_each(|c| registry.register(c))
+        collectors.into_iter().try_for_each(|c| registry.register(c))
     }
 }
 

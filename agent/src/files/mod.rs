@@ -87,16 +87,9 @@ pub struct Debuginfod {
 #[derive(Debug)]
 pub enum Reply {
     /// `None` if the file that was mapped cannot be had, or cannot be told from another.
-    Found {
-        mapped: Arc<MappedFile>,
-        file: Option<File>,
-    },
+    Found { mapped: Arc<MappedFile>, file: Option<File> },
     /// A file that is not ELF has `Rule::FramePointer` throughout; one that failed, `Rule::Unreadable`.
-    Rows {
-        file: FileId,
-        index: ChunkIndex,
-        chunk: Chunk,
-    },
+    Rows { file: FileId, index: ChunkIndex, chunk: Chunk },
 }
 
 #[derive(Clone, Debug)]
@@ -174,10 +167,7 @@ impl Files {
 
     /// Asks for the file behind a mapping. Returns at once.
     pub fn find(&self, mapped: Arc<MappedFile>, whereabouts: Whereabouts) {
-        self.0.finds.submit(FindJob {
-            mapped,
-            whereabouts,
-        });
+        self.0.finds.submit(FindJob { mapped, whereabouts });
     }
 
     /// Asks for a chunk of a file's unwind rows. Returns at once.

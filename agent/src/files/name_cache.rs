@@ -36,10 +36,7 @@ pub struct NameCache {
 impl NameCache {
     pub fn new(limit: u64, metrics: &Metrics) -> Self {
         Self {
-            entries: Mutex::new(Entries {
-                symbols: LruCache::unbounded(),
-                bytes: 0,
-            }),
+            entries: Mutex::new(Entries { symbols: LruCache::unbounded(), bytes: 0 }),
             limit,
             gauge: metrics.name_cache_bytes.clone(),
         }

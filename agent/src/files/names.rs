@@ -22,10 +22,7 @@ pub fn name(shared: &Shared, pool: &Pool<NameJob>, file: &File, offsets: &[FileO
     if take_up_download(shared, content) {
         symbols = gather(shared, pool, file, offsets);
     }
-    Names {
-        build_id: content.summary().and_then(Summary::build_id_hex),
-        symbols,
-    }
+    Names { build_id: content.summary().and_then(Summary::build_id_hex), symbols }
 }
 
 /// Whether a debug file has arrived, which puts all names so far out of date.
@@ -45,10 +42,7 @@ pub fn from_cache(shared: &Shared, file: &File, offsets: &[FileOffset]) -> Names
     let cached = cached(shared, file, offsets).unwrap_or_else(|| vec![None; offsets.len()]);
     Names {
         build_id: file.0.content.summary().and_then(Summary::build_id_hex),
-        symbols: cached
-            .into_iter()
-            .map(|hit| hit.unwrap_or(Symbol::UNKNOWN))
-            .collect(),
+        symbols: cached.into_iter().map(|hit| hit.unwrap_or(Symbol::UNKNOWN)).collect(),
     }
 }
 
@@ -56,12 +50,9 @@ pub fn from_cache(shared: &Shared, file: &File, offsets: &[FileOffset]) -> Names
 fn cached(shared: &Shared, file: &File, offsets: &[FileOffset]) -> Option<Vec<Option<Symbol>>> {
     let edition = Edition::of(&file.0.content);
     match file.0.freshness(&shared.metrics) {
-        Freshness::Same => Some(
-            offsets
-                .iter()
-                .map(|&offset| shared.names.get(edition, offset))
-                .collect(),
-        ),
+        Freshness::Same => {
+            Some(offsets.iter().map(|&offset| shared.names.get(edition, offset)).collect())
+        }
         Freshness::Touched(_) => Some(vec![None; offsets.len()]),
         Freshness::Changed => None,
     }
@@ -82,17 +73,11 @@ fn gather(
     let mut fetched = Vec::new().into_iter();
     if !missing.is_empty() || content.summary().is_none() {
         let (answer, answered) = sync_channel(1);
-        pool.submit(NameJob {
-            file: file.clone(),
-            offsets: missing,
-            answer: Some(answer),
-        });
+        pool.submit(NameJob { file: file.clone(), offsets: missing, answer: Some(answer) });
         fetched = answered.recv().unwrap_or_default().into_iter();
     }
     let symbols = cached.into_iter().map(|hit| hit.or_else(|| fetched.next()));
-    symbols
-        .map(|symbol| symbol.unwrap_or(Symbol::UNKNOWN))
-        .collect()
+    symbols.map(|symbol| symbol.unwrap_or(Symbol::UNKNOWN)).collect()
 }
 
 pub struct NameJob {
@@ -104,11 +89,7 @@ pub struct NameJob {
 impl NameJob {
     /// Only looks for the debug file, so that its download starts before names are wanted.
     pub fn look_ahead(file: &File) -> Self {
-        Self {
-            file: file.clone(),
-            offsets: Vec::new(),
-            answer: None,
-        }
+        Self { file: file.clone(), offsets: Vec::new(), answer: None }
     }
 }
 
@@ -195,20 +176,10 @@ fn ask(
     if offsets.is_empty() {
         return Ok(Vec::new());
     }
-    let request = Request::Name {
-        key,
-        offsets: offsets.to_vec(),
-        lines,
-    };
-    let at_stake = if lines {
-        Ability::Lines
-    } else {
-        Ability::Symbols
-    };
+    let request = Request::Name { key, offsets: offsets.to_vec(), lines };
+    let at_stake = if lines { Ability::Lines } else { Ability::Symbols };
     let check = |reply: Symbols| reply.is_valid(offsets.len()).then_some(reply);
-    let reply = reader
-        .ask(&request, check)
-        .map_err(|failure| (at_stake, failure))?;
+    let reply = reader.ask(&request, check).map_err(|failure| (at_stake, failure))?;
     if reply.damaged {
         content.mark_damaged(&reader.shared.metrics);
     }

@@ -25,12 +25,7 @@ pub struct Opener {
 
 impl Opener {
     pub fn new(shared: &Arc<Shared>, deadline: Duration) -> Self {
-        Self {
-            shared: Arc::clone(shared),
-            process: None,
-            deadline,
-            used_at: Instant::now(),
-        }
+        Self { shared: Arc::clone(shared), process: None, deadline, used_at: Instant::now() }
     }
 
     /// Pins `path` under `root`. The agent itself only consults the kernel's cache of paths.
@@ -65,13 +60,7 @@ impl Opener {
         device: Device,
     ) -> Result<bool, Failure> {
         let descriptors = [pinned, parser.channel.as_fd()];
-        Ok(self
-            .ask(
-                &OpenerRequest::Forward(request),
-                &descriptors,
-                Errand::Read(device),
-            )?
-            .0)
+        Ok(self.ask(&OpenerRequest::Forward(request), &descriptors, Errand::Read(device))?.0)
     }
 
     pub fn tidy(&mut self) {

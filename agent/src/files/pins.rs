@@ -81,11 +81,7 @@ impl Pins {
             contents: LruCache::new(REMEMBERED_CONTENTS),
             next_id: FileId::FIRST.0,
         };
-        Self {
-            tables: Mutex::new(tables),
-            limit,
-            open_files: metrics.open_files.clone(),
-        }
+        Self { tables: Mutex::new(tables), limit, open_files: metrics.open_files.clone() }
     }
 
     /// The file with this stamp, which `descriptor` now holds unless another did. `None` at the
@@ -107,20 +103,12 @@ impl Pins {
         if tables.open >= self.limit {
             return None;
         }
-        let pin = Arc::new(Pin {
-            content: tables.content(stamp)?,
-            descriptor,
-            origin,
+        let pin = Arc::new(Pin { content: tables.content(stamp)?, descriptor, origin });
+        tables.by_inode.entry(stamp.inode as u32).or_default().push(Held {
+            pin: Arc::clone(&pin),
+            stamp,
+            used_at: Instant::now(),
         });
-        tables
-            .by_inode
-            .entry(stamp.inode as u32)
-            .or_default()
-            .push(Held {
-                pin: Arc::clone(&pin),
-                stamp,
-                used_at: Instant::now(),
-            });
         tables.open += 1;
         self.open_files.set(tables.open as i64);
         Some(File(pin))
@@ -130,8 +118,7 @@ impl Pins {
     pub fn with_inode(&self, inode: u64) -> Vec<(File, Stamp)> {
         let tables = self.tables.lock();
         let held = tables.by_inode.get(&(inode as u32)).into_iter().flatten();
-        held.map(|held| (File(Arc::clone(&held.pin)), held.stamp))
-            .collect()
+        held.map(|held| (File(Arc::clone(&held.pin)), held.stamp)).collect()
     }
 
     pub fn release_idle(&self, after: Duration) {

@@ -97,11 +97,7 @@ impl<J: Job> Pool<J> {
         let is_late = |submitted: Instant| submitted.elapsed() > self.0.shared.patience();
         let mut state = self.0.state.lock();
         let waiting = state.queue.partition_point(|(_, at)| is_late(*at));
-        let mut late: Vec<_> = state
-            .queue
-            .drain(..waiting)
-            .map(|(job, _)| Arc::new(job))
-            .collect();
+        let mut late: Vec<_> = state.queue.drain(..waiting).map(|(job, _)| Arc::new(job)).collect();
         for running in state.lanes.iter_mut().flatten() {
             if !running.given_up && is_late(running.submitted) {
                 running.given_up = true;
@@ -177,9 +173,7 @@ impl<J: Job> Inner<J> {
 impl<J: Job> State<J> {
     fn is_turn_of(&self, lane: usize) -> bool {
         let is_held_up = |running: &Running<J>| running.started.elapsed() >= HELD_UP;
-        self.lanes[..lane]
-            .iter()
-            .all(|lane| lane.as_ref().is_some_and(is_held_up))
+        self.lanes[..lane].iter().all(|lane| lane.as_ref().is_some_and(is_held_up))
     }
 
     fn start_next(&mut self, lane: usize) -> Option<Arc<J>> {

@@ -131,9 +131,7 @@ impl Process {
             cpu_ticks: 0,
             resident_bytes: 0,
         };
-        let Ready = process
-            .channel
-            .receive(Some(Instant::now() + START_DEADLINE))?;
+        let Ready = process.channel.receive(Some(Instant::now() + START_DEADLINE))?;
         Ok(process)
     }
 
@@ -164,10 +162,7 @@ impl Process {
     }
 
     fn set_resident(&mut self, bytes: i64) {
-        self.shared
-            .metrics
-            .worker_memory
-            .add(bytes - self.resident_bytes);
+        self.shared.metrics.worker_memory.add(bytes - self.resident_bytes);
         self.resident_bytes = bytes;
     }
 
@@ -190,10 +185,7 @@ impl Drop for Process {
 
 fn is_from_outside(status: ExitStatus) -> bool {
     use libc::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
-    matches!(
-        status.signal(),
-        Some(SIGKILL | SIGTERM | SIGINT | SIGHUP | SIGQUIT)
-    )
+    matches!(status.signal(), Some(SIGKILL | SIGTERM | SIGINT | SIGHUP | SIGQUIT))
 }
 
 fn await_exit(child: &mut Child) -> Option<ExitStatus> {

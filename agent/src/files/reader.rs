@@ -63,17 +63,14 @@ impl Reader {
         let is_changed = || file.0.freshness(&shared.metrics) == Freshness::Changed;
         let was_used = self.parser.is_some();
         let mut attempt = || {
-            let key = self
-                .load(file)
-                .map_err(|failure| (Ability::Open, failure))?;
+            let key = self.load(file).map_err(|failure| (Ability::Open, failure))?;
             let result = work(self, key);
             if result.is_err() && is_changed() {
                 return Err((Ability::Open, Failure::Changed));
             }
             let value = result?;
             // The file must be the same after the answer as it was before.
-            self.load(file)
-                .map_err(|failure| (Ability::Open, failure))?;
+            self.load(file).map_err(|failure| (Ability::Open, failure))?;
             Ok(value)
         };
         match attempt() {
@@ -96,12 +93,7 @@ impl Reader {
         request: &Request,
         check: impl FnOnce(R) -> Option<T>,
     ) -> Result<T, Failure> {
-        let sent = self
-            .parser
-            .as_ref()
-            .ok_or(Failure::NoWorker)?
-            .channel
-            .send(request, &[]);
+        let sent = self.parser.as_ref().ok_or(Failure::NoWorker)?.channel.send(request, &[]);
         self.receive(sent, None, check)
     }
 
@@ -115,9 +107,7 @@ impl Reader {
     ) -> Result<Option<T>, Failure> {
         let parser = self.parser.as_ref().ok_or(Failure::NoWorker)?;
         match self.opener.forward(request, pinned, parser, device) {
-            Ok(true) => self
-                .receive(Ok(()), Some(Errand::Read(device)), check)
-                .map(Some),
+            Ok(true) => self.receive(Ok(()), Some(Errand::Read(device)), check).map(Some),
             Ok(false) => Ok(None),
             Err(failure @ (Failure::Hung | Failure::NoWorker)) => Err(failure),
             Err(failure) => {

@@ -53,9 +53,7 @@ impl Roots {
     pub fn host(&self) -> impl Iterator<Item = Arc<OwnedFd>> {
         let init = pin("/proc/1/root").ok().map(Arc::new);
         let is_elsewhere = namespace_of(1) != self.own_namespace;
-        [Arc::clone(&self.own)]
-            .into_iter()
-            .chain(init.filter(|_| is_elsewhere))
+        [Arc::clone(&self.own)].into_iter().chain(init.filter(|_| is_elsewhere))
     }
 
     /// The likeliest first. Each is opened only when it is asked for.
@@ -76,25 +74,14 @@ impl Roots {
             Some(at.pid.0).filter(|&pid| pid != at.tid.0),
             at.parent.map(|parent| parent.0),
         ];
-        let own = Root {
-            directory: Arc::clone(&self.own),
-            route: route(self.own_namespace),
-        };
+        let own = Root { directory: Arc::clone(&self.own), route: route(self.own_namespace) };
         let neighbour = std::iter::once_with(move || of(self.resident(home)?.0)).flatten();
-        tasks
-            .into_iter()
-            .flatten()
-            .filter_map(of)
-            .chain([own])
-            .chain(neighbour)
+        tasks.into_iter().flatten().filter_map(of).chain([own]).chain(neighbour)
     }
 
     /// The process's root, if it lies on `mount`. Files with one root share one descriptor.
     pub fn keep(&self, at: &Whereabouts, mount: MountId) -> Option<Arc<OwnedFd>> {
-        let root = self
-            .around(at)
-            .find(|root| root.route == Route::Home)?
-            .directory;
+        let root = self.around(at).find(|root| root.route == Route::Home)?.directory;
         let stamp = Stamp::of(&root).filter(|stamp| stamp.mount == mount)?;
         let mut kept = self.kept.lock();
         if let Some(shared) = kept.get(&(mount, stamp.inode)).and_then(Weak::upgrade) {
@@ -138,9 +125,5 @@ pub fn pin(path: &str) -> rustix::io::Result<OwnedFd> {
 
 pub fn namespace_of(task: impl std::fmt::Display) -> Option<u32> {
     let link = std::fs::read_link(format!("/proc/{task}/ns/mnt")).ok()?;
-    link.to_str()?
-        .strip_prefix("mnt:[")?
-        .strip_suffix(']')?
-        .parse()
-        .ok()
+    link.to_str()?.strip_prefix("mnt:[")?.strip_suffix(']')?.parse().ok()
 }

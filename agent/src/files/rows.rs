@@ -37,9 +37,7 @@ impl Job for RowJob {
         (shared.reply)(Reply::Rows {
             file: self.file.id(),
             index: self.index,
-            chunk: outcome
-                .flatten()
-                .unwrap_or_else(|| Chunk::uniform(Rule::Unreadable)),
+            chunk: outcome.flatten().unwrap_or_else(|| Chunk::uniform(Rule::Unreadable)),
         });
     }
 }
@@ -51,10 +49,7 @@ pub struct RowLane {
 
 impl RowLane {
     pub fn new(shared: &Arc<Shared>, names: &Arc<Pool<NameJob>>) -> Self {
-        Self {
-            reader: Reader::new(shared),
-            names: Arc::clone(names),
-        }
+        Self { reader: Reader::new(shared), names: Arc::clone(names) }
     }
 }
 

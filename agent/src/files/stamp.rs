@@ -79,10 +79,7 @@ impl Stamp {
         Some(Self {
             is_regular: FileType::from_raw_mode(status.stx_mode.into()) == FileType::RegularFile,
             mount: MountId(status.stx_mnt_id),
-            device: Device {
-                major: status.stx_dev_major,
-                minor: status.stx_dev_minor,
-            },
+            device: Device { major: status.stx_dev_major, minor: status.stx_dev_minor },
             inode: status.stx_ino,
             generation: generation(file.as_fd(), status.stx_ino),
             size: status.stx_size,
@@ -107,11 +104,7 @@ fn generation(file: BorrowedFd, inode: u64) -> Option<u32> {
         kind: i32,
         words: [u32; 8],
     }
-    let mut handle = Handle {
-        bytes: 32,
-        kind: 0,
-        words: [0; 8],
-    };
+    let mut handle = Handle { bytes: 32, kind: 0, words: [0; 8] };
     let mut mount = 0_i32;
     // SAFETY: `Handle` is a `struct file_handle` with as many bytes after it as it declares, and
     // all pointers outlive the call.

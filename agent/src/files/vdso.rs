@@ -11,17 +11,9 @@ pub fn copy() -> io::Result<OwnedFd> {
     let maps = std::fs::read("/proc/self/maps")?;
     let maps = String::from_utf8_lossy(&maps);
     let is_vdso = |line: &&str| line.split_whitespace().nth(5) == Some(PATH);
-    let range = maps
-        .lines()
-        .find(is_vdso)
-        .and_then(|line| line.split(' ').next());
-    let range = range
-        .and_then(super::find::parse_range)
-        .ok_or(io::ErrorKind::NotFound)?;
-    let (start, length) = (
-        range.start.0 as *const u8,
-        (range.end.0 - range.start.0) as usize,
-    );
+    let range = maps.lines().find(is_vdso).and_then(|line| line.split(' ').next());
+    let range = range.and_then(super::find::parse_range).ok_or(io::ErrorKind::NotFound)?;
+    let (start, length) = (range.start.0 as *const u8, (range.end.0 - range.start.0) as usize);
     // SAFETY: the kernel mapped these pages readable, and nothing in the agent unmaps them.
     let image = unsafe { std::slice::from_raw_parts(start, length) };
     let mut file = std::fs::File::from(memfd_create("vdso", MemfdFlags::CLOEXEC)?);

@@ -27,10 +27,7 @@ pub struct Claim {
 
 impl Claim {
     pub fn device(&self) -> Device {
-        Device {
-            major: self.inode.device_major,
-            minor: self.inode.device_minor,
-        }
+        Device { major: self.inode.device_major, minor: self.inode.device_minor }
     }
 
     pub fn admits(&self, file: &Stamp, route: Route) -> bool {

@@ -57,8 +57,7 @@ impl Segment {
             return &[];
         }
         let offset = |address| self.offset_of(address).0 as usize;
-        data.get(offset(addresses.start)..offset(addresses.end))
-            .unwrap_or_default()
+        data.get(offset(addresses.start)..offset(addresses.end)).unwrap_or_default()
     }
 }
 
@@ -76,15 +75,13 @@ impl Layout {
     }
 
     pub fn segment_at(&self, address: u64) -> Option<&Segment> {
-        self.segments()
-            .find(|segment| segment.addresses.contains(&address))
+        self.segments().find(|segment| segment.addresses.contains(&address))
     }
 
     /// The address of the code at `offset`.
     pub fn code_address(&self, offset: FileOffset) -> Option<u64> {
         let byte = offset..FileOffset(offset.0.checked_add(1)?);
-        self.code()
-            .find_map(|segment| segment.addresses_of(&byte).next())
+        self.code().find_map(|segment| segment.addresses_of(&byte).next())
     }
 
     pub fn offset_of(&self, address: u64) -> Option<FileOffset> {
@@ -93,9 +90,8 @@ impl Layout {
 
     /// The bytes from `address` to the end of its segment.
     pub fn bytes_from<'a>(&self, data: &'a [u8], address: u64) -> &'a [u8] {
-        self.segment_at(address).map_or(&[], |segment| {
-            segment.bytes(data, &(address..segment.addresses.end))
-        })
+        self.segment_at(address)
+            .map_or(&[], |segment| segment.bytes(data, &(address..segment.addresses.end)))
     }
 }
 
@@ -218,9 +214,7 @@ impl<'a> Elf<'a> {
     }
 
     fn segment(&self, kind: elf::ProgramType) -> Option<&'a ProgramHeader64<LE>> {
-        self.segments
-            .iter()
-            .find(|segment| segment.p_type(LE) == kind)
+        self.segments.iter().find(|segment| segment.p_type(LE) == kind)
     }
 
     fn section(&self, name: &str) -> Option<&'a SectionHeader64<LE>> {

@@ -31,11 +31,7 @@ pub struct Pending {
 
 impl Pending {
     pub fn new(sample: RawSample, view: Option<View>) -> Self {
-        Self {
-            sample,
-            view,
-            since: Instant::now(),
-        }
+        Self { sample, view, since: Instant::now() }
     }
 }
 
@@ -48,11 +44,7 @@ pub struct Backlog {
 
 impl Backlog {
     pub fn new(max_bytes: usize) -> Self {
-        Self {
-            queues: HashMap::new(),
-            bytes: 0,
-            max_bytes,
-        }
+        Self { queues: HashMap::new(), bytes: 0, max_bytes }
     }
 
     pub fn bytes(&self) -> usize {
@@ -92,26 +84,17 @@ impl Backlog {
     pub fn release_overdue(&mut self, now: Instant) -> Vec<Pending> {
         let overdue =
             |pending: &mut Pending| now.saturating_duration_since(pending.since) > PATIENCE;
-        let released = self
-            .queues
-            .values_mut()
-            .flat_map(|queue| queue.extract_if(.., overdue))
-            .collect();
+        let released =
+            self.queues.values_mut().flat_map(|queue| queue.extract_if(.., overdue)).collect();
         self.debit(released)
     }
 
     pub fn holds_samples_of(&self, round: Round) -> bool {
-        self.queues
-            .values()
-            .flatten()
-            .any(|pending| pending.sample.round() <= round)
+        self.queues.values().flatten().any(|pending| pending.sample.round() <= round)
     }
 
     fn debit(&mut self, released: Vec<Pending>) -> Vec<Pending> {
-        self.bytes -= released
-            .iter()
-            .map(|pending| pending.sample.bytes())
-            .sum::<usize>();
+        self.bytes -= released.iter().map(|pending| pending.sample.bytes()).sum::<usize>();
         released
     }
 }

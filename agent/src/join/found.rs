@@ -56,12 +56,7 @@ impl FoundFiles {
             }
             Some((_, State::Searching(_))) => Lookup::Searching,
             Some((_, State::Lost { by, at })) if *by == pid && at.elapsed() < RETRY_AFTER => {
-                if mapped
-                    .path
-                    .as_os_str()
-                    .as_encoded_bytes()
-                    .starts_with(b"/memfd:")
-                {
+                if mapped.path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:") {
                     Lookup::Generated
                 } else {
                     Lookup::Lost
@@ -73,10 +68,7 @@ impl FoundFiles {
     }
 
     pub fn begin_search(&mut self, mapped: &Arc<MappedFile>, pid: Pid) {
-        self.0.insert(
-            Claim::of(mapped),
-            (Arc::clone(mapped), State::Searching(pid)),
-        );
+        self.0.insert(Claim::of(mapped), (Arc::clone(mapped), State::Searching(pid)));
     }
 
     pub fn end_search(&mut self, mapped: &Arc<MappedFile>, file: Option<File>) {
@@ -84,14 +76,8 @@ impl FoundFiles {
             && let State::Searching(by) = *state
         {
             *state = file.map_or_else(
-                || State::Lost {
-                    by,
-                    at: Instant::now(),
-                },
-                |file| State::Found {
-                    file,
-                    used: Cell::new(Instant::now()),
-                },
+                || State::Lost { by, at: Instant::now() },
+                |file| State::Found { file, used: Cell::new(Instant::now()) },
             );
         }
     }

@@ -63,10 +63,7 @@ impl Joiner {
 
     /// Keeps a sample until [`Self::snapshot_taken`] is called for its process.
     pub fn await_snapshot(&mut self, sample: RawSample) {
-        self.wait(
-            Need::Snapshot(sample.moment().pid),
-            Pending::new(sample, None),
-        );
+        self.wait(Need::Snapshot(sample.moment().pid), Pending::new(sample, None));
     }
 
     pub fn snapshot_taken(&mut self, pid: Pid, view: impl Fn(&RawSample) -> Option<View>) {
@@ -83,10 +80,7 @@ impl Joiner {
                 Need::File(Claim::of(&mapped))
             }
             Reply::Rows { file, index, chunk } => {
-                let key = ChunkKey {
-                    file: file.0,
-                    index: index.0,
-                };
+                let key = ChunkKey { file: file.0, index: index.0 };
                 self.rows.load(key, chunk);
                 Need::Rows(key)
             }
@@ -97,9 +91,7 @@ impl Joiner {
     }
 
     pub fn suspect(&mut self, change: Unannounced) {
-        self.ledgers
-            .values_mut()
-            .for_each(|ledger| ledger.suspect(change));
+        self.ledgers.values_mut().for_each(|ledger| ledger.suspect(change));
     }
 
     pub fn forget(&mut self, pid: Pid) {
@@ -107,24 +99,16 @@ impl Joiner {
     }
 
     pub fn open_round(&mut self, round: Round) {
-        self.ledgers
-            .insert(round, Ledger::new(self.stacks_per_round));
+        self.ledgers.insert(round, Ledger::new(self.stacks_per_round));
     }
 
     pub fn is_half_full(&self) -> bool {
-        self.ledgers
-            .values()
-            .next_back()
-            .is_some_and(Ledger::is_half_full)
+        self.ledgers.values().next_back().is_some_and(Ledger::is_half_full)
     }
 
     /// The round's ledger, unless one of its samples is still waiting.
     pub fn close_round(&mut self, round: Round) -> Option<Ledger> {
-        if self.backlog.holds_samples_of(round) {
-            None
-        } else {
-            self.ledgers.remove(&round)
-        }
+        if self.backlog.holds_samples_of(round) { None } else { self.ledgers.remove(&round) }
     }
 
     /// Counts the samples that have waited long enough, and lets go of what is no longer needed.
@@ -134,27 +118,18 @@ impl Joiner {
         }
         self.found.prune(self.files.is_crowded());
         self.rows.tend();
-        self.stats
-            .fill(Fill::HotRanges, self.hot.len(), self.rows.max_processes());
+        self.stats.fill(Fill::HotRanges, self.hot.len(), self.rows.max_processes());
     }
 
     fn advance(&mut self, mut pending: Pending) {
-        let Pending {
-            sample,
-            view: Some(view),
-            ..
-        } = &mut pending
-        else {
+        let Pending { sample, view: Some(view), .. } = &mut pending else {
             return self.enter(pending);
         };
         let need = match self.resolve(sample, &view.layout) {
             Ok(()) => return self.enter(pending),
             Err(Missing::File(mapping)) => self.seek(&mapping, sample, view),
             Err(Missing::Rows(file, index)) => {
-                let need = Need::Rows(ChunkKey {
-                    file: file.id().0,
-                    index: index.0,
-                });
+                let need = Need::Rows(ChunkKey { file: file.id().0, index: index.0 });
                 if self.backlog.open(need) {
                     self.files.load_rows(&file, index);
                 }
@@ -169,9 +144,7 @@ impl Joiner {
         resolve::unwind(sample, layout, |mapping, offset| {
             match self.found.get(&mapping.file, pid) {
                 Lookup::Found(file) => {
-                    let rule = self
-                        .rows
-                        .rule(ChunkKey::containing(file.id().0, offset.0), offset);
+                    let rule = self.rows.rule(ChunkKey::containing(file.id().0, offset.0), offset);
                     rule.ok_or_else(|| Missing::Rows(file.clone(), ChunkIndex::containing(offset)))
                 }
                 Lookup::Lost => Ok(Rule::Unreadable),
@@ -180,10 +153,7 @@ impl Joiner {
             }
         })?;
         let undecided = |mapping: &&Mapping| {
-            matches!(
-                self.found.get(&mapping.file, pid),
-                Lookup::Searching | Lookup::NotSought
-            )
+            matches!(self.found.get(&mapping.file, pid), Lookup::Searching | Lookup::NotSought)
         };
         match layout.mappings_of(&sample.user).flatten().find(undecided) {
             Some(mapping) => Err(Missing::File(mapping.clone())),
@@ -212,20 +182,11 @@ impl Joiner {
         if let Some(refused) = self.backlog.hold(need, pending) {
             self.enter(refused);
         }
-        self.stats.fill(
-            Fill::Backlog,
-            self.backlog.bytes(),
-            self.backlog.max_bytes(),
-        );
+        self.stats.fill(Fill::Backlog, self.backlog.bytes(), self.backlog.max_bytes());
     }
 
     /// Enters a sample in its round's ledger with what is known now.
-    fn enter(
-        &mut self,
-        Pending {
-            mut sample, view, ..
-        }: Pending,
-    ) {
+    fn enter(&mut self, Pending { mut sample, view, .. }: Pending) {
         let moment = sample.moment();
         match &view {
             Some(view) => {
@@ -244,29 +205,19 @@ impl Joiner {
         let Some((_, ledger)) = self.ledgers.range_mut(sample.round()..).next() else {
             return;
         };
-        let (layout, executable) = view
-            .map(|view| (view.layout, view.executable))
-            .unwrap_or_default();
-        let user = layout
-            .mappings_of(&sample.user)
-            .zip(&sample.user)
-            .map(|(mapping, &address)| {
-                let Some(mapping) = mapping else {
-                    return Location::Unknown;
-                };
-                let file = match self.found.get(&mapping.file, moment.pid) {
-                    Lookup::Found(file) => Some(file),
-                    _ => None,
-                };
-                ledger.locate(&mapping.file, file, mapping.offset_of(address))
-            });
-        let frames = sample
-            .kernel
-            .iter()
-            .copied()
-            .map(Location::Kernel)
-            .chain(user)
-            .collect();
+        let (layout, executable) =
+            view.map(|view| (view.layout, view.executable)).unwrap_or_default();
+        let user = layout.mappings_of(&sample.user).zip(&sample.user).map(|(mapping, &address)| {
+            let Some(mapping) = mapping else {
+                return Location::Unknown;
+            };
+            let file = match self.found.get(&mapping.file, moment.pid) {
+                Lookup::Found(file) => Some(file),
+                _ => None,
+            };
+            ledger.locate(&mapping.file, file, mapping.offset_of(address))
+        });
+        let frames = sample.kernel.iter().copied().map(Location::Kernel).chain(user).collect();
         let process = Process {
             pid: moment.pid,
             name: sample.comm(),
@@ -297,19 +248,10 @@ impl Joiner {
                         Lookup::Generated => HotRange::GENERATED_FILE,
                         Lookup::Searching | Lookup::NotSought => return None,
                     };
-                    (
-                        mapping.range.clone(),
-                        (mapping.offset.0 / PAGE_BYTES).try_into().ok()?,
-                        file,
-                    )
+                    (mapping.range.clone(), (mapping.offset.0 / PAGE_BYTES).try_into().ok()?, file)
                 }
             };
-            Some(HotRange {
-                start: range.start.0,
-                end: range.end.0,
-                page,
-                file,
-            })
+            Some(HotRange { start: range.start.0, end: range.end.0, page, file })
         });
         self.rows.publish(moment.pid, &table);
     }

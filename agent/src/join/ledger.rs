@@ -87,11 +87,7 @@ impl Ledger {
     fn load(&self) -> usize {
         // Even the smallest ledger has room for a few of the deepest stacks.
         let frames = self.frames.saturating_sub(16 * MAX_FRAMES);
-        self.keys
-            .len()
-            .max(self.totals.len())
-            .max(frames / USUAL_DEPTH)
-            .max(self.unannounced.len())
+        self.keys.len().max(self.totals.len()).max(frames / USUAL_DEPTH).max(self.unannounced.len())
     }
 
     pub fn is_full(&self) -> bool {
@@ -118,10 +114,7 @@ impl Ledger {
                     Some(file) => self.by_file.insert(file.id(), source),
                     None => self.by_path.insert(mapped.path.clone(), source),
                 };
-                self.sources.push(Source {
-                    path: mapped.path.clone(),
-                    file: file.cloned(),
-                });
+                self.sources.push(Source { path: mapped.path.clone(), file: file.cloned() });
                 source
             }
         };
@@ -137,17 +130,9 @@ impl Ledger {
     ) {
         // The mark is one of the frames.
         frames.truncate(MAX_FRAMES - usize::from(truncation.is_some()));
-        let process = self
-            .processes
-            .get(&process)
-            .cloned()
-            .unwrap_or_else(|| Arc::new(process));
+        let process = self.processes.get(&process).cloned().unwrap_or_else(|| Arc::new(process));
         let full = self.is_full();
-        let trace = Trace {
-            process,
-            frames: frames.into(),
-            truncation,
-        };
+        let trace = Trace { process, frames: frames.into(), truncation };
         let trace = match self.totals.get_key_value(&trace) {
             Some((known, _)) => Some(Arc::clone(known)),
             None if full => None,
@@ -161,9 +146,9 @@ impl Ledger {
         };
         match counted {
             Counted::Here { weight } => self.count(trace, Totals { samples: 1, weight }),
-            Counted::InKernel(key) => self
-                .keys
-                .extend(trace.filter(|_| !full).map(|trace| (key, trace))),
+            Counted::InKernel(key) => {
+                self.keys.extend(trace.filter(|_| !full).map(|trace| (key, trace)))
+            }
         }
     }
 
@@ -178,13 +163,7 @@ impl Ledger {
             if self.straddles_a_change(&key, &count) {
                 trace = trace.map(|trace| Arc::new(trace.without_user_frames()));
             }
-            self.count(
-                trace,
-                Totals {
-                    samples: count.samples,
-                    weight: count.weight,
-                },
-            );
+            self.count(trace, Totals { samples: count.samples, weight: count.weight });
         }
         self.keys = HashMap::new();
         self.totals.retain(|_, totals| totals.samples > 0);
@@ -193,10 +172,7 @@ impl Ledger {
     /// If so, the key's samples may not all have seen the same code.
     fn straddles_a_change(&self, key: &CountKey, count: &Count) -> bool {
         let pid = Pid(key.pid);
-        let next = self
-            .unannounced
-            .range((pid, Timestamp(key.generation.0))..)
-            .next();
+        let next = self.unannounced.range((pid, Timestamp(key.generation.0))..).next();
         key.generation.0 != 0 && next.is_some_and(|&change| change <= (pid, Timestamp(count.last)))
     }
 
@@ -213,10 +189,7 @@ impl Ledger {
 
 impl Trace {
     fn without_user_frames(&self) -> Self {
-        let kernel = self
-            .frames
-            .iter()
-            .take_while(|frame| matches!(frame, Location::Kernel(_)));
+        let kernel = self.frames.iter().take_while(|frame| matches!(frame, Location::Kernel(_)));
         Self {
             process: Arc::clone(&self.process),
             frames: kernel.copied().chain([Location::Unknown]).collect(),

@@ -37,17 +37,11 @@ impl RawSample {
 
     pub fn from_cold_ring(record: &[u8]) -> Option<Self> {
         let (header, body) = record.split_at_checked(size_of::<ColdHeader>())?;
-        let ColdHeader {
-            registers,
-            stack_start,
-            missing_pages,
-            sample,
-        } = bytemuck::pod_read_unaligned(header);
+        let ColdHeader { registers, stack_start, missing_pages, sample } =
+            bytemuck::pod_read_unaligned(header);
         let (sample, stack) = Self::with_frames(sample, body)?;
         Some(Self {
-            counted: Counted::Here {
-                weight: sample.header.weight,
-            },
+            counted: Counted::Here { weight: sample.header.weight },
             rest: Some(StackCopy {
                 registers,
                 start: stack_start,
@@ -87,16 +81,11 @@ impl RawSample {
     /// Whether the sampler lacked a range or a rule for it.
     pub fn was_unknown_to_sampler(&self) -> bool {
         matches!(self.counted, Counted::Here { .. })
-            || matches!(
-                self.truncation,
-                Some(Truncation::ColdBudget | Truncation::ColdRing)
-            )
+            || matches!(self.truncation, Some(Truncation::ColdBudget | Truncation::ColdRing))
     }
 
     pub fn moment(&self) -> Moment {
-        let SampleHeader {
-            key, born, time, ..
-        } = self.header;
+        let SampleHeader { key, born, time, .. } = self.header;
         Moment {
             pid: Pid(key.pid),
             born: Timestamp(born),
@@ -111,20 +100,12 @@ impl RawSample {
     }
 
     pub fn cgroups(&self) -> Cgroups {
-        Cgroups {
-            unified: self.header.key.cgroup,
-            pids: self.header.pids_cgroup,
-        }
+        Cgroups { unified: self.header.key.cgroup, pids: self.header.pids_cgroup }
     }
 
     /// The main thread's name.
     pub fn comm(&self) -> String {
-        let name = self
-            .header
-            .comm
-            .split(|&byte| byte == 0)
-            .next()
-            .unwrap_or_default();
+        let name = self.header.comm.split(|&byte| byte == 0).next().unwrap_or_default();
         String::from_utf8_lossy(name).into_owned()
     }
 
@@ -137,9 +118,5 @@ impl RawSample {
 }
 
 fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
-    bytes
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&word| u64::from_ne_bytes(word))
+    bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word))
 }

@@ -21,17 +21,8 @@ const CODE: u64 = 0x10_0000;
 const OUTERMOST: u64 = CODE + 0x800;
 
 fn layout() -> Layout {
-    let inode = Inode {
-        device_major: 8,
-        device_minor: 1,
-        number: 1,
-        generation: None,
-    };
-    let file = Arc::new(MappedFile {
-        path: "/bin/app".into(),
-        inode,
-        seen_at: Timestamp(0),
-    });
+    let inode = Inode { device_major: 8, device_minor: 1, number: 1, generation: None };
+    let file = Arc::new(MappedFile { path: "/bin/app".into(), inode, seen_at: Timestamp(0) });
     Layout::from_iter([Mapping {
         range: Address(CODE)..Address(CODE + 0x1000),
         offset: FileOffset(0),
@@ -57,11 +48,7 @@ fn cold(generation: u64, ip: u64, callers: &[u64]) -> RawSample {
 }
 
 fn rule(_: &Mapping, offset: FileOffset) -> Result<Rule, FileOffset> {
-    Ok(if offset.0 == OUTERMOST - CODE {
-        Rule::Outermost
-    } else {
-        Rule::FramePointer
-    })
+    Ok(if offset.0 == OUTERMOST - CODE { Rule::Outermost } else { Rule::FramePointer })
 }
 
 fn process() -> Process {
@@ -75,36 +62,20 @@ fn process() -> Process {
 }
 
 fn key(stack: u64) -> CountKey {
-    CountKey {
-        event: 0,
-        pid: 1,
-        generation: Generation(100),
-        cgroup: 1,
-        stack,
-    }
+    CountKey { event: 0, pid: 1, generation: Generation(100), cgroup: 1, stack }
 }
 
 fn kernel_frames(addresses: impl IntoIterator<Item = u64>) -> Vec<Location> {
-    addresses
-        .into_iter()
-        .map(|address| Location::Kernel(KernelAddress(address)))
-        .collect()
+    addresses.into_iter().map(|address| Location::Kernel(KernelAddress(address))).collect()
 }
 
 #[test]
 fn a_cold_sample_goes_on_from_where_a_rule_was_missing() {
     let mut sample = cold(2, CODE, &[CODE + 0x10, OUTERMOST]);
     let lacking = |mapping: &Mapping, offset| {
-        if offset == FileOffset(0x10) {
-            Err(offset)
-        } else {
-            rule(mapping, offset)
-        }
+        if offset == FileOffset(0x10) { Err(offset) } else { rule(mapping, offset) }
     };
-    assert_eq!(
-        resolve::unwind(&mut sample, &layout(), lacking),
-        Err(FileOffset(0x10))
-    );
+    assert_eq!(resolve::unwind(&mut sample, &layout(), lacking), Err(FileOffset(0x10)));
     assert_eq!(resolve::unwind(&mut sample, &layout(), rule), Ok(()));
     assert_eq!(sample.user, [CODE, CODE + 0x10, OUTERMOST].map(Address));
     assert!(sample.truncation.is_none() && sample.rest.is_none());
@@ -123,43 +94,22 @@ fn code_outside_files_is_walked_through_unless_it_may_have_been_withdrawn() {
 fn a_deep_stack_leaves_room_for_its_mark() {
     let mut sample = cold(2, CODE, &[CODE; 1500]);
     resolve::unwind(&mut sample, &layout(), rule).unwrap();
-    assert_eq!(
-        (sample.user.len(), sample.truncation),
-        (MAX_FRAMES, Some(Truncation::Depth))
-    );
+    assert_eq!((sample.user.len(), sample.truncation), (MAX_FRAMES, Some(Truncation::Depth)));
 
     let mut ledger = Ledger::new(1);
-    ledger.add(
-        process(),
-        kernel_frames(0..1000),
-        sample.truncation,
-        sample.counted,
-    );
-    assert_eq!(
-        *ledger.totals.keys().next().unwrap().frames,
-        kernel_frames(0..999)
-    );
+    ledger.add(process(), kernel_frames(0..1000), sample.truncation, sample.counted);
+    assert_eq!(*ledger.totals.keys().next().unwrap().frames, kernel_frames(0..999));
 }
 
 #[test]
 fn kernel_callers_are_dated_back_into_their_calls() {
-    let header = SampleHeader {
-        kernel_frames: 2,
-        user_frames: 1,
-        ..SampleHeader::zeroed()
-    };
-    let record = [
-        bytemuck::bytes_of(&header),
-        bytemuck::bytes_of(&[0x900_u64, 0x800, 0x700]),
-    ]
-    .concat();
+    let header = SampleHeader { kernel_frames: 2, user_frames: 1, ..SampleHeader::zeroed() };
+    let record =
+        [bytemuck::bytes_of(&header), bytemuck::bytes_of(&[0x900_u64, 0x800, 0x700])].concat();
     let sample = RawSample::from_stack_ring(&record).unwrap();
     assert_eq!(
         (sample.kernel, sample.user),
-        (
-            [0x900, 0x7ff].map(KernelAddress).into(),
-            vec![Address(0x700)]
-        )
+        ([0x900, 0x7ff].map(KernelAddress).into(), vec![Address(0x700)])
     );
     assert!(
         (0..record.len()).all(|length| RawSample::from_stack_ring(&record[..length]).is_none())
@@ -178,15 +128,8 @@ fn a_count_that_spans_a_missed_call_loses_its_user_frames() {
             Counted::InKernel(key(stack)),
         );
     }
-    ledger.suspect(Unannounced {
-        pid: Pid(1),
-        time: Timestamp(200),
-    });
-    let count = |last| Count {
-        samples: 1,
-        weight: 1,
-        last,
-    };
+    ledger.suspect(Unannounced { pid: Pid(1), time: Timestamp(200) });
+    let count = |last| Count { samples: 1, weight: 1, last };
     ledger.settle(vec![(key(1), count(199)), (key(2), count(201))]);
 
     let leaf_of = |stack| {
@@ -197,10 +140,7 @@ fn a_count_that_spans_a_missed_call_loses_its_user_frames() {
             .unwrap()
             .frames[1]
     };
-    assert_eq!(
-        (ledger.totals.len(), leaf_of(1), leaf_of(2)),
-        (2, in_file, Location::Unknown)
-    );
+    assert_eq!((ledger.totals.len(), leaf_of(1), leaf_of(2)), (2, in_file, Location::Unknown));
 }
 
 #[test]
@@ -208,23 +148,12 @@ fn one_need_leaves_room_for_others_and_nobody_waits_for_ever() {
     let pending = || Pending::new(cold(2, CODE, &[CODE; 100]), None);
     let mut backlog = Backlog::new(10 * pending().sample.bytes());
     let (stuck, other) = (Need::Snapshot(Pid(1)), Need::Snapshot(Pid(2)));
-    assert_eq!(
-        (0..20)
-            .filter(|_| backlog.hold(stuck, pending()).is_none())
-            .count(),
-        5
-    );
+    assert_eq!((0..20).filter(|_| backlog.hold(stuck, pending()).is_none()).count(), 5);
     assert!(backlog.hold(other, pending()).is_none());
     assert_eq!(backlog.release(other).len(), 1);
 
-    assert_eq!(
-        backlog.release_overdue(Instant::now() + 2 * PATIENCE).len(),
-        5
-    );
-    assert_eq!(
-        (backlog.bytes(), backlog.open(stuck), backlog.open(other)),
-        (0, false, true)
-    );
+    assert_eq!(backlog.release_overdue(Instant::now() + 2 * PATIENCE).len(), 5);
+    assert_eq!((backlog.bytes(), backlog.open(stuck), backlog.open(other)), (0, false, true));
 }
 
 proptest! {

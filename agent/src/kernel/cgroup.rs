@@ -19,11 +19,7 @@ pub struct TargetCgroup {
 
 impl TargetCgroup {
     pub(super) fn select(object: &mut Object, path: &Path) -> Result<Self, StartError> {
-        let mut cgroup = Self {
-            array: object.map("CGROUP")?,
-            path: path.to_owned(),
-            inode: 0,
-        };
+        let mut cgroup = Self { array: object.map("CGROUP")?, path: path.to_owned(), inode: 0 };
         cgroup.follow()?;
         Ok(cgroup)
     }
@@ -31,13 +27,9 @@ impl TargetCgroup {
     /// Selects the cgroup that has the path now. A service that restarts gets a new one.
     pub fn follow(&mut self) -> Result<(), StartError> {
         let directory = open(&self.path)?;
-        let inode = rustix::fs::fstat(&directory)
-            .map_err(during("select the cgroup"))?
-            .st_ino;
+        let inode = rustix::fs::fstat(&directory).map_err(during("select the cgroup"))?.st_ino;
         if inode != self.inode {
-            self.array
-                .set(0, directory, 0)
-                .map_err(during("select the cgroup"))?;
+            self.array.set(0, directory, 0).map_err(during("select the cgroup"))?;
             self.inode = inode;
         }
         Ok(())
@@ -45,10 +37,7 @@ impl TargetCgroup {
 }
 
 fn open(path: &Path) -> Result<OwnedFd, StartError> {
-    let refuse = |cause: String| StartError::Cgroup {
-        path: path.to_owned(),
-        cause,
-    };
+    let refuse = |cause: String| StartError::Cgroup { path: path.to_owned(), cause };
     let directory = rustix::fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
         .map_err(|error| refuse(error.to_string()))?;
     match rustix::fs::fstatfs(&directory).map(|filesystem| filesystem.f_type) {

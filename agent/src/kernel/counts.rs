@@ -33,9 +33,7 @@ impl Counts {
             capacity,
         };
         for round in [Round(0), Round(1)] {
-            counts
-                .install(round)
-                .map_err(during("install the map of counts"))?;
+            counts.install(round).map_err(during("install the map of counts"))?;
         }
         Ok(counts)
     }
@@ -57,9 +55,7 @@ impl Counts {
     /// An update of an array of maps returns only when the programs that were running have ended.
     fn install(&mut self, round: Round) -> io::Result<()> {
         let slot = round.0 as usize % 2;
-        self.slots
-            .set(slot as u32, &self.maps[slot], 0)
-            .map_err(io::Error::other)
+        self.slots.set(slot as u32, &self.maps[slot], 0).map_err(io::Error::other)
     }
 }
 

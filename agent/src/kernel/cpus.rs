@@ -22,11 +22,7 @@ pub struct CpuEvents {
 
 impl CpuEvents {
     pub(super) fn new(sampler: ProgramFd, event: Event, ring_bytes: u32) -> Self {
-        Self {
-            sampler,
-            event,
-            ring_bytes,
-        }
+        Self { sampler, event, ring_bytes }
     }
 
     pub fn online(&self) -> Result<BTreeSet<u32>, StartError> {
@@ -83,9 +79,9 @@ impl Hotplug {
         let mut message = [0; 64];
         loop {
             match rustix::net::recv(&self.0, &mut message, RecvFlags::empty()) {
-                Ok((length, _)) => cpus
-                    .iter_mut()
-                    .for_each(|cpus| cpus.extend(announced_cpu(&message[..length]))),
+                Ok((length, _)) => {
+                    cpus.iter_mut().for_each(|cpus| cpus.extend(announced_cpu(&message[..length])))
+                }
                 Err(Errno::NOBUFS) => cpus = None,
                 Err(_) => return cpus,
             }
@@ -100,10 +96,7 @@ impl AsFd for Hotplug {
 }
 
 fn announced_cpu(message: &[u8]) -> Option<u32> {
-    let summary = std::ffi::CStr::from_bytes_until_nul(message)
-        .ok()?
-        .to_str()
-        .ok()?;
+    let summary = std::ffi::CStr::from_bytes_until_nul(message).ok()?.to_str().ok()?;
     let (action, cpu) = summary.split_once("@/devices/system/cpu/cpu")?;
     matches!(action, "online" | "offline").then(|| cpu.parse().ok())?
 }
@@ -120,18 +113,9 @@ mod tests {
 
     #[test]
     fn only_announcements_about_cpus_count() {
-        assert_eq!(
-            announced_cpu(b"online@/devices/system/cpu/cpu12\0ACTION=online\0"),
-            Some(12)
-        );
-        assert_eq!(
-            announced_cpu(b"offline@/devices/system/cpu/cpu1\0"),
-            Some(1)
-        );
+        assert_eq!(announced_cpu(b"online@/devices/system/cpu/cpu12\0ACTION=online\0"), Some(12));
+        assert_eq!(announced_cpu(b"offline@/devices/system/cpu/cpu1\0"), Some(1));
         assert_eq!(announced_cpu(b"add@/devices/system/cpu/cpu1/cache\0"), None);
-        assert_eq!(
-            announced_cpu(b"online@/devices/system/memory/memory3\0"),
-            None
-        );
+        assert_eq!(announced_cpu(b"online@/devices/system/memory/memory3\0"), None);
     }
 }

@@ -10,10 +10,7 @@ pub enum StartError {
     #[error("cannot profile without {0}; run as root or grant {0}")]
     Capabilities(String),
     #[error("cannot {action}: permission denied; {remedy}")]
-    Denied {
-        action: String,
-        remedy: &'static str,
-    },
+    Denied { action: String, remedy: &'static str },
     #[error(
         "this kernel lacks {0}; use Linux 5.17 or later, built with BTF and system call tracepoints"
     )]
@@ -50,10 +47,7 @@ pub fn during<E: Error + 'static>(action: impl Into<String>) -> impl FnOnce(E) -
         let root = std::iter::successors(Some(&error as &dyn Error), |&error| error.source())
             .last()
             .unwrap_or(&error);
-        match root
-            .downcast_ref::<io::Error>()
-            .and_then(io::Error::raw_os_error)
-        {
+        match root.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error) {
             Some(libc::EPERM) => StartError::Denied {
                 action,
                 remedy: "run as root, outside a user namespace and any seccomp profile that forbids it",
@@ -64,10 +58,7 @@ pub fn during<E: Error + 'static>(action: impl Into<String>) -> impl FnOnce(E) -
                     "{root}; lower the configuration's limits or raise the memory limit"
                 ),
             },
-            _ => StartError::Failed {
-                action,
-                cause: root.to_string(),
-            },
+            _ => StartError::Failed { action, cause: root.to_string() },
         }
     }
 }

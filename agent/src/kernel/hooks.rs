@@ -22,13 +22,7 @@ const LIFECYCLE: [(&str, &str); 3] = [
 const SYSTEM_CALLS: [(&str, &[&str]); 6] = [
     (
         "leave_call",
-        &[
-            "exit_mmap",
-            "exit_munmap",
-            "exit_mprotect",
-            "exit_pkey_mprotect",
-            "exit_mremap",
-        ],
+        &["exit_mmap", "exit_munmap", "exit_mprotect", "exit_pkey_mprotect", "exit_mremap"],
     ),
     ("enter_mmap", &["enter_mmap"]),
     ("enter_munmap", &["enter_munmap"]),
@@ -52,9 +46,7 @@ impl Hooks {
         for (name, tracepoint) in LIFECYCLE {
             let program: &mut BtfTracePoint = object.program(name)?;
             program.load(tracepoint, &btf).map_err(loading(name))?;
-            program
-                .attach()
-                .map_err(during(format!("attach to {tracepoint}")))?;
+            program.attach().map_err(during(format!("attach to {tracepoint}")))?;
         }
 
         let tracefs = Tracefs::open()?;
@@ -78,10 +70,7 @@ impl Hooks {
                 }
             }
         }
-        Ok(Self {
-            _object: object,
-            _events: events,
-        })
+        Ok(Self { _object: object, _events: events })
     }
 }
 

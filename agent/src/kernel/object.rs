@@ -36,11 +36,7 @@ impl Object {
                 Target::Process(_) | Target::Launched => SCOPE_FOLLOWED,
             },
             pid_namespace: namespace.ino() as u32,
-            launcher: if *target == Target::Launched {
-                std::process::id()
-            } else {
-                0
-            },
+            launcher: if *target == Target::Launched { std::process::id() } else { 0 },
             padding: 0,
             offsets: offsets::read()?,
         };
@@ -50,19 +46,13 @@ impl Object {
         let log_level = log::max_level() as u8;
 
         let mut loader = EbpfLoader::new();
-        loader
-            .btf(None)
-            .override_global("SETUP", &setup, true)
-            .override_global(aya_log::LEVEL, &log_level, true);
+        loader.btf(None).override_global("SETUP", &setup, true).override_global(
+            aya_log::LEVEL,
+            &log_level,
+            true,
+        );
         for (name, entries) in [
-            (
-                "FOLLOWED",
-                if setup.scope == SCOPE_FOLLOWED {
-                    FOLLOWED_WORDS
-                } else {
-                    1
-                },
-            ),
+            ("FOLLOWED", if setup.scope == SCOPE_FOLLOWED { FOLLOWED_WORDS } else { 1 }),
             ("PROCESSES", limits.processes),
             ("CALLS", scaled(CALLING_THREADS)),
             ("FORKS", scaled(CALLING_THREADS)),
@@ -79,16 +69,11 @@ impl Object {
         ] {
             loader.map_max_entries(name, entries);
         }
-        loader
-            .load(OBJECT)
-            .map(Self)
-            .map_err(during("create the BPF maps"))
+        loader.load(OBJECT).map(Self).map_err(during("create the BPF maps"))
     }
 
     pub fn map<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> Result<M, StartError> {
-        self.untyped_map(name)?
-            .try_into()
-            .map_err(during(format!("open the BPF map {name}")))
+        self.untyped_map(name)?.try_into().map_err(during(format!("open the BPF map {name}")))
     }
 
     pub fn untyped_map(&mut self, name: &str) -> Result<Map, StartError> {
@@ -106,11 +91,7 @@ impl Object {
     pub fn sampler(&mut self) -> Result<ProgramFd, StartError> {
         let program: &mut PerfEvent = self.program("sample")?;
         program.load().map_err(loading("sample"))?;
-        program
-            .fd()
-            .map_err(loading("sample"))?
-            .try_clone()
-            .map_err(loading("sample"))
+        program.fd().map_err(loading("sample"))?.try_clone().map_err(loading("sample"))
     }
 
     pub fn logger(&mut self) -> Result<EbpfLogger<&'static dyn log::Log>, StartError> {
@@ -123,9 +104,7 @@ pub fn loading<E: std::error::Error + 'static>(program: &str) -> impl FnOnce(E) 
 }
 
 pub fn ring_bytes(at_least: u32) -> u32 {
-    at_least
-        .clamp(rustix::param::page_size() as u32, 1 << 30)
-        .next_power_of_two()
+    at_least.clamp(rustix::param::page_size() as u32, 1 << 30).next_power_of_two()
 }
 
 /// One more than the highest number that a CPU can ever have.

@@ -63,10 +63,7 @@ struct Types(Btf);
 
 impl Types {
     fn named(&self, name: &str) -> impl Iterator<Item = Type> + use<> {
-        self.0
-            .resolve_types_by_name(name)
-            .unwrap_or_default()
-            .into_iter()
+        self.0.resolve_types_by_name(name).unwrap_or_default().into_iter()
     }
 
     fn has_helper(&self, name: &str) -> bool {

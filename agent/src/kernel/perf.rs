@@ -64,15 +64,8 @@ fn attach(attr: perf_event_attr, cpu: u32, program: BorrowedFd<'_>) -> Result<Ow
 
 fn open(mut attr: perf_event_attr, cpu: u32) -> Result<OwnedFd, StartError> {
     // SAFETY: `attr` is as large as it says.
-    let result = unsafe {
-        perf_event_open(
-            &mut attr,
-            -1,
-            cpu as i32,
-            -1,
-            abi::PERF_FLAG_FD_CLOEXEC.into(),
-        )
-    };
+    let result =
+        unsafe { perf_event_open(&mut attr, -1, cpu as i32, -1, abi::PERF_FLAG_FD_CLOEXEC.into()) };
     let action = format!("open perf events on CPU {cpu}");
     match check(result) {
         // SAFETY: the descriptor is new, and nobody else has it.
@@ -96,11 +89,7 @@ fn enable(event: &OwnedFd) -> Result<(), StartError> {
 }
 
 fn check(result: i32) -> io::Result<i32> {
-    if result < 0 {
-        Err(io::Error::last_os_error())
-    } else {
-        Ok(result)
-    }
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
 /// One CPU's tracking event, which counts nothing, and the ring that its records come through.
@@ -119,11 +108,7 @@ impl PerfRing {
             let event = open(Self::attributes(bytes), cpu)?;
             match MmapOptions::new().len(page + bytes).map_raw(&event) {
                 Ok(memory) => {
-                    return enable(&event).map(|()| Self {
-                        event,
-                        memory,
-                        page,
-                    });
+                    return enable(&event).map(|()| Self { event, memory, page });
                 }
                 Err(error) if error.kind() != io::ErrorKind::PermissionDenied => {
                     return Err(during("map a perf ring")(error));

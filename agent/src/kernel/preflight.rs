@@ -10,9 +10,8 @@ use super::error::during;
 use crate::profile::Event;
 
 pub fn check(event: Event, allow_unsafe_kernel: bool) -> Result<(), StartError> {
-    let held = rustix::thread::capabilities(None)
-        .map_err(during("read the capabilities"))?
-        .effective;
+    let held =
+        rustix::thread::capabilities(None).map_err(during("read the capabilities"))?.effective;
     if let Some(missing) = missing_capabilities(held) {
         return Err(StartError::Capabilities(missing));
     }
@@ -23,10 +22,8 @@ pub fn check(event: Event, allow_unsafe_kernel: bool) -> Result<(), StartError> 
     }
 
     let uname = rustix::system::uname();
-    let version = real_version(
-        &uname.release().to_string_lossy(),
-        &uname.version().to_string_lossy(),
-    );
+    let version =
+        real_version(&uname.release().to_string_lossy(), &uname.version().to_string_lossy());
     if let Some(version @ [major, minor, patch]) = version
         && can_freeze(version)
         && !allow_unsafe_kernel
@@ -36,10 +33,7 @@ pub fn check(event: Event, allow_unsafe_kernel: bool) -> Result<(), StartError> 
 
     let Event::Cpu { frequency } = event;
     match sysctl("perf_event_max_sample_rate") {
-        Some(most) if frequency > most => Err(StartError::Frequency {
-            asked: frequency,
-            most,
-        }),
+        Some(most) if frequency > most => Err(StartError::Frequency { asked: frequency, most }),
         _ => Ok(()),
     }
 }
@@ -47,32 +41,19 @@ pub fn check(event: Event, allow_unsafe_kernel: bool) -> Result<(), StartError> 
 /// Each CPU takes two descriptors and each open file one, which the usual soft limit cannot hold.
 pub fn raise_descriptor_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: maximum,
-            maximum,
-        },
-    ) {
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         tracing::debug!("cannot raise the limit on open files: {error}");
     }
 }
 
 pub fn sysctl(name: &str) -> Option<u32> {
-    fs::read_to_string(format!("/proc/sys/kernel/{name}"))
-        .ok()?
-        .trim()
-        .parse()
-        .ok()
+    fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
 
 fn missing_capabilities(held: CapabilitySet) -> Option<String> {
     let missing: Vec<_> = [
         (CapabilitySet::BPF | CapabilitySet::SYS_ADMIN, "CAP_BPF"),
-        (
-            CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN,
-            "CAP_PERFMON",
-        ),
+        (CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN, "CAP_PERFMON"),
     ]
     .into_iter()
     .filter_map(|(any_of, name)| (!held.intersects(any_of)).then_some(name))
@@ -82,17 +63,9 @@ fn missing_capabilities(held: CapabilitySet) -> Option<String> {
 
 /// Debian's release says `6.1.0-18-amd64`, and its version string `... Debian 6.1.76-1 ...`.
 fn real_version(release: &str, version: &str) -> Option<[u32; 3]> {
-    let text = version
-        .split_once("Debian ")
-        .map_or(release, |(_, rest)| rest);
-    let mut numbers = text
-        .split(|c: char| !c.is_ascii_digit())
-        .map(|number| number.parse().ok());
-    Some([
-        numbers.next()??,
-        numbers.next()??,
-        numbers.next().flatten().unwrap_or(0),
-    ])
+    let text = version.split_once("Debian ").map_or(release, |(_, rest)| rest);
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().ok());
+    Some([numbers.next()??, numbers.next()??, numbers.next().flatten().unwrap_or(0)])
 }
 
 /// On these kernels, hardened usercopy takes a lock that the interrupted code may hold.
@@ -111,26 +84,14 @@ mod tests {
             ("5.19.0-46-generic", "#47-Ubuntu SMP", true),
             ("6.1.35", "#1 SMP", true),
             ("6.1.36", "#1 SMP", false),
-            (
-                "6.1.0-9-amd64",
-                "#1 SMP PREEMPT_DYNAMIC Debian 6.1.27-1 (2023-05-08)",
-                true,
-            ),
-            (
-                "6.1.0-18-amd64",
-                "#1 SMP PREEMPT_DYNAMIC Debian 6.1.76-1 (2024-02-01)",
-                false,
-            ),
+            ("6.1.0-9-amd64", "#1 SMP PREEMPT_DYNAMIC Debian 6.1.27-1 (2023-05-08)", true),
+            ("6.1.0-18-amd64", "#1 SMP PREEMPT_DYNAMIC Debian 6.1.76-1 (2024-02-01)", false),
             ("6.2.16", "#1 SMP", true),
             ("6.3.9-arch1-1", "#1 SMP", true),
             ("6.3.10", "#1 SMP", false),
             ("6.4", "#1 SMP", false),
         ] {
-            assert_eq!(
-                can_freeze(real_version(release, version).unwrap()),
-                refused,
-                "{release}"
-            );
+            assert_eq!(can_freeze(real_version(release, version).unwrap()), refused, "{release}");
         }
     }
 
@@ -140,10 +101,7 @@ mod tests {
             missing_capabilities(CapabilitySet::empty()).unwrap(),
             "CAP_BPF and CAP_PERFMON"
         );
-        assert_eq!(
-            missing_capabilities(CapabilitySet::BPF).unwrap(),
-            "CAP_PERFMON"
-        );
+        assert_eq!(missing_capabilities(CapabilitySet::BPF).unwrap(), "CAP_PERFMON");
         assert_eq!(missing_capabilities(CapabilitySet::SYS_ADMIN), None);
     }
 }

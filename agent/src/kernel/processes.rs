@@ -58,11 +58,7 @@ impl Generations {
         let mut map = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let state = map.get(&pid.0, 0).or_else(|_| {
             // If this fails because a program was quicker, the lookup finds that entry.
-            let _ = map.insert(
-                pid.0,
-                ProcessState::settled(Timestamp::now().0),
-                BPF_NOEXIST,
-            );
+            let _ = map.insert(pid.0, ProcessState::settled(Timestamp::now().0), BPF_NOEXIST);
             map.get(&pid.0, 0)
         });
         state.ok()?.settled_generation()
@@ -80,10 +76,6 @@ impl Generations {
     /// Removes the entry that `settled` made for a process that turned out to have ended.
     pub fn forget(&self, pid: Pid) {
         // Usually the process's own exit has removed it.
-        let _ = self
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .remove(&pid.0);
+        let _ = self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(&pid.0);
     }
 }

@@ -23,10 +23,7 @@ impl Ring {
             Map::RingBuf(data) => data.info().map_err(during(action()))?.max_entries() as usize,
             _ => 0,
         };
-        Ok(Self {
-            ring: map.try_into().map_err(during(action()))?,
-            capacity,
-        })
+        Ok(Self { ring: map.try_into().map_err(during(action()))?, capacity })
     }
 
     pub fn capacity(&self) -> usize {

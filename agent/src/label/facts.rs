@@ -14,10 +14,7 @@ pub fn of_process(process: &Process) -> [(&'static str, String); 4] {
         ("__process_pid__", process.pid.0.to_string()),
         ("__meta_process_comm", process.name.clone()),
         ("__meta_process_exe", executable(process).to_owned()),
-        (
-            "__meta_process_kernel_thread",
-            process.kernel_thread.to_string(),
-        ),
+        ("__meta_process_kernel_thread", process.kernel_thread.to_string()),
     ]
 }
 
@@ -64,10 +61,7 @@ fn add_pod(pod: &Pod, labels: &mut Labels) {
         set("controller_kind", &controller.kind);
         set("controller_name", &controller.name);
     }
-    for (kind, pairs) in [
-        ("label", &metadata.labels),
-        ("annotation", &metadata.annotations),
-    ] {
+    for (kind, pairs) in [("label", &metadata.labels), ("annotation", &metadata.annotations)] {
         for (name, value) in pairs {
             let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
             set(&format!("{kind}_{name}"), value);
@@ -80,26 +74,14 @@ fn add_pod(pod: &Pod, labels: &mut Labels) {
 pub fn shared_service(place: &Place) -> Option<String> {
     if let Some(Pod { metadata, .. }) = place.pod.as_deref() {
         let annotated = metadata.annotations.get(SERVICE_ANNOTATION);
-        return annotated
-            .filter(|name| !name.is_empty())
-            .cloned()
-            .or_else(|| {
-                Some(format!(
-                    "{}/{}",
-                    metadata.namespace,
-                    place.container.as_ref()?.name
-                ))
-            });
+        return annotated.filter(|name| !name.is_empty()).cloned().or_else(|| {
+            Some(format!("{}/{}", metadata.namespace, place.container.as_ref()?.name))
+        });
     }
     let owner = &place.cgroup.owner;
     let name = match &owner.container {
         Some(id) => id.get(..SHORT_ID)?,
-        None => owner
-            .unit
-            .as_ref()?
-            .trim_end_matches(".service")
-            .split('@')
-            .next()?,
+        None => owner.unit.as_ref()?.trim_end_matches(".service").split('@').next()?,
     };
     Some(name.to_owned())
 }

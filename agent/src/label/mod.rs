@@ -38,12 +38,7 @@ pub struct Policy {
 
 impl Policy {
     pub fn new(config: &Config) -> Self {
-        let host = || {
-            rustix::system::uname()
-                .nodename()
-                .to_string_lossy()
-                .into_owned()
-        };
+        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         Self {
             node: config.kubernetes.node.clone().unwrap_or_else(host),
             fixed: config.labels.clone(),
@@ -72,11 +67,7 @@ impl Policy {
         for rule in &self.rules {
             is_personal |= personal.iter().any(|name| relabel::reads(rule, name));
             if relabel::apply(rule, &mut labels).is_break() {
-                return if is_personal {
-                    Verdict::DropProcess
-                } else {
-                    Verdict::DropPlace
-                };
+                return if is_personal { Verdict::DropProcess } else { Verdict::DropPlace };
             }
         }
         let service = match labels.get(SERVICE_NAME) {

@@ -54,14 +54,9 @@ pub fn apply(rule: &Rule, labels: &mut Labels) -> ControlFlow<()> {
         }
         Action::LabelMap => {
             let copies = Vec::from_iter(labels.pairs().filter_map(|(name, value)| {
-                Some((
-                    expand(&regex.captures(name)?, &rule.replacement),
-                    value.to_owned(),
-                ))
+                Some((expand(&regex.captures(name)?, &rule.replacement), value.to_owned()))
             }));
-            copies
-                .into_iter()
-                .for_each(|(name, value)| labels.set(&name, value));
+            copies.into_iter().for_each(|(name, value)| labels.set(&name, value));
         }
         Action::LabelDrop => labels.0.retain(|name, _| !regex.is_match(name)),
         Action::LabelKeep => labels.0.retain(|name, _| regex.is_match(name)),

@@ -8,10 +8,7 @@ use crate::discovery::{Cgroup, Pod};
 use crate::profile::fixtures::process;
 
 fn outside(path: &str) -> Place {
-    Place {
-        cgroup: Arc::new(Cgroup::at(path)),
-        ..Place::default()
-    }
+    Place { cgroup: Arc::new(Cgroup::at(path)), ..Place::default() }
 }
 
 fn in_pod(pod: Pod) -> Place {
@@ -63,14 +60,8 @@ fn each_kind_of_place_has_its_default_labels() {
         labels("labels: {shard: 3}", &web()),
         "container=app namespace=shop node=n1 pod=web-1 shard=3 service_name=shop/app"
     );
-    let sandbox = Place {
-        container: None,
-        ..web()
-    };
-    assert_eq!(
-        labels("", &sandbox),
-        "namespace=shop node=n1 pod=web-1 service_name=shop/nginx"
-    );
+    let sandbox = Place { container: None, ..web() };
+    assert_eq!(labels("", &sandbox), "namespace=shop node=n1 pod=web-1 service_name=shop/nginx");
     let id = container_id(1);
     assert_eq!(
         labels("", &outside(&format!("/docker/{id}"))),
@@ -80,10 +71,7 @@ fn each_kind_of_place_has_its_default_labels() {
         labels("", &outside("/system.slice/db@main.service")),
         "node=n1 systemd_unit=db@main.service service_name=db"
     );
-    assert_eq!(
-        labels("", &outside("/session-1.scope")),
-        "node=n1 service_name=nginx"
-    );
+    assert_eq!(labels("", &outside("/session-1.scope")), "node=n1 service_name=nginx");
 
     let mut annotated = pod(1);
     annotated["metadata"]["annotations"] = json!({"pyroscope.io/service_name": "till"});
@@ -94,42 +82,21 @@ fn each_kind_of_place_has_its_default_labels() {
 #[test]
 fn actions_do_what_they_do_in_prometheus() {
     let cases = [
-        (
-            "{source_labels: [a, none, b], target_label: x}",
-            "x=Foo;;baz",
-        ),
+        ("{source_labels: [a, none, b], target_label: x}", "x=Foo;;baz"),
         (
             "{source_labels: [a], regex: 'F(?P<o>.)(.)', target_label: 'x$2', replacement: '${o}!'}",
             "xo=o!",
         ),
-        (
-            "{source_labels: [a], regex: oo, target_label: x, replacement: unanchored}",
-            "",
-        ),
-        (
-            "{target_label: x, replacement: 1}, {target_label: x, replacement: ''}",
-            "",
-        ),
-        (
-            "{action: lowercase, source_labels: [a], target_label: x}",
-            "x=foo",
-        ),
-        (
-            "{action: Uppercase, source_labels: [a], target_label: x}",
-            "x=FOO",
-        ),
-        (
-            "{action: hashmod, source_labels: [b], modulus: 1000, target_label: x}",
-            "x=976",
-        ),
+        ("{source_labels: [a], regex: oo, target_label: x, replacement: unanchored}", ""),
+        ("{target_label: x, replacement: 1}, {target_label: x, replacement: ''}", ""),
+        ("{action: lowercase, source_labels: [a], target_label: x}", "x=foo"),
+        ("{action: Uppercase, source_labels: [a], target_label: x}", "x=FOO"),
+        ("{action: hashmod, source_labels: [b], modulus: 1000, target_label: x}", "x=976"),
         (
             "{action: labelmap, regex: __meta_kubernetes_pod_label_(.+), replacement: x_$1}",
             "x_app_kubernetes_io_name=web",
         ),
-        (
-            "{target_label: x, replacement: 1}, {action: labeldrop, regex: x}",
-            "",
-        ),
+        ("{target_label: x, replacement: 1}, {action: labeldrop, regex: x}", ""),
         (
             "{source_labels: [__meta_kubernetes_pod_controller_kind, __meta_kubernetes_pod_container_image, \
              __meta_kubernetes_pod_ready, __meta_kubernetes_pod_ip, __meta_process_exe, __process_pid__], \
@@ -169,10 +136,6 @@ fn a_whole_cgroup_is_dropped_only_if_no_fact_of_the_process_had_a_say() {
         "{action: keepequal, source_labels: [node], target_label: __process_pid__}",
         "{action: labelmap, regex: __meta_process_(.*)}, {action: keep, source_labels: [exe], regex: x}",
     ] {
-        assert_eq!(
-            verdict(rules, &outside("/")),
-            Verdict::DropProcess,
-            "{rules}"
-        );
+        assert_eq!(verdict(rules, &outside("/")), Verdict::DropProcess, "{rules}");
     }
 }

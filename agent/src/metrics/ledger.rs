@@ -93,10 +93,8 @@ pub struct Account {
 
 impl Ledger {
     pub fn new(registry: &Registry) -> prometheus::Result<Self> {
-        let exported = Opts::new(
-            "cairn_samples_exported_total",
-            "Samples that the destination has accepted.",
-        );
+        let exported =
+            Opts::new("cairn_samples_exported_total", "Samples that the destination has accepted.");
         let queued = Opts::new(
             "cairn_samples_queued",
             "Samples that wait for the interval's end or for the destination.",
@@ -131,11 +129,7 @@ impl Ledger {
         terms.queued.set(state.pending);
         terms.add_dropped(Loss::NotConfigured, state.past);
         state.open.insert(destination.into(), terms.clone());
-        Account {
-            books: books.clone(),
-            destination: destination.into(),
-            terms,
-        }
+        Account { books: books.clone(), destination: destination.into(), terms }
     }
 
     /// Queues a batch's samples for every destination.
@@ -162,10 +156,7 @@ impl Ledger {
     pub fn lose(&self, loss: Loss, samples: u64) {
         let mut state = self.0.lock();
         state.pass(samples);
-        state
-            .open
-            .values()
-            .for_each(|terms| terms.lose(loss, samples));
+        state.open.values().for_each(|terms| terms.lose(loss, samples));
     }
 }
 
@@ -199,9 +190,7 @@ impl Account {
         let _ = books.exported.remove_label_values(&[destination]);
         let _ = books.queued.remove_label_values(&[destination]);
         for loss in Loss::all() {
-            let _ = books
-                .dropped
-                .remove_label_values(&[destination, loss.name()]);
+            let _ = books.dropped.remove_label_values(&[destination, loss.name()]);
         }
     }
 }

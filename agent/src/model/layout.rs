@@ -27,12 +27,7 @@ impl Mapping {
     }
 
     pub fn offset_of(&self, address: Address) -> FileOffset {
-        FileOffset(
-            address
-                .0
-                .wrapping_sub(self.range.start.0)
-                .wrapping_add(self.offset.0),
-        )
+        FileOffset(address.0.wrapping_sub(self.range.start.0).wrapping_add(self.offset.0))
     }
 
     pub fn within(&self, range: &AddressRange) -> Option<Self> {
@@ -86,9 +81,7 @@ impl Layout {
         let mut last: Option<&Mapping> = None;
         addresses.iter().map(move |address| {
             let holds = |mapping: &&Mapping| mapping.range.contains(address);
-            last = last
-                .filter(holds)
-                .or_else(|| self.at_or_before(*address).filter(holds));
+            last = last.filter(holds).or_else(|| self.at_or_before(*address).filter(holds));
             last
         })
     }
@@ -100,10 +93,7 @@ impl Layout {
         let ranges = || self.iter().take(LOOKED_AT).map(|mapping| &mapping.range);
         let starts = std::iter::once(Address(0)).chain(ranges().map(|range| range.end));
         let ends = ranges().map(|range| range.start).chain([Address(u64::MAX)]);
-        let mut gaps: Vec<_> = starts
-            .zip(ends)
-            .filter(|(start, end)| start < end)
-            .collect();
+        let mut gaps: Vec<_> = starts.zip(ends).filter(|(start, end)| start < end).collect();
         gaps.sort_unstable_by_key(|(start, end)| Reverse(end.0 - start.0));
         gaps.into_iter().map(|(start, _)| start).collect()
     }
@@ -146,16 +136,12 @@ impl Layout {
                 }
             }
         }
-        overlapping
-            .iter()
-            .filter_map(|mapping| mapping.within(range))
-            .collect()
+        overlapping.iter().filter_map(|mapping| mapping.within(range)).collect()
     }
 
     pub fn overlapping(&self, range: &AddressRange) -> impl Iterator<Item = &Mapping> {
-        let first = self
-            .at_or_before(range.start)
-            .filter(|mapping| mapping.range.end > range.start);
+        let first =
+            self.at_or_before(range.start).filter(|mapping| mapping.range.end > range.start);
         let starts = first.map_or(range.start, |mapping| mapping.range.start)..range.end;
         (!range.is_empty())
             .then(|| self.mappings.range(starts))
@@ -173,10 +159,7 @@ impl Layout {
     }
 
     fn at_or_before(&self, address: Address) -> Option<&Mapping> {
-        self.mappings
-            .range(..=address)
-            .next_back()
-            .map(|(_, mapping)| mapping)
+        self.mappings.range(..=address).next_back().map(|(_, mapping)| mapping)
     }
 }
 

@@ -104,12 +104,9 @@ impl Model {
                     self.begin(pid, time, parent, Rc::clone(&owner.space));
                 }
             }
-            Change::Exec => self.begin(
-                pid,
-                time,
-                parent,
-                Rc::new(RefCell::new(Space::loading(time))),
-            ),
+            Change::Exec => {
+                self.begin(pid, time, parent, Rc::new(RefCell::new(Space::loading(time))))
+            }
             Change::Ended => {
                 if let Some(process) = self.processes.get_mut(&pid) {
                     process.latest_mut().ended.get_or_insert(time);
@@ -153,10 +150,7 @@ impl Model {
         let Some(process) = self.processes.get(&pid) else {
             return false;
         };
-        if process
-            .latest_since()
-            .max(process.latest().space.borrow().last_heard())
-            > snapshot.time
+        if process.latest_since().max(process.latest().space.borrow().last_heard()) > snapshot.time
         {
             return false;
         }
@@ -166,34 +160,17 @@ impl Model {
             room > 0
         });
         let (time, parent, ended) = (snapshot.time, snapshot.parent, process.latest().ended);
-        self.begin(
-            pid,
-            time,
-            parent,
-            Rc::new(RefCell::new(Space::restored(snapshot))),
-        );
+        self.begin(pid, time, parent, Rc::new(RefCell::new(Space::restored(snapshot))));
         if let Some(ended) = ended {
-            self.apply(Record {
-                time: ended,
-                pid,
-                change: Change::Ended,
-            });
+            self.apply(Record { time: ended, pid, change: Change::Ended });
         }
         true
     }
 
     /// Ends a process that was found to be gone at `time`, unless its PID has been reused since.
     pub fn give_up(&mut self, pid: Pid, time: Timestamp) {
-        if self
-            .processes
-            .get(&pid)
-            .is_some_and(|process| process.latest_since() <= time)
-        {
-            self.apply(Record {
-                time,
-                pid,
-                change: Change::Ended,
-            });
+        if self.processes.get(&pid).is_some_and(|process| process.latest_since() <= time) {
+            self.apply(Record { time, pid, change: Change::Ended });
         }
     }
 
@@ -201,11 +178,8 @@ impl Model {
     pub fn view(&self, moment: Moment) -> Option<View> {
         let timeline = self.processes.get(&moment.pid)?;
         // What began before the process was born is about an earlier one with its PID.
-        let incarnations = || {
-            timeline
-                .newest_first()
-                .take_while(|(since, _)| *since >= moment.born)
-        };
+        let incarnations =
+            || timeline.newest_first().take_while(|(since, _)| *since >= moment.born);
         let view = |process: &Process, space: &Space, version: &Version| View {
             layout: version.layout.clone(),
             executable: space.executable.clone(),
@@ -225,14 +199,10 @@ impl Model {
         };
         // A snapshot shows what the earlier samples of its generation saw.
         let by_generation = || {
-            incarnations()
-                .take_while(|(since, _)| *since > moment.time)
-                .find_map(|(_, process)| {
-                    let space = process.space.borrow();
-                    space
-                        .snapshot_of(moment.generation)
-                        .map(|version| view(process, &space, version))
-                })
+            incarnations().take_while(|(since, _)| *since > moment.time).find_map(|(_, process)| {
+                let space = process.space.borrow();
+                space.snapshot_of(moment.generation).map(|version| view(process, &space, version))
+            })
         };
         by_time().or_else(by_generation)
     }
@@ -241,19 +211,15 @@ impl Model {
     /// child that it forks.
     pub fn doubtful_parent(&self, pid: Pid) -> Option<Pid> {
         let parent = self.processes.get(&pid)?.latest().parent?;
-        let known_since = self
-            .living(parent)
-            .and_then(|parent| parent.space.borrow().latest().known_since);
+        let known_since =
+            self.living(parent).and_then(|parent| parent.space.borrow().latest().known_since);
         known_since
             .is_none_or(|known| self.gaps.overlap(known..Timestamp(u64::MAX)))
             .then_some(parent)
     }
 
     pub fn living_pids(&self) -> impl Iterator<Item = Pid> {
-        self.processes
-            .keys()
-            .copied()
-            .filter(|&pid| self.living(pid).is_some())
+        self.processes.keys().copied().filter(|&pid| self.living(pid).is_some())
     }
 
     pub fn is_living(&self, pid: Pid) -> bool {
@@ -277,10 +243,7 @@ impl Model {
         if self.changed.is_empty() {
             return;
         }
-        let spaces = self
-            .processes
-            .values()
-            .map(|process| process.latest().space.borrow());
+        let spaces = self.processes.values().map(|process| process.latest().space.borrow());
         self.bytes = spaces.map(|space| space.latest().layout.bytes()).sum();
         self.changed.retain(|&pid| {
             let Some(process) = self.processes.get_mut(&pid) else {
@@ -300,26 +263,15 @@ impl Model {
     }
 
     fn room_for_one(&self) -> usize {
-        if self.bytes < MAX_BYTES {
-            MAX_LAYOUT_BYTES
-        } else {
-            ORDINARY_LAYOUT_BYTES
-        }
+        if self.bytes < MAX_BYTES { MAX_LAYOUT_BYTES } else { ORDINARY_LAYOUT_BYTES }
     }
 
     fn living(&self, pid: Pid) -> Option<&Process> {
-        self.processes
-            .get(&pid)
-            .map(Timeline::latest)
-            .filter(|process| process.ended.is_none())
+        self.processes.get(&pid).map(Timeline::latest).filter(|process| process.ended.is_none())
     }
 
     fn begin(&mut self, pid: Pid, time: Timestamp, parent: Option<Pid>, space: Rc<RefCell<Space>>) {
-        let process = Process {
-            parent,
-            space,
-            ended: None,
-        };
+        let process = Process { parent, space, ended: None };
         if let Some(timeline) = self.processes.get_mut(&pid) {
             timeline.push(time, process);
             self.changed.insert(pid);

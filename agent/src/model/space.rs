@@ -50,14 +50,7 @@ pub struct Space {
 impl Space {
     fn new(since: Timestamp, layout: Layout, known_since: Option<Timestamp>) -> Self {
         Self {
-            versions: Timeline::new(
-                since,
-                Version {
-                    layout,
-                    known_since,
-                    snapshot: None,
-                },
-            ),
+            versions: Timeline::new(since, Version { layout, known_since, snapshot: None }),
             calls: HashMap::new(),
             loading: false,
             last_heard: since,
@@ -70,35 +63,19 @@ impl Space {
     }
 
     pub fn loading(time: Timestamp) -> Self {
-        Self {
-            loading: true,
-            ..Self::new(time, Layout::default(), Some(time))
-        }
+        Self { loading: true, ..Self::new(time, Layout::default(), Some(time)) }
     }
 
     pub fn restored(snapshot: Snapshot) -> Self {
-        let mut space = Self::new(
-            snapshot.time,
-            snapshot.mappings.into_iter().collect(),
-            Some(snapshot.time),
-        );
+        let mut space =
+            Self::new(snapshot.time, snapshot.mappings.into_iter().collect(), Some(snapshot.time));
         space.versions.latest_mut().snapshot = Some(snapshot.generation);
-        Self {
-            executable: snapshot.executable,
-            ..space
-        }
+        Self { executable: snapshot.executable, ..space }
     }
 
     pub fn fork(&self, time: Timestamp) -> Self {
-        let Version {
-            layout,
-            known_since,
-            ..
-        } = self.latest().clone();
-        Self {
-            executable: self.executable.clone(),
-            ..Self::new(time, layout, known_since)
-        }
+        let Version { layout, known_since, .. } = self.latest().clone();
+        Self { executable: self.executable.clone(), ..Self::new(time, layout, known_since) }
     }
 
     pub fn latest(&self) -> &Version {
@@ -124,10 +101,7 @@ impl Space {
 
     /// After `Missed`, the space is in doubt.
     pub fn apply(&mut self, time: Timestamp, change: SpaceChange) -> Result<(), Missed> {
-        let mut next = Version {
-            snapshot: None,
-            ..self.latest().clone()
-        };
+        let mut next = Version { snapshot: None, ..self.latest().clone() };
         let was_known = next.known_since.is_some();
         let result = self.edit(&mut next, time, change);
         if result.is_err() {
@@ -146,20 +120,12 @@ impl Space {
     /// Returns the time of a call that has ended unseen, if there is one.
     pub fn prune(&mut self, horizon: Timestamp) -> Result<(), Timestamp> {
         self.versions.prune(horizon);
-        let overdue = self
-            .calls
-            .extract_if(|_, call| horizon.since(call.began) > LONGEST_CALL);
+        let overdue = self.calls.extract_if(|_, call| horizon.since(call.began) > LONGEST_CALL);
         let Some(began) = overdue.map(|(_, call)| call.began).min() else {
             return Ok(());
         };
-        self.versions.push(
-            horizon,
-            Version {
-                known_since: None,
-                snapshot: None,
-                ..self.latest().clone()
-            },
-        );
+        self.versions
+            .push(horizon, Version { known_since: None, snapshot: None, ..self.latest().clone() });
         Err(began)
     }
 
@@ -173,8 +139,7 @@ impl Space {
         let sound = match change {
             SpaceChange::Mapped(mapping) => {
                 if self.loading {
-                    self.executable
-                        .get_or_insert_with(|| Arc::clone(&mapping.file));
+                    self.executable.get_or_insert_with(|| Arc::clone(&mapping.file));
                 }
                 // `mprotect` reports the whole of a mapping that it has merged with another.
                 let replaced = layout.insert(mapping.clone());
@@ -185,37 +150,21 @@ impl Space {
                 self.trim_executable(layout, end_of_code);
                 std::mem::take(&mut self.loading)
             }
-            SpaceChange::Began {
-                thread,
-                target,
-                destination,
-            } => {
+            SpaceChange::Began { thread, target, destination } => {
                 let withdrawn = [&target, &destination]
                     .into_iter()
                     .flat_map(|range| layout.remove(range))
                     .collect();
-                let call = Call {
-                    began: time,
-                    withdrawn,
-                    target,
-                    destination,
-                    moved: false,
-                };
+                let call = Call { began: time, withdrawn, target, destination, moved: false };
                 self.last_heard = time;
                 self.calls.insert(thread, call).is_none()
             }
             SpaceChange::Moved { thread, from, to } => {
-                self.calls
-                    .get_mut(&thread)
-                    .ok_or(Missed)?
-                    .complete_move(layout, &from, &to);
+                self.calls.get_mut(&thread).ok_or(Missed)?.complete_move(layout, &from, &to);
                 true
             }
             SpaceChange::Survived { thread, range } => {
-                self.calls
-                    .get_mut(&thread)
-                    .ok_or(Missed)?
-                    .put_back(layout, &range);
+                self.calls.get_mut(&thread).ok_or(Missed)?.put_back(layout, &range);
                 true
             }
             SpaceChange::Finished { thread, certain } => {
@@ -239,9 +188,7 @@ impl Space {
     fn trim_executable(&self, layout: &mut Layout, end_of_code: Address) {
         let beyond = Address(end_of_code.0.next_multiple_of(PAGE_BYTES))..Address(u64::MAX);
         let is_executable = |mapping: &&Mapping| {
-            self.executable
-                .as_ref()
-                .is_some_and(|file| Arc::ptr_eq(file, &mapping.file))
+            self.executable.as_ref().is_some_and(|file| Arc::ptr_eq(file, &mapping.file))
         };
         let excess: Vec<_> = layout
             .overlapping(&beyond)
@@ -262,27 +209,15 @@ impl Call {
 
     fn shift(&self, layout: &mut Layout, from: &AddressRange, to: &AddressRange) {
         let shift = |address: Address| {
-            Address(
-                address
-                    .0
-                    .wrapping_sub(from.start.0)
-                    .wrapping_add(to.start.0),
-            )
+            Address(address.0.wrapping_sub(from.start.0).wrapping_add(to.start.0))
         };
-        for piece in self
-            .withdrawn
-            .overlapping(from)
-            .filter_map(|piece| piece.within(from))
-        {
+        for piece in self.withdrawn.overlapping(from).filter_map(|piece| piece.within(from)) {
             let end = if piece.range.end == from.end {
                 to.end
             } else {
                 shift(piece.range.end).min(to.end)
             };
-            layout.insert(Mapping {
-                range: shift(piece.range.start)..end,
-                ..piece
-            });
+            layout.insert(Mapping { range: shift(piece.range.start)..end, ..piece });
         }
     }
 
@@ -310,12 +245,7 @@ impl Call {
             && destination.contains(&range.start)
         {
             let back = |address: Address| {
-                Address(
-                    address
-                        .0
-                        .wrapping_sub(destination.start.0)
-                        .wrapping_add(target.start.0),
-                )
+                Address(address.0.wrapping_sub(destination.start.0).wrapping_add(target.start.0))
             };
             self.shift(layout, &(back(range.start)..back(range.end)), range);
         }

@@ -10,17 +10,13 @@ pub struct Timeline<T> {
 
 impl<T> Timeline<T> {
     pub fn new(since: Timestamp, value: T) -> Self {
-        Self {
-            earlier: VecDeque::new(),
-            latest: (since, value),
-        }
+        Self { earlier: VecDeque::new(), latest: (since, value) }
     }
 
     /// A value that comes late holds from the time of the one before it.
     pub fn push(&mut self, since: Timestamp, value: T) {
         let next = (since.max(self.latest.0), value);
-        self.earlier
-            .push_back(std::mem::replace(&mut self.latest, next));
+        self.earlier.push_back(std::mem::replace(&mut self.latest, next));
     }
 
     pub fn latest(&self) -> &T {
@@ -43,10 +39,7 @@ impl<T> Timeline<T> {
         if self.latest.0 <= time {
             return Some(self.latest());
         }
-        let index = self
-            .earlier
-            .partition_point(|(since, _)| *since <= time)
-            .checked_sub(1)?;
+        let index = self.earlier.partition_point(|(since, _)| *since <= time).checked_sub(1)?;
         self.earlier.get(index).map(|(_, value)| value)
     }
 

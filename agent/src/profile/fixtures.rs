@@ -35,10 +35,7 @@ pub fn process(pid: u32, name: &str) -> Process {
 pub fn frame(path: &str, address: u64, function: &str) -> Frame {
     Frame {
         kind: FrameKind::Native,
-        module: Some(Arc::new(Module {
-            path: path.to_owned(),
-            build_id: Some("ab12".to_owned()),
-        })),
+        module: Some(Arc::new(Module { path: path.to_owned(), build_id: Some("ab12".to_owned()) })),
         address,
         lines: vec![Line::function(function)],
         named: true,
@@ -49,10 +46,7 @@ pub fn frame(path: &str, address: u64, function: &str) -> Frame {
 pub fn sample_of(process: Process, frames: Vec<Frame>, count: u64) -> Sample {
     Sample {
         process: Arc::new(process),
-        stack: Stack {
-            frames: frames.into_iter().map(Arc::new).collect(),
-            truncation: None,
-        },
+        stack: Stack { frames: frames.into_iter().map(Arc::new).collect(), truncation: None },
         count,
         weight: count * EVENT.period(),
     }
@@ -70,10 +64,7 @@ pub fn batch(round: u64, samples: Vec<Sample>) -> Batch {
         event: EVENT,
         start: SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000 + round),
         duration: Duration::from_secs(1),
-        accounts: Accounts {
-            taken: count(&samples),
-            ..Accounts::default()
-        },
+        accounts: Accounts { taken: count(&samples), ..Accounts::default() },
         samples,
     }
 }

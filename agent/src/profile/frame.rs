@@ -44,10 +44,7 @@ pub struct Line {
 
 impl Line {
     pub fn function(name: impl Into<String>) -> Self {
-        Self {
-            function: name.into(),
-            ..Self::default()
-        }
+        Self { function: name.into(), ..Self::default() }
     }
 }
 
@@ -63,12 +60,6 @@ impl Frame {
     }
 
     fn stand_in(kind: FrameKind, text: String) -> Self {
-        Self {
-            kind,
-            module: None,
-            address: 0,
-            lines: vec![Line::function(text)],
-            named: false,
-        }
+        Self { kind, module: None, address: 0, lines: vec![Line::function(text)], named: false }
     }
 }

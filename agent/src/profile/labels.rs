@@ -76,15 +76,9 @@ mod tests {
             ("__name__", "x"),
             ("service.name", "x"),
         ];
-        let expected = [
-            ("_9lives", "x"),
-            ("app_kubernetes_io_name", r"a\nb"),
-            ("service_name", "web"),
-        ];
-        assert_eq!(
-            Vec::from_iter(LabelSet::new("web", others).pairs()),
-            expected
-        );
+        let expected =
+            [("_9lives", "x"), ("app_kubernetes_io_name", r"a\nb"), ("service_name", "web")];
+        assert_eq!(Vec::from_iter(LabelSet::new("web", others).pairs()), expected);
     }
 
     #[test]
@@ -101,10 +95,7 @@ mod tests {
         let crowd: Vec<_> = (0..40).map(|number| format!("app{number}")).collect();
         let labels = LabelSet::new(
             "web",
-            crowd
-                .iter()
-                .map(|name| (name.as_str(), "x"))
-                .chain([("pod", "web-1")]),
+            crowd.iter().map(|name| (name.as_str(), "x")).chain([("pod", "web-1")]),
         );
         assert_eq!(labels.pairs().count(), MAX_OTHERS + 1);
         assert!(labels.pairs().any(|pair| pair == ("pod", "web-1")));

@@ -93,10 +93,8 @@ impl Merger {
                 .or_insert_with(|| intern(&mut self.frames, frame, has_room, bytes))
                 .clone()
         });
-        let stack = Stack {
-            frames: frames.collect::<Option<_>>()?,
-            truncation: sample.stack.truncation,
-        };
+        let stack =
+            Stack { frames: frames.collect::<Option<_>>()?, truncation: sample.stack.truncation };
         let key = Key(process, stack);
         if let Some(&position) = self.positions.get(&key) {
             self.samples[position].count += sample.count;
@@ -105,11 +103,7 @@ impl Merger {
         }
         has_room.then(|| {
             self.bytes += sample.footprint();
-            self.samples.push(Sample {
-                process: key.0.clone(),
-                stack: key.1.clone(),
-                ..*sample
-            });
+            self.samples.push(Sample { process: key.0.clone(), stack: key.1.clone(), ..*sample });
             self.positions.insert(key, self.samples.len() - 1);
         })
     }

@@ -57,10 +57,8 @@ impl Cpus {
 
     /// Closes the events of the CPUs that have gone or come, and returns whether there were any.
     pub fn close_changed(&mut self, tracker: &mut Tracker) -> bool {
-        let changed: BTreeSet<u32> = self
-            .hotplug
-            .changed()
-            .unwrap_or_else(|| self.open.keys().copied().collect());
+        let changed: BTreeSet<u32> =
+            self.hotplug.changed().unwrap_or_else(|| self.open.keys().copied().collect());
         for cpu in &changed {
             self.open.remove(cpu);
             tracker.remove_cpu(*cpu);
@@ -75,17 +73,12 @@ impl Cpus {
     ) -> Result<(), StartError> {
         let result = self.events.online().and_then(|online| {
             // A CPU that fails must not keep the others from being tried.
-            let results: Vec<_> = online
-                .into_iter()
-                .map(|cpu| self.open_cpu(cpu, tracker, mailbox))
-                .collect();
+            let results: Vec<_> =
+                online.into_iter().map(|cpu| self.open_cpu(cpu, tracker, mailbox)).collect();
             results.into_iter().collect::<Result<(), _>>()
         });
-        self.complete
-            .store(self.sampling && result.is_ok(), Ordering::Relaxed);
-        self.stats
-            .cpus
-            .set(self.open.values().flatten().count() as i64);
+        self.complete.store(self.sampling && result.is_ok(), Ordering::Relaxed);
+        self.stats.cpus.set(self.open.values().flatten().count() as i64);
         result
     }
 
@@ -97,9 +90,7 @@ impl Cpus {
     ) -> Result<(), StartError> {
         if !self.open.contains_key(&cpu) {
             let ring = self.events.track(cpu)?;
-            mailbox
-                .watch(&ring, Bell::Rings)
-                .map_err(during("wait for a perf ring"))?;
+            mailbox.watch(&ring, Bell::Rings).map_err(during("wait for a perf ring"))?;
             tracker.add_cpu(cpu, ring);
         }
         let counter = self.open.entry(cpu).or_default();

@@ -75,11 +75,7 @@ impl Engine {
         let snapshots = Snapshots::start(&kernel.generations, post.wrapping(Message::Snapshot))
             .map_err(failed())?;
         let rows = Rows::new(kernel.tables, Arc::clone(&stats));
-        let output = Output {
-            event: settings.event,
-            files: files.clone(),
-            deliver,
-        };
+        let output = Output { event: settings.event, files: files.clone(), deliver };
         let mut engine = Self {
             cpus: Cpus::new(kernel.cpus, &mailbox, Arc::clone(&stats))?,
             tracker: Tracker::new(
@@ -101,14 +97,8 @@ impl Engine {
                 kernel.cold.capacity().max(1 << 20) * 2,
                 Arc::clone(&stats),
             ),
-            rounds: Rounds::start(
-                kernel.counts,
-                kernel.tallies,
-                output,
-                post,
-                Arc::clone(&stats),
-            )
-            .map_err(failed())?,
+            rounds: Rounds::start(kernel.counts, kernel.tallies, output, post, Arc::clone(&stats))
+                .map_err(failed())?,
             sightings: settings.sightings.clone().map(Sightings::new),
             mailbox,
             cgroup: kernel.cgroup,
@@ -125,22 +115,16 @@ impl Engine {
             stats,
         };
 
-        engine
-            .cpus
-            .open_missing(&mut engine.tracker, &engine.mailbox)?;
+        engine.cpus.open_missing(&mut engine.tracker, &engine.mailbox)?;
         // The hooks have been running without perf's half of the story.
         engine.tracker.discard();
-        engine
-            .spaces
-            .learn_existing(&settings.target, &engine.tracker.followed)?;
+        engine.spaces.learn_existing(&settings.target, &engine.tracker.followed)?;
         while engine.spaces.is_learning() && Timestamp::now().since(now) < LONGEST_STARTUP {
             engine.turn();
         }
         engine.rounds.begin();
         engine.cpus.set_sampling(true);
-        engine
-            .cpus
-            .open_missing(&mut engine.tracker, &engine.mailbox)?;
+        engine.cpus.open_missing(&mut engine.tracker, &engine.mailbox)?;
         Ok(engine)
     }
 
@@ -211,17 +195,15 @@ impl Engine {
 
     /// Returns whether a ring may have more.
     fn read_samples(&mut self) -> bool {
-        let stacks = self
-            .stacks
-            .read(|record| self.samples.extend(RawSample::from_stack_ring(record)));
+        let stacks =
+            self.stacks.read(|record| self.samples.extend(RawSample::from_stack_ring(record)));
         let cold = self.cold.read(|record| {
             self.stats.cold_samples.inc();
             self.samples.extend(RawSample::from_cold_ring(record));
         });
         self.stats.count_read(Source::Stacks, stacks);
         self.stats.count_read(Source::Cold, cold);
-        self.stats
-            .fill(Fill::StackRing, stacks, self.stacks.capacity());
+        self.stats.fill(Fill::StackRing, stacks, self.stacks.capacity());
         self.stats.fill(Fill::ColdRing, cold, self.cold.capacity());
         stacks >= self.stacks.capacity() || cold >= self.cold.capacity()
     }
@@ -229,10 +211,7 @@ impl Engine {
     /// Returns whether the model now has all that came before.
     fn read_tracking(&mut self) -> bool {
         let update = self.tracker.read();
-        update
-            .kernel_code
-            .into_iter()
-            .for_each(|change| self.rounds.news.add(change));
+        update.kernel_code.into_iter().for_each(|change| self.rounds.news.add(change));
         update.gaps.into_iter().for_each(|gap| self.lose(gap));
         self.spaces.apply(update.records, &mut self.joiner);
         update.complete
@@ -246,8 +225,7 @@ impl Engine {
             if let Some(sightings) = &mut self.sightings {
                 sightings.note(sample.cgroups());
             }
-            self.spaces
-                .join(sample, &self.tracker.followed, &mut self.joiner);
+            self.spaces.join(sample, &self.tracker.followed, &mut self.joiner);
         }
         for (pid, reply) in self.questions.drain(..) {
             let code = self

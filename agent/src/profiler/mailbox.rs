@@ -55,10 +55,7 @@ impl Mailbox {
         let mailbox = Self {
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
             messages,
-            post: Post {
-                messages: sender,
-                bell,
-            },
+            post: Post { messages: sender, bell },
         };
         mailbox.watch(&mailbox.post.bell, Bell::Rings)?;
         Ok(mailbox)
@@ -71,28 +68,16 @@ impl Mailbox {
     /// Wakes the engine each time that the kernel signals `source`, until that is closed.
     pub fn watch(&self, source: impl AsFd, bell: Bell) -> io::Result<()> {
         let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
-        Ok(epoll::add(
-            &self.epoll,
-            source,
-            epoll::EventData::new_u64(bell as u64),
-            flags,
-        )?)
+        Ok(epoll::add(&self.epoll, source, epoll::EventData::new_u64(bell as u64), flags)?)
     }
 
     /// Returns whether CPUs may have come or gone.
     pub fn wait(&self, timeout: Duration) -> bool {
         let mut events = [MaybeUninit::uninit(); 32];
         // The only error is an interruption, which is as good as a wake-up.
-        epoll::wait(
-            &self.epoll,
-            &mut events,
-            Timespec::try_from(timeout).ok().as_ref(),
+        epoll::wait(&self.epoll, &mut events, Timespec::try_from(timeout).ok().as_ref()).is_ok_and(
+            |(events, _)| events.iter().any(|event| event.data.u64() == Bell::Hotplug as u64),
         )
-        .is_ok_and(|(events, _)| {
-            events
-                .iter()
-                .any(|event| event.data.u64() == Bell::Hotplug as u64)
-        })
     }
 
     pub fn take(&self) -> Vec<Message> {

@@ -93,9 +93,7 @@ impl Profiler {
         let ignored = kernel.ignored.clone();
         let files = files::Files::start(settings.files.clone(), post.wrapping(Message::Files))
             .map_err(during("start the workers"))?;
-        files
-            .register_metrics(registry)
-            .map_err(during("register the metrics"))?;
+        files.register_metrics(registry).map_err(during("register the metrics"))?;
 
         let (started, outcome) = mpsc::channel();
         let run = move || match Engine::start(&settings, kernel, files, mailbox, stats, deliver) {
@@ -130,12 +128,7 @@ impl Profiler {
 
     /// The samples taken since the start, up to this moment.
     pub fn taken(&self) -> u64 {
-        self.tallies
-            .read()
-            .rounds
-            .iter()
-            .map(|round| round.taken)
-            .sum()
+        self.tallies.read().rounds.iter().map(|round| round.taken).sum()
     }
 
     /// Stops, or resumes, sampling a process's identity or a [`Cgroups::key`].
@@ -158,11 +151,7 @@ impl Profiler {
     /// Stops sampling, and returns once the last batch has been delivered and `deliver` dropped.
     pub fn stop(&self) {
         self.post.send(Message::Stop);
-        if let Some(engine) = self
-            .engine
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take()
+        if let Some(engine) = self.engine.lock().unwrap_or_else(PoisonError::into_inner).take()
             && engine.join().is_err()
         {
             tracing::error!("the engine had failed, so the last samples are missing");

@@ -108,8 +108,7 @@ impl Rounds {
     }
 
     pub fn drained(&mut self, counts: Vec<(CountKey, Count)>) {
-        self.stats
-            .count_read(Source::Counts, size_of_val(counts.as_slice()));
+        self.stats.count_read(Source::Counts, size_of_val(counts.as_slice()));
         self.stats.fill(Fill::Counts, counts.len(), self.capacity);
         if let Some(ended) = &mut self.ended {
             ended.counts = Some(counts);
@@ -128,11 +127,7 @@ impl Rounds {
     /// The rings must have been read since [`Self::drained`] was called.
     pub fn advance(&mut self, joiner: &mut Joiner) {
         if !self.naming
-            && let Some(Ended {
-                round,
-                counts: Some(_),
-                ..
-            }) = self.ended
+            && let Some(Ended { round, counts: Some(_), .. }) = self.ended
             && let Some(ledger) = joiner.close_round(round)
             && let Some(ended) = self.ended.take()
         {
@@ -175,28 +170,17 @@ impl Rounds {
         let before = std::mem::replace(&mut self.accounted[parity], now);
         let dropped = [
             (DropReason::CountsFull, now.counts_full - before.counts_full),
-            (
-                DropReason::StackRingFull,
-                now.stack_ring_full - before.stack_ring_full,
-            ),
+            (DropReason::StackRingFull, now.stack_ring_full - before.stack_ring_full),
             (DropReason::StackTableFull, ledger.dropped),
         ];
         let accounts = Accounts {
             taken: now.taken - before.taken,
-            dropped: dropped
-                .into_iter()
-                .filter(|&(_, samples)| samples > 0)
-                .collect(),
+            dropped: dropped.into_iter().filter(|&(_, samples)| samples > 0).collect(),
         };
         self.stats.publish_fills();
         self.naming = self
             .to_name
-            .send(Closed {
-                ended,
-                ledger,
-                accounts,
-                news: std::mem::take(&mut self.news),
-            })
+            .send(Closed { ended, ledger, accounts, news: std::mem::take(&mut self.news) })
             .is_ok();
     }
 }
@@ -219,15 +203,7 @@ fn name(
     stats: &Stats,
 ) {
     let mut namer = Namer::new(output.files);
-    for Closed {
-        ended: Ended {
-            round, start, span, ..
-        },
-        ledger,
-        accounts,
-        news,
-    } in rounds
-    {
+    for Closed { ended: Ended { round, start, span, .. }, ledger, accounts, news } in rounds {
         let duration = span.end.since(span.start);
         let samples = namer.name(ledger, span, news);
         for sample in &samples {
@@ -235,14 +211,7 @@ fn name(
                 stats.count_truncated(reason, sample.count);
             }
         }
-        (output.deliver)(Batch {
-            round,
-            event: output.event,
-            start,
-            duration,
-            accounts,
-            samples,
-        });
+        (output.deliver)(Batch { round, event: output.event, start, duration, accounts, samples });
         post.send(Message::Delivered);
     }
 }

@@ -15,10 +15,7 @@ pub struct Sightings {
 
 impl Sightings {
     pub fn new(listener: SyncSender<Cgroups>) -> Self {
-        Self {
-            listener,
-            reported: HashSet::new(),
-        }
+        Self { listener, reported: HashSet::new() }
     }
 
     /// What the listener has no room for is reported with its next sample.

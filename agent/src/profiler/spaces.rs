@@ -59,14 +59,10 @@ impl Spaces {
             Target::Launched => Vec::new(),
             Target::Process(root) => {
                 // The second pass finds the children that were forked during the first.
-                track::descendants(*root)
-                    .into_iter()
-                    .for_each(|pid| followed.add(pid));
+                track::descendants(*root).into_iter().for_each(|pid| followed.add(pid));
                 let pids = track::descendants(*root);
                 pids.iter().for_each(|&pid| followed.add(pid));
-                Some(pids)
-                    .filter(|pids| !pids.is_empty())
-                    .ok_or(StartError::NoProcess(*root))?
+                Some(pids).filter(|pids| !pids.is_empty()).ok_or(StartError::NoProcess(*root))?
             }
         };
         for pid in pids {
@@ -130,10 +126,8 @@ impl Spaces {
         if view.is_some() || !sample.has_user_stack() {
             return joiner.join(sample, view);
         }
-        let parent = self
-            .model
-            .doubtful_parent(moment.pid)
-            .filter(|&parent| followed.contains(parent));
+        let parent =
+            self.model.doubtful_parent(moment.pid).filter(|&parent| followed.contains(parent));
         for pid in [moment.pid].into_iter().chain(parent) {
             self.recover(pid);
         }
@@ -146,16 +140,9 @@ impl Spaces {
 
     /// A living process's code, if it is certain. If not, a snapshot is asked for.
     pub fn code_of(&mut self, pid: Pid) -> Option<Layout> {
-        let generation = self
-            .model
-            .is_living(pid)
-            .then(|| self.generations.settled(pid))??;
-        let view = self.model.view(Moment {
-            pid,
-            born: Timestamp(0),
-            time: Timestamp::now(),
-            generation,
-        });
+        let generation = self.model.is_living(pid).then(|| self.generations.settled(pid))??;
+        let view =
+            self.model.view(Moment { pid, born: Timestamp(0), time: Timestamp::now(), generation });
         if view.is_none() {
             self.recover(pid);
         }
@@ -176,11 +163,9 @@ impl Spaces {
         }
         self.model.prune(horizon);
         self.snapshots.prune();
-        self.stats
-            .fill(Fill::Mappings, self.model.bytes(), MAX_BYTES);
+        self.stats.fill(Fill::Mappings, self.model.bytes(), MAX_BYTES);
         self.stats.processes.set(self.model.len() as i64);
-        self.stats
-            .fill(Fill::Processes, self.model.len(), self.max_processes);
+        self.stats.fill(Fill::Processes, self.model.len(), self.max_processes);
     }
 
     fn recover(&mut self, pid: Pid) {

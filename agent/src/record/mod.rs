@@ -124,10 +124,7 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     report(request, &recording, bytes.len());
     drop((profiler, recording, bytes));
     ending.context("the recording ended early")?;
-    ensure!(
-        !broken,
-        "the profiler failed, so the profile is partial; see the log for the cause"
-    );
+    ensure!(!broken, "the profiler failed, so the profile is partial; see the log for the cause");
     if watched.has_running_command()? {
         say("cairn: waiting for the command to end");
     }
@@ -196,11 +193,7 @@ fn merge(batches: mpsc::Receiver<Batch>, mut merger: Merger, ledger: &Ledger) ->
         ledger.lose(Loss::ProfileFull, refused);
         *dropped.entry(Loss::ProfileFull.name()).or_default() += refused;
     }
-    Recording {
-        profile: merger.finish(),
-        taken,
-        dropped,
-    }
+    Recording { profile: merger.finish(), taken, dropped }
 }
 
 fn report(request: &Request, recording: &Recording, bytes: usize) {
@@ -211,9 +204,7 @@ fn report(request: &Request, recording: &Recording, bytes: usize) {
         dropped: &recording.dropped,
         samples: &recording.profile.samples,
     };
-    say(format!(
-        "cairn: wrote {path} ({size}, {seconds:.1} s)\n{summary}"
-    ));
+    say(format!("cairn: wrote {path} ({size}, {seconds:.1} s)\n{summary}"));
 }
 
 /// Writes to stderr in one piece. A closed stderr is no reason to give up a profile.

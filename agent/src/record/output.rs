@@ -112,10 +112,8 @@ impl Output {
 
     fn rescue(&self, bytes: &[u8]) -> io::Result<PathBuf> {
         let name = self.0.file_name().unwrap_or_default().to_string_lossy();
-        let mut file = tempfile::Builder::new()
-            .prefix("cairn-")
-            .suffix(&format!("-{name}"))
-            .tempfile()?;
+        let mut file =
+            tempfile::Builder::new().prefix("cairn-").suffix(&format!("-{name}")).tempfile()?;
         file.write_all(bytes)?;
         Ok(file.keep()?.1)
     }

@@ -24,10 +24,7 @@ impl Progress {
             ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear)
         };
         let of = |duration| format!(" of {}", humantime::format_duration(duration));
-        Self {
-            line,
-            ending: request.duration.map(of).unwrap_or_default(),
-        }
+        Self { line, ending: request.duration.map(of).unwrap_or_default() }
     }
 
     /// How often to call `show`, if at all.
@@ -37,9 +34,8 @@ impl Progress {
 
     pub fn show(&self, elapsed: Duration, samples: u64) {
         let (seconds, ending) = (elapsed.as_secs(), &self.ending);
-        self.line.set_message(format!(
-            "recording: {seconds}s{ending}, {samples} samples; Ctrl-C stops"
-        ));
+        self.line
+            .set_message(format!("recording: {seconds}s{ending}, {samples} samples; Ctrl-C stops"));
         self.line.tick();
     }
 

@@ -53,10 +53,7 @@ impl Signals {
             libc::pthread_sigmask(libc::SIG_BLOCK, wanted.as_ptr(), mask.as_mut_ptr());
             Ok(Self {
                 descriptor: OwnedFd::from_raw_fd(raw),
-                inherited: Inherited {
-                    mask: mask.assume_init(),
-                    ignored_children,
-                },
+                inherited: Inherited { mask: mask.assume_init(), ignored_children },
             })
         }
     }

@@ -41,10 +41,7 @@ impl fmt::Display for Summary<'_> {
 
         let (taken, dropped) = (self.taken, self.dropped.values().sum::<u64>());
         let why = by_reason(self.dropped);
-        writeln!(
-            f,
-            "samples: {taken} taken, {written} written, {dropped} dropped{why}"
-        )?;
+        writeln!(f, "samples: {taken} taken, {written} written, {dropped} dropped{why}")?;
         writeln!(f, "named: {:.1}%", percent(named))?;
         let (share, why) = (percent(truncated.values().sum()), by_reason(&truncated));
         write!(f, "truncated: {share:.1}%{why}")?;

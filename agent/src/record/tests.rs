@@ -8,20 +8,12 @@ use crate::profile::{Frame, FrameKind, Truncation};
 
 #[test]
 fn the_summary_has_its_documented_wording() {
-    let mut cut = sample_of(
-        process(1, "app"),
-        vec![Frame::unknown(FrameKind::Native)],
-        2,
-    );
+    let mut cut = sample_of(process(1, "app"), vec![Frame::unknown(FrameKind::Native)], 2);
     cut.stack.truncation = Some(Truncation::NoRules);
     let summary = Summary {
         taken: 11,
         dropped: &Reasons::from([("counts_full", 1), ("profile_full", 0)]),
-        samples: &[
-            sample("app", &["hot\x1b", "a"], 5),
-            cut,
-            sample("app", &["hot\x1b", "b"], 3),
-        ],
+        samples: &[sample("app", &["hot\x1b", "a"], 5), cut, sample("app", &["hot\x1b", "b"], 3)],
     };
     let expected = r"samples: 11 taken, 10 written, 1 dropped (counts_full 1)
 named: 80.0%

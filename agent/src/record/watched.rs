@@ -56,10 +56,7 @@ impl Watched {
     pub fn process(pid: Pid) -> anyhow::Result<Self> {
         let raw = process::Pid::from_raw(pid.0 as i32).ok_or(Errno::SRCH);
         match raw.and_then(|raw| process::pidfd_open(raw, PidfdFlags::empty())) {
-            Ok(pidfd) => Ok(Self {
-                pidfd: Some(pidfd),
-                child: None,
-            }),
+            Ok(pidfd) => Ok(Self { pidfd: Some(pidfd), child: None }),
             Err(Errno::SRCH) => bail!("there is no process {pid}; check the ID with `ps`"),
             Err(Errno::INVAL | Errno::NOENT) => {
                 bail!("{pid} is a thread; give its process's ID, the Tgid in /proc/{pid}/status")
@@ -70,10 +67,7 @@ impl Watched {
 
     pub fn child(child: Child) -> io::Result<Self> {
         let pidfd = process::pidfd_open(process::Pid::from_child(&child), PidfdFlags::empty())?;
-        Ok(Self {
-            pidfd: Some(pidfd),
-            child: Some(child),
-        })
+        Ok(Self { pidfd: Some(pidfd), child: Some(child) })
     }
 
     /// Waits for the process's end or a signal, which is passed on to a command that missed it.

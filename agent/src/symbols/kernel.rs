@@ -89,10 +89,7 @@ impl KernelSymbols {
         self.generated.forget_before(span.start);
         self.modules.forget_before(span.start);
         self.learn(addresses, &span);
-        addresses
-            .iter()
-            .map(|&address| self.frame(address, &span))
-            .collect()
+        addresses.iter().map(|&address| self.frame(address, &span)).collect()
     }
 
     /// Reads what naming `addresses` needs, and no more.
@@ -145,10 +142,7 @@ impl KernelSymbols {
     fn frame(&self, address: KernelAddress, span: &Range<Timestamp>) -> Frame {
         let unknown = || Frame::unknown(FrameKind::Kernel);
         let Some(core) = &self.core else {
-            return Frame {
-                lines: vec![Line::function("[kernel: symbols hidden]")],
-                ..unknown()
-            };
+            return Frame { lines: vec![Line::function("[kernel: symbols hidden]")], ..unknown() };
         };
         let found = if core.covers(address) {
             core.name(address).map(|name| (name, &self.kernel))
@@ -177,11 +171,7 @@ impl KernelSymbols {
             return None;
         }
         let function = function?;
-        let generator = if function.starts_with("bpf_") {
-            &self.bpf
-        } else {
-            &self.kernel
-        };
+        let generator = if function.starts_with("bpf_") { &self.bpf } else { &self.kernel };
         Some((function, module.unwrap_or(generator)))
     }
 }

@@ -34,12 +34,8 @@ impl KernelNews {
     }
 }
 
-const ENTRY_STUBS: [&str; 4] = [
-    "asm_sysvec_",
-    "asm_exc_",
-    "asm_common_interrupt",
-    "asm_spurious_interrupt",
-];
+const ENTRY_STUBS: [&str; 4] =
+    ["asm_sysvec_", "asm_exc_", "asm_common_interrupt", "asm_spurious_interrupt"];
 
 type Frames = HashMap<Location, Arc<Frame>>;
 
@@ -50,10 +46,7 @@ pub struct Namer {
 
 impl Namer {
     pub fn new(files: Files) -> Self {
-        Self {
-            files,
-            kernel: KernelSymbols::new(),
-        }
+        Self { files, kernel: KernelSymbols::new() }
     }
 
     /// Blocks while files are parsed. `span` is when the round's samples were taken.
@@ -63,9 +56,7 @@ impl Namer {
         span: Range<Timestamp>,
         news: KernelNews,
     ) -> Vec<Sample> {
-        news.changes
-            .into_iter()
-            .for_each(|change| self.kernel.observe(change));
+        news.changes.into_iter().for_each(|change| self.kernel.observe(change));
         if let Some(time) = news.lost_before {
             self.kernel.observe_loss(time);
         }
@@ -75,9 +66,7 @@ impl Namer {
 
         let samples = ledger.totals.into_iter().map(|(trace, totals)| {
             let mark = trace.truncation.map(|reason| {
-                &*marks
-                    .entry(reason)
-                    .or_insert_with(|| Frame::truncated(reason).into())
+                &*marks.entry(reason).or_insert_with(|| Frame::truncated(reason).into())
             });
             let locations = exact_locations(&trace.frames, &frames);
             let named = locations.map(|location| frames.get(&location).unwrap_or(&unknown));
@@ -116,10 +105,7 @@ impl Namer {
         let deadline = Instant::now() + self.files.patience();
         for ((source, offsets), index) in ledger.sources.iter().zip(in_files).zip(0..) {
             let offsets = Vec::from_iter(offsets);
-            let locations = offsets.iter().map(|&offset| Location::File {
-                source: index,
-                offset,
-            });
+            let locations = offsets.iter().map(|&offset| Location::File { source: index, offset });
             frames.extend(locations.zip(self.frames_in(source, &offsets, deadline)));
         }
         frames
@@ -136,11 +122,7 @@ impl Namer {
             _ => None,
         });
         let addresses = Vec::from_iter(BTreeSet::from_iter(addresses));
-        let named = self
-            .kernel
-            .name(&addresses, span.clone())
-            .into_iter()
-            .map(Arc::new);
+        let named = self.kernel.name(&addresses, span.clone()).into_iter().map(Arc::new);
         frames.extend(addresses.iter().copied().map(Location::Kernel).zip(named));
     }
 
@@ -158,15 +140,9 @@ impl Namer {
                 symbols: vec![Symbol::Unnamed { function: None }; offsets.len()],
             },
         };
-        let module = Arc::new(Module {
-            path: source.path.to_string_lossy().into_owned(),
-            build_id,
-        });
-        let file_name = source
-            .path
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy();
+        let module =
+            Arc::new(Module { path: source.path.to_string_lossy().into_owned(), build_id });
+        let file_name = source.path.file_name().unwrap_or_default().to_string_lossy();
         let frames = offsets.iter().zip(symbols).map(|(&offset, symbol)| {
             let (lines, named) = match symbol {
                 Symbol::Named(lines) => (lines, true),
@@ -196,22 +172,16 @@ impl Namer {
 fn exact_locations(stack: &[Location], frames: &Frames) -> impl Iterator<Item = Location> {
     let is_entry_stub = |callee: &Location| {
         let function = frames.get(callee).and_then(|frame| frame.lines.last());
-        function.is_some_and(|line| {
-            ENTRY_STUBS
-                .iter()
-                .any(|prefix| line.function.starts_with(prefix))
-        })
+        function
+            .is_some_and(|line| ENTRY_STUBS.iter().any(|prefix| line.function.starts_with(prefix)))
     };
     let callees = std::iter::once(None).chain(stack.iter().map(Some));
-    stack
-        .iter()
-        .zip(callees)
-        .map(move |(&location, callee)| match location {
-            Location::Kernel(address) if callee.is_some_and(is_entry_stub) => {
-                Location::Kernel(KernelAddress(address.0.wrapping_add(1)))
-            }
-            location => location,
-        })
+    stack.iter().zip(callees).map(move |(&location, callee)| match location {
+        Location::Kernel(address) if callee.is_some_and(is_entry_stub) => {
+            Location::Kernel(KernelAddress(address.0.wrapping_add(1)))
+        }
+        location => location,
+    })
 }
 
 #[cfg(test)]
@@ -233,9 +203,6 @@ mod tests {
         ]);
         let stack = [at(0x10), at(0x20), at(0x2f), at(0x4f), Location::Unknown];
         let exact: Vec<_> = exact_locations(&stack, &frames).collect();
-        assert_eq!(
-            exact,
-            [at(0x10), at(0x20), at(0x30), at(0x4f), Location::Unknown]
-        );
+        assert_eq!(exact, [at(0x10), at(0x20), at(0x30), at(0x4f), Location::Unknown]);
     }
 }

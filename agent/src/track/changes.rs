@@ -12,59 +12,21 @@ pub fn decode(bytes: &[u8]) -> Option<(&'static str, Record)> {
     let (thread, first, second) = (Tid(record.tid), range(record.first), range(record.second));
     let space = |name, change| (name, Change::Space(change));
     let (name, change) = match ChangeKind::from_code(record.kind)? {
-        ChangeKind::Began => space(
-            "unmap",
-            SpaceChange::Began {
-                thread,
-                target: first,
-                destination: second,
-            },
-        ),
-        ChangeKind::Moved => space(
-            "remap",
-            SpaceChange::Moved {
-                thread,
-                from: first,
-                to: second,
-            },
-        ),
-        ChangeKind::Survived => space(
-            "unmap_survivor",
-            SpaceChange::Survived {
-                thread,
-                range: first,
-            },
-        ),
-        ChangeKind::Finished => space(
-            "unmap_end",
-            SpaceChange::Finished {
-                thread,
-                certain: true,
-            },
-        ),
-        ChangeKind::FinishedInDoubt => space(
-            "unmap_end",
-            SpaceChange::Finished {
-                thread,
-                certain: false,
-            },
-        ),
+        ChangeKind::Began => {
+            space("unmap", SpaceChange::Began { thread, target: first, destination: second })
+        }
+        ChangeKind::Moved => space("remap", SpaceChange::Moved { thread, from: first, to: second }),
+        ChangeKind::Survived => {
+            space("unmap_survivor", SpaceChange::Survived { thread, range: first })
+        }
+        ChangeKind::Finished => space("unmap_end", SpaceChange::Finished { thread, certain: true }),
+        ChangeKind::FinishedInDoubt => {
+            space("unmap_end", SpaceChange::Finished { thread, certain: false })
+        }
         ChangeKind::ForkedInDoubt => space("fork_race", SpaceChange::Doubted),
-        ChangeKind::Executed => space(
-            "exec",
-            SpaceChange::Loaded {
-                end_of_code: first.end,
-            },
-        ),
+        ChangeKind::Executed => space("exec", SpaceChange::Loaded { end_of_code: first.end }),
         ChangeKind::Shared => ("vfork", Change::Shared),
         ChangeKind::Ended => ("process_end", Change::Ended),
     };
-    Some((
-        name,
-        Record {
-            time: Timestamp(record.time),
-            pid: Pid(record.pid),
-            change,
-        },
-    ))
+    Some((name, Record { time: Timestamp(record.time), pid: Pid(record.pid), change }))
 }

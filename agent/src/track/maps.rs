@@ -20,13 +20,8 @@ pub fn file(name: &[u8], inode: Inode, seen_at: Timestamp) -> Option<Arc<MappedF
         b"/dev/zero" | b"/anon_hugepage" => true,
         _ => inode.number == 0 || name.starts_with(b"/SYSV") || name.starts_with(b"["),
     };
-    (!anonymous).then(|| {
-        Arc::new(MappedFile {
-            path: OsStr::from_bytes(name).into(),
-            inode,
-            seen_at,
-        })
-    })
+    (!anonymous)
+        .then(|| Arc::new(MappedFile { path: OsStr::from_bytes(name).into(), inode, seen_at }))
 }
 
 /// One line of `/proc/PID/maps`, if it is a file's code.
@@ -69,18 +64,10 @@ mod tests {
                 .unwrap();
         assert_eq!(mapping.range, Address(0x7f00_a000)..Address(0x7f00_c000));
         assert_eq!(mapping.offset, FileOffset(0x26000));
-        assert_eq!(
-            mapping.file.path.as_os_str().as_bytes(),
-            b"/opt/my app/\xff.so"
-        );
+        assert_eq!(mapping.file.path.as_os_str().as_bytes(), b"/opt/my app/\xff.so");
         assert_eq!(
             mapping.file.inode,
-            Inode {
-                device_major: 259,
-                device_minor: 10,
-                number: 917,
-                generation: None
-            }
+            Inode { device_major: 259, device_minor: 10, number: 917, generation: None }
         );
     }
 

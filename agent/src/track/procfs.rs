@@ -22,10 +22,7 @@ pub fn processes_in_cgroup(cgroup: &Path) -> Vec<Pid> {
     while let Some(directory) = directories.pop() {
         let list = fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
         pids.extend(
-            list.lines()
-                .filter_map(|line| line.parse().ok())
-                .filter(|&pid| pid != 0)
-                .map(Pid),
+            list.lines().filter_map(|line| line.parse().ok()).filter(|&pid| pid != 0).map(Pid),
         );
         let entries = fs::read_dir(directory).into_iter().flatten().flatten();
         directories.extend(
@@ -64,12 +61,7 @@ pub(super) fn parent(pid: Pid) -> Option<Pid> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The name before the state and the parent may hold anything.
     let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-    let parent = str::from_utf8(after_name)
-        .ok()?
-        .split_ascii_whitespace()
-        .nth(1)?
-        .parse()
-        .ok()?;
+    let parent = str::from_utf8(after_name).ok()?.split_ascii_whitespace().nth(1)?.parse().ok()?;
     (parent != 0).then_some(Pid(parent))
 }
 
@@ -109,13 +101,8 @@ fn code_of_thread(directory: &Path, seen_at: Timestamp) -> io::Result<Option<Cod
     };
     let executable = maps::without_deleted(executable.as_os_str().as_bytes());
     let mut files = mappings.iter().map(|mapping| &mapping.file);
-    let executable = files
-        .find(|file| file.path.as_os_str().as_bytes() == executable)
-        .cloned();
-    Ok(Some(Code {
-        mappings,
-        executable,
-    }))
+    let executable = files.find(|file| file.path.as_os_str().as_bytes() == executable).cloned();
+    Ok(Some(Code { mappings, executable }))
 }
 
 fn numbered_entries(directory: &Path) -> impl Iterator<Item = u32> + use<> {

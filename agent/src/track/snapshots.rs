@@ -60,11 +60,7 @@ impl Snapshots {
                 .name("cairn-snapshot".to_owned())
                 .spawn(move || serve(&queue, &generations, reply))?;
         }
-        Ok(Self {
-            requests,
-            under_way: HashSet::new(),
-            resting: HashMap::new(),
-        })
+        Ok(Self { requests, under_way: HashSet::new(), resting: HashMap::new() })
     }
 
     pub fn is_under_way(&self, pid: Pid) -> bool {
@@ -77,10 +73,7 @@ impl Snapshots {
 
     pub fn may_request(&self, pid: Pid) -> bool {
         !self.is_under_way(pid)
-            && self
-                .resting
-                .get(&pid)
-                .is_none_or(|&until| until <= Instant::now())
+            && self.resting.get(&pid).is_none_or(|&until| until <= Instant::now())
     }
 
     pub fn request(&mut self, pid: Pid) {
@@ -108,17 +101,12 @@ fn serve(queue: &Mutex<Receiver<Pid>>, generations: &Generations, reply: impl Fn
     let next = || queue.lock().ok()?.recv().ok();
     while let Some(pid) = next() {
         let began = Instant::now();
-        let outcome = (0..ATTEMPTS)
-            .find_map(|_| attempt(pid, generations))
-            .unwrap_or(Outcome::Unsettled);
+        let outcome =
+            (0..ATTEMPTS).find_map(|_| attempt(pid, generations)).unwrap_or(Outcome::Unsettled);
         if matches!(outcome, Outcome::Absent { .. }) {
             generations.forget(pid);
         }
-        reply(Taken {
-            pid,
-            outcome,
-            took: began.elapsed(),
-        });
+        reply(Taken { pid, outcome, took: began.elapsed() });
     }
 }
 
@@ -128,20 +116,9 @@ fn attempt(pid: Pid, generations: &Generations) -> Option<Outcome> {
     let generation = generations.settled(pid)?;
     let time = Timestamp::now();
     Some(match procfs::code(pid, time) {
-        Ok(Some(procfs::Code {
-            mappings,
-            executable,
-        })) => {
-            generations
-                .settled(pid)
-                .filter(|&after| after == generation)?;
-            Outcome::Read(Snapshot {
-                generation,
-                time,
-                parent,
-                executable,
-                mappings,
-            })
+        Ok(Some(procfs::Code { mappings, executable })) => {
+            generations.settled(pid).filter(|&after| after == generation)?;
+            Outcome::Read(Snapshot { generation, time, parent, executable, mappings })
         }
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Outcome::Refused(error),
         Err(error) if !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {

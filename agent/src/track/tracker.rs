@@ -71,10 +71,7 @@ impl Tracker {
     /// complete update holds all that matters to the samples that had been read before it.
     pub fn read(&mut self) -> Update {
         let began = Timestamp::now();
-        let mut update = Update {
-            records: std::mem::take(&mut self.early),
-            ..Update::default()
-        };
+        let mut update = Update { records: std::mem::take(&mut self.early), ..Update::default() };
         update.complete = self.read_changes(&mut update);
         self.read_perf(&mut update);
         self.last_read = began;
@@ -88,9 +85,8 @@ impl Tracker {
         });
         update.records.sort_by_key(|record| record.time);
         update.kernel_code.sort_by_key(|change| change.time);
-        let settled = update
-            .records
-            .partition_point(|record| update.complete && record.time <= began);
+        let settled =
+            update.records.partition_point(|record| update.complete && record.time <= began);
         self.early = update.records.split_off(settled);
         update
     }
@@ -106,8 +102,7 @@ impl Tracker {
                 update.records.push(record);
             }
         });
-        self.stats
-            .fill(Fill::ChangeRing, bytes, self.changes.capacity());
+        self.stats.fill(Fill::ChangeRing, bytes, self.changes.capacity());
         self.changes_read += read;
 
         let lost = self.tallies.read().changes_lost;

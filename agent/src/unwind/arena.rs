@@ -63,21 +63,14 @@ impl Arena {
         {
             self.chunks.pop_front();
             self.used -= length;
-            if self
-                .places
-                .get(&old)
-                .is_some_and(|&(current, _)| current == begins)
-            {
+            if self.places.get(&old).is_some_and(|&(current, _)| current == begins) {
                 self.places.remove(&old);
                 evicted.push(old);
             }
         }
 
         let rows = (start % cells) as u32;
-        let place = ChunkPlace {
-            rows,
-            rules: rows + row_cells(chunk) as u32,
-        };
+        let place = ChunkPlace { rows, rules: rows + row_cells(chunk) as u32 };
         self.chunks.push_back((start, length, key));
         self.places.insert(key, (start, place));
         self.used += length;
@@ -92,10 +85,7 @@ impl Arena {
 
 pub fn write(cells: &mut [Cell], place: ChunkPlace, chunk: &Chunk) {
     let (rows, rules) = cells[place.rows as usize..].split_at_mut(row_cells(chunk));
-    let padded = chunk
-        .rows()
-        .iter()
-        .chain(chunk.rows().last().into_iter().cycle());
+    let padded = chunk.rows().iter().chain(chunk.rows().last().into_iter().cycle());
     for (slot, &row) in rows.as_flattened_mut().iter_mut().zip(padded) {
         *slot = row;
     }
@@ -120,10 +110,7 @@ mod tests {
     /// Each row's rule says which chunk and which row it is.
     fn rule(file: u32, start: u16) -> Rule {
         Rule::Frame {
-            cfa: Cfa::Offset {
-                base: Register::SP,
-                offset: (file << 16) as i32 | i32::from(start),
-            },
+            cfa: Cfa::Offset { base: Register::SP, offset: (file << 16) as i32 | i32::from(start) },
             return_address: ReturnAddress::OnStack,
             bp: Saved::Unchanged,
             bx: Saved::Unchanged,
@@ -131,19 +118,8 @@ mod tests {
     }
 
     fn chunk(file: u32, starts: &[u16]) -> Chunk {
-        let rows = starts
-            .iter()
-            .zip(0..)
-            .map(|(&start, rule)| Row { start, rule })
-            .collect();
-        Chunk::new(
-            rows,
-            starts
-                .iter()
-                .map(|&start| rule(file, start).pack())
-                .collect(),
-        )
-        .unwrap()
+        let rows = starts.iter().zip(0..).map(|(&start, rule)| Row { start, rule }).collect();
+        Chunk::new(rows, starts.iter().map(|&start| rule(file, start).pack()).collect()).unwrap()
     }
 
     proptest! {
@@ -185,10 +161,7 @@ mod tests {
         write(&mut cells, place, &chunk(1, &starts));
         for start in starts {
             assert_eq!(
-                place
-                    .rule(start.into(), |cell| cells.get(cell as usize))
-                    .unwrap()
-                    .unpack(),
+                place.rule(start.into(), |cell| cells.get(cell as usize)).unwrap().unpack(),
                 rule(1, start)
             );
         }

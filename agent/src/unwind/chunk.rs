@@ -43,10 +43,7 @@ impl Chunk {
 
     /// A chunk with one rule throughout.
     pub fn uniform(rule: Rule) -> Self {
-        Self {
-            rows: vec![Row { start: 0, rule: 0 }],
-            rules: vec![rule.pack()],
-        }
+        Self { rows: vec![Row { start: 0, rule: 0 }], rules: vec![rule.pack()] }
     }
 
     pub fn rows(&self) -> &[Row] {

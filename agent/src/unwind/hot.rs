@@ -18,9 +18,7 @@ pub struct HotAddresses(LruCache<Pid, Vec<Address>>);
 
 impl HotAddresses {
     pub fn new(max_processes: usize) -> Self {
-        Self(LruCache::new(
-            NonZeroUsize::new(max_processes).unwrap_or(NonZeroUsize::MIN),
-        ))
+        Self(LruCache::new(NonZeroUsize::new(max_processes).unwrap_or(NonZeroUsize::MIN)))
     }
 
     pub fn len(&self) -> usize {
@@ -49,24 +47,14 @@ impl HotAddresses {
         let mut used = 0;
         let mut add = |&address: &Address| {
             let (known, free) = table.ranges.split_at_mut(used);
-            let new = !known
-                .iter()
-                .any(|range| (range.start..range.end).contains(&address.0));
+            let new = !known.iter().any(|range| (range.start..range.end).contains(&address.0));
             let slot = free.first_mut().filter(|_| new)?;
             *slot = range_of(address)?;
             used += 1;
             Some(address)
         };
-        *remembered = addresses
-            .iter()
-            .chain(remembered.iter())
-            .filter_map(&mut add)
-            .collect();
-        spare
-            .iter()
-            .filter_map(add)
-            .take(SPARE_RANGES)
-            .for_each(drop);
+        *remembered = addresses.iter().chain(remembered.iter()).filter_map(&mut add).collect();
+        spare.iter().filter_map(add).take(SPARE_RANGES).for_each(drop);
         table.ranges[..used].sort_unstable_by_key(|range| range.start);
         table
     }
@@ -79,22 +67,13 @@ mod tests {
     use super::*;
     use crate::units::Timestamp;
 
-    const MOMENT: Moment = Moment {
-        pid: Pid(7),
-        born: Timestamp(1),
-        time: Timestamp(9),
-        generation: Generation(4),
-    };
+    const MOMENT: Moment =
+        Moment { pid: Pid(7), born: Timestamp(1), time: Timestamp(9), generation: Generation(4) };
 
     /// Every other page is a mapping.
     fn range_of(address: Address) -> Option<HotRange> {
         let start = address.0 & !0x1fff;
-        Some(HotRange {
-            start,
-            end: start + 0x1000,
-            page: 0,
-            file: (start >> 13) as u32,
-        })
+        Some(HotRange { start, end: start + 0x1000, page: 0, file: (start >> 13) as u32 })
     }
 
     #[test]

@@ -46,12 +46,7 @@ impl Rows {
     /// `None` if the chunk is not loaded.
     pub fn rule(&self, key: ChunkKey, offset: FileOffset) -> Option<Rule> {
         let cells = self.tables.cells();
-        Some(
-            self.arena
-                .place(key)?
-                .rule(offset.0, |cell| cells.get(cell as usize))?
-                .unpack(),
-        )
+        Some(self.arena.place(key)?.rule(offset.0, |cell| cells.get(cell as usize))?.unpack())
     }
 
     pub fn load(&mut self, key: ChunkKey, mut chunk: Chunk) {
@@ -76,11 +71,7 @@ impl Rows {
         if self.tables.publish_ranges(pid, table).is_err() {
             self.stats.map_errors.inc();
         }
-        if table
-            .ranges
-            .iter()
-            .any(|range| range.file == HotRange::UNREADABLE_FILE)
-        {
+        if table.ranges.iter().any(|range| range.file == HotRange::UNREADABLE_FILE) {
             self.retry_later(Failure::Ranges(pid));
         }
     }
@@ -91,27 +82,16 @@ impl Rows {
         while self.failures.front().is_some_and(|&(due, _)| due <= now) {
             self.retry_oldest();
         }
-        self.stats
-            .row_bytes
-            .set((self.arena.used_cells() * size_of::<Cell>()) as i64);
-        self.stats.fill(
-            Fill::UnwindRows,
-            self.arena.used_cells(),
-            self.tables.cells().len(),
-        );
-        self.stats.fill(
-            Fill::UnwindChunks,
-            self.arena.chunks(),
-            self.tables.max_chunks,
-        );
+        self.stats.row_bytes.set((self.arena.used_cells() * size_of::<Cell>()) as i64);
+        self.stats.fill(Fill::UnwindRows, self.arena.used_cells(), self.tables.cells().len());
+        self.stats.fill(Fill::UnwindChunks, self.arena.chunks(), self.tables.max_chunks);
     }
 
     fn retry_later(&mut self, failure: Failure) {
         if self.failures.len() >= self.tables.max_chunks {
             self.retry_oldest();
         }
-        self.failures
-            .push_back((Instant::now() + RETRY_AFTER, failure));
+        self.failures.push_back((Instant::now() + RETRY_AFTER, failure));
     }
 
     fn retry_oldest(&mut self) {

@@ -54,9 +54,7 @@ impl Aliases {
                     true => elf.dynamic_symbol_table(),
                     false => elf.symbol_table(),
                 };
-                let symbol = table?
-                    .symbol_by_index(SymbolIndex(entry.index as usize))
-                    .ok()?;
+                let symbol = table?.symbol_by_index(SymbolIndex(entry.index as usize)).ok()?;
                 let name = symbol.name_bytes().ok().filter(|name| !name.is_empty())?;
                 let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
                 let binding = (symbol.is_weak(), symbol.is_local());

@@ -55,10 +55,7 @@ fn close_listed_descriptors() -> io::Result<()> {
 
 fn lower(resource: Resource, to: u64) -> io::Result<()> {
     let limit = Some(to.min(process::getrlimit(resource).current.unwrap_or(u64::MAX)));
-    let both = Rlimit {
-        current: limit,
-        maximum: limit,
-    };
+    let both = Rlimit { current: limit, maximum: limit };
     Ok(process::setrlimit(resource, both)?)
 }
 

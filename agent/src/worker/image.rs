@@ -34,12 +34,7 @@ impl Image {
         // SAFETY: not sound if the workload changes or truncates the file meanwhile. That is why
         // this is a process of its own, and why the agent drops answers about a file that changed.
         let bytes = unsafe { Mmap::map(&file) }?;
-        Ok(Self {
-            summary: summarize(&bytes),
-            rows: OnceCell::new(),
-            file,
-            bytes,
-        })
+        Ok(Self { summary: summarize(&bytes), rows: OnceCell::new(), file, bytes })
     }
 
     pub fn file(&self) -> &File {
@@ -69,10 +64,7 @@ impl Image {
         let (Some(ours), Some(theirs)) = (self.elf(), debug.elf()) else {
             return false;
         };
-        let text = |elf: &Elf| {
-            elf.section_by_name(".text")
-                .map(|s| (s.address(), s.size()))
-        };
+        let text = |elf: &Elf| elf.section_by_name(".text").map(|s| (s.address(), s.size()));
         let link = ours.gnu_debuglink().ok().flatten();
         let id = &self.summary.build_id;
         text(&ours) == text(&theirs)
@@ -104,10 +96,7 @@ fn summarize(bytes: &[u8]) -> Summary {
     let Ok(elf) = Elf::parse(bytes) else {
         return bare;
     };
-    let has = |name| {
-        elf.section_by_name(name)
-            .is_some_and(|s| s.file_range().is_some())
-    };
+    let has = |name| elf.section_by_name(name).is_some_and(|s| s.file_range().is_some());
     let build_id = elf.build_id().ok().flatten();
     let link = elf.gnu_debuglink().ok().flatten();
     let link = link.and_then(|(name, _)| str::from_utf8(name).ok());

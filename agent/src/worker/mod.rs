@@ -45,9 +45,9 @@ impl Role {
         let mut arguments = std::env::args_os().skip(2);
         match arguments.next()?.to_str()? {
             "opener" => Some(Self::Opener),
-            "parser" => Some(Self::Parser {
-                memory_bytes: arguments.next()?.to_str()?.parse().ok()?,
-            }),
+            "parser" => {
+                Some(Self::Parser { memory_bytes: arguments.next()?.to_str()?.parse().ok()? })
+            }
             _ => None,
         }
     }

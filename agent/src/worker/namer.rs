@@ -22,12 +22,7 @@ pub struct Namer {
 
 impl Namer {
     pub fn new(image: Image) -> Self {
-        Self {
-            own: Resolver::new(image),
-            debug: None,
-            go: OnceCell::new(),
-            plt: Plt::default(),
-        }
+        Self { own: Resolver::new(image), debug: None, go: OnceCell::new(), plt: Plt::default() }
     }
 
     pub fn image(&self) -> &Image {
@@ -58,9 +53,7 @@ impl Namer {
             let native = || self.native(own.as_ref()?, debug.as_ref(), offset, lines);
             match self.go(offset).or_else(native).and_then(within_limits) {
                 Some(lines) => Symbol::Named(lines),
-                None => Symbol::Unnamed {
-                    function: self.function_start(offset),
-                },
+                None => Symbol::Unnamed { function: self.function_start(offset) },
             }
         })
     }
@@ -114,14 +107,9 @@ fn with_inlined_calls(symbol: Option<&str>, dwarf: &Sym) -> Option<Vec<Line>> {
         None if dwarf.size.is_none() && dwarf.addr != 0 => return None,
         _ => &dwarf.name,
     };
-    let inlined = dwarf
-        .inlined
-        .iter()
-        .rev()
-        .filter(|call| !call.name.is_empty());
-    let mut lines: Vec<Line> = inlined
-        .map(|call| line(&call.name, call.code_info.as_ref()))
-        .collect();
+    let inlined = dwarf.inlined.iter().rev().filter(|call| !call.name.is_empty());
+    let mut lines: Vec<Line> =
+        inlined.map(|call| line(&call.name, call.code_info.as_ref())).collect();
     lines.push(line(function, dwarf.code_info.as_deref()));
     Some(lines)
 }

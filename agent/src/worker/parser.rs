@@ -31,11 +31,7 @@ pub fn serve(agent: &Channel) -> io::Result<()> {
                 let file = files.get(&key).ok_or(ErrorKind::NotFound)?;
                 agent.send(&chunk(file.image(), index).as_ref().map(Rows::new), &[])?;
             }
-            Request::Name {
-                key,
-                offsets,
-                lines,
-            } => {
+            Request::Name { key, offsets, lines } => {
                 let file = files.get(&key).ok_or(ErrorKind::NotFound)?;
                 agent.send(&symbols(file, &offsets, lines), &[])?;
             }
@@ -65,10 +61,7 @@ fn symbols(file: &Namer, offsets: &[FileOffset], lines: bool) -> Symbols {
             fits
         })
         .collect();
-    Symbols {
-        symbols,
-        damaged: file.is_damaged(),
-    }
+    Symbols { symbols, damaged: file.is_damaged() }
 }
 
 fn return_free_memory() {

@@ -38,9 +38,7 @@ fn slot(elf: &Elf, name: &str, at: LinkedAddress) -> Option<u64> {
     let is_short = name == ".plt.got" && !code.starts_with(&ENDBR64);
     let stub_bytes = if is_short { 8 } else { 16 };
     let stub = code.chunks(stub_bytes).nth(within / stub_bytes)?;
-    let jump = stub
-        .windows(JUMP_BYTES)
-        .position(|w| w.starts_with(&JUMP))?;
+    let jump = stub.windows(JUMP_BYTES).position(|w| w.starts_with(&JUMP))?;
     let displacement = i32::from_le_bytes(*stub[jump + JUMP.len()..].first_chunk()?);
     let next = within - within % stub_bytes + jump + JUMP_BYTES;
     let next = section.address().checked_add(next as u64)?;

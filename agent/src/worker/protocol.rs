@@ -40,11 +40,7 @@ pub enum Request {
     /// The reply is an `Option<Rows>`.
     Rows(Key, ChunkIndex),
     /// The reply is [`Symbols`].
-    Name {
-        key: Key,
-        offsets: Vec<FileOffset>,
-        lines: bool,
-    },
+    Name { key: Key, offsets: Vec<FileOffset>, lines: bool },
     /// The reply is `()`.
     Close(Key),
 }

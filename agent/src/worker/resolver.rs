@@ -60,11 +60,7 @@ impl Resolver {
         at: LinkedAddress,
         is_function_start: impl Fn(LinkedAddress) -> bool,
     ) -> Option<String> {
-        if let Some(name) = self
-            .aliases
-            .get_or_init(|| Aliases::new(elf))
-            .covering(elf, at)
-        {
+        if let Some(name) = self.aliases.get_or_init(|| Aliases::new(elf)).covering(elf, at) {
             return Some(String::from_utf8_lossy(name).into_owned());
         }
         let symbol = self.look_up(at, false, &self.symbol_errors)?;
@@ -95,10 +91,7 @@ impl Resolver {
         elf.debug_syms = debug_syms;
         let input = Input::VirtOffset(at.0);
         let found = opened.symbolizer.symbolize_single(&elf.into(), input);
-        found
-            .inspect_err(|_| errors.update(|n| n + 1))
-            .ok()?
-            .into_sym()
+        found.inspect_err(|_| errors.update(|n| n + 1)).ok()?.into_sym()
     }
 }
 
@@ -110,10 +103,8 @@ impl Opened {
             Ok(_) => None,
             Err(_) => Some(Excerpt::new(image, true).or_else(|_| Excerpt::new(image, false))?),
         };
-        let symbolizer = Symbolizer::builder()
-            .enable_auto_reload(false)
-            .enable_demangling(false)
-            .build();
+        let symbolizer =
+            Symbolizer::builder().enable_auto_reload(false).enable_demangling(false).build();
         Ok(Self {
             symbolizer,
             path: path(copy.as_ref().map_or(image.file(), |copy| &copy.file)),
@@ -136,10 +127,7 @@ impl Excerpt {
         let sections = elf.elf_section_table().iter().as_slice();
         let mut parts = vec![
             (0, size_of_val(header) as u64),
-            (
-                header.e_phoff(endian),
-                size_of_val(elf.elf_program_headers()) as u64,
-            ),
+            (header.e_phoff(endian), size_of_val(elf.elf_program_headers()) as u64),
             (header.e_shoff(endian), size_of_val(sections) as u64),
         ];
         let wanted = elf.sections().filter(|section| {
@@ -164,9 +152,6 @@ impl Excerpt {
         for (at, bytes) in parts {
             file.write_all_at(bytes, at)?;
         }
-        Ok(Self {
-            file,
-            _charge: charge,
-        })
+        Ok(Self { file, _charge: charge })
     }
 }

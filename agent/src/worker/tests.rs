@@ -21,11 +21,7 @@ use crate::profile::Line;
 use crate::units::FileOffset;
 
 fn seeded() -> Config {
-    Config {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    }
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
 fn receive<T: DeserializeOwned>(bytes: &[u8]) -> std::io::Result<T> {
@@ -48,10 +44,7 @@ fn a_message_that_claims_to_be_huge_is_refused_unread() {
 
 #[test]
 fn a_debuglink_cannot_lead_to_another_directory() {
-    let summary = |link: &str| Summary {
-        debuglink: Some(link.to_owned()),
-        ..Summary::default()
-    };
+    let summary = |link: &str| Summary { debuglink: Some(link.to_owned()), ..Summary::default() };
     assert!(summary("app.debug").is_valid());
     assert!(!summary("../app.debug").is_valid());
 }

@@ -12,9 +12,7 @@ pub fn function(symbol: &str) -> String {
         Some((name, _version)) if !name.is_empty() => name,
         _ => symbol,
     };
-    rust(symbol)
-        .or_else(|| cpp(symbol))
-        .unwrap_or_else(|| bounded(symbol))
+    rust(symbol).or_else(|| cpp(symbol)).unwrap_or_else(|| bounded(symbol))
 }
 
 pub fn bounded(text: &str) -> String {
@@ -61,10 +59,6 @@ impl Write for Bounded {
         let room = MAX_TEXT_BYTES - ELLIPSIS.len_utf8() - self.text.len();
         self.text.push_str(&text[..text.floor_char_boundary(room)]);
         self.is_full |= text.len() > room;
-        if self.is_full {
-            Err(fmt::Error)
-        } else {
-            Ok(())
-        }
+        if self.is_full { Err(fmt::Error) } else { Ok(()) }
     }
 }

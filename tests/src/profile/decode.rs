@@ -34,25 +34,15 @@ impl Profile {
         let strings = Strings::new(profile)?;
         let locations = locations(profile, &strings)?;
         let type_name = |kind: &wire::ValueType| -> Result<String> {
-            Ok(format!(
-                "{}/{}",
-                strings.get(kind.kind)?,
-                strings.get(kind.unit)?
-            ))
+            Ok(format!("{}/{}", strings.get(kind.kind)?, strings.get(kind.unit)?))
         };
-        let sample_types: Vec<_> = profile
-            .sample_type
-            .iter()
-            .map(type_name)
-            .collect::<Result<_>>()?;
+        let sample_types: Vec<_> =
+            profile.sample_type.iter().map(type_name).collect::<Result<_>>()?;
         ensure!(!sample_types.is_empty(), "no sample types");
 
         let mut samples = Vec::new();
         for sample in &profile.sample {
-            ensure!(
-                sample.value.len() == sample_types.len(),
-                "not one value per type"
-            );
+            ensure!(sample.value.len() == sample_types.len(), "not one value per type");
             let mut frames = Vec::new();
             for id in &sample.location_id {
                 frames.extend_from_slice(locations.get(id).context("dangling location")?);
@@ -110,9 +100,7 @@ fn locations(profile: &wire::Profile, strings: &Strings) -> Result<HashMap<u64, 
         ensure!(!location.line.is_empty(), "a location has no line");
         let (mut mapping, mut offset) = (None, 0);
         if location.mapping_id != 0 {
-            let found = mappings
-                .get(&location.mapping_id)
-                .context("dangling mapping")?;
+            let found = mappings.get(&location.mapping_id).context("dangling mapping")?;
             ensure!(found.has_functions, "a mapping asks to be symbolized");
             let range = found.memory_start..found.memory_limit;
             ensure!(
@@ -120,10 +108,7 @@ fn locations(profile: &wire::Profile, strings: &Strings) -> Result<HashMap<u64, 
                 "{:#x} is outside its mapping",
                 location.address
             );
-            offset = location
-                .address
-                .wrapping_sub(range.start)
-                .wrapping_add(found.file_offset);
+            offset = location.address.wrapping_sub(range.start).wrapping_add(found.file_offset);
             mapping = Some(Arc::new(Mapping {
                 path: strings.get(found.filename)?,
                 build_id: strings.get(found.build_id)?,
@@ -131,9 +116,7 @@ fn locations(profile: &wire::Profile, strings: &Strings) -> Result<HashMap<u64, 
         }
         let mut frames = Vec::new();
         for (index, line) in location.line.iter().enumerate() {
-            let function = functions
-                .get(&line.function_id)
-                .context("dangling function")?;
+            let function = functions.get(&line.function_id).context("dangling function")?;
             strings.get(function.system_name)?;
             frames.push(Frame {
                 function: strings.get(function.name)?,

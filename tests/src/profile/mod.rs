@@ -97,9 +97,7 @@ impl Sample {
     pub fn has_chain(&self, callers_first: &[&str]) -> bool {
         let frames = self.frames.iter().rev().filter(|frame| !frame.inlined);
         let names: Vec<&str> = frames.map(|frame| frame.function.as_str()).collect();
-        names
-            .windows(callers_first.len())
-            .any(|window| window == callers_first)
+        names.windows(callers_first.len()).any(|window| window == callers_first)
     }
 
     /// Whether these functions are in the stack in this order, perhaps with others between them.
@@ -118,11 +116,7 @@ impl Sample {
 
     /// Root first, as in a folded file.
     pub fn folded(&self) -> String {
-        let names = self
-            .frames
-            .iter()
-            .rev()
-            .map(|frame| frame.function.as_str());
+        let names = self.frames.iter().rev().map(|frame| frame.function.as_str());
         names.collect::<Vec<_>>().join(";")
     }
 }

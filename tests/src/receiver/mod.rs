@@ -110,9 +110,7 @@ impl Receiver {
     }
 
     pub fn service(&self, name: &str) -> Result<Profile> {
-        Ok(self
-            .profile()?
-            .only(|sample| sample.label("service_name") == name))
+        Ok(self.profile()?.only(|sample| sample.label("service_name") == name))
     }
 }
 
@@ -150,8 +148,7 @@ impl State {
             }
         }
         let faults = refusals.iter().filter(|refusal| refusal.is_final);
-        self.faults
-            .extend(faults.map(|refusal| refusal.message.clone()));
+        self.faults.extend(faults.map(|refusal| refusal.message.clone()));
         refusals.first().map_or_else(
             || Response::Answer {
                 status: 200,
@@ -164,13 +161,8 @@ impl State {
 
     fn store(&mut self, stored: Stored) {
         let key = (stored.labels.clone(), stored.profile.time_nanos);
-        if self
-            .stored
-            .get(&key)
-            .is_some_and(|old| old.raw != stored.raw)
-        {
-            self.faults
-                .push(format!("two different profiles share {key:?}"));
+        if self.stored.get(&key).is_some_and(|old| old.raw != stored.raw) {
+            self.faults.push(format!("two different profiles share {key:?}"));
         }
         self.stored.insert(key, stored);
     }

@@ -35,11 +35,7 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(status: u16, message: impl Display) -> Self {
-        Self {
-            status,
-            message: format!("{message:#}"),
-            is_final: true,
-        }
+        Self { status, message: format!("{message:#}"), is_final: true }
     }
 
     pub fn response(&self) -> Response {
@@ -64,9 +60,7 @@ impl Refusal {
 }
 
 fn require(condition: bool, status: u16, otherwise: &str) -> Result<(), Refusal> {
-    condition
-        .then_some(())
-        .ok_or_else(|| Refusal::new(status, otherwise))
+    condition.then_some(()).ok_or_else(|| Refusal::new(status, otherwise))
 }
 
 /// One profile of a request.
@@ -81,20 +75,12 @@ pub fn unpack(request: &Request) -> Result<Vec<Pushed>, Refusal> {
     require(request.method == "POST", 405, "not a POST")?;
     let is_proto = request.header("content-type") == Some("application/proto");
     require(is_proto, 415, "not application/proto")?;
-    require(
-        request.header("content-length").is_some(),
-        411,
-        "no Content-Length",
-    )?;
+    require(request.header("content-length").is_some(), 411, "no Content-Length")?;
     let body = match request.header("content-encoding") {
         Some("gzip") => decompress(&request.body).map_err(|error| Refusal::new(400, error))?,
         _ => request.body.clone(),
     };
-    require(
-        body.len() <= MAX_REQUEST_BYTES,
-        429,
-        "the message is too large",
-    )?;
+    require(body.len() <= MAX_REQUEST_BYTES, 429, "the message is too large")?;
     let message = PushRequest::decode(&*body).map_err(|error| Refusal::new(400, error))?;
 
     let mut profiles = Vec::new();
@@ -109,63 +95,35 @@ pub fn unpack(request: &Request) -> Result<Vec<Pushed>, Refusal> {
     }
     require(!profiles.is_empty(), 400, "no profiles")?;
     let total: usize = profiles.iter().map(|profile| profile.plain.len()).sum();
-    require(
-        total <= MAX_REQUEST_BYTES,
-        400,
-        "the profiles are too large",
-    )?;
+    require(total <= MAX_REQUEST_BYTES, 400, "the profiles are too large")?;
     Ok(profiles)
 }
 
 pub fn admit(pushed: Pushed, limiter: &mut Limiter) -> Result<Stored, Refusal> {
-    require(
-        pushed.plain.len() <= MAX_PROFILE_BYTES,
-        400,
-        "the profile is too large",
-    )?;
+    require(pushed.plain.len() <= MAX_PROFILE_BYTES, 400, "the profile is too large")?;
     let message =
         wire::Profile::decode(&*pushed.plain).map_err(|error| Refusal::new(500, error))?;
-    let label_bytes = pushed
-        .labels
-        .iter()
-        .map(|pair| pair.name.len() + pair.value.len());
+    let label_bytes = pushed.labels.iter().map(|pair| pair.name.len() + pair.value.len());
     limiter.charge(pushed.plain.len() + label_bytes.sum::<usize>())?;
 
     let labels = series_labels(pushed.labels)?;
     let mut profile = Profile::resolve(&message).map_err(|error| Refusal::new(400, error))?;
     check_profile(&message, &labels)?;
-    let hyphen = profile
-        .sample_types
-        .iter()
-        .any(|kind| kind.contains(['-', ':']));
+    let hyphen = profile.sample_types.iter().any(|kind| kind.contains(['-', ':']));
     require(!hyphen, 400, "a sample type has a hyphen or a colon")?;
     profile.time_nanos = checked_time(profile.time_nanos)?;
-    Ok(Stored {
-        labels,
-        profile,
-        raw: pushed.raw,
-    })
+    Ok(Stored { labels, profile, raw: pushed.raw })
 }
 
 fn series_labels(pairs: Vec<LabelPair>) -> Result<Labels, Refusal> {
     let mut labels = Labels::new();
     for LabelPair { name, value } in pairs {
-        require(
-            name != "service_name" || !value.is_empty(),
-            400,
-            "service_name is empty",
-        )?;
-        require(
-            labels.insert(name, value).is_none(),
-            400,
-            "a label is repeated",
-        )?;
+        require(name != "service_name" || !value.is_empty(), 400, "service_name is empty")?;
+        require(labels.insert(name, value).is_none(), 400, "a label is repeated")?;
     }
     labels.retain(|_, value| !value.is_empty());
     require(labels.contains_key("__name__"), 400, "no __name__")?;
-    labels
-        .entry("service_name".into())
-        .or_insert_with(|| "unknown_service".into());
+    labels.entry("service_name".into()).or_insert_with(|| "unknown_service".into());
     check_labels(&labels)?;
     Ok(labels)
 }
@@ -174,20 +132,10 @@ fn check_labels(labels: &Labels) -> Result<(), Refusal> {
     require(labels.len() <= MAX_SERIES_LABELS, 400, "too many labels")?;
     for (name, value) in labels {
         let legal = name.starts_with(|first: char| !first.is_ascii_digit())
-            && name
-                .bytes()
-                .all(|byte| byte == b'_' || byte.is_ascii_alphanumeric());
+            && name.bytes().all(|byte| byte == b'_' || byte.is_ascii_alphanumeric());
         require(legal, 400, "a label's name is not a legacy one")?;
-        require(
-            name.len() <= MAX_LABEL_NAME_BYTES,
-            400,
-            "a label's name is too long",
-        )?;
-        require(
-            value.len() <= MAX_LABEL_VALUE_BYTES,
-            400,
-            "a label's value is too long",
-        )?;
+        require(name.len() <= MAX_LABEL_NAME_BYTES, 400, "a label's name is too long")?;
+        require(value.len() <= MAX_LABEL_VALUE_BYTES, 400, "a label's value is too long")?;
     }
     Ok(())
 }
@@ -195,33 +143,16 @@ fn check_labels(labels: &Labels) -> Result<(), Refusal> {
 /// For a profile whose references all resolve.
 fn check_profile(profile: &wire::Profile, series: &Labels) -> Result<(), Refusal> {
     require(profile.sample.len() <= MAX_SAMPLES, 400, "too many samples")?;
-    let long = profile
-        .string_table
-        .iter()
-        .any(|text| text.len() > MAX_STRING_BYTES);
+    let long = profile.string_table.iter().any(|text| text.len() > MAX_STRING_BYTES);
     require(!long, 400, "a string would lose its head")?;
     let text = |index: i64| String::from_utf8_lossy(&profile.string_table[index as usize]).into();
     for sample in &profile.sample {
-        require(
-            sample.location_id.len() <= MAX_DEPTH,
-            400,
-            "a stack would lose its leaf end",
-        )?;
-        require(
-            sample.value.iter().any(|&value| value != 0),
-            400,
-            "a sample is all zeros",
-        )?;
-        require(
-            sample.label.len() <= MAX_SAMPLE_LABELS,
-            400,
-            "a sample has too many labels",
-        )?;
+        require(sample.location_id.len() <= MAX_DEPTH, 400, "a stack would lose its leaf end")?;
+        require(sample.value.iter().any(|&value| value != 0), 400, "a sample is all zeros")?;
+        require(sample.label.len() <= MAX_SAMPLE_LABELS, 400, "a sample has too many labels")?;
         // A sample's string labels become labels of its series.
         let own = sample.label.iter().filter(|label| label.text != 0);
-        let mut labels: Labels = own
-            .map(|label| (text(label.key), text(label.text)))
-            .collect();
+        let mut labels: Labels = own.map(|label| (text(label.key), text(label.text))).collect();
         labels.extend(series.clone());
         check_labels(&labels)?;
     }
@@ -229,19 +160,13 @@ fn check_profile(profile: &wire::Profile, series: &Labels) -> Result<(), Refusal
 }
 
 fn checked_time(time_nanos: i64) -> Result<i64, Refusal> {
-    let now = SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default();
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     if time_nanos == 0 {
         return Ok(now.as_nanos() as i64);
     }
     let time = Duration::from_nanos(time_nanos.max(0) as u64);
     require(time + MAX_AGE >= now, 400, "the profile is too old")?;
-    require(
-        time <= now + MAX_LEAD,
-        400,
-        "the profile is from the future",
-    )?;
+    require(time <= now + MAX_LEAD, 400, "the profile is from the future")?;
     Ok(time_nanos)
 }
 
@@ -253,10 +178,7 @@ pub struct Limiter {
 
 impl Default for Limiter {
     fn default() -> Self {
-        Self {
-            bytes: BURST_BYTES,
-            filled: Instant::now(),
-        }
+        Self { bytes: BURST_BYTES, filled: Instant::now() }
     }
 }
 

@@ -24,11 +24,7 @@ impl Request {
 }
 
 pub enum Response {
-    Answer {
-        status: u16,
-        content_type: &'static str,
-        body: Vec<u8>,
-    },
+    Answer { status: u16, content_type: &'static str, body: Vec<u8> },
     Hang,
     Reset,
 }
@@ -78,11 +74,7 @@ fn serve(mut stream: &TcpStream, answer: &impl Fn(&Request) -> Response) -> Resu
     let mut reader = BufReader::new(stream);
     while let Some(request) = read_request(&mut reader)? {
         match answer(&request) {
-            Response::Answer {
-                status,
-                content_type,
-                body,
-            } => {
+            Response::Answer { status, content_type, body } => {
                 let head = format!(
                     "HTTP/1.1 {status} \r\nContent-Type: {content_type}\r\nContent-Length: {}\r\n\r\n",
                     body.len()

@@ -18,24 +18,13 @@ fn profile() -> wire::Profile {
     wire::Profile {
         string_table: ["", "samples", "count", "main"].map(Vec::from).into(),
         sample_type: vec![wire::ValueType { kind: 1, unit: 2 }],
-        function: vec![wire::Function {
-            id: 1,
-            name: 3,
-            ..Default::default()
-        }],
+        function: vec![wire::Function { id: 1, name: 3, ..Default::default() }],
         location: vec![wire::Location {
             id: 1,
-            line: vec![wire::Line {
-                function_id: 1,
-                line: 0,
-            }],
+            line: vec![wire::Line { function_id: 1, line: 0 }],
             ..Default::default()
         }],
-        sample: vec![wire::Sample {
-            location_id: vec![1],
-            value: vec![5],
-            label: vec![],
-        }],
+        sample: vec![wire::Sample { location_id: vec![1], value: vec![5], label: vec![] }],
         time_nanos: now.as_nanos() as i64,
         ..Default::default()
     }
@@ -43,20 +32,13 @@ fn profile() -> wire::Profile {
 
 fn padded(kibibytes: usize) -> wire::Profile {
     let mut profile = profile();
-    profile
-        .string_table
-        .extend(vec![vec![b'x'; 1024]; kibibytes]);
+    profile.string_table.extend(vec![vec![b'x'; 1024]; kibibytes]);
     profile
 }
 
 fn body(labels: &[(&str, &str)], profiles: &[Vec<u8>]) -> Vec<u8> {
-    let pair = |&(name, value): &(&str, &str)| LabelPair {
-        name: name.into(),
-        value: value.into(),
-    };
-    let sample = |raw: &Vec<u8>| RawSample {
-        raw_profile: raw.clone(),
-    };
+    let pair = |&(name, value): &(&str, &str)| LabelPair { name: name.into(), value: value.into() };
+    let sample = |raw: &Vec<u8>| RawSample { raw_profile: raw.clone() };
     let series = vec![RawProfileSeries {
         labels: labels.iter().map(pair).collect(),
         samples: profiles.iter().map(sample).collect(),
@@ -65,9 +47,7 @@ fn body(labels: &[(&str, &str)], profiles: &[Vec<u8>]) -> Vec<u8> {
 }
 
 fn post(receiver: &Receiver, path: &str, content_type: &str, body: Vec<u8>) -> RequestBuilder {
-    let request = http::client()
-        .unwrap()
-        .post(format!("{}{path}", receiver.url()));
+    let request = http::client().unwrap().post(format!("{}{path}", receiver.url()));
     request.header("Content-Type", content_type).body(body)
 }
 
@@ -94,10 +74,7 @@ fn stores_plain_and_compressed_profiles() {
     let receiver = Receiver::start().unwrap();
     assert_eq!(push(&receiver, &profile()), 200);
     let compressed = gzip(&body(&LABELS[..1], &[gzip(&profile().encode_to_vec())]));
-    assert_eq!(
-        status(request(&receiver, compressed).header("Content-Encoding", "gzip")),
-        200
-    );
+    assert_eq!(status(request(&receiver, compressed).header("Content-Encoding", "gzip")), 200);
     assert_eq!(receiver.service("shop").unwrap().count(), 5);
     assert_eq!(receiver.service("unknown_service").unwrap().count(), 5);
 }
@@ -106,25 +83,11 @@ fn stores_plain_and_compressed_profiles() {
 fn refuses_bad_transport() {
     let receiver = Receiver::start().unwrap();
     let good = || body(LABELS, &[profile().encode_to_vec()]);
-    assert_eq!(
-        status(post(&receiver, "/push", "application/proto", good())),
-        404
-    );
-    assert_eq!(
-        status(post(
-            &receiver,
-            rules::PATH,
-            "application/x-protobuf",
-            good()
-        )),
-        415
-    );
+    assert_eq!(status(post(&receiver, "/push", "application/proto", good())), 404);
+    assert_eq!(status(post(&receiver, rules::PATH, "application/x-protobuf", good())), 415);
     assert_eq!(status(request(&receiver, body(LABELS, &[]))), 400);
     for garbage in [&b"\x1f\x8bnot gzip"[..], b"\xff\xff"] {
-        assert_eq!(
-            status(request(&receiver, body(LABELS, &[garbage.into()]))),
-            500
-        );
+        assert_eq!(status(request(&receiver, body(LABELS, &[garbage.into()]))), 500);
     }
     assert!(receiver.stored().is_err());
 }
@@ -133,10 +96,7 @@ fn refuses_bad_transport() {
 fn refuses_bad_labels() {
     let receiver = Receiver::start().unwrap();
     let with = |labels: &[(&str, &str)]| {
-        status(request(
-            &receiver,
-            body(labels, &[profile().encode_to_vec()]),
-        ))
+        status(request(&receiver, body(labels, &[profile().encode_to_vec()])))
     };
     let plus = |name, value| with(&[LABELS, &[(name, value)]].concat());
     assert_eq!(with(&LABELS[1..]), 400);
@@ -188,11 +148,7 @@ fn limits_size_and_rate() {
     let receiver = Receiver::start().unwrap();
     let two = [padded(1900).encode_to_vec(), padded(1900).encode_to_vec()];
     assert_eq!(status(request(&receiver, body(LABELS, &two))), 429);
-    assert_eq!(
-        receiver.stored().unwrap().len(),
-        1,
-        "the first of the two is kept"
-    );
+    assert_eq!(receiver.stored().unwrap().len(), 1, "the first of the two is kept");
     assert_eq!(push(&receiver, &padded(4200)), 400);
     assert_eq!(push(&Receiver::start().unwrap(), &padded(2100)), 429);
 }
@@ -217,22 +173,9 @@ fn fails_as_scripted() {
     let good = || request(&receiver, body(LABELS, &[profile().encode_to_vec()]));
     receiver.script([Behaviour::Fail(429), Behaviour::Reset, Behaviour::Hang]);
     receiver.behave(Behaviour::Fail(503));
-    assert!(
-        good()
-            .send()
-            .unwrap()
-            .text()
-            .unwrap()
-            .contains("resource_exhausted")
-    );
+    assert!(good().send().unwrap().text().unwrap().contains("resource_exhausted"));
     assert!(!good().send().unwrap_err().is_timeout());
-    assert!(
-        good()
-            .timeout(Duration::from_secs(1))
-            .send()
-            .unwrap_err()
-            .is_timeout()
-    );
+    assert!(good().timeout(Duration::from_secs(1)).send().unwrap_err().is_timeout());
     assert_eq!(status(good()), 503);
     assert_eq!(receiver.requests(), 4);
     assert!(receiver.stored().unwrap().is_empty());

@@ -26,19 +26,13 @@ pub fn apply(namespace: &str, objects: &str) -> Result<()> {
 pub fn helm(action: &str, settings: &[&str]) -> Result<()> {
     let mut helm = Command::new("helm");
     helm.args([action, "cairn", &format!("{DEPLOY}/helm/cairn")]);
-    helm.args([
-        "--namespace=cairn",
-        &format!("--values={FILES}/values.yaml"),
-    ]);
+    helm.args(["--namespace=cairn", &format!("--values={FILES}/values.yaml")]);
     run(helm.args(["--set", &settings.join(",")]), "")?;
     await_rollout()
 }
 
 pub fn await_rollout() -> Result<()> {
-    kubectl(&format!(
-        "-n cairn rollout status daemonset/cairn {TIMEOUT}"
-    ))
-    .map(drop)
+    kubectl(&format!("-n cairn rollout status daemonset/cairn {TIMEOUT}")).map(drop)
 }
 
 /// The agent's pod, of which there must be one, and which must never have crashed.
@@ -50,10 +44,7 @@ pub fn agent() -> Result<Agent> {
     ensure!(container["restartCount"] == 0, "{container}");
     ensure!(container["ready"] == true, "{container}");
     let text = |value: &Value| value.as_str().map(String::from).context("no text");
-    Ok(Agent {
-        name: text(&pod["metadata"]["name"])?,
-        address: text(&pod["status"]["podIP"])?,
-    })
+    Ok(Agent { name: text(&pod["metadata"]["name"])?, address: text(&pod["status"]["podIP"])? })
 }
 
 #[derive(Debug, PartialEq)]

@@ -51,10 +51,7 @@ fn the_chart_profiles_a_node() -> Result<()> {
                 "get events --all-namespaces --field-selector=type=Warning",
                 "-n cairn logs daemonset/cairn --tail=100",
             ] {
-                eprintln!(
-                    "{}",
-                    kubectl(evidence).unwrap_or_else(|why| why.to_string())
-                );
+                eprintln!("{}", kubectl(evidence).unwrap_or_else(|why| why.to_string()));
             }
             return Err(error.context(format!("not so: {claim}")));
         }
@@ -109,10 +106,7 @@ impl Test {
         let _prometheus = Background(
             Command::new("prometheus")
                 .args(["--config.file=config.yaml", "--storage.tsdb.path=data"])
-                .args([
-                    "--log.level=error",
-                    &format!("--web.listen-address={address}"),
-                ])
+                .args(["--log.level=error", &format!("--web.listen-address={address}")])
                 .current_dir(&folder)
                 .spawn()?,
         );
@@ -135,15 +129,10 @@ impl Test {
         let accounts = metrics.accounts()?;
         let by_rule = metrics.count(r#"cairn_samples_dropped_total{reason="relabel"}"#)?;
         ensure!(accounts.exported > 0, "{accounts:?}");
-        ensure!(
-            accounts.dropped == by_rule,
-            "{accounts:?}, {by_rule} by rule"
-        );
-        for (rest, refusal) in [
-            ("7421/", "404"),
-            ("7421/debug/pprof/profile?seconds=1", "404"),
-            ("7420/", "refused"),
-        ] {
+        ensure!(accounts.dropped == by_rule, "{accounts:?}, {by_rule} by rule");
+        for (rest, refusal) in
+            [("7421/", "404"), ("7421/debug/pprof/profile?seconds=1", "404"), ("7420/", "refused")]
+        {
             let error = from_a_pod(rest).err().context(format!("{rest} is open"))?;
             ensure!(error.to_string().contains(refusal), "{error}");
         }
@@ -201,9 +190,7 @@ impl Test {
 
     fn delete(&self) -> Result<()> {
         // Or else its absence from the profiles would prove nothing.
-        kubectl(&format!(
-            "-n {NAMESPACE} wait --for=condition=Ready pod/dropped-1"
-        ))?;
+        kubectl(&format!("-n {NAMESPACE} wait --for=condition=Ready pod/dropped-1"))?;
         kubectl(&format!("-n {NAMESPACE} delete pods --all --timeout=2m"))?;
         agent()?;
         kubectl("-n cairn delete daemonset/cairn --cascade=foreground --timeout=2m")?;

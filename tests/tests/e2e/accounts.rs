@@ -34,13 +34,7 @@ impl Node {
         let config = sandbox.write("cairn.yaml", config)?;
         let daemon = Daemon::start(&sandbox, &["--config", &config, "--cgroup", &cgroup.path])?;
         let clock = ClockCheck::start()?;
-        Ok(Self {
-            daemon,
-            receiver,
-            clock,
-            sandbox,
-            cgroup,
-        })
+        Ok(Self { daemon, receiver, clock, sandbox, cgroup })
     }
 
     fn spawn(&self, words: &[impl AsRef<str>]) -> Result<Process> {
@@ -51,8 +45,7 @@ impl Node {
     /// Uses CPU time in 4,096 distinct stacks.
     fn run_branches(&self, milliseconds: &str) -> Result<()> {
         let frames = frames()?;
-        self.spawn(&[&frames, "branches", milliseconds, "12"])?
-            .finish()?;
+        self.spawn(&[&frames, "branches", milliseconds, "12"])?.finish()?;
         Ok(())
     }
 
@@ -61,13 +54,9 @@ impl Node {
         let metrics = self.daemon.settled_metrics()?;
         let accounts = metrics.accounts()?;
         let received = self.receiver.profile()?.count();
-        ensure!(
-            accounts.exported == received,
-            "{accounts:?}, but {received} were received"
-        );
+        ensure!(accounts.exported == received, "{accounts:?}, but {received} were received");
         let taken = Duration::from_secs(accounts.taken) / 997;
-        self.clock
-            .ensure_within_4_percent("taken", taken, self.cgroup.cpu_time()?)?;
+        self.clock.ensure_within_4_percent("taken", taken, self.cgroup.cpu_time()?)?;
         Ok((accounts, metrics))
     }
 }
@@ -101,20 +90,15 @@ fn thousands_of_stacks_add_up_to_the_cpu_clock_in_pushes_and_metrics() -> Result
     let pushed = node.receiver.service("frames")?.cpu_time();
     node.clock.ensure_within_4_percent("pushed", pushed, used)?;
     let metric = metrics.sum("cairn_profiled_cpu_seconds_total{service_name=\"frames\"}")?;
-    node.clock
-        .ensure_within_4_percent("in the metric", Duration::from_secs_f64(metric), used)
+    node.clock.ensure_within_4_percent("in the metric", Duration::from_secs_f64(metric), used)
 }
 
 #[test]
 fn bytes_from_the_kernel_do_not_grow_with_the_sample_count() -> Result<()> {
     let (sandbox, frames) = (Sandbox::new()?, frames()?);
     let config = sandbox.write("cairn.yaml", "interval: 5m")?;
-    let command = [
-        "-F", "997", "--config", &config, "--", &frames, "deep", "3000", "100",
-    ];
-    let Recording {
-        profile, metrics, ..
-    } = sandbox.start_recorder(&command)?.finish()?;
+    let command = ["-F", "997", "--config", &config, "--", &frames, "deep", "3000", "100"];
+    let Recording { profile, metrics, .. } = sandbox.start_recorder(&command)?.finish()?;
     let bytes = metrics.count("cairn_kernel_read_bytes_total{source=\"stacks\"}")?
         + metrics.count("cairn_kernel_read_bytes_total{source=\"counts\"}")?;
     let cold = metrics.count("cairn_cold_samples_total")?;
@@ -122,10 +106,7 @@ fn bytes_from_the_kernel_do_not_grow_with_the_sample_count() -> Result<()> {
     eprintln!("{samples} samples, {cold} of them cold, in {stacks} stacks: {bytes} bytes");
     // A stack of a hundred frames takes a kibibyte. Each is sent once, or again after a start-up
     // change to the address space.
-    ensure!(
-        bytes > 0 && bytes < stacks * 4096,
-        "{bytes} bytes for {stacks} stacks"
-    );
+    ensure!(bytes > 0 && bytes < stacks * 4096, "{bytes} bytes for {stacks} stacks");
     if rates_hold() {
         ensure!(stacks * 25 < samples, "{stacks} stacks are not few");
         ensure!(cold * 10 < samples, "{cold} of {samples} samples were cold");
@@ -157,10 +138,7 @@ fn balance_when_every_ring_overflows() -> Result<()> {
     node.daemon.process.signal(Signal::CONT)?;
     node.spawn(&swapper)?.finish()?;
     let (accounts, metrics) = node.audit()?;
-    ensure!(
-        accounts.dropped > 0 && accounts.exported > 0,
-        "{accounts:?}"
-    );
+    ensure!(accounts.dropped > 0 && accounts.exported > 0, "{accounts:?}");
     ensure!(metrics.count("cairn_tracking_losses_total")? > 0);
     node.receiver.profile()?.ensure_no_wrong_name()
 }
@@ -226,21 +204,13 @@ fn after_a_ring_loss_no_name_is_wrong_and_names_return_within_two_intervals() ->
 fn samples_over_the_cold_budget_still_count() -> Result<()> {
     let (sandbox, frames, clock) = (Sandbox::new()?, frames()?, ClockCheck::start()?);
     let config = sandbox.write("cairn.yaml", "limits: {cold_budget: 0}")?;
-    let arguments = [
-        "-F", "997", "--config", &config, "--", &frames, "deep", "1000", "5",
-    ];
+    let arguments = ["-F", "997", "--config", &config, "--", &frames, "deep", "1000", "5"];
     let recording = sandbox.start_recorder(&arguments)?.finish()?;
     let used = Duration::from_micros(reported(&recording.stdout, "cpu_us")?);
     clock.ensure_within_4_percent("profiled", recording.profile.cpu_time(), used)?;
-    let marked = recording
-        .profile
-        .count_of(|sample| sample.root() == "[truncated: cold_budget]");
-    let counted = recording
-        .metrics
-        .count("cairn_truncated_samples_total{reason=\"cold_budget\"}")?;
-    ensure!(
-        marked > 0 && marked == counted,
-        "{marked} are marked and {counted} counted"
-    );
+    let marked = recording.profile.count_of(|sample| sample.root() == "[truncated: cold_budget]");
+    let counted =
+        recording.metrics.count("cairn_truncated_samples_total{reason=\"cold_budget\"}")?;
+    ensure!(marked > 0 && marked == counted, "{marked} are marked and {counted} counted");
     Ok(())
 }

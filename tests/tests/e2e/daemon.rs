@@ -23,10 +23,7 @@ fn with_no_arguments_it_listens_on_loopback() -> Result<()> {
     // In a network namespace of its own, the default port is free.
     let mut daemon = sandbox.spawn(&["unshare", "--net", &cairn()?, "run"])?;
     daemon.await_output(|daemon| {
-        Ok(daemon
-            .stderr()?
-            .contains("listening on http://127.0.0.1:7420")
-            .then_some(()))
+        Ok(daemon.stderr()?.contains("listening on http://127.0.0.1:7420").then_some(()))
     })
 }
 
@@ -40,10 +37,7 @@ fn serves_probes_and_a_flame_graph_and_leaves_tracefs_unmounted() -> Result<()> 
     sandbox.run(&[&red, "spin", "300"])?;
     eventually(|| {
         let page = daemon.text("/")?;
-        ensure!(
-            page.contains("<svg") && page.contains("red_work"),
-            "no flame graph of red"
-        );
+        ensure!(page.contains("<svg") && page.contains("red_work"), "no flame graph of red");
         Ok(())
     })?;
     ensure!(daemon.metrics()?.accounts()?.exported > 0);
@@ -62,11 +56,7 @@ fn the_pprof_route_answers_as_scrapers_expect() -> Result<()> {
     ensure!(bytes.starts_with(b"\x1f\x8b"), "not gzip");
     let profile = Profile::decode(&bytes)?;
     ensure!(profile.sample_types == ["samples/count", "cpu/nanoseconds"]);
-    ensure!(
-        profile.duration > Duration::from_millis(900),
-        "{:?}",
-        profile.duration
-    );
+    ensure!(profile.duration > Duration::from_millis(900), "{:?}", profile.duration);
     profile.of_process("red").ensure_runs("red")
 }
 
@@ -84,18 +74,11 @@ fn concurrent_requests_take_no_samples_from_one_another_or_from_the_push() -> Re
         let used = workload.cpu_time()? - before;
         // The clock also runs while the answer is prepared.
         let milliseconds = [profile.cpu_time(), used].map(|time| time.as_millis() as u64);
-        ensure_share(
-            "milliseconds in one answer",
-            milliseconds[0],
-            milliseconds[1],
-            70,
-        )
+        ensure_share("milliseconds in one answer", milliseconds[0], milliseconds[1], 70)
     };
     thread::scope(|scope| {
         let requests = [(); 3].map(|()| scope.spawn(request));
-        requests
-            .into_iter()
-            .try_for_each(|one| one.join().map_err(|_| anyhow!("a panic"))?)
+        requests.into_iter().try_for_each(|one| one.join().map_err(|_| anyhow!("a panic"))?)
     })?;
     workload.signal(rustix::process::Signal::STOP)?;
     daemon.stop()?;
@@ -125,21 +108,12 @@ fn sigterm_flushes_a_push_that_pyroscope_takes_for_cpu_time() -> Result<()> {
         workload.cpu_time()?,
     )?;
     for stored in receiver.stored()? {
-        ensure!(
-            stored.labels["__name__"] == "process_cpu",
-            "{:?}",
-            stored.labels
-        );
+        ensure!(stored.labels["__name__"] == "process_cpu", "{:?}", stored.labels);
         let profile = stored.profile;
         ensure!(profile.sample_types.last().context("no type")? == "cpu/nanoseconds");
         ensure!(profile.period_type.as_deref() == Some("cpu/nanoseconds"));
         let weighed = |count| count * profile.period;
-        ensure!(
-            profile
-                .samples
-                .iter()
-                .all(|sample| sample.weight == weighed(sample.count))
-        );
+        ensure!(profile.samples.iter().all(|sample| sample.weight == weighed(sample.count)));
     }
     Ok(())
 }
@@ -160,9 +134,7 @@ fn a_hostile_process_name_stays_text() -> Result<()> {
     ensure!(page.contains("blink") && !page.contains("<blink"));
     daemon.stop()?;
     let pushed = receiver.profile()?;
-    pushed
-        .only(|sample| sample.label("service_name").contains("blink"))
-        .ensure_runs("red")
+    pushed.only(|sample| sample.label("service_name").contains("blink")).ensure_runs("red")
 }
 
 #[test]
@@ -187,16 +159,8 @@ fn metrics_cover_the_agent_and_have_no_series_for_each_process() -> Result<()> {
     metrics.sum("process_cpu_seconds_total")?;
     let labels = BTreeSet::from_iter(metrics.0.iter().flat_map(|series| series.labels.keys()));
     let per_process = ["pid", "tid", "process", "comm"];
-    ensure!(
-        !labels
-            .iter()
-            .any(|label| per_process.contains(&label.as_str())),
-        "{labels:?}"
-    );
+    ensure!(!labels.iter().any(|label| per_process.contains(&label.as_str())), "{labels:?}");
     let fills = Vec::from_iter(metrics.named("cairn_fill_ratio").map(|series| series.value));
-    ensure!(
-        fills.len() >= 6 && fills.iter().all(|fill| (0.0..=1.0).contains(fill)),
-        "{fills:?}"
-    );
+    ensure!(fills.len() >= 6 && fills.iter().all(|fill| (0.0..=1.0).contains(fill)), "{fills:?}");
     Ok(())
 }

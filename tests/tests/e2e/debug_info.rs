@@ -17,30 +17,21 @@ use cairn_tests::workload::Workload;
 
 /// Leaves `red`, stripped, and `red.debug` in the sandbox's folder, and returns the build ID.
 fn split_red(sandbox: &Sandbox) -> Result<String> {
-    let full = actor("red")
-        .flags(&["-g", "-static", "-Wl,--build-id"])
-        .build()?;
+    let full = actor("red").flags(&["-g", "-static", "-Wl,--build-id"]).build()?;
     sandbox.run(&["objcopy", "--only-keep-debug", &full, "red.debug"])?;
     sandbox.run(&["strip", "-o", "red", &full])?;
     Ok(Elf::read(&full)?.build_id)
 }
 
 fn by_build_id(root: &str, build_id: &str) -> String {
-    format!(
-        "{root}/.build-id/{}/{}.debug",
-        &build_id[..2],
-        &build_id[2..]
-    )
+    format!("{root}/.build-id/{}/{}.debug", &build_id[..2], &build_id[2..])
 }
 
 /// Runs `root/red` with `root` as its root.
 fn record_in_root(sandbox: &Sandbox) -> Result<Profile> {
     sandbox.copy("red", "root/red")?;
     let script = "mount --bind root root; cd root; mkdir old; pivot_root . old; exec /red spin 500";
-    Ok(sandbox
-        .record(&["unshare", "--mount", "sh", "-ec", script])?
-        .profile
-        .of_process("red"))
+    Ok(sandbox.record(&["unshare", "--mount", "sh", "-ec", script])?.profile.of_process("red"))
 }
 
 #[test]
@@ -88,10 +79,7 @@ fn a_debuglink_to_another_builds_file_is_not_followed() -> Result<()> {
     let profile = sandbox.record(&["./red", "spin", "300"])?.profile;
     profile.ensure_no_wrong_name()?;
     profile.ensure_share("unnamed", 90, |sample| {
-        sample
-            .user_frames()
-            .next()
-            .is_some_and(|leaf| leaf.function.starts_with("red+0x"))
+        sample.user_frames().next().is_some_and(|leaf| leaf.function.starts_with("red+0x"))
     })
 }
 
@@ -102,10 +90,7 @@ fn minidebuginfo() -> Result<()> {
     let script = "objcopy --strip-debug red.debug mini; rm red.debug; xz mini
         objcopy --add-section .gnu_debugdata=mini.xz red";
     sandbox.run(&["sh", "-ec", script])?;
-    sandbox
-        .record(&["./red", "spin", "300"])?
-        .profile
-        .ensure_runs("red")
+    sandbox.record(&["./red", "spin", "300"])?.profile.ensure_runs("red")
 }
 
 #[test]
@@ -122,11 +107,7 @@ fn debuginfod_is_asked_once() -> Result<()> {
             counter.fetch_add(1, Ordering::Relaxed);
             (status, body) = (200, debug_file.clone());
         }
-        Response::Answer {
-            status,
-            content_type: "application/octet-stream",
-            body,
-        }
+        Response::Answer { status, content_type: "application/octet-stream", body }
     })?;
     let (url, cache) = (&server.url, sandbox.path("cache"));
     let config = format!("symbols: {{debuginfod: {{urls: ['{url}'], cache_dir: '{cache}'}}}}");
@@ -137,10 +118,7 @@ fn debuginfod_is_asked_once() -> Result<()> {
         eventually(|| daemon.profile(1)?.of_process("red").ensure_runs("red"))?;
         daemon.stop()?;
     }
-    ensure!(
-        downloads.load(Ordering::Relaxed) == 1,
-        "{downloads:?} downloads"
-    );
+    ensure!(downloads.load(Ordering::Relaxed) == 1, "{downloads:?} downloads");
     Ok(())
 }
 
@@ -167,29 +145,16 @@ fn check_lines(flags: &[&str]) -> Result<()> {
         let plain =
             |line: &str| format!("{}\n", line.split(" (discriminator").next().unwrap_or(line));
         let expected = String::from_iter(answer.lines().map(plain));
-        ensure!(
-            found == expected,
-            "at {address}:\n{found}but addr2line says:\n{expected}"
-        );
+        ensure!(found == expected, "at {address}:\n{found}but addr2line says:\n{expected}");
     }
 
     let source = fs::read_to_string(format!("{}/lines.c", cairn_tests::workload::SOURCES))?;
-    let call = source
-        .lines()
-        .position(|line| line == "  enclosing(us);")
-        .context("no call")?
-        + 1;
-    profile.ensure_share(
-        "inlined, and called from the line of the call",
-        50,
-        |sample| {
-            let mut frames = sample.frames.iter();
-            sample
-                .folded()
-                .contains("main;caller;enclosing;middle;innermost")
-                && frames.any(|frame| frame.function == "caller" && frame.line == call as i64)
-        },
-    )
+    let call = source.lines().position(|line| line == "  enclosing(us);").context("no call")? + 1;
+    profile.ensure_share("inlined, and called from the line of the call", 50, |sample| {
+        let mut frames = sample.frames.iter();
+        sample.folded().contains("main;caller;enclosing;middle;innermost")
+            && frames.any(|frame| frame.function == "caller" && frame.line == call as i64)
+    })
 }
 
 #[test]

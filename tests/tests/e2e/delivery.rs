@@ -38,10 +38,7 @@ fn await_rise(daemon: &Daemon, selector: &str, more: u64) -> Result<()> {
 fn nothing_is_lost_or_doubled_while_the_server_fails_in_every_way() -> Result<()> {
     let (sandbox, receiver) = (Sandbox::new()?, Receiver::start()?);
     let timeout = if rates_hold() { "300ms" } else { "3s" };
-    let server = format!(
-        "url: '{}', timeout: {timeout}, max_backoff: 200ms",
-        receiver.url()
-    );
+    let server = format!("url: '{}', timeout: {timeout}, max_backoff: 200ms", receiver.url());
     let config = format!("interval: 200ms\nfrequency: 997\npyroscope: [{{{server}}}]");
     let mut workload = sandbox.spawn(&[&actor("red").build()?, "pause", "spin", "999000"])?;
     let daemon = Daemon::configured(&sandbox, &config)?;
@@ -59,10 +56,7 @@ fn nothing_is_lost_or_doubled_while_the_server_fails_in_every_way() -> Result<()
         await_rise(&daemon, &failures, 5)?;
     }
     workload.signal(Signal::STOP)?;
-    ensure!(
-        !receiver.stored()?.is_empty(),
-        "no push was stored before it failed"
-    );
+    ensure!(!receiver.stored()?.is_empty(), "no push was stored before it failed");
 
     receiver.behave(Behaviour::Accept);
     let accounts = daemon.settled_metrics()?.accounts()?;
@@ -134,10 +128,7 @@ fn fifty_thousand_stacks_of_a_process_whose_name_is_not_utf8_arrive_whole() -> R
     daemon.stop()?;
 
     let delivered = receiver.profile()?.count();
-    ensure!(
-        accounts.dropped == 0 && delivered >= accounts.taken,
-        "{delivered} of {accounts:?}"
-    );
+    ensure!(accounts.dropped == 0 && delivered >= accounts.taken, "{delivered} of {accounts:?}");
     let maze = receiver.service("maze\u{fffd}\u{fffd}")?;
     let stacks = HashSet::<Vec<_>>::from_iter(
         maze.samples

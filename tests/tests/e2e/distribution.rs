@@ -57,10 +57,7 @@ fn xz() -> Result<()> {
     let mut content = fs::read("/usr/bin/python3")?;
     content.truncate(scaled(4 << 20).try_into()?);
     let input = sandbox.write("input", content)?;
-    sandbox
-        .record(&["/usr/bin/xz", "--threads=1", &input])?
-        .profile
-        .ensure_whole(99)
+    sandbox.record(&["/usr/bin/xz", "--threads=1", &input])?.profile.ensure_whole(99)
 }
 
 #[test]
@@ -71,28 +68,11 @@ fn a_release_rust_program() -> Result<()> {
 #[test]
 fn redis_server() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    let server = [
-        "redis-server",
-        "--port",
-        "0",
-        "--unixsocket",
-        "socket",
-        "--save",
-        "",
-    ];
+    let server = ["redis-server", "--port", "0", "--unixsocket", "socket", "--save", ""];
     let recorder = sandbox.start_recording(&server)?;
     eventually(|| sandbox.run(&["redis-cli", "-s", "socket", "ping"]))?;
     let requests = scaled(100_000).to_string();
-    let load = [
-        "-n",
-        &requests,
-        "-P",
-        "8",
-        "-r",
-        "10000",
-        "-t",
-        "set,get,zadd,lrange_100",
-    ];
+    let load = ["-n", &requests, "-P", "8", "-r", "10000", "-t", "set,get,zadd,lrange_100"];
     sandbox.run(&[&["redis-benchmark", "-q", "-s", "socket"], &load[..]].concat())?;
     sandbox.run(&["redis-cli", "-s", "socket", "shutdown"])?;
     recorder.finish()?.profile.ensure_whole(99)
@@ -109,13 +89,6 @@ fn a_cpp_compile() -> Result<()> {
 
 #[test]
 fn openssl_speed() -> Result<()> {
-    let speed = [
-        "/usr/bin/openssl",
-        "speed",
-        "-seconds",
-        "1",
-        "-bytes",
-        "8192",
-    ];
+    let speed = ["/usr/bin/openssl", "speed", "-seconds", "1", "-bytes", "8192"];
     record(&[&speed[..], &["sha256", "aes-128-cbc", "rsa2048"]].concat())?.ensure_whole(98)
 }

@@ -16,9 +16,7 @@ use cairn_tests::workload::Workload;
 fn record_script(script: &str, flags: &[&str]) -> Result<Profile> {
     let red = actor("red").flags(flags).build()?;
     let green = actor("green").flags(flags).build()?;
-    let command = [
-        "unshare", "--mount", "sh", "-ec", script, "sh", &red, &green,
-    ];
+    let command = ["unshare", "--mount", "sh", "-ec", script, "sh", &red, &green];
     let profile = Sandbox::new()?.record(&command)?.profile;
     profile.ensure_no_wrong_name()?;
     Ok(profile.of_process("program"))
@@ -61,11 +59,7 @@ fn processes_that_are_gone_before_the_agent_hears_of_them() -> Result<()> {
     agent.await_pause()?;
     agent.signal(rustix::process::Signal::CONT)?;
     agent.resume()?;
-    recorder
-        .finish()?
-        .profile
-        .of_process("red")
-        .ensure_runs("red")
+    recorder.finish()?.profile.of_process("red").ensure_runs("red")
 }
 
 #[test]
@@ -132,25 +126,14 @@ fn two_files_with_one_build_id() -> Result<()> {
 
 #[test]
 fn mappings_carry_build_ids_and_the_program_comes_first() -> Result<()> {
-    let frames = Workload::new("frames.c")
-        .flags(&["-Wl,--build-id"])
-        .build()?;
+    let frames = Workload::new("frames.c").flags(&["-Wl,--build-id"]).build()?;
     let profile = Sandbox::new()?.record(&[&frames, "qsort", "200"])?.profile;
-    ensure!(
-        profile.main_file.as_ref() == Some(&frames),
-        "{:?}",
-        profile.main_file
-    );
+    ensure!(profile.main_file.as_ref() == Some(&frames), "{:?}", profile.main_file);
     for name in ["frames", "libc.so.6"] {
         let frame = profile.frames().find(|frame| frame.file_name() == name);
-        let mapping = frame
-            .and_then(|frame| frame.mapping.as_ref())
-            .context(name)?;
+        let mapping = frame.and_then(|frame| frame.mapping.as_ref()).context(name)?;
         let expected = Elf::read(&mapping.path)?.build_id;
-        ensure!(
-            !expected.is_empty() && mapping.build_id == expected,
-            "{mapping:?}"
-        );
+        ensure!(!expected.is_empty() && mapping.build_id == expected, "{mapping:?}");
     }
     Ok(())
 }

@@ -79,10 +79,7 @@ fn names_and_lines_agree_with_go_tool_addr2line() -> Result<()> {
     let lines = Vec::from_iter(answer.lines());
     ensure!(lines.len() == 2 * found.len(), "{answer}");
     for ((address, found), expected) in found.iter().zip(lines.chunks(2)) {
-        ensure!(
-            found == expected,
-            "at {address:#x}: {found:?}, not {expected:?}"
-        );
+        ensure!(found == expected, "at {address:#x}: {found:?}, not {expected:?}");
     }
     Ok(())
 }
@@ -99,9 +96,7 @@ fn cgo() -> Result<()> {
 
 #[test]
 fn cgo_with_symbols() -> Result<()> {
-    let program = Workload::new("gopher.go")
-        .with_source("gopher_cgo.go")
-        .build()?;
+    let program = Workload::new("gopher.go").with_source("gopher_cgo.go").build()?;
     record(&program, "cgo")?.ensure_share("named in both languages", 90, |sample| {
         sample.passes(&["main.main", "main.intoC", "c_outer", "c_inner"])
     })
@@ -122,8 +117,5 @@ fn old_go() -> Result<()> {
 
 #[test]
 fn old_go_with_pie_and_cgo() -> Result<()> {
-    check_cgo(
-        old(stripped().flags(&["-buildmode=pie"]))?,
-        "runtime.asmcgocall",
-    )
+    check_cgo(old(stripped().flags(&["-buildmode=pie"]))?, "runtime.asmcgocall")
 }

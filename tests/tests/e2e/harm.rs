@@ -29,21 +29,12 @@ fn workers(sandbox: &Sandbox, daemon: &Daemon) -> Result<Vec<String>> {
 fn ensure_confined(sandbox: &Sandbox, pid: &str) -> Result<()> {
     let status = sandbox.read(&format!("/proc/{pid}/status"))?;
     for set in ["CapEff", "CapPrm"] {
-        ensure!(
-            status.contains(&format!("{set}:\t0000000000000000")),
-            "{status}"
-        );
+        ensure!(status.contains(&format!("{set}:\t0000000000000000")), "{status}");
     }
     let limits = sandbox.read(&format!("/proc/{pid}/limits"))?;
     let memory =
         |line: &&str| line.starts_with("Max data size") || line.starts_with("Max address space");
-    ensure!(
-        limits
-            .lines()
-            .filter(memory)
-            .any(|line| !line.contains("unlimited")),
-        "{limits}"
-    );
+    ensure!(limits.lines().filter(memory).any(|line| !line.contains("unlimited")), "{limits}");
     Ok(())
 }
 
@@ -79,11 +70,8 @@ fn a_library_truncated_while_in_use() -> Result<()> {
     command[3] = sandbox.copy(&command[3], "libred.so")?;
     let library = OpenOptions::new().write(true).open(&command[3])?;
     let mut recorder = sandbox.start_recording(
-        &[
-            &["sh", "-c", r#"echo paused; exec "$@""#, "sh"].map(String::from),
-            &command[..],
-        ]
-        .concat(),
+        &[&["sh", "-c", r#"echo paused; exec "$@""#, "sh"].map(String::from), &command[..]]
+            .concat(),
     )?;
     recorder.process.await_pause()?;
     // The code stays, so the workload lives. Symbols, unwind rules and DWARF go, page by page.
@@ -94,9 +82,7 @@ fn a_library_truncated_while_in_use() -> Result<()> {
     let recording = recorder.finish()?;
     recording.metrics.accounts()?;
     recording.profile.ensure_no_wrong_name()?;
-    recording
-        .profile
-        .ensure_share("the other library", 40, |sample| sample.runs("green"))
+    recording.profile.ensure_share("the other library", 40, |sample| sample.runs("green"))
 }
 
 #[test]
@@ -106,27 +92,17 @@ fn a_corrupt_file_is_counted_and_not_retried_in_a_loop() -> Result<()> {
     let red = sandbox.copy(&actor("red").build()?, "red")?;
     let green = actor("green").build()?;
     // The kernel runs a program whatever its e_shoff says.
-    OpenOptions::new()
-        .write(true)
-        .open(&red)?
-        .write_all_at(&[0x7f; 8], 0x28)?;
+    OpenOptions::new().write(true).open(&red)?.write_all_at(&[0x7f; 8], 0x28)?;
     let script = r#""$0" spin 1000; "$1" spin 300"#;
     let config = sandbox.write("cairn.yaml", "interval: 1s")?;
-    let arguments = [
-        "-F", "997", "--config", &config, "--", "sh", "-c", script, &red, &green,
-    ];
+    let arguments = ["-F", "997", "--config", &config, "--", "sh", "-c", script, &red, &green];
     let recording = sandbox.start_recorder(&arguments)?.finish()?;
     let profile = recording.profile;
     profile.ensure_no_wrong_name()?;
     profile.of_process("green").ensure_runs("green")?;
-    profile
-        .of_process("red")
-        .ensure_share("placed in their file", 90, |sample| {
-            sample
-                .user_frames()
-                .next()
-                .is_some_and(|leaf| leaf.path() == red)
-        })?;
+    profile.of_process("red").ensure_share("placed in their file", 90, |sample| {
+        sample.user_frames().next().is_some_and(|leaf| leaf.path() == red)
+    })?;
     let failures = recording.metrics.count(FAILURES)?;
     ensure!((1..10).contains(&failures), "{failures} failures");
     Ok(())
@@ -140,11 +116,7 @@ fn a_file_system_can_be_unmounted_two_intervals_after_its_last_process() -> Resu
     let red = sandbox.copy(&actor("red").flags(&["-g"]).build()?, "volume/red")?;
     sandbox.run(&[&red, "spin", "300"])?;
     // The extra half covers the time that one attempt takes.
-    let limit = if rates_hold() {
-        INTERVAL.mul_f64(2.5)
-    } else {
-        patience()
-    };
+    let limit = if rates_hold() { INTERVAL.mul_f64(2.5) } else { patience() };
     within(limit, || sandbox.run(&["umount", "volume"]))?;
     daemon.stop()?;
     receiver.service("red")?.ensure_runs("red")
@@ -164,12 +136,8 @@ fn descriptors_stay_within_their_limit_while_many_binaries_pass() -> Result<()> 
     let daemon = Daemon::start(&sandbox, &["--config", &config])?;
     let copies_open = || -> Result<usize> {
         let folder = sandbox.outside(&format!("/proc/{}/fd", daemon.process.pid()));
-        let targets = fs::read_dir(folder)?
-            .flatten()
-            .flat_map(|entry| fs::read_link(entry.path()));
-        Ok(targets
-            .filter(|path| path.to_string_lossy().contains("/copy-"))
-            .count())
+        let targets = fs::read_dir(folder)?.flatten().flat_map(|entry| fs::read_link(entry.path()));
+        Ok(targets.filter(|path| path.to_string_lossy().contains("/copy-")).count())
     };
     sandbox.run(&Vec::from_iter(command.iter().map(String::as_str)))?;
     let open = copies_open()?;

@@ -25,14 +25,8 @@ fn uid(number: u32) -> String {
 
 /// As the systemd driver names them. The container's comes first, to be removed first.
 fn cgroups_of(number: u32, parent: &Cgroup) -> Result<(Cgroup, Cgroup)> {
-    let pod = parent.child(&format!(
-        "kubepods-pod{}.slice",
-        uid(number).replace('-', "_")
-    ))?;
-    Ok((
-        pod.child(&format!("cri-containerd-{}.scope", container_id(number)))?,
-        pod,
-    ))
+    let pod = parent.child(&format!("kubepods-pod{}.slice", uid(number).replace('-', "_")))?;
+    Ok((pod.child(&format!("cri-containerd-{}.scope", container_id(number)))?, pod))
 }
 
 fn pod(number: u32, container: &str, profile: &str) -> Value {
@@ -77,11 +71,7 @@ impl Api {
                 body: body.into_bytes(),
             })
         })?;
-        Ok(Self {
-            server,
-            lists,
-            watches,
-        })
+        Ok(Self { server, lists, watches })
     }
 
     fn announce(&self, events: &[(&str, Value)]) -> Result<()> {
@@ -108,19 +98,14 @@ fn daemon(
         receiver.url()
     );
     let mut command = Daemon::command(sandbox, &config)?;
-    command.env(
-        "KUBECONFIG",
-        sandbox.write("kubeconfig", kubeconfig.to_string())?,
-    );
+    command.env("KUBECONFIG", sandbox.write("kubeconfig", kubeconfig.to_string())?);
     command.env("CAIRN_NODE_NAME", "n1");
     Daemon::from_command(sandbox, command)
 }
 
 fn await_service(receiver: &Receiver, service: &str, function: &str) -> Result<()> {
     eventually(|| {
-        let count = receiver
-            .service(service)?
-            .count_of(|sample| sample.has(function));
+        let count = receiver.service(service)?.count_of(|sample| sample.has(function));
         ensure!(count > 0, "{service} has no sample in {function}");
         Ok(())
     })
@@ -133,10 +118,7 @@ fn await_unsampled(daemon: &Daemon) -> Result<()> {
         ensure!(before > 0, "nothing has been dropped");
         daemon.profile(2)?;
         let more = daemon.metrics()?.count(RELABELLED)? - before;
-        ensure!(
-            more == 0,
-            "{more} more samples were taken only to be dropped"
-        );
+        ensure!(more == 0, "{more} more samples were taken only to be dropped");
         Ok(())
     })
 }
@@ -152,10 +134,7 @@ fn a_job_that_is_gone_before_the_api_server_tells_of_it_is_labelled() -> Result<
     sandbox.run(&web.0.around(&[&actor("red").build()?, "spin", "200"]))?;
     sandbox.run(&job.0.around(&[&actor("blue").build()?, "spin", "1200"]))?;
     drop(job);
-    api.announce(&[
-        ("ADDED", pod(2, "job", "yes")),
-        ("DELETED", pod(2, "job", "yes")),
-    ])?;
+    api.announce(&[("ADDED", pod(2, "job", "yes")), ("DELETED", pod(2, "job", "yes"))])?;
     await_service(&receiver, "shop/job", "blue_work")?;
     daemon.stop()?;
 
@@ -208,12 +187,7 @@ fn a_dropped_pod_is_not_sampled_until_a_new_list_shows_that_it_has_changed() -> 
     let script = r#"while "$0" spin 50; do :; done"#;
     let _workload = sandbox.spawn(&cgroups.0.around(&["sh", "-c", script, &red]))?;
     await_unsampled(&daemon)?;
-    ensure!(
-        receiver
-            .profile()?
-            .count_of(|sample| sample.has("red_work"))
-            == 0
-    );
+    ensure!(receiver.profile()?.count_of(|sample| sample.has("red_work")) == 0);
 
     api.lists.send(json!([pod(1, "web", "yes")]))?;
     let gone = json!({"status": "Failure", "message": "too old", "reason": "Expired", "code": 410});
@@ -225,10 +199,7 @@ fn a_dropped_pod_is_not_sampled_until_a_new_list_shows_that_it_has_changed() -> 
 #[test]
 fn a_dropped_process_is_not_sampled_until_it_execs_or_the_rule_goes() -> Result<()> {
     let (sandbox, receiver) = (Sandbox::new()?, Receiver::start()?);
-    let base = format!(
-        "interval: 200ms\nfrequency: 997\npyroscope: [url: '{}']\n",
-        receiver.url()
-    );
+    let base = format!("interval: 200ms\nfrequency: 997\npyroscope: [url: '{}']\n", receiver.url());
     let rule =
         "relabel_configs: [{action: drop, source_labels: [__meta_process_exe], regex: .*/red}]";
     let daemon = Daemon::configured(&sandbox, &format!("{base}{rule}"))?;
@@ -244,12 +215,7 @@ fn a_dropped_process_is_not_sampled_until_it_execs_or_the_rule_goes() -> Result<
     await_unsampled(&daemon)?;
     changing.resume()?;
     await_service(&receiver, "blue", "blue_work")?;
-    ensure!(
-        receiver
-            .service("red")?
-            .count_of(|sample| sample.has("red_work"))
-            == 0
-    );
+    ensure!(receiver.service("red")?.count_of(|sample| sample.has("red_work")) == 0);
 
     sandbox.write("cairn.yaml", base)?;
     daemon.process.signal(Signal::HUP)?;
@@ -263,10 +229,7 @@ fn a_container_that_has_only_v1_cgroups_is_found() -> Result<()> {
     let own = fs::read_to_string("/proc/self/cgroup")?;
     let own = own.lines().find_map(|line| line.split_once(":pids:"));
     let parent = own.map_or("", |(_, path)| path);
-    let cgroup = format!(
-        "/sys/fs/cgroup/pids{parent}/{}",
-        container_id(std::process::id())
-    );
+    let cgroup = format!("/sys/fs/cgroup/pids{parent}/{}", container_id(std::process::id()));
     let (sandbox, receiver) = (Sandbox::new()?, Receiver::start()?);
     let red = actor("red").build()?;
     let daemon = Daemon::start(&sandbox, &["--pyroscope-url", receiver.url()])?;
@@ -276,9 +239,5 @@ fn a_container_that_has_only_v1_cgroups_is_found() -> Result<()> {
     eventually(|| Ok(fs::remove_dir(&cgroup)?))?;
     ran?;
     daemon.stop()?;
-    await_service(
-        &receiver,
-        &container_id(std::process::id())[..12],
-        "red_work",
-    )
+    await_service(&receiver, &container_id(std::process::id())[..12], "red_work")
 }

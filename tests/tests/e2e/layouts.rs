@@ -13,10 +13,7 @@ fn record(program: Workload) -> Result<Profile> {
 }
 
 fn linked(flags: &[&str]) -> Workload {
-    coloured("actor.c", "red")
-        .named("red")
-        .flags(NO_FRAME_POINTERS)
-        .flags(flags)
+    coloured("actor.c", "red").named("red").flags(NO_FRAME_POINTERS).flags(flags)
 }
 
 const LAYOUTS: [(&str, &[&str]); 11] = [
@@ -30,10 +27,7 @@ const LAYOUTS: [(&str, &[&str]); 11] = [
     ("mold", &["-fuse-ld=mold"]),
     ("no-eh-frame-hdr", &["-Wl,--no-eh-frame-hdr"]),
     ("debug-frame", &["-g", "-fno-asynchronous-unwind-tables"]),
-    (
-        "no-rules",
-        &["-fno-omit-frame-pointer", "-fno-asynchronous-unwind-tables"],
-    ),
+    ("no-rules", &["-fno-omit-frame-pointer", "-fno-asynchronous-unwind-tables"]),
 ];
 
 #[test]

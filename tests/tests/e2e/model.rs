@@ -101,10 +101,7 @@ fn equals_proc_after_random_calls_without_reading_it() -> Result<()> {
                 .with_context(|| format!("seed {seed}, round {round}"))?;
             workload.resume()?;
         }
-        ensure!(
-            reported(&workload.finish()?, "failed")? > 20,
-            "too few calls failed"
-        );
+        ensure!(reported(&workload.finish()?, "failed")? > 20, "too few calls failed");
     }
     let metrics = daemon.metrics()?;
     ensure!(metrics.count("cairn_tracking_losses_total")? == 0);
@@ -135,10 +132,8 @@ fn follows_random_calls_of_a_process_older_than_the_agent() -> Result<()> {
 fn holds_sixty_thousand_mappings() -> Result<()> {
     let sandbox = Sandbox::new()?;
     // Room for all the records, however late the agent reads them.
-    let config = sandbox.write(
-        "cairn.yaml",
-        "limits: {tracking_ring: 16MiB, change_ring: 16MiB}",
-    )?;
+    let config =
+        sandbox.write("cairn.yaml", "limits: {tracking_ring: 16MiB, change_ring: 16MiB}")?;
     let daemon = Daemon::start(&sandbox, &["--config", &config])?;
     let mut workload = shuffle(&sandbox, "many", &scaled(60_000).to_string())?;
     workload.await_pause()?;
@@ -155,18 +150,12 @@ fn changes_to_data_cost_no_records() -> Result<()> {
     workload.await_pause()?;
     ensure_model_matches(&sandbox, &daemon, workload.pid())?;
     let records = daemon.settled_metrics()?.count(RECORDS)? - before;
-    ensure!(
-        (1..500).contains(&records),
-        "20,000 calls made {records} records"
-    );
+    ensure!((1..500).contains(&records), "20,000 calls made {records} records");
 
     // By now the process has been sampled, so its gaps are known without its lock.
     workload.resume()?;
     workload.await_pause()?;
     let records = daemon.settled_metrics()?.count(RECORDS)? - before;
-    ensure!(
-        records < 500,
-        "80,000 more in four threads made it {records}"
-    );
+    ensure!(records < 500, "80,000 more in four threads made it {records}");
     Ok(())
 }

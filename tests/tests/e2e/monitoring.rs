@@ -27,9 +27,7 @@ fn the_agent_serves_every_metric_that_the_alerts_and_the_dashboard_name() -> Res
     let daemon = Daemon::start(&sandbox, &["--pyroscope-url", receiver.url()])?;
     eventually(|| {
         let metrics = daemon.metrics()?;
-        named
-            .iter()
-            .try_for_each(|name| metrics.sum(name).map(drop))
+        named.iter().try_for_each(|name| metrics.sum(name).map(drop))
     })
 }
 

@@ -16,9 +16,7 @@ fn cpp_is_demangled() -> Result<()> {
     let program = Workload::new("mangled.cpp").build()?;
     let profile = Sandbox::new()?.record(&[&program, "200"])?.profile;
     profile.ensure_share("demangled", 90, |sample| {
-        sample
-            .folded()
-            .contains("main;geometry::Solver<double>::solve")
+        sample.folded().contains("main;geometry::Solver<double>::solve")
     })
 }
 
@@ -38,17 +36,13 @@ fn rust_is_demangled_in_both_schemes() -> Result<()> {
 #[test]
 fn kernel_frames_are_named_and_lie_below_the_users() -> Result<()> {
     let frames = Workload::new("frames.c").build()?;
-    let profile = Sandbox::new()?
-        .record(&[&frames, "system-call", "300"])?
-        .profile;
+    let profile = Sandbox::new()?.record(&[&frames, "system-call", "300"])?.profile;
     profile.ensure_share("in vfs_read", 50, |sample| {
         sample.passes(&["main", "through_system_call", "do_syscall_64", "vfs_read"])
     })?;
     let kallsyms = std::fs::read_to_string("/proc/kallsyms")?;
-    let known: BTreeSet<_> = kallsyms
-        .lines()
-        .filter_map(|line| line.split_whitespace().nth(2))
-        .collect();
+    let known: BTreeSet<_> =
+        kallsyms.lines().filter_map(|line| line.split_whitespace().nth(2)).collect();
     // Cairn's own BPF programs are sampled too, and have left the list with it.
     for frame in profile
         .frames()
@@ -85,9 +79,7 @@ fn bpf_programs_loaded_later_are_named_and_never_by_a_stale_name() -> Result<()>
     daemon.stop()?;
     let profile = receiver.service("bpf")?;
     profile.ensure_no_wrong_name()?;
-    profile.ensure_share("in the red programs' time", 10, |sample| {
-        sample.has("call_red")
-    })?;
+    profile.ensure_share("in the red programs' time", 10, |sample| sample.has("call_red"))?;
     // Only the last program, a blue one, is sure to be loaded still when it is named.
     let last = profile.only(|sample| sample.has("call_blue"));
     last.ensure_share("named", 50, |sample| in_bpf_program(sample, "blue"))
@@ -104,14 +96,10 @@ fn a_stripped_file_is_named_from_dynsym_and_never_by_a_neighbour() -> Result<()>
     profile.ensure_no_wrong_name()?;
 
     let symbols = sandbox.run(&["nm", &full])?;
-    let work = symbols
-        .lines()
-        .find_map(|line| line.strip_suffix(" t green_work"));
+    let work = symbols.lines().find_map(|line| line.strip_suffix(" t green_work"));
     let (work, elf) = (hex(work.unwrap_or_default())?, Elf::read(&full)?);
     let is_work = |name: &str| {
-        let offset = name
-            .strip_prefix("green+")
-            .and_then(|offset| hex(offset).ok());
+        let offset = name.strip_prefix("green+").and_then(|offset| hex(offset).ok());
         offset.and_then(|offset| elf.address_of(offset)) == Some(work)
     };
     profile.ensure_share("in one box, at the function's start", 90, |sample| {

@@ -39,9 +39,7 @@ fn await_destinations(daemon: &Daemon, wanted: &[&str]) -> Result<()> {
 
 fn await_label(receiver: &Receiver, tier: &str) -> Result<()> {
     eventually(|| {
-        let count = receiver
-            .profile()?
-            .count_of(|sample| sample.label("tier") == tier);
+        let count = receiver.profile()?.count_of(|sample| sample.label("tier") == tier);
         ensure!(count > 0, "no sample has the tier {tier}");
         Ok(())
     })
@@ -70,42 +68,29 @@ fn servers_and_labels_follow_the_file_and_a_bad_file_changes_nothing() -> Result
     let hang_up = || daemon.process.signal(Signal::HUP);
     let [to_a, to_b] =
         [("a", &a), ("b", &b)].map(|(name, to)| format!("{{name: {name}, url: '{}'}}", to.url()));
-    await_metric(&daemon, "cairn_samples_exported_total", |samples| {
-        samples > 0
-    })?;
+    await_metric(&daemon, "cairn_samples_exported_total", |samples| samples > 0)?;
 
     swap(format!("labels: {{tier: one}}\npyroscope: [{to_a}]"))?;
     await_destinations(&daemon, &["a"])?;
     await_label(&a, "one")?;
 
     let unreadable = format!("{{url: '{}', bearer_token_file: missing}}", b.url());
-    for (failures, bad) in [
-        (1, "pyroscope: [".to_owned()),
-        (2, format!("pyroscope: [{unreadable}]")),
-    ] {
+    for (failures, bad) in
+        [(1, "pyroscope: [".to_owned()), (2, format!("pyroscope: [{unreadable}]"))]
+    {
         swap(format!("labels: {{tier: bad}}\n{bad}"))?;
         hang_up()?;
-        await_metric(
-            &daemon,
-            r#"cairn_config_reloads_total{outcome="failure"}"#,
-            |n| n >= failures,
-        )?;
+        await_metric(&daemon, r#"cairn_config_reloads_total{outcome="failure"}"#, |n| {
+            n >= failures
+        })?;
         ensure!(daemon.metrics()?.count(SUCCESSFUL)? == 0);
     }
     let exported = daemon.metrics()?.accounts()?.exported;
     daemon.profile(1)?;
-    await_metric(&daemon, "cairn_samples_exported_total", |samples| {
-        samples > exported
-    })?;
-    ensure!(
-        a.profile()?
-            .count_of(|sample| sample.label("tier") != "one")
-            == 0
-    );
+    await_metric(&daemon, "cairn_samples_exported_total", |samples| samples > exported)?;
+    ensure!(a.profile()?.count_of(|sample| sample.label("tier") != "one") == 0);
 
-    swap(format!(
-        "labels: {{tier: two}}\npyroscope: [{to_a}, {to_b}]"
-    ))?;
+    swap(format!("labels: {{tier: two}}\npyroscope: [{to_a}, {to_b}]"))?;
     hang_up()?;
     await_label(&a, "two")?;
     await_label(&b, "two")?;
@@ -132,9 +117,7 @@ fn a_server_whose_url_is_mended_gets_what_was_queued() -> Result<()> {
     workload.await_pause()?;
     sandbox.write("cairn.yaml", config(&right))?;
     daemon.process.signal(Signal::HUP)?;
-    await_metric(&daemon, "cairn_samples_exported_total", |samples| {
-        samples > 0
-    })?;
+    await_metric(&daemon, "cairn_samples_exported_total", |samples| samples > 0)?;
     daemon.stop()?;
     clock.ensure_within_4_percent(
         "delivered",

@@ -26,13 +26,7 @@ struct Leaf {
 }
 
 fn start_both(sandbox: &Sandbox, command: &[&str]) -> Result<Recorder> {
-    let perf = [
-        "perf",
-        "record",
-        "--quiet",
-        "--no-buildid-cache",
-        "--call-graph=fp",
-    ];
+    let perf = ["perf", "record", "--quiet", "--no-buildid-cache", "--call-graph=fp"];
     let event = ["--event=cpu-clock/max-stack=1/", "--freq=1201", "--"];
     sandbox.start_recording(&[&perf[..], &event, command].concat())
 }
@@ -45,27 +39,16 @@ fn file_name(path: &str, offset: u64) -> String {
 
 /// With call chains, perf prints offsets in files and not addresses.
 fn perfs_leaves(sandbox: &Sandbox) -> Result<Vec<Leaf>> {
-    let flags = [
-        "--fields=ip,sym,dso",
-        "--max-stack=1",
-        "--no-inline",
-        "--no-demangle",
-    ];
+    let flags = ["--fields=ip,sym,dso", "--max-stack=1", "--no-inline", "--no-demangle"];
     let script = sandbox.run(&[&["perf", "script", "--input=perf.data"], &flags[..]].concat())?;
     let leaf = |line: &str| {
         let (offset, rest) = line.trim().split_once(' ')?;
         let (function, path) = rest.strip_suffix(')')?.rsplit_once(" (")?;
         let offset = hex(offset).ok()?;
-        Some(Leaf {
-            file: file_name(path, offset),
-            offset,
-            function: function.into(),
-        })
+        Some(Leaf { file: file_name(path, offset), offset, function: function.into() })
     };
     let lines = script.lines().filter(|line| !line.trim().is_empty());
-    lines
-        .map(|line| leaf(line).with_context(|| format!("perf printed {line:?}")))
-        .collect()
+    lines.map(|line| leaf(line).with_context(|| format!("perf printed {line:?}"))).collect()
 }
 
 /// The kernel closes a task's events before it frees the task's memory.
@@ -83,11 +66,7 @@ fn cairns_leaves(profile: &Profile) -> Vec<Leaf> {
     {
         if let Some(frame) = sample.frames.iter().find(|frame| !frame.inlined) {
             let file = file_name(frame.path(), frame.offset);
-            let leaf = Leaf {
-                file,
-                offset: frame.offset,
-                function: frame.function.clone(),
-            };
+            let leaf = Leaf { file, offset: frame.offset, function: frame.function.clone() };
             leaves.extend(vec![leaf; sample.count as usize]);
         }
     }
@@ -98,10 +77,7 @@ fn cairns_leaves(profile: &Profile) -> Vec<Leaf> {
 fn by_function<'a>(leaves: impl Iterator<Item = &'a Leaf>) -> Vec<((&'a str, &'a str), Vec<u64>)> {
     let mut functions = HashMap::<_, Vec<u64>>::new();
     for leaf in leaves {
-        functions
-            .entry((&*leaf.file, &*leaf.function))
-            .or_default()
-            .push(leaf.offset);
+        functions.entry((&*leaf.file, &*leaf.function)).or_default().push(leaf.offset);
     }
     let mut functions = Vec::from_iter(functions);
     functions.sort_by_key(|(name, offsets)| (Reverse(offsets.len()), *name));
@@ -111,15 +87,8 @@ fn by_function<'a>(leaves: impl Iterator<Item = &'a Leaf>) -> Vec<((&'a str, &'a
 fn compare(sandbox: &Sandbox, recorder: Recorder) -> Result<()> {
     let cairn = cairns_leaves(&recorder.finish()?.profile);
     let perf = perfs_leaves(sandbox)?;
-    println!(
-        "\nperf took {} samples and Cairn {}",
-        perf.len(),
-        cairn.len()
-    );
-    ensure!(
-        perf.len().min(cairn.len()) >= LEAST_SAMPLES,
-        "too few samples"
-    );
+    println!("\nperf took {} samples and Cairn {}", perf.len(), cairn.len());
+    ensure!(perf.len().min(cairn.len()) >= LEAST_SAMPLES, "too few samples");
     println!("  perf   Cairn  errors  {:40}  Cairn's name", "perf's name");
 
     let (mut compared, mut apart) = (0, 0);
@@ -153,46 +122,19 @@ fn compare(sandbox: &Sandbox, recorder: Recorder) -> Result<()> {
 fn agrees_on_a_cargo_build() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/../xtask/Cargo.toml");
-    let build = [
-        env!("CARGO"),
-        "build",
-        "--offline",
-        "--locked",
-        "--release",
-        "--jobs=1",
-    ];
+    let build = [env!("CARGO"), "build", "--offline", "--locked", "--release", "--jobs=1"];
     let folders = ["--manifest-path", manifest, "--target-dir", "target"];
-    compare(
-        &sandbox,
-        start_both(&sandbox, &[&build[..], &folders].concat())?,
-    )
+    compare(&sandbox, start_both(&sandbox, &[&build[..], &folders].concat())?)
 }
 
 #[test]
 #[ignore = "takes a minute of CPU time; run `cargo xtask compare`"]
 fn agrees_on_redis_under_its_benchmark() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    let server = [
-        "redis-server",
-        "--port",
-        "0",
-        "--unixsocket",
-        "socket",
-        "--save",
-        "",
-    ];
+    let server = ["redis-server", "--port", "0", "--unixsocket", "socket", "--save", ""];
     let recorder = start_both(&sandbox, &server)?;
     eventually(|| sandbox.run(&["redis-cli", "-s", "socket", "ping"]))?;
-    let load = [
-        "-n",
-        "1500000",
-        "-P",
-        "16",
-        "-r",
-        "100000",
-        "-t",
-        "set,get,incr,hset,zadd",
-    ];
+    let load = ["-n", "1500000", "-P", "16", "-r", "100000", "-t", "set,get,incr,hset,zadd"];
     sandbox.run(&[&["redis-benchmark", "-q", "-s", "socket"], &load[..]].concat())?;
     sandbox.run(&["redis-cli", "-s", "socket", "shutdown"])?;
     compare(&sandbox, recorder)

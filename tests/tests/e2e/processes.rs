@@ -38,9 +38,7 @@ fn check_short_processes(flags: &[&str]) -> Result<()> {
     recording.profile.ensure_no_wrong_name()?;
 
     let parent = reported(&recording.stdout, "pid")?.to_string();
-    let children = recording
-        .profile
-        .only(|sample| sample.label("pid") != parent);
+    let children = recording.profile.only(|sample| sample.label("pid") != parent);
     let microseconds =
         |wanted: fn(&Sample) -> bool| children.only(wanted).cpu_time().as_micros() as u64;
     let named = microseconds(|sample| sample.frames.first().is_some_and(Frame::is_named));
@@ -53,12 +51,7 @@ fn check_short_processes(flags: &[&str]) -> Result<()> {
         Duration::from_micros(clock).mul_f64(1.15),
     )?;
     let whole = microseconds(|sample| sample.runs_any_colour() && sample.has("main"));
-    ensure_share(
-        "microseconds of spinning found under main",
-        whole,
-        5_000_000,
-        90,
-    )
+    ensure_share("microseconds of spinning found under main", whole, 5_000_000, 90)
 }
 
 #[test]
@@ -78,9 +71,7 @@ fn a_forked_child_has_its_parents_code() -> Result<()> {
     let child = reported(&recording.stdout, "child")?.to_string();
     let profile = recording.profile;
     profile.ensure_runs("red")?;
-    profile.ensure_share("under the child's PID", 90, |sample| {
-        sample.label("pid") == child
-    })
+    profile.ensure_share("under the child's PID", 90, |sample| sample.label("pid") == child)
 }
 
 #[test]
@@ -91,12 +82,8 @@ fn a_vfork_child_shares_code_and_its_exec_leaves_the_parent_alone() -> Result<()
     ensure_red_and_green(&profile)?;
     let execed = profile.of_process("green");
     let in_child = |sample: &Sample| sample.label("pid") == execed.samples[0].label("pid");
-    profile.ensure_share("red in the child", 25, |one| {
-        one.runs("red") && in_child(one)
-    })?;
-    profile.ensure_share("red in the parent", 25, |one| {
-        one.runs("red") && !in_child(one)
-    })
+    profile.ensure_share("red in the child", 25, |one| one.runs("red") && in_child(one))?;
+    profile.ensure_share("red in the parent", 25, |one| one.runs("red") && !in_child(one))
 }
 
 #[test]
@@ -113,12 +100,7 @@ fn exec_from_a_second_thread() -> Result<()> {
     let profile = Sandbox::new()?.record(&command)?.profile;
     ensure_red_and_green(&profile)?;
     let pid = profile.samples[0].label("pid");
-    ensure!(
-        profile
-            .samples
-            .iter()
-            .all(|sample| sample.label("pid") == pid)
-    );
+    ensure!(profile.samples.iter().all(|sample| sample.label("pid") == pid));
     Ok(())
 }
 
@@ -180,9 +162,7 @@ fn processes_older_than_the_agent_are_named_and_those_outside_are_not_seen() -> 
     let recorder = sandbox.start_recorder(&["-F", "997", "-d", "1s", "-a"])?;
     let recording = recorder.finish()?;
     let profile = recording.profile;
-    profile
-        .only(|sample| sample.label("pid") == inside.pid())
-        .ensure_runs("red")?;
+    profile.only(|sample| sample.label("pid") == inside.pid()).ensure_runs("red")?;
     let stranger =
         |sample: &Sample| sample.label("process") == "green" || sample.label("pid") == "0";
     ensure!(profile.count_of(stranger) == 0, "{profile}");
@@ -201,9 +181,6 @@ fn the_service_changes_when_a_shell_execs_the_server() -> Result<()> {
     daemon.stop()?;
     receiver.service("red")?.ensure_runs("red")?;
     let shell = receiver.service("bash")?;
-    ensure!(
-        shell.count() > 0 && shell.count_of(Sample::runs_any_colour) == 0,
-        "{shell}"
-    );
+    ensure!(shell.count() > 0 && shell.count_of(Sample::runs_any_colour) == 0, "{shell}");
     Ok(())
 }

@@ -14,10 +14,7 @@ use cairn_tests::terminal::Terminal;
 use cairn_tests::workload::Workload;
 
 fn ensure_red_alone(profile: &Profile) -> Result<()> {
-    ensure!(
-        profile.of_process("green").count() == 0,
-        "a bystander was profiled:\n{profile}"
-    );
+    ensure!(profile.of_process("green").count() == 0, "a bystander was profiled:\n{profile}");
     profile.of_process("red").ensure_runs("red")
 }
 
@@ -26,9 +23,7 @@ fn a_command_and_its_children_and_nothing_else() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let _bystander = sandbox.spawn(&[&actor("green").build()?, "spin", "99000"])?;
     let red = actor("red").build()?;
-    let profile = sandbox
-        .record(&[&red, "fork", "fork", "spin", "300"])?
-        .profile;
+    let profile = sandbox.record(&[&red, "fork", "fork", "spin", "300"])?.profile;
     ensure_red_alone(&profile)?;
     ensure!(profile.sample_types == ["samples/count", "cpu/nanoseconds"]);
     ensure!(profile.period == 1_000_000_000 / 997, "{}", profile.period);
@@ -47,11 +42,7 @@ fn a_pid_and_its_children_old_and_new() -> Result<()> {
     let profile = recorder.finish()?.profile;
     ensure_red_alone(&profile)?;
     let blue = profile.of_process("blue");
-    ensure!(
-        blue.samples
-            .iter()
-            .any(|one| one.label("pid") != blue.samples[0].label("pid"))
-    );
+    ensure!(blue.samples.iter().any(|one| one.label("pid") != blue.samples[0].label("pid")));
     blue.ensure_runs("blue")
 }
 
@@ -73,16 +64,7 @@ fn folded_output_starts_with_the_process_and_marks_kernel_frames() -> Result<()>
     let sandbox = Sandbox::new()?;
     let frames = Workload::new("frames.c").build()?;
     let output = sandbox.write("out.folded", "an older, longer file\n".repeat(100_000))?;
-    sandbox.run(&[
-        &cairn()?,
-        "record",
-        "-o",
-        &output,
-        "--",
-        &frames,
-        "system-call",
-        "500",
-    ])?;
+    sandbox.run(&[&cairn()?, "record", "-o", &output, "--", &frames, "system-call", "500"])?;
     let (mut in_read, mut all) = (0, 0);
     for line in fs::read_to_string(output)?.lines() {
         let (stack, count) = line.rsplit_once(' ').context("no count")?;
@@ -102,16 +84,7 @@ fn folded_output_starts_with_the_process_and_marks_kernel_frames() -> Result<()>
 fn svg_output_is_a_flame_graph() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let red = actor("red").build()?;
-    sandbox.run(&[
-        &cairn()?,
-        "record",
-        "-o",
-        "out.svg",
-        "--",
-        &red,
-        "spin",
-        "300",
-    ])?;
+    sandbox.run(&[&cairn()?, "record", "-o", "out.svg", "--", &red, "spin", "300"])?;
     let svg = fs::read_to_string(sandbox.path("out.svg"))?;
     ensure!(svg.contains("<svg") && svg.trim_end().ends_with("</svg>"));
     ensure!(svg.contains("<title>red (") && svg.contains("<title>red_work ("));
@@ -122,9 +95,7 @@ fn svg_output_is_a_flame_graph() -> Result<()> {
 fn the_summary_agrees_with_the_profile() -> Result<()> {
     let recording = Sandbox::new()?.record(&[&actor("red").build()?, "spin", "300"])?;
     let (summary, count) = (recording.stderr, recording.profile.count());
-    let hottest = recording
-        .profile
-        .count_of(|sample| sample.frames[0].function == "red_work");
+    let hottest = recording.profile.count_of(|sample| sample.frames[0].function == "red_work");
     for expected in [
         &format!("{count} taken, {count} written, 0 dropped"),
         "named: ",
@@ -133,10 +104,7 @@ fn the_summary_agrees_with_the_profile() -> Result<()> {
     ] {
         ensure!(summary.contains(expected), "no {expected:?} in:\n{summary}");
     }
-    ensure!(
-        !summary.contains(['\r', '\x1b']),
-        "progress off a terminal: {summary:?}"
-    );
+    ensure!(!summary.contains(['\r', '\x1b']), "progress off a terminal: {summary:?}");
     Ok(())
 }
 
@@ -151,16 +119,8 @@ fn the_commands_streams_and_surroundings_are_left_alone() -> Result<()> {
     let mut recorder = sandbox.start_recording(&["sh", "-c", script])?;
     recorder.process.send("some input\n")?;
     let recording = recorder.finish()?;
-    ensure!(
-        recording.stdout == expected,
-        "{:?}, not {expected:?}",
-        recording.stdout
-    );
-    ensure!(
-        recording.stderr.contains("complaint\n"),
-        "{}",
-        recording.stderr
-    );
+    ensure!(recording.stdout == expected, "{:?}, not {expected:?}", recording.stdout);
+    ensure!(recording.stderr.contains("complaint\n"), "{}", recording.stderr);
     Ok(())
 }
 
@@ -182,22 +142,11 @@ fn it_exits_with_the_commands_status() -> Result<()> {
 fn a_terminal_shows_progress_and_ctrl_c_writes_the_profile() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let workload = sandbox.spawn(&[&actor("red").build()?, "spin", "99000"])?;
-    let command = [
-        &cairn()?,
-        "record",
-        "-F",
-        "997",
-        "-o",
-        "out.pb.gz",
-        "-p",
-        workload.pid(),
-    ];
+    let command = [&cairn()?, "record", "-F", "997", "-o", "out.pb.gz", "-p", workload.pid()];
     let (mut terminal, mut recorder) = Terminal::start(&sandbox, &command)?;
     let counts = |text: &str| -> Vec<u64> {
         let befores = text.split(" samples");
-        befores
-            .filter_map(|before| before.rsplit(' ').next()?.parse().ok())
-            .collect()
+        befores.filter_map(|before| before.rsplit(' ').next()?.parse().ok()).collect()
     };
     terminal.await_text(|text| counts(text).len() > 1 && counts(text).last() > Some(&200))?;
     terminal.press_ctrl_c()?;
@@ -210,19 +159,8 @@ fn a_terminal_shows_progress_and_ctrl_c_writes_the_profile() -> Result<()> {
 fn ctrl_c_ends_a_command_and_writes_its_profile() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let (cairn, red) = (cairn()?, actor("red").build()?);
-    let command = [
-        &cairn,
-        "record",
-        "-F",
-        "997",
-        "-o",
-        "out.pb.gz",
-        "--",
-        &red,
-        "spin",
-        "300",
-        "pause",
-    ];
+    let command =
+        [&cairn, "record", "-F", "997", "-o", "out.pb.gz", "--", &red, "spin", "300", "pause"];
     let (mut terminal, mut recorder) = Terminal::start(&sandbox, &command)?;
     terminal.await_text(|text| text.contains("paused"))?;
     terminal.press_ctrl_c()?;

@@ -17,28 +17,18 @@ pub fn ensure_refused(sandbox: &Sandbox, command: &[&str], mentions: &[&str]) ->
     let mut process = sandbox.spawn(command)?;
     let status = process.wait()?;
     let said = process.stderr()?;
-    ensure!(
-        status.code().is_some_and(|code| code != 0),
-        "{status}: {said}"
-    );
+    ensure!(status.code().is_some_and(|code| code != 0), "{status}: {said}");
     let complaints = said.lines().filter(|line| !line.contains(" INFO "));
     ensure!(complaints.count() == 1, "not one line: {said}");
     for mention in mentions {
         ensure!(said.contains(mention), "no {mention:?} in: {said}");
     }
-    ensure!(
-        !Path::new(&sandbox.path("started")).exists(),
-        "the workload ran"
-    );
+    ensure!(!Path::new(&sandbox.path("started")).exists(), "the workload ran");
     Ok(())
 }
 
 pub fn ensure_record_refused(sandbox: &Sandbox, flags: &[&str], mentions: &[&str]) -> Result<()> {
-    ensure_refused(
-        sandbox,
-        &[&[&cairn()?, "record"], flags, &WORKLOAD].concat(),
-        mentions,
-    )
+    ensure_refused(sandbox, &[&[&cairn()?, "record"], flags, &WORKLOAD].concat(), mentions)
 }
 
 #[test]
@@ -62,11 +52,7 @@ fn a_busy_port_is_one_sentence() -> Result<()> {
 #[test]
 fn a_bad_output_is_refused_before_the_workload_starts() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    sandbox.run(&[
-        "sh",
-        "-ec",
-        "mkdir locked folder.svg; mount -t tmpfs -o ro none locked",
-    ])?;
+    sandbox.run(&["sh", "-ec", "mkdir locked folder.svg; mount -t tmpfs -o ro none locked"])?;
     for output in ["missing/out.pb.gz", "locked/out.pb.gz", "folder.svg"] {
         ensure_record_refused(&sandbox, &["-o", output], &[output])?;
     }
@@ -77,29 +63,16 @@ fn a_bad_output_is_refused_before_the_workload_starts() -> Result<()> {
 fn a_missing_target_is_one_sentence() -> Result<()> {
     let (sandbox, cairn) = (Sandbox::new()?, cairn()?);
     ensure_refused(&sandbox, &[&cairn, "record", "-p", "31999"], &["31999"])?;
-    ensure_refused(
-        &sandbox,
-        &[&cairn, "record", "--cgroup", "/no/such/group"],
-        &["/no/such/group"],
-    )
+    ensure_refused(&sandbox, &[&cairn, "record", "--cgroup", "/no/such/group"], &["/no/such/group"])
 }
 
 #[test]
 fn a_mistake_in_the_file_is_refused_with_its_line() -> Result<()> {
     let sandbox = Sandbox::new()?;
     for (content, mentions) in [
-        (
-            "# note\nfrequency: 19\nintervall: 1s\n",
-            &["line 3", "intervall", "`interval`"][..],
-        ),
-        (
-            "frequency: 19\r\ninterval: soon\r\n",
-            &["line 2", "expected"],
-        ),
-        (
-            "limits:\n  stacks: 9\n  stack_ring: 1\n",
-            &["line 3", "KiB"],
-        ),
+        ("# note\nfrequency: 19\nintervall: 1s\n", &["line 3", "intervall", "`interval`"][..]),
+        ("frequency: 19\r\ninterval: soon\r\n", &["line 2", "expected"]),
+        ("limits:\n  stacks: 9\n  stack_ring: 1\n", &["line 3", "KiB"]),
     ] {
         let config = sandbox.write("cairn.yaml", content)?;
         ensure_record_refused(&sandbox, &["--config", &config], mentions)?;
@@ -131,9 +104,5 @@ fn flags_win_over_the_environment_and_that_over_the_file() -> Result<()> {
 fn the_example_configuration_starts_the_daemon() -> Result<()> {
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/cairn.example.yaml");
     let (sandbox, receiver) = (Sandbox::new()?, cairn_tests::receiver::Receiver::start()?);
-    Daemon::start(
-        &sandbox,
-        &["--config", example, "--pyroscope-url", receiver.url()],
-    )?
-    .stop()
+    Daemon::start(&sandbox, &["--config", example, "--pyroscope-url", receiver.url()])?.stop()
 }

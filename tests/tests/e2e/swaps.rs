@@ -20,9 +20,7 @@ fn check(how: &str, flags: &[&str]) -> Result<Recording> {
     let profile = &recording.profile;
     profile.ensure_share("named rightly", 90, Sample::runs_any_colour)?;
     for colour in ["red", "green"] {
-        profile.ensure_share(colour, 10, |sample| {
-            sample.runs(colour) && sample.has("main")
-        })?;
+        profile.ensure_share(colour, 10, |sample| sample.runs(colour) && sample.has("main"))?;
     }
     Ok(recording)
 }

@@ -13,10 +13,7 @@ use cairn_tests::workload::{Workload, go_cache};
 
 pub fn go_tool(sandbox: &Sandbox, arguments: &[&str]) -> Result<Process> {
     let mut command = sandbox.command(&["go", "tool"]);
-    command
-        .args(arguments)
-        .env("GOCACHE", go_cache()?)
-        .env("CGO_ENABLED", "0");
+    command.args(arguments).env("GOCACHE", go_cache()?).env("CGO_ENABLED", "0");
     command.env("PPROF_TMPDIR", sandbox.path("pprof"));
     Process::start(sandbox, command)
 }
@@ -34,16 +31,10 @@ fn go_tool_pprof_reads_a_file_and_lists_its_source() -> Result<()> {
     let program = Workload::new("lines.c").flags(&["-g"]).build()?;
     let recording = sandbox.record(&[&program, "300"])?;
     let pprof = |view| {
-        go_tool(
-            &sandbox,
-            &["pprof", "-sample_index=samples", view, &recording.path],
-        )?
-        .finish()
+        go_tool(&sandbox, &["pprof", "-sample_index=samples", view, &recording.path])?.finish()
     };
 
-    let own = recording
-        .profile
-        .count_of(|sample| sample.frames[0].function == "innermost");
+    let own = recording.profile.count_of(|sample| sample.frames[0].function == "innermost");
     ensure!(own_value(&pprof("-top")?, " innermost")? == own);
     ensure!(own_value(&pprof("-list=innermost")?, "state * 1664525")? > 0);
     Ok(())
@@ -82,9 +73,7 @@ fn prometheus_scrapes_the_daemon_and_promtool_finds_nothing() -> Result<()> {
     within(patience(), || {
         let answer = http::get(&format!("http://{address}/api/v1/query?query={query}"))?.text()?;
         let json: serde_json::Value = serde_json::from_str(&answer)?;
-        let value = json["data"]["result"][0]["value"][1]
-            .as_str()
-            .context(answer)?;
+        let value = json["data"]["result"][0]["value"][1].as_str().context(answer)?;
         ensure!(value.parse::<f64>()? > 0.0);
         Ok(())
     })?;

@@ -7,10 +7,7 @@ use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::{NO_FRAME_POINTERS, Workload};
 
 fn frames() -> Result<String> {
-    Workload::new("frames.c")
-        .flags(NO_FRAME_POINTERS)
-        .flags(&["-Wl,-z,lazy"])
-        .build()
+    Workload::new("frames.c").flags(NO_FRAME_POINTERS).flags(&["-Wl,-z,lazy"]).build()
 }
 
 fn record(scene: &str, depth: &str) -> Result<Recording> {
@@ -20,18 +17,12 @@ fn record(scene: &str, depth: &str) -> Result<Recording> {
 /// Over 99% of the samples reach `main` through `function`.
 fn check(scene: &str, function: &str) -> Result<Profile> {
     let profile = record(scene, "0")?.profile;
-    profile.ensure_share("reach main", 99, |sample| {
-        sample.has_chain(&["main", function])
-    })?;
+    profile.ensure_share("reach main", 99, |sample| sample.has_chain(&["main", function]))?;
     Ok(profile)
 }
 
 fn depth_in(sample: &Sample, function: &str) -> usize {
-    sample
-        .frames
-        .iter()
-        .filter(|frame| frame.function == function)
-        .count()
+    sample.frames.iter().filter(|frame| frame.function == function).count()
 }
 
 #[test]
@@ -49,11 +40,9 @@ fn through_a_signal_handler() -> Result<()> {
 /// A cold sample copies only the alternate stack, so the first few cannot be whole.
 #[test]
 fn through_a_signal_handler_on_an_alternate_stack() -> Result<()> {
-    record("alternate-stack", "0")?
-        .profile
-        .ensure_share("reach main", 90, |sample| {
-            sample.passes(&["main", "through_signal", "handler", "leaf"])
-        })
+    record("alternate-stack", "0")?.profile.ensure_share("reach main", 90, |sample| {
+        sample.passes(&["main", "through_signal", "handler", "leaf"])
+    })
 }
 
 #[test]
@@ -80,16 +69,10 @@ fn through_plt_stubs() -> Result<()> {
 #[test]
 fn through_the_dynamic_linkers_resolver() -> Result<()> {
     let command = ["env", "LD_BIND_NOT=1", &frames()?, "resolver", "2000"];
-    let profile = Sandbox::new()?
-        .record(&command)?
-        .profile
-        .of_process("frames");
-    profile.ensure_share("reach main", 99, |sample| {
-        sample.has_chain(&["main", "through_plt"])
-    })?;
-    profile.ensure_share("in the linker", 50, |sample| {
-        sample.frames[0].file_name().starts_with("ld-")
-    })
+    let profile = Sandbox::new()?.record(&command)?.profile.of_process("frames");
+    profile.ensure_share("reach main", 99, |sample| sample.has_chain(&["main", "through_plt"]))?;
+    profile
+        .ensure_share("in the linker", 50, |sample| sample.frames[0].file_name().starts_with("ld-"))
 }
 
 #[test]
@@ -101,55 +84,40 @@ fn through_a_frame_that_is_found_by_a_dereference() -> Result<()> {
 fn a_stack_of_700_frames_is_whole() -> Result<()> {
     let profile = record("deep", "700")?.profile;
     profile.ensure_whole(99)?;
-    profile.ensure_share("with every frame", 99, |sample| {
-        depth_in(sample, "descend") == 700
-    })
+    profile.ensure_share("with every frame", 99, |sample| depth_in(sample, "descend") == 700)
 }
 
 #[test]
 fn a_stack_of_3000_frames_keeps_its_leaf_end_and_says_that_it_was_cut() -> Result<()> {
     const MARK: &str = "[truncated: depth]";
-    let Recording {
-        profile, metrics, ..
-    } = record("deep", "3000")?;
+    let Recording { profile, metrics, .. } = record("deep", "3000")?;
     for sample in profile.samples.iter().filter(|sample| sample.has("leaf")) {
         let length = sample.frames.len();
         ensure!(length <= 1000, "a stack has {length} frames");
-        ensure!(
-            sample.root().starts_with("[truncated: "),
-            "the root is {}",
-            sample.root()
-        );
+        ensure!(sample.root().starts_with("[truncated: "), "the root is {}", sample.root());
     }
     profile.ensure_share("cut at the limit", 95, |sample| {
         sample.root() == MARK && sample.frames.len() > 990 && sample.has_chain(&["descend", "leaf"])
     })?;
     let marked = profile.count_of(|sample| sample.root() == MARK);
     let counted = metrics.count("cairn_truncated_samples_total{reason=\"depth\"}")?;
-    ensure!(
-        marked == counted,
-        "{marked} are marked and {counted} counted"
-    );
+    ensure!(marked == counted, "{marked} are marked and {counted} counted");
     Ok(())
 }
 
 /// 100 frames of 16 KiB, where a cold sample copies 32 KiB.
 #[test]
 fn large_frames_unwind_once_the_code_is_warm() -> Result<()> {
-    record("large", "100")?
-        .profile
-        .ensure_share("whole", 85, |sample| {
-            sample.root() == "_start" && depth_in(sample, "descend_large") == 100
-        })
+    record("large", "100")?.profile.ensure_share("whole", 85, |sample| {
+        sample.root() == "_start" && depth_in(sample, "descend_large") == 100
+    })
 }
 
 #[test]
 fn code_with_no_rules_and_no_frame_pointer_is_marked() -> Result<()> {
     let flags = ["-fomit-frame-pointer", "-fno-asynchronous-unwind-tables"];
     let program = Workload::new("frames.c").flags(&flags).build()?;
-    let profile = Sandbox::new()?
-        .record(&[&program, "deep", "300", "5"])?
-        .profile;
+    let profile = Sandbox::new()?.record(&[&program, "deep", "300", "5"])?.profile;
     profile.ensure_share("marked, or else whole", 95, |sample| {
         let whole = sample.root() == "_start" && depth_in(sample, "descend") == 5;
         sample.has("leaf") && (whole || sample.root().starts_with("[truncated: "))

@@ -37,12 +37,7 @@ impl ControlPlane {
     }
 
     pub fn start(&mut self, etcd: &Path, ports: &Ports, credentials: &Credentials) -> Result<()> {
-        let Credentials {
-            folder,
-            authority,
-            certificate,
-            key,
-        } = credentials;
+        let Credentials { folder, authority, certificate, key } = credentials;
         let [store, peer] =
             [ports.etcd, ports.etcd_peer].map(|port| format!("http://127.0.0.1:{port}"));
         let flags = [

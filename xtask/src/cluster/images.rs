@@ -33,12 +33,7 @@ pub fn build(cairn: &Path, folder: &Path) -> Result<()> {
         } else {
             tree.copy(&program, "program")?;
         }
-        let image = Image {
-            name,
-            tag: "test",
-            entrypoint: &["/program"],
-            arguments: &[],
-        };
+        let image = Image { name, tag: "test", entrypoint: &["/program"], arguments: &[] };
         image.write(&tree, &folder.join(format!("{name}.tar")))?;
     }
     Ok(())

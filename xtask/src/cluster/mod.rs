@@ -108,23 +108,14 @@ pub fn run(kernel: Kernel, arguments: Arguments) -> Result<()> {
     let mut guest = Guest::new(kernel);
     guest.memory_mebibytes = 3072;
     guest.modules = vec!["bridge", "veth"];
-    guest.shares = [folder.path(), &runtime, &kubernetes, &paths::release()?]
-        .map(Share::read_only)
-        .into();
+    guest.shares =
+        [folder.path(), &runtime, &kubernetes, &paths::release()?].map(Share::read_only).into();
     guest.forwards = vec![
         Forward::ToHost { port: ports.api },
-        Forward::ToHost {
-            port: ports.receiver,
-        },
-        Forward::ToGuest {
-            host_port: ports.kubelet,
-            guest_port: ports.kubelet,
-        },
+        Forward::ToHost { port: ports.receiver },
+        Forward::ToGuest { host_port: ports.kubelet, guest_port: ports.kubelet },
     ];
-    guest.disk = Some(ScratchDisk {
-        mount_point: "/var/lib",
-        gibibytes: 16,
-    });
+    guest.disk = Some(ScratchDisk { mount_point: "/var/lib", gibibytes: 16 });
     guest.output = Some(logs.join("node.log"));
     let mut node = Command::new(env::current_exe()?);
     node.args(["vm", "cluster", "--node"]).arg(folder.path());

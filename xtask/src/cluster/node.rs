@@ -15,13 +15,8 @@ use crate::command::Checked;
 use crate::dist::tree::entries;
 use crate::vm::guest::{GUEST_ADDRESS, HOST_ADDRESS};
 
-pub const PACKAGES: [&str; 5] = [
-    "apparmor",
-    "containerd",
-    "containernetworking-plugins",
-    "etcd-server",
-    "runc",
-];
+pub const PACKAGES: [&str; 5] =
+    ["apparmor", "containerd", "containernetworking-plugins", "etcd-server", "runc"];
 
 /// On the host: writes the node's configuration into `folder`.
 pub fn describe(
@@ -81,10 +76,8 @@ pub fn describe(
 pub fn run(folder: &Path, api_port: u16) -> Result<()> {
     env::set_current_dir(folder)?;
     let inherited = env::var("PATH")?;
-    let path = format!(
-        "{0}/runtime/usr/bin:{0}/runtime/usr/sbin:/sbin:{inherited}",
-        folder.display()
-    );
+    let path =
+        format!("{0}/runtime/usr/bin:{0}/runtime/usr/sbin:/sbin:{inherited}", folder.display());
     let command = |line: &str| {
         let mut words = line.split(' ');
         let mut command = Command::new(words.next().unwrap_or_default());
@@ -95,10 +88,7 @@ pub fn run(folder: &Path, api_port: u16) -> Result<()> {
     let hardware_address = fs::read_to_string("/sys/class/net/eth0/address")?;
     for line in [
         "ip address flush dev eth0",
-        &format!(
-            "ip link add pods address {} type bridge",
-            hardware_address.trim()
-        ),
+        &format!("ip link add pods address {} type bridge", hardware_address.trim()),
         "ip link set eth0 master pods",
         "ip link set pods up",
         &format!("ip address add {GUEST_ADDRESS}/24 dev pods"),
@@ -117,10 +107,8 @@ pub fn run(folder: &Path, api_port: u16) -> Result<()> {
 
     // The guest's end is theirs too.
     let _servers = [
-        command(&format!(
-            "/busybox/nc -ll -p 443 -e /busybox/nc {HOST_ADDRESS} {api_port}"
-        ))
-        .spawn()?,
+        command(&format!("/busybox/nc -ll -p 443 -e /busybox/nc {HOST_ADDRESS} {api_port}"))
+            .spawn()?,
         command("containerd --config=containerd.toml").spawn()?,
     ];
     for image in entries(folder)? {
@@ -150,13 +138,7 @@ fn resolve_all_to_host(socket: &UdpSocket) -> Result<()> {
         if answers == 1 {
             let (same_name, one_minute, four_bytes) = ([0xc0, 12], [0, 0, 0, 60], [0, 4]);
             let address = HOST_ADDRESS.octets();
-            let record = [
-                &same_name[..],
-                &ADDRESS_IN_INTERNET,
-                &one_minute,
-                &four_bytes,
-                &address,
-            ];
+            let record = [&same_name[..], &ADDRESS_IN_INTERNET, &one_minute, &four_bytes, &address];
             reply.extend(record.concat());
         }
         socket.send_to(&reply, client)?;

@@ -16,14 +16,8 @@ const CONFIGURATION: &str = "etc/cairn/cairn.yaml";
 /// From the checkout to the package.
 const FILES: [(&str, &str); 6] = [
     ("deploy/systemd/cairn.yaml", CONFIGURATION),
-    (
-        "deploy/systemd/cairn.service",
-        "usr/lib/systemd/system/cairn.service",
-    ),
-    (
-        "deploy/cairn.example.yaml",
-        "usr/share/doc/cairn/cairn.example.yaml",
-    ),
+    ("deploy/systemd/cairn.service", "usr/lib/systemd/system/cairn.service"),
+    ("deploy/cairn.example.yaml", "usr/share/doc/cairn/cairn.example.yaml"),
     ("docs", "usr/share/doc/cairn"),
     ("LICENSE-MIT", "usr/share/doc/cairn/copyright"),
     ("LICENSE-APACHE", "usr/share/doc/cairn/LICENSE-APACHE"),

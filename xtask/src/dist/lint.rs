@@ -25,21 +25,11 @@ pub fn run() -> Result<()> {
     chart()?;
     apt::install_prometheus()?;
     let promtool = || in_deploy("promtool".into());
-    (promtool().args([
-        "check",
-        "config",
-        "--syntax-only",
-        "compose/prometheus.yaml",
-    ]))
-    .read()?;
+    (promtool().args(["check", "config", "--syntax-only", "compose/prometheus.yaml"])).read()?;
     (promtool().args(["test", "rules", "prometheus/alerts.test.yaml"])).read()?;
-    in_deploy(conda::program(
-        "docker-compose",
-        "docker-compose",
-        "docker-compose",
-    )?)
-    .args(["--file=compose/compose.yaml", "config", "--quiet"])
-    .run()?;
+    in_deploy(conda::program("docker-compose", "docker-compose", "docker-compose")?)
+        .args(["--file=compose/compose.yaml", "config", "--quiet"])
+        .run()?;
     unit()
 }
 
@@ -52,10 +42,9 @@ pub fn write_manifest() -> Result<()> {
 }
 
 fn chart() -> Result<()> {
-    for settings in [
-        &["--kube-version=1.34.0"][..],
-        &["--kube-version=1.25.0", "--set", EVERY_OPTION],
-    ] {
+    for settings in
+        [&["--kube-version=1.34.0"][..], &["--kube-version=1.25.0", "--set", EVERY_OPTION]]
+    {
         let mut helm = in_deploy(helm()?);
         helm.args(["lint", "--strict", "--quiet", CHART]);
         helm.args(settings).run()?;

@@ -139,12 +139,8 @@ pub fn container_image(binary: &Path, folder: &Path) -> Result<PathBuf> {
     }
 
     let file = folder.join(format!("cairn-{VERSION}-{ARCH}-image.tar"));
-    let image = Image {
-        name: "cairn",
-        tag: VERSION,
-        entrypoint: &["/usr/bin/cairn"],
-        arguments: &["run"],
-    };
+    let image =
+        Image { name: "cairn", tag: VERSION, entrypoint: &["/usr/bin/cairn"], arguments: &["run"] };
     image.write(&tree, &file)?;
     Ok(file)
 }

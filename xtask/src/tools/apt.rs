@@ -36,11 +36,7 @@ impl Package {
     }
 
     const fn new(name: &'static str, sign: Sign) -> Self {
-        Self {
-            name,
-            sign,
-            is_service: false,
-        }
+        Self { name, sign, is_service: false }
     }
 
     /// The package brings a systemd unit of its own name.
@@ -60,11 +56,7 @@ impl Package {
 pub fn install_perf() -> Result<()> {
     let release = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
     let ubuntu = release.lines().any(|line| line == "ID=ubuntu");
-    let name = if ubuntu {
-        "linux-tools-generic"
-    } else {
-        "linux-perf"
-    };
+    let name = if ubuntu { "linux-tools-generic" } else { "linux-perf" };
     install(&[Package::with_program(name, "perf")])
 }
 

@@ -34,10 +34,7 @@ pub fn install() -> Result<Toolchains> {
         current.clone()
     };
     current.pop();
-    Ok(Toolchains {
-        current_folder: current,
-        old_program,
-    })
+    Ok(Toolchains { current_folder: current, old_program })
 }
 
 fn system_go() -> Result<PathBuf> {

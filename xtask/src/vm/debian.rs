@@ -44,9 +44,7 @@ pub fn unpack_backported(packages: &[&str], into: &Path) -> Result<()> {
 /// Unpacks the kernel of a Debian release. It is the generic one, as the cloud kernel lacks 9p.
 pub fn unpack_kernel(release: &str, into: &Path) -> Result<()> {
     let apt = Apt::new(Sources::Only(release))?;
-    let needs = (apt.command("apt-cache"))
-        .args(["depends", "linux-image-amd64"])
-        .read()?;
+    let needs = (apt.command("apt-cache")).args(["depends", "linux-image-amd64"]).read()?;
     let package = (needs.lines())
         .find_map(|line| line.trim().strip_prefix("Depends: "))
         .with_context(|| format!("Debian {release} lists no kernel"))?;
@@ -118,9 +116,7 @@ impl Apt {
     }
 
     fn unpack(&self, packages: &[&str], into: &Path) -> Result<()> {
-        (self.command("apt-get").args(["download", "-qq"]))
-            .args(packages)
-            .run()?;
+        (self.command("apt-get").args(["download", "-qq"])).args(packages).run()?;
         for entry in fs::read_dir(&self.folder)? {
             let path = entry?.path();
             if path.extension().is_some_and(|ending| ending == "deb") {

@@ -49,10 +49,7 @@ pub struct Share {
 
 impl Share {
     pub fn read_only(path: impl Into<PathBuf>) -> Self {
-        Self {
-            path: path.into(),
-            writable: false,
-        }
+        Self { path: path.into(), writable: false }
     }
 }
 
@@ -114,11 +111,7 @@ impl Guest {
             .args([Path::new("-kernel"), &kernel.image])
             .args([Path::new("-initrd"), &initramfs])
             .arg("-append")
-            .arg(
-                [&KERNEL_ARGUMENTS, &*self.kernel_arguments]
-                    .concat()
-                    .join(" "),
-            )
+            .arg([&KERNEL_ARGUMENTS, &*self.kernel_arguments].concat().join(" "))
             .args(["-serial", &format!("file:{}", file("console").display())])
             .args(["-serial", "stdio"])
             .args(["-serial", &format!("file:{}", file("status").display())]);
@@ -158,10 +151,9 @@ impl Guest {
                 let line = Vec::from_iter(words.iter().map(initramfs::quote)).join(" ");
                 format!(",guestfwd=tcp:{HOST_ADDRESS}:{port}-cmd:{}", escape(line))
             }
-            Forward::ToGuest {
-                host_port,
-                guest_port,
-            } => format!(",hostfwd=tcp:127.0.0.1:{host_port}-{GUEST_ADDRESS}:{guest_port}"),
+            Forward::ToGuest { host_port, guest_port } => {
+                format!(",hostfwd=tcp:127.0.0.1:{host_port}-{GUEST_ADDRESS}:{guest_port}")
+            }
         });
         let rules: String = rules.collect();
         Ok(format!("user,id=net,restrict=on,ipv6=off{rules}"))
@@ -243,8 +235,5 @@ impl Drop for Running {
 /// Makes an empty ext4 image that takes room only as it fills.
 fn format_disk(image: &Path, gibibytes: u64) -> Result<()> {
     File::create(image)?.set_len(gibibytes << 30)?;
-    Command::new("/sbin/mkfs.ext4")
-        .args(["-q", "-O", "^has_journal"])
-        .arg(image)
-        .run()
+    Command::new("/sbin/mkfs.ext4").args(["-q", "-O", "^has_journal"]).arg(image).run()
 }

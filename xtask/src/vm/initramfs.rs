@@ -43,10 +43,9 @@ pub fn build(
     for file in kernel.files_of(&BOOT_MODULES)? {
         add(&kernel.modules.join(&file), &modules.join(&file))?;
     }
-    for (name, steps) in [
-        ("init", make_root(kernel, shares)),
-        ("main", run_command(guest, command)),
-    ] {
+    for (name, steps) in
+        [("init", make_root(kernel, shares)), ("main", run_command(guest, command))]
+    {
         let script = format!("#!/busybox/busybox sh\nset -e\n{}\n", steps.join("\n"));
         fs::write(root.join(name), script)?;
         fs::set_permissions(root.join(name), fs::Permissions::from_mode(0o755))?;
@@ -80,11 +79,7 @@ fn make_root(kernel: &Unpacked, shares: &[Share]) -> Vec<String> {
     ];
     for (tag, share) in shares.iter().enumerate() {
         let point = quote(format!("/new{}", share.path.display()));
-        let mode = if share.writable {
-            "cache=mmap"
-        } else {
-            "ro,cache=loose"
-        };
+        let mode = if share.writable { "cache=mmap" } else { "ro,cache=loose" };
         steps.push(format!("mkdir -p {point}"));
         steps.push(format!(
             "mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,{mode} share{tag} {point}"
@@ -140,9 +135,7 @@ fn run_command(guest: &Guest, command: &Command) -> Vec<String> {
     }
     let variables = (command.get_envs())
         .filter_map(|(name, value)| Some(format!("{}={}", name.display(), value?.display())));
-    let words = [command.get_program()]
-        .into_iter()
-        .chain(command.get_args());
+    let words = [command.get_program()].into_iter().chain(command.get_args());
     let words: Vec<_> = variables.map(quote).chain(words.map(quote)).collect();
     steps.extend([
         "set +e".into(),
@@ -159,8 +152,5 @@ fn run_command(guest: &Guest, command: &Command) -> Vec<String> {
 }
 
 pub fn quote(word: impl AsRef<OsStr>) -> String {
-    format!(
-        "'{}'",
-        word.as_ref().to_string_lossy().replace('\'', r"'\''")
-    )
+    format!("'{}'", word.as_ref().to_string_lossy().replace('\'', r"'\''"))
 }

@@ -23,18 +23,9 @@ const TOO_OLD: &str = "guest::too_old::";
 
 /// By the start of their names, with the reason.
 const SKIPPED: &[(&str, &str)] = &[
-    (
-        "distribution::a_cpp_compile",
-        "takes minutes under emulation",
-    ),
-    (
-        "tools::",
-        "tests other programs against Cairn's output, not the kernel",
-    ),
-    (
-        "go::names_and_lines_agree_with_go_tool_addr2line",
-        "would compile Go's tools in the guest",
-    ),
+    ("distribution::a_cpp_compile", "takes minutes under emulation"),
+    ("tools::", "tests other programs against Cairn's output, not the kernel"),
+    ("go::names_and_lines_agree_with_go_tool_addr2line", "would compile Go's tools in the guest"),
 ];
 
 const BUILDER_PORT: u16 = 7000;
@@ -52,10 +43,7 @@ pub fn run(kernels: &[Kernel], filters: &[String]) -> Result<()> {
             outcomes.push((kernel, tests.run(kernel, &names)));
         }
     }
-    ensure!(
-        !outcomes.is_empty(),
-        "no test is left to run; choose another filter or kernel"
-    );
+    ensure!(!outcomes.is_empty(), "no test is left to run; choose another filter or kernel");
     for (kernel, outcome) in &outcomes {
         match outcome {
             Ok(()) => eprintln!("Linux {kernel}: passed"),
@@ -70,8 +58,7 @@ pub fn run(kernels: &[Kernel], filters: &[String]) -> Result<()> {
 fn without_skipped<'a>(names: impl Iterator<Item = &'a String>) -> Vec<&'a String> {
     let runs = |name: &&String| {
         let skip = SKIPPED.iter().find(|(start, _)| name.starts_with(start));
-        skip.inspect(|(_, reason)| eprintln!("test {name} ... skipped, {reason}"))
-            .is_none()
+        skip.inspect(|(_, reason)| eprintln!("test {name} ... skipped, {reason}")).is_none()
     };
     names.filter(runs).collect()
 }
@@ -91,10 +78,7 @@ impl Tests {
             .filter_map(|rest| rest.split('"').next())
             .find(|path| path.contains("/deps/e2e-"))
             .context("cargo built no end-to-end tests")?;
-        Ok(Self {
-            program: program.into(),
-            environment: suite.environment,
-        })
+        Ok(Self { program: program.into(), environment: suite.environment })
     }
 
     fn names(&self, filters: &[String]) -> Result<Vec<String>> {
@@ -118,18 +102,12 @@ impl Tests {
             .envs(self.environment.iter().cloned())
             .env("TMPDIR", "/var/tmp")
             .env("CAIRN_TEST_EMULATED", "1")
-            .env(
-                "CAIRN_TEST_BUILDER",
-                format!("{HOST_ADDRESS}:{BUILDER_PORT}"),
-            );
+            .env("CAIRN_TEST_BUILDER", format!("{HOST_ADDRESS}:{BUILDER_PORT}"));
         command.envs(env::vars().filter(|(name, _)| name.starts_with("RUST_TEST_")));
         let mut guest = self.guest(kernel)?.start(&command)?;
         let (status, console) = (guest.wait(TIME_LIMIT)?, guest.console());
         ensure!(status == 0, "tests failed; the console said:\n{console}");
-        ensure!(
-            !console.contains("Call Trace:"),
-            "the kernel complained:\n{console}"
-        );
+        ensure!(!console.contains("Call Trace:"), "the kernel complained:\n{console}");
         Ok(())
     }
 
@@ -137,10 +115,7 @@ impl Tests {
         let mut guest = Guest::new(kernel);
         // The tests that change the whole machine look for this.
         guest.kernel_arguments.push("cairn.guest");
-        guest.disk = Some(ScratchDisk {
-            mount_point: "/var/tmp",
-            gibibytes: 8,
-        });
+        guest.disk = Some(ScratchDisk { mount_point: "/var/tmp", gibibytes: 8 });
 
         let release = paths::release()?;
         let mut folders = vec![paths::workspace()];
@@ -157,10 +132,7 @@ impl Tests {
         let mut words = vec!["env".to_owned()];
         words.extend(variables.map(|(name, value)| format!("{name}={}", value.display())));
         words.push(release.join("build-workload").display().to_string());
-        guest.forwards.push(Forward::Program {
-            port: BUILDER_PORT,
-            words,
-        });
+        guest.forwards.push(Forward::Program { port: BUILDER_PORT, words });
         Ok(guest)
     }
 }

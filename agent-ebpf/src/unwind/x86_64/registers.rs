@@ -10,11 +10,7 @@ impl Register {
     pub const SP: Self = Self(7);
 
     pub const fn from_dwarf(number: u16) -> Option<Self> {
-        if number < 16 {
-            Some(Self(number as u8))
-        } else {
-            None
-        }
+        if number < 16 { Some(Self(number as u8)) } else { None }
     }
 
     pub const fn dwarf(self) -> u8 {
@@ -49,12 +45,7 @@ impl Registers {
     /// The registers of an interrupted frame, with `general` in DWARF order.
     #[inline(always)]
     pub const fn interrupted(ip: u64, general: [u64; 16]) -> Self {
-        Self {
-            ip,
-            general,
-            known: u16::MAX as u32,
-            returns: 0,
-        }
+        Self { ip, general, known: u16::MAX as u32, returns: 0 }
     }
 
     /// An address inside the instruction that the frame is executing.

@@ -16,12 +16,7 @@ pub enum Rule {
     /// Every register is in the `ucontext_t` at `rsp`. The rule for a signal's return trampoline.
     Signal,
     /// `rsp = cfa`, and the other registers as given.
-    Frame {
-        cfa: Cfa,
-        return_address: ReturnAddress,
-        bp: Saved,
-        bx: Saved,
-    },
+    Frame { cfa: Cfa, return_address: ReturnAddress, bp: Saved, bx: Saved },
 }
 
 /// The canonical frame address: the stack pointer before the call.
@@ -30,12 +25,7 @@ pub enum Cfa {
     /// `base + offset`
     Offset { base: Register, offset: i32 },
     /// `*(base + 8 * index + offset) + addend`
-    Stored {
-        base: Register,
-        index: Option<Register>,
-        offset: i32,
-        addend: i16,
-    },
+    Stored { base: Register, index: Option<Register>, offset: i32, addend: i16 },
     /// `rsp + 8`, or `rsp + 16` where `ip % 16 >= pushed_at`: a PLT stub pushes one word.
     Plt { pushed_at: u8 },
 }
@@ -91,44 +81,26 @@ const NO_REGISTER: u8 = u8::MAX;
 impl Rule {
     #[inline(always)]
     pub fn pack(self) -> PackedRule {
-        let bare = |kind| PackedRule {
-            kind,
-            ..PackedRule::zeroed()
-        };
+        let bare = |kind| PackedRule { kind, ..PackedRule::zeroed() };
         match self {
             Self::Unsupported => bare(UNSUPPORTED),
             Self::Unreadable => bare(UNREADABLE),
             Self::Outermost => bare(OUTERMOST),
             Self::FramePointer => bare(FRAME_POINTER),
             Self::Signal => bare(SIGNAL),
-            Self::Frame {
-                cfa,
-                return_address,
-                bp,
-                bx,
-            } => {
+            Self::Frame { cfa, return_address, bp, bx } => {
                 let mut packed = match cfa {
-                    Cfa::Offset { base, offset } => PackedRule {
-                        base: base.dwarf(),
-                        offset,
-                        ..bare(CFA_OFFSET)
-                    },
-                    Cfa::Stored {
-                        base,
-                        index,
-                        offset,
-                        addend,
-                    } => PackedRule {
+                    Cfa::Offset { base, offset } => {
+                        PackedRule { base: base.dwarf(), offset, ..bare(CFA_OFFSET) }
+                    }
+                    Cfa::Stored { base, index, offset, addend } => PackedRule {
                         base: base.dwarf(),
                         index: index.map_or(NO_REGISTER, Register::dwarf),
                         offset,
                         addend,
                         ..bare(CFA_STORED)
                     },
-                    Cfa::Plt { pushed_at } => PackedRule {
-                        index: pushed_at,
-                        ..bare(CFA_PLT)
-                    },
+                    Cfa::Plt { pushed_at } => PackedRule { index: pushed_at, ..bare(CFA_PLT) },
                 };
                 packed.return_register = match return_address {
                     ReturnAddress::OnStack => NO_REGISTER,
@@ -154,15 +126,10 @@ impl PackedRule {
         let (base, offset) = (Register::from_low_bits(self.base), self.offset);
         let cfa = match self.kind {
             CFA_OFFSET => Cfa::Offset { base, offset },
-            CFA_STORED => Cfa::Stored {
-                base,
-                index: optional(self.index),
-                offset,
-                addend: self.addend,
-            },
-            CFA_PLT => Cfa::Plt {
-                pushed_at: self.index,
-            },
+            CFA_STORED => {
+                Cfa::Stored { base, index: optional(self.index), offset, addend: self.addend }
+            }
+            CFA_PLT => Cfa::Plt { pushed_at: self.index },
             UNREADABLE => return Rule::Unreadable,
             OUTERMOST => return Rule::Outermost,
             FRAME_POINTER => return Rule::FramePointer,

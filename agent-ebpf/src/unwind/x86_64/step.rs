@@ -25,12 +25,7 @@ pub fn step(
         Rule::Signal => {
             leave_signal_handler(registers, &mut read).ok_or(Truncation::UnreadableStack)
         }
-        Rule::Frame {
-            cfa,
-            return_address,
-            bp,
-            bx,
-        } => {
+        Rule::Frame { cfa, return_address, bp, bx } => {
             let cfa = frame_address(cfa, registers, &mut read)?;
             let return_address = match return_address {
                 ReturnAddress::OnStack => {
@@ -72,25 +67,16 @@ fn frame_address(
 ) -> Result<u64, Truncation> {
     Ok(match cfa {
         Cfa::Offset { base, offset } => known(registers, base)?.wrapping_add_signed(offset.into()),
-        Cfa::Stored {
-            base,
-            index,
-            offset,
-            addend,
-        } => {
+        Cfa::Stored { base, index, offset, addend } => {
             let mut slot = known(registers, base)?.wrapping_add_signed(offset.into());
             if let Some(index) = index {
                 slot = slot.wrapping_add(known(registers, index)?.wrapping_mul(8));
             }
-            read(slot)
-                .ok_or(Truncation::UnreadableStack)?
-                .wrapping_add_signed(addend.into())
+            read(slot).ok_or(Truncation::UnreadableStack)?.wrapping_add_signed(addend.into())
         }
         Cfa::Plt { pushed_at } => {
             let pushed = registers.ip % 16 >= pushed_at.into();
-            registers
-                .stack_pointer()
-                .wrapping_add(if pushed { 16 } else { 8 })
+            registers.stack_pointer().wrapping_add(if pushed { 16 } else { 8 })
         }
     })
 }
@@ -124,9 +110,7 @@ fn follow_frame_pointer(
     registers: &mut Registers,
     read: &mut impl FnMut(u64) -> Option<u64>,
 ) -> Option<Step> {
-    let bp = registers
-        .get(Register::BP)
-        .filter(|&bp| bp % 8 == 0 && is_user_address(bp))?;
+    let bp = registers.get(Register::BP).filter(|&bp| bp % 8 == 0 && is_user_address(bp))?;
     let return_address = read(bp + 8).filter(|&address| is_user_address(address))?;
     let callers_bp = read(bp).filter(|&callers| callers != bp)?;
     registers.set(Register::BP, Some(callers_bp));

@@ -34,12 +34,7 @@ fn caller(rule: Rule, mut registers: Registers, stack: &[(u64, u64)]) -> Registe
 }
 
 fn saving(cfa: Cfa, bp: Saved, bx: Saved) -> Rule {
-    Rule::Frame {
-        cfa,
-        return_address: ReturnAddress::OnStack,
-        bp,
-        bx,
-    }
+    Rule::Frame { cfa, return_address: ReturnAddress::OnStack, bp, bx }
 }
 
 fn frame(cfa: Cfa) -> Rule {
@@ -51,12 +46,7 @@ fn offset(base: Register, offset: i32) -> Cfa {
 }
 
 fn stored(base: Register, index: Option<Register>, offset: i32, addend: i16) -> Cfa {
-    Cfa::Stored {
-        base,
-        index,
-        offset,
-        addend,
-    }
+    Cfa::Stored { base, index, offset, addend }
 }
 
 #[test]
@@ -100,11 +90,7 @@ fn the_frame_address_is_found_in_each_way() {
 fn a_plt_stub_pushes_a_word_partway() {
     let rule = frame(Cfa::Plt { pushed_at: 11 });
     for (distance, cfa) in [(0, SP + 8), (10, SP + 8), (11, SP + 16), (16, SP + 8)] {
-        let caller = caller(
-            rule,
-            interrupted_at(IP + distance, BP),
-            &[(cfa - 8, CALLER)],
-        );
+        let caller = caller(rule, interrupted_at(IP + distance, BP), &[(cfa - 8, CALLER)]);
         assert_eq!(caller.stack_pointer(), cfa);
     }
 }
@@ -123,11 +109,9 @@ fn a_lost_register_stops_only_the_rule_that_needs_it() {
     let rule = saving(offset(Register::SP, 8), Saved::Lost, Saved::AtCfa(-64));
     let lost = caller(rule, leaf(), &stack);
     caller(frame(offset(Register::SP, 8)), lost, &stack);
-    for cfa in [
-        offset(Register::BP, 16),
-        offset(Register::BX, 16),
-        stored(Register::SP, Some(R9), 0, 0),
-    ] {
+    for cfa in
+        [offset(Register::BP, 16), offset(Register::BX, 16), stored(Register::SP, Some(R9), 0, 0)]
+    {
         let result = run(frame(cfa), &mut { lost }, &stack);
         assert_eq!(result, Err(Truncation::LostRegister));
     }
@@ -142,10 +126,7 @@ fn vfork_keeps_its_return_address_in_a_register() {
         bx: Saved::Unchanged,
     };
     let caller = caller(rule, leaf(), &[]);
-    assert_eq!(
-        (caller.instruction(), caller.stack_pointer()),
-        (CALLER - 1, SP)
-    );
+    assert_eq!((caller.instruction(), caller.stack_pointer()), (CALLER - 1, SP));
 }
 
 #[test]
@@ -159,11 +140,7 @@ fn a_null_or_wild_return_address_is_no_end() {
 
 #[test]
 fn the_frame_pointer_may_lead_to_a_lower_stack() {
-    let caller = caller(
-        Rule::FramePointer,
-        leaf(),
-        &[(BP, 0x5000), (BP + 8, CALLER)],
-    );
+    let caller = caller(Rule::FramePointer, leaf(), &[(BP, 0x5000), (BP + 8, CALLER)]);
     assert_eq!(caller.instruction(), CALLER - 1);
     let registers = [Register::SP, Register::BP, Register::BX].map(|it| caller.get(it));
     assert_eq!(registers, [Some(BP + 16), Some(0x5000), None]);
@@ -188,10 +165,7 @@ fn what_is_not_a_frame_pointer_is_not_followed() {
 fn a_signal_frame_restores_every_register() {
     // `struct sigcontext`: r8 to r15, rdi, rsi, rbp, rbx, rdx, rax, rcx, rsp, rip.
     let numbers = [8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7];
-    let values = numbers
-        .map(|number| SP + 0x1000 + number)
-        .into_iter()
-        .chain([IP]);
+    let values = numbers.map(|number| SP + 0x1000 + number).into_iter().chain([IP]);
     let mut stack: Vec<_> = (SP + 48..).step_by(8).zip(values).collect();
     let trampoline = caller(frame(offset(Register::SP, 8)), leaf(), &[(SP, CALLER)]);
 
@@ -229,13 +203,7 @@ fn any_rule() -> impl Strategy<Value = Rule> {
             bx,
         });
     let bare = prop::sample::select(
-        &[
-            Rule::Unsupported,
-            Rule::Unreadable,
-            Rule::Outermost,
-            Rule::FramePointer,
-            Rule::Signal,
-        ][..],
+        &[Rule::Unsupported, Rule::Unreadable, Rule::Outermost, Rule::FramePointer, Rule::Signal][..],
     );
     prop_oneof![1 => bare, 4 => frame]
 }

@@ -80,10 +80,8 @@ pub fn uncompressed(samples: &[Sample], options: Options) -> Vec<u8> {
         from_root.then_with(|| a.label.cmp(&b.label))
     });
 
-    let mut value_type = |name, unit| ValueType {
-        r#type: tables.string(name),
-        unit: tables.string(unit),
-    };
+    let mut value_type =
+        |name, unit| ValueType { r#type: tables.string(name), unit: tables.string(unit) };
     let weight_type = match options.event {
         Event::Cpu { .. } => value_type("cpu", "nanoseconds"),
     };
@@ -102,16 +100,8 @@ pub fn uncompressed(samples: &[Sample], options: Options) -> Vec<u8> {
 
 fn process_labels<'a>(sample: &'a Sample, tables: &mut Tables<'a>) -> Vec<Label> {
     vec![
-        Label {
-            key: tables.string("process"),
-            str: tables.string(&sample.process.name),
-            num: 0,
-        },
-        Label {
-            key: tables.string("pid"),
-            str: 0,
-            num: sample.process.pid.0.into(),
-        },
+        Label { key: tables.string("process"), str: tables.string(&sample.process.name), num: 0 },
+        Label { key: tables.string("pid"), str: 0, num: sample.process.pid.0.into() },
     ]
 }
 

@@ -94,9 +94,6 @@ impl<'a> Tables<'a> {
             self.profile.function.push(Function { id, name, filename });
             id
         });
-        messages::Line {
-            function_id,
-            line: line.line.unwrap_or(0).into(),
-        }
+        messages::Line { function_id, line: line.line.unwrap_or(0).into() }
     }
 }

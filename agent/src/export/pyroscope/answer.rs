@@ -37,10 +37,7 @@ pub async fn judge(mut response: Response, secrets: &[String]) -> Sent {
         true => format!("the server answered {status}"),
         false => format!("the server answered {status} ({explanation})"),
     };
-    Err(Failure {
-        retry_after,
-        ..outcome.because(detail)
-    })
+    Err(Failure { retry_after, ..outcome.because(detail) })
 }
 
 pub fn unanswered(error: reqwest::Error) -> Failure {

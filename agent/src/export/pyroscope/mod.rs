@@ -49,11 +49,7 @@ impl Pyroscope {
         let mut url = endpoint.url.0.clone();
         let base = url.path().trim_end_matches('/').trim_end_matches(PUSH_PATH);
         url.set_path(&format!("{base}{PUSH_PATH}"));
-        Ok(Self {
-            endpoint: endpoint.clone(),
-            url,
-            client: Mutex::new(client),
-        })
+        Ok(Self { endpoint: endpoint.clone(), url, client: Mutex::new(client) })
     }
 
     fn current_client(&self) -> anyhow::Result<Client> {
@@ -82,11 +78,7 @@ impl Pyroscope {
             request = request.header(&name.0, value.expose());
         }
         let request = request.build().map_err(reqwest::Error::without_url)?;
-        Ok(Push {
-            secrets: self.secrets(&credentials, &request),
-            client,
-            request,
-        })
+        Ok(Push { secrets: self.secrets(&credentials, &request), client, request })
     }
 
     /// Longest first, since one may contain another.
@@ -94,12 +86,7 @@ impl Pyroscope {
         let authorization = request.headers().get(AUTHORIZATION);
         let token = authorization.and_then(|value| value.to_str().ok()?.rsplit(' ').next());
         let headers = self.endpoint.headers.values().map(|value| value.expose());
-        let others = [
-            credentials.secret(),
-            token,
-            self.url.password(),
-            self.url.query(),
-        ];
+        let others = [credentials.secret(), token, self.url.password(), self.url.query()];
         let secrets = headers.chain(others.into_iter().flatten());
         let mut secrets = Vec::from_iter(secrets.filter(|s| !s.is_empty()).map(str::to_owned));
         secrets.sort_unstable_by_key(|secret| Reverse(secret.len()));
@@ -131,15 +118,12 @@ fn body(parcel: &Parcel) -> Vec<u8> {
         Event::Cpu { .. } => "process_cpu",
     };
     let labels = [("__name__", profile_name)].into_iter();
-    let labels = labels.chain(parcel.labels.pairs()).map(|(k, v)| LabelPair {
-        name: k.to_owned(),
-        value: v.to_owned(),
-    });
+    let labels = labels
+        .chain(parcel.labels.pairs())
+        .map(|(k, v)| LabelPair { name: k.to_owned(), value: v.to_owned() });
     let series = vec![RawProfileSeries {
         labels: labels.collect(),
-        samples: vec![RawSample {
-            raw_profile: parcel.gzip.to_vec(),
-        }],
+        samples: vec![RawSample { raw_profile: parcel.gzip.to_vec() }],
     }];
     PushRequest { series }.encode_to_vec()
 }

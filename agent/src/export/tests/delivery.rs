@@ -49,10 +49,7 @@ async fn a_push_has_the_servers_path_headers_and_labels() {
     let server = server(&format!("url: http://{}/base/, {keys}", mock.address));
     push(&server).await.unwrap();
     let request = mock.next().await;
-    assert_eq!(
-        request.line,
-        "POST /base/push.v1.PusherService/Push HTTP/1.1"
-    );
+    assert_eq!(request.line, "POST /base/push.v1.PusherService/Push HTTP/1.1");
     let names = ["content-type", "x-scope-orgid", "x-team", "authorization"];
     assert_eq!(
         names.map(|name| &request.headers[name]),
@@ -60,10 +57,7 @@ async fn a_push_has_the_servers_path_headers_and_labels() {
     );
     let series = &PushRequest::decode(&*request.body).unwrap().series[0];
     let labels = Vec::from_iter(series.labels.iter().map(|l| (&*l.name, &*l.value)));
-    assert_eq!(
-        labels,
-        [("__name__", "process_cpu"), ("service_name", "app")]
-    );
+    assert_eq!(labels, [("__name__", "process_cpu"), ("service_name", "app")]);
 }
 
 #[tokio::test]

@@ -44,12 +44,10 @@ impl Mock {
         thread::spawn(move || {
             for (stream, answer) in listener.incoming().flatten().zip(answers) {
                 let (seen, tls) = (seen.clone(), tls.clone());
-                thread::spawn(
-                    move || match tls.map(|c| ServerConnection::new(c).unwrap()) {
-                        Some(tls) => serve(StreamOwned::new(tls, stream), answer, &seen),
-                        None => serve(stream, answer, &seen),
-                    },
-                );
+                thread::spawn(move || match tls.map(|c| ServerConnection::new(c).unwrap()) {
+                    Some(tls) => serve(StreamOwned::new(tls, stream), answer, &seen),
+                    None => serve(stream, answer, &seen),
+                });
             }
         });
         Self { address, requests }
@@ -74,12 +72,7 @@ fn serve(
     let mut body = vec![0; headers["content-length"].parse().unwrap()];
     reader.read_exact(&mut body)?;
     let echo = format!("{headers:?}");
-    let request = Request {
-        line,
-        headers,
-        body,
-        time: Instant::now(),
-    };
+    let request = Request { line, headers, body, time: Instant::now() };
     seen.send(request).map_err(|_| io::ErrorKind::BrokenPipe)?;
     match answer {
         Answer::Status(status) => {

@@ -64,10 +64,7 @@ fn a_stack_of_huge_names_is_shortened_to_fit() {
 
 #[test]
 fn a_stack_that_cannot_fit_is_counted() {
-    let bounds = Bounds {
-        stacks: 1,
-        bytes: 10,
-    };
+    let bounds = Bounds { stacks: 1, bytes: 10 };
     let shipment = pack(profile(vec![sample("app", &["f"], 9)]), bounds);
     assert_eq!((shipment.parcels.len(), shipment.unencodable), (0, 9));
 }

@@ -41,11 +41,7 @@ fn bench(shop: &Workshop, url: &str, cache_bytes: u64) -> Bench {
 
 fn stripped(shop: &Workshop, id: &str) -> (PathBuf, FileOffset, Vec<u8>) {
     let (path, offset) = shop.build_split(id, &format!("-Wl,--build-id=0x{id}"));
-    (
-        path,
-        offset,
-        std::fs::read(shop.path(&format!("{id}.debug"))).unwrap(),
-    )
+    (path, offset, std::fs::read(shop.path(&format!("{id}.debug"))).unwrap())
 }
 
 #[test]
@@ -54,10 +50,7 @@ fn debug_files_are_downloaded_ahead_and_kept_within_the_limit() {
     let (first, offset, first_debug) = stripped(&shop, "aaaaaaaa");
     let (second, _, second_debug) = stripped(&shop, "bbbbbbbb");
     let room = first_debug.len() as u64 * 3 / 2;
-    let files = [
-        ("aaaaaaaa".into(), first_debug),
-        ("bbbbbbbb".into(), second_debug),
-    ];
+    let files = [("aaaaaaaa".into(), first_debug), ("bbbbbbbb".into(), second_debug)];
     let (url, requests) = server(files.into(), 2);
     let running = bench(&shop, &url, room);
     for path in [&first, &second] {
@@ -75,17 +68,12 @@ fn debug_files_are_downloaded_ahead_and_kept_within_the_limit() {
 fn a_missing_wrong_or_huge_file_is_asked_for_once() {
     let shop = Workshop::new();
     let (_, _, other) = stripped(&shop, "aaaaaaaa");
-    let files = [
-        ("cccccccc".into(), other),
-        ("dddddddd".into(), vec![0; 200_000]),
-    ];
+    let files = [("cccccccc".into(), other), ("dddddddd".into(), vec![0; 200_000])];
     let (url, requests) = server(files.into(), 4);
     let bench = bench(&shop, &url, 100_000);
-    for (id, outcome) in [
-        ("bbbbbbbb", "not_found"),
-        ("cccccccc", "rejected"),
-        ("dddddddd", "too_large"),
-    ] {
+    for (id, outcome) in
+        [("bbbbbbbb", "not_found"), ("cccccccc", "rejected"), ("dddddddd", "too_large")]
+    {
         let (path, offset, _) = stripped(&shop, id);
         let file = bench.open(&path);
         eventually(|| {
@@ -103,19 +91,8 @@ fn a_server_that_never_answers_does_not_keep_names_waiting() {
     let shop = Workshop::new();
     let (path, offset, _) = stripped(&shop, "aaaaaaaa");
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
-    let bench = bench(
-        &shop,
-        &format!("http://{}", silent.local_addr().unwrap()),
-        100_000,
-    );
+    let bench = bench(&shop, &format!("http://{}", silent.local_addr().unwrap()), 100_000);
     let function = Some(offset);
-    assert_eq!(
-        bench.symbol(&bench.open(&path), offset),
-        Symbol::Unnamed { function }
-    );
-    assert_eq!(
-        bench.metric("cairn_debuginfod_requests_total"),
-        0.0,
-        "it is still waiting"
-    );
+    assert_eq!(bench.symbol(&bench.open(&path), offset), Symbol::Unnamed { function });
+    assert_eq!(bench.metric("cairn_debuginfod_requests_total"), 0.0, "it is still waiting");
 }

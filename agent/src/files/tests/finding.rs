@@ -64,11 +64,7 @@ fn a_range_that_holds_another_file_lends_no_name() {
 fn a_file_that_was_replaced_before_it_was_found_is_refused() {
     let (shop, bench) = (Workshop::new(), Bench::new());
     let (path, _) = twins(&shop);
-    for replace in [
-        "cp twin app",
-        "cp -p twin app",
-        "cp --remove-destination twin app",
-    ] {
+    for replace in ["cp twin app", "cp -p twin app", "cp --remove-destination twin app"] {
         let seen = sighting(&path);
         shop.run(replace);
         assert!(bench.find(&seen).is_none(), "{replace}");
@@ -90,10 +86,7 @@ fn another_generation_of_the_inode_is_refused() {
     for (claimed, is_found) in [(generation ^ 1, false), (generation, true)] {
         let mut mapped = MappedFile::clone(&mapped);
         mapped.inode.generation = Some(claimed);
-        assert_eq!(
-            bench.find(&(mapped.into(), whereabouts.clone())).is_some(),
-            is_found
-        );
+        assert_eq!(bench.find(&(mapped.into(), whereabouts.clone())).is_some(), is_found);
     }
     shop.run("umount -l disk");
 }
@@ -108,11 +101,7 @@ fn a_file_that_changes_after_it_was_found_loses_its_names() {
         let file = bench.open(&path);
         assert_eq!(bench.function(&file, offset).unwrap(), "work");
         shop.run(change);
-        assert_eq!(
-            bench.function(&file, FileOffset(offset.0 + 1)),
-            None,
-            "{change:?}"
-        );
+        assert_eq!(bench.function(&file, FileOffset(offset.0 + 1)), None, "{change:?}");
         assert_eq!(bench.function(&file, offset), None);
         assert_eq!(bench.rows(&file), unreadable());
         assert_eq!(bench.metric("cairn_file_failures_total"), 1.0);
@@ -126,12 +115,7 @@ fn a_file_that_is_renamed_keeps_its_names() {
     let file = bench.open(&shop.build("app", ""));
     assert_ne!(bench.rows(&file), unreadable());
     shop.run("mv app app.old");
-    assert_eq!(
-        bench
-            .function(&file, shop.offset("app.old", "work"))
-            .unwrap(),
-        "work"
-    );
+    assert_eq!(bench.function(&file, shop.offset("app.old", "work")).unwrap(), "work");
 }
 
 #[test]
@@ -154,10 +138,7 @@ fn the_vdso_has_rows_and_names() {
     let seen = sighting_in(std::process::id(), "[vdso]");
     // SAFETY: both names end in a zero byte, and the vDSO is loaded already.
     let address = unsafe {
-        let vdso = libc::dlopen(
-            c"linux-vdso.so.1".as_ptr(),
-            libc::RTLD_LAZY | libc::RTLD_NOLOAD,
-        );
+        let vdso = libc::dlopen(c"linux-vdso.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
         libc::dlsym(vdso, c"__vdso_time".as_ptr()) as u64
     };
     let file = bench.find(&seen).unwrap();
@@ -186,12 +167,7 @@ fn a_file_on_overlayfs_is_found_through_a_neighbour_and_then_let_go() {
     let file = bench.find(&seen).unwrap();
     assert_eq!(file.id(), while_running);
     assert_ne!(bench.rows(&file), unreadable());
-    assert_eq!(
-        bench
-            .function(&file, shop.offset("lower/app", "work"))
-            .unwrap(),
-        "work"
-    );
+    assert_eq!(bench.function(&file, shop.offset("lower/app", "work")).unwrap(), "work");
     let unmounted = || unmount(shop.path("merged"), UnmountFlags::empty()).is_ok();
     assert!(!unmounted());
     drop((file, neighbour));
@@ -202,11 +178,7 @@ fn a_file_on_overlayfs_is_found_through_a_neighbour_and_then_let_go() {
 #[test]
 fn only_so_many_files_are_open() {
     let shop = Workshop::new();
-    let bench = Bench::with(Settings {
-        max_open_files: 1,
-        linger: LONG,
-        ..settings()
-    });
+    let bench = Bench::with(Settings { max_open_files: 1, linger: LONG, ..settings() });
     let first = bench.open(&shop.path("program.c"));
     let second = sighting(&shop.path("templates.cc"));
     assert!(bench.find(&second).is_none());

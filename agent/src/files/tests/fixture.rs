@@ -29,19 +29,13 @@ impl Workshop {
     pub fn run(&self, command: &str) -> String {
         let mut words = command.split_whitespace();
         let mut program = Command::new(words.next().unwrap());
-        let output = program
-            .args(words)
-            .current_dir(&self.0)
-            .output()
-            .expect(command);
+        let output = program.args(words).current_dir(&self.0).output().expect(command);
         assert!(output.status.success(), "{command}: {output:?}");
         String::from_utf8(output.stdout).unwrap()
     }
 
     pub fn build(&self, name: &str, flags: &str) -> PathBuf {
-        self.run(&format!(
-            "gcc -O2 -Wall -Wextra -Werror -pthread -o {name} program.c {flags}"
-        ));
+        self.run(&format!("gcc -O2 -Wall -Wextra -Werror -pthread -o {name} program.c {flags}"));
         self.path(name)
     }
 
@@ -68,32 +62,19 @@ impl Workshop {
     /// How far the addresses of code lie above its offsets.
     pub fn bias(&self, name: &str) -> u64 {
         let sections = self.run(&format!("objdump -h -j .text {name}"));
-        let line = sections
-            .lines()
-            .find(|line| line.contains(" .text "))
-            .unwrap();
+        let line = sections.lines().find(|line| line.contains(" .text ")).unwrap();
         let fields: Vec<_> = line.split_whitespace().collect();
         hex(fields[3]) - hex(fields[5])
     }
 
     pub fn offset(&self, name: &str, function: &str) -> FileOffset {
-        let found = self
-            .functions(name)
-            .into_iter()
-            .find(|(name, ..)| name == function);
+        let found = self.functions(name).into_iter().find(|(name, ..)| name == function);
         FileOffset(found.expect(function).1 - self.bias(name))
     }
 
     pub fn build_id(&self, name: &str) -> String {
         let notes = self.run(&format!("readelf -n {name}"));
-        notes
-            .split("Build ID: ")
-            .nth(1)
-            .unwrap()
-            .lines()
-            .next()
-            .unwrap()
-            .to_owned()
+        notes.split("Build ID: ").nth(1).unwrap().lines().next().unwrap().to_owned()
     }
 }
 
@@ -107,10 +88,7 @@ pub struct Running(Child);
 impl Running {
     pub fn start(path: &Path, arguments: &[&str]) -> Self {
         let mut command = Command::new(path);
-        command
-            .args(arguments)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped());
+        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.spawn().unwrap();
         child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
         Self(child)

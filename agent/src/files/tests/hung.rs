@@ -54,9 +54,7 @@ impl HangingMount {
                     let body = body.unwrap_or_default();
                     let head = [16 + 4 * body.len() as i32, error];
                     let (head, body) = (bytemuck::cast_slice(&head), bytemuck::cast_slice(&body));
-                    device
-                        .write_all(&[head, &request[8..16], body].concat())
-                        .unwrap();
+                    device.write_all(&[head, &request[8..16], body].concat()).unwrap();
                 }
             }
         });
@@ -90,10 +88,7 @@ fn answer(opcode: u32, node: u8) -> Option<Vec<u32>> {
 }
 
 fn impatient() -> Bench {
-    Bench::with(Settings {
-        worker_deadline: Duration::from_secs(2),
-        ..settings()
-    })
+    Bench::with(Settings { worker_deadline: Duration::from_secs(2), ..settings() })
 }
 
 #[test]
@@ -113,12 +108,7 @@ fn a_file_that_hangs_costs_only_itself() {
             assert_eq!(bench.next_rows(), (hung.id(), unreadable()));
         }
         assert_eq!(bench.function(&hung, FileOffset(0)), None);
-        assert_eq!(
-            bench
-                .function(&healthy, shop.offset("app", "work"))
-                .unwrap(),
-            "work"
-        );
+        assert_eq!(bench.function(&healthy, shop.offset("app", "work")).unwrap(), "work");
         assert_eq!(bench.metric("cairn_file_failures_total"), 1.0);
         drop((hung, mount));
         eventually(|| bench.metric("cairn_workers_stuck") == 0.0);

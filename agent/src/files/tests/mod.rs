@@ -56,11 +56,7 @@ impl Bench {
         let files = Files::start(settings, move |reply| drop(sender.send(reply))).unwrap();
         let registry = Registry::new();
         files.register_metrics(&registry).unwrap();
-        Self {
-            files,
-            replies,
-            registry,
-        }
+        Self { files, replies, registry }
     }
 
     fn find(&self, (mapped, whereabouts): &Sighting) -> Option<File> {
@@ -106,9 +102,8 @@ impl Bench {
     fn metric(&self, pattern: &str) -> f64 {
         let text = prometheus::TextEncoder::new().encode_to_string(&self.registry.gather());
         let text = text.unwrap();
-        let series = text
-            .lines()
-            .filter(|line| line.starts_with("cairn_") && line.contains(pattern));
+        let series =
+            text.lines().filter(|line| line.starts_with("cairn_") && line.contains(pattern));
         let values = series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap());
         values.reduce(|a, b| a + b).expect(pattern)
     }
@@ -139,9 +134,7 @@ fn sighting(path: &Path) -> Sighting {
 fn sighting_in(task: u32, name: &str) -> Sighting {
     thread::sleep(Duration::from_millis(15));
     let maps = std::fs::read_to_string(format!("/proc/{task}/maps")).unwrap();
-    let line = maps
-        .lines()
-        .find(|line| line.contains(" r-x") && line.contains(name));
+    let line = maps.lines().find(|line| line.contains(" r-x") && line.contains(name));
     let fields: Vec<_> = line.expect(&maps).split_whitespace().collect();
     let (major, minor) = fields[3].split_once(':').unwrap();
     let inode = Inode {
@@ -151,18 +144,11 @@ fn sighting_in(task: u32, name: &str) -> Sighting {
         generation: None,
     };
     let range = find::parse_range(fields[0]).unwrap();
-    (
-        mapped(Path::new(fields[5]), inode),
-        whereabouts(task, range),
-    )
+    (mapped(Path::new(fields[5]), inode), whereabouts(task, range))
 }
 
 fn mapped(path: &Path, inode: Inode) -> Arc<MappedFile> {
-    Arc::new(MappedFile {
-        path: path.to_owned(),
-        inode,
-        seen_at: Timestamp::now(),
-    })
+    Arc::new(MappedFile { path: path.to_owned(), inode, seen_at: Timestamp::now() })
 }
 
 fn whereabouts(task: u32, range: crate::units::AddressRange) -> Whereabouts {
@@ -189,9 +175,5 @@ fn eventually(mut condition: impl FnMut() -> bool) {
 fn enter_private_mounts() {
     // SAFETY: the table of descriptors stays shared.
     unsafe { unshare_unsafe(UnshareFlags::NEWNS) }.expect("these tests need root");
-    mount_change(
-        "/",
-        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
-    )
-    .unwrap();
+    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).unwrap();
 }

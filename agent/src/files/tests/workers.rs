@@ -11,13 +11,10 @@ fn parser_of(path: &Path) -> Option<i32> {
     let tasks = fs::read_dir("/proc/self/task").unwrap().flatten();
     let lists = tasks.filter_map(|task| fs::read_to_string(task.path().join("children")).ok());
     let children: String = lists.collect();
-    children
-        .split_whitespace()
-        .map(|pid| pid.parse().unwrap())
-        .find(|pid| {
-            let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap_or_default();
-            maps.contains(path.to_str().unwrap())
-        })
+    children.split_whitespace().map(|pid| pid.parse().unwrap()).find(|pid| {
+        let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap_or_default();
+        maps.contains(path.to_str().unwrap())
+    })
 }
 
 fn signal(pid: i32, signal: Signal) {
@@ -34,11 +31,7 @@ fn the_parser_is_confined_and_ends_with_the_stage() {
     let pid = parser_of(&path).unwrap();
     let status =
         ["status", "limits"].map(|f| fs::read_to_string(format!("/proc/{pid}/{f}")).unwrap());
-    let status = status
-        .concat()
-        .split_whitespace()
-        .collect::<Vec<_>>()
-        .join(" ");
+    let status = status.concat().split_whitespace().collect::<Vec<_>>().join(" ");
     for expected in [
         "Uid: 65534 65534 65534 65534",
         "CapPrm: 0000000000000000 CapEff: 0000000000000000 CapBnd: 0000000000000000",
@@ -52,10 +45,7 @@ fn the_parser_is_confined_and_ends_with_the_stage() {
     for descriptor in fs::read_dir(format!("/proc/{pid}/fd")).unwrap() {
         let target = fs::read_link(descriptor.unwrap().path()).unwrap();
         let is_socket = target.to_str().unwrap().starts_with("socket:");
-        assert!(
-            is_socket || target == path || target == Path::new("/dev/null"),
-            "{target:?}"
-        );
+        assert!(is_socket || target == path || target == Path::new("/dev/null"), "{target:?}");
     }
     eventually(|| bench.metric("cairn_worker_resident_memory_bytes") > 0.0);
     drop(bench);
@@ -78,10 +68,7 @@ fn a_parser_that_is_killed_costs_no_file_anything() {
 #[test]
 fn late_names_lose_their_lines_and_do_not_hold_up_rows() {
     let shop = Workshop::new();
-    let bench = Bench::with(Settings {
-        worker_deadline: Duration::from_secs(3),
-        ..settings()
-    });
+    let bench = Bench::with(Settings { worker_deadline: Duration::from_secs(3), ..settings() });
     let path = shop.build("app", "-g");
     let (file, main) = (bench.open(&path), shop.offset("app", "main"));
     assert!(bench.has_line(&file, shop.offset("app", "work")));
@@ -98,10 +85,7 @@ fn late_names_lose_their_lines_and_do_not_hold_up_rows() {
 #[test]
 fn dwarf_beyond_the_memory_limit_costs_only_its_own_lines() {
     let shop = Workshop::new();
-    let bench = Bench::with(Settings {
-        worker_memory_bytes: 16 << 20,
-        ..settings()
-    });
+    let bench = Bench::with(Settings { worker_memory_bytes: 16 << 20, ..settings() });
     let (small, huge) = (shop.build("small", "-g"), shop.build("huge", "-g"));
     shop.run("truncate -s 32M zeros");
     shop.run("objcopy --update-section .debug_str=zeros huge");
@@ -133,20 +117,9 @@ fn a_damaged_file_is_counted_once() {
 #[test]
 fn promtool_accepts_the_metrics() {
     let families = Bench::new().registry.gather();
-    let text = prometheus::TextEncoder::new()
-        .encode_to_string(&families)
-        .unwrap();
+    let text = prometheus::TextEncoder::new().encode_to_string(&families).unwrap();
     let mut promtool = Command::new("promtool");
-    let mut promtool = promtool
-        .args(["check", "metrics"])
-        .stdin(Stdio::piped())
-        .spawn()
-        .unwrap();
-    promtool
-        .stdin
-        .take()
-        .unwrap()
-        .write_all(text.as_bytes())
-        .unwrap();
+    let mut promtool = promtool.args(["check", "metrics"]).stdin(Stdio::piped()).spawn().unwrap();
+    promtool.stdin.take().unwrap().write_all(text.as_bytes()).unwrap();
     assert!(promtool.wait().unwrap().success());
 }

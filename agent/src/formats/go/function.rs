@@ -46,12 +46,7 @@ impl<'a> Function<'a> {
         record: &'a [u8],
         addresses: Range<u64>,
     ) -> Self {
-        Self {
-            addresses,
-            table,
-            data,
-            record,
-        }
+        Self { addresses, table, data, record }
     }
 
     pub fn name(&self) -> Option<&'a [u8]> {
@@ -78,8 +73,7 @@ impl<'a> Function<'a> {
     }
 
     pub(super) fn is_signal_return(&self) -> bool {
-        self.name()
-            .is_some_and(|name| name.starts_with(b"runtime.sigreturn"))
+        self.name().is_some_and(|name| name.starts_with(b"runtime.sigreturn"))
     }
 
     pub(super) fn lines(&self, address: u64) -> Option<Vec<Line>> {

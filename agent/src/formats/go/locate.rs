@@ -59,16 +59,13 @@ impl GoTable {
             function_data: None,
         };
         table.function_data =
-            module[FIRST_FUNCTION_DATA_WORD..]
-                .iter()
-                .copied()
-                .find(|&candidate| {
-                    table
-                        .functions(elf.data, 0..u64::MAX)
-                        .filter_map(|function| function.has_inlined_calls_at(candidate))
-                        .take(WITNESSES)
-                        .all(|agrees| agrees)
-                });
+            module[FIRST_FUNCTION_DATA_WORD..].iter().copied().find(|&candidate| {
+                table
+                    .functions(elf.data, 0..u64::MAX)
+                    .filter_map(|function| function.has_inlined_calls_at(candidate))
+                    .take(WITNESSES)
+                    .all(|agrees| agrees)
+            });
         Some(table)
     }
 }
@@ -76,14 +73,12 @@ impl GoTable {
 /// The aligned words of the segments that `wanted` picks by being writable, with their addresses.
 fn words(elf: &Elf, wanted: fn(bool) -> bool) -> impl Iterator<Item = (u64, u64)> {
     let segments = elf.layout.segments();
-    segments
-        .filter(move |segment| wanted(segment.writable))
-        .flat_map(|segment| {
-            let start = segment.addresses.start.next_multiple_of(8);
-            let bytes = segment.bytes(elf.data, &(start..segment.addresses.end));
-            let words = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes);
-            (start..).step_by(8).zip(words)
-        })
+    segments.filter(move |segment| wanted(segment.writable)).flat_map(|segment| {
+        let start = segment.addresses.start.next_multiple_of(8);
+        let bytes = segment.bytes(elf.data, &(start..segment.addresses.end));
+        let words = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+        (start..).step_by(8).zip(words)
+    })
 }
 
 /// Some linkers leave a pointer's place empty, and give its value only in a relocation.

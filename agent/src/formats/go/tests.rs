@@ -16,24 +16,14 @@ use crate::unwind::chunk::ChunkIndex;
 fn functions(data: &[u8]) -> Vec<(String, Range<u64>)> {
     (object::File::parse(data).unwrap().symbols())
         .filter(|symbol| symbol.kind() == object::SymbolKind::Text)
-        .map(|it| {
-            (
-                it.name().unwrap().to_owned(),
-                it.address()..it.address() + it.size(),
-            )
-        })
+        .map(|it| (it.name().unwrap().to_owned(), it.address()..it.address() + it.size()))
         .filter(|(name, _)| name.starts_with("main.") || name.starts_with("runtime.gc"))
         .collect()
 }
 
 fn stripped(program: &Program) -> Vec<u8> {
     let path = program.path.with_extension("stripped");
-    output(
-        Command::new("strip")
-            .arg("-o")
-            .arg(&path)
-            .arg(&program.path),
-    );
+    output(Command::new("strip").arg("-o").arg(&path).arg(&program.path));
     fs::read(path).unwrap()
 }
 
@@ -62,11 +52,7 @@ fn names_agree_with_addr2line() {
         let table = GoTable::parse(&data).unwrap();
         for address in addresses {
             let lines = lines_at(&table, &data, address).unwrap();
-            let place = format!(
-                "{}:{}",
-                lines[0].file.as_ref().unwrap(),
-                lines[0].line.unwrap()
-            );
+            let place = format!("{}:{}", lines[0].file.as_ref().unwrap(), lines[0].line.unwrap());
             assert_eq!(lines.last().unwrap().function, expected.next().unwrap());
             assert_eq!(place, expected.next().unwrap(), "{go:?} at {address:#x}");
         }
@@ -129,10 +115,7 @@ fn only_go_code_has_go_names() {
     let leaf = symbol("main.leaf");
     assert_eq!(name(leaf.address() + leaf.size()), None);
     let trampoline = symbol("runtime.sigreturn__sigaction.abi0").address();
-    assert_eq!(
-        name(trampoline - 1).unwrap(),
-        "runtime.sigreturn__sigaction"
-    );
+    assert_eq!(name(trampoline - 1).unwrap(), "runtime.sigreturn__sigaction");
 }
 
 static BINARY: LazyLock<Vec<u8>> =

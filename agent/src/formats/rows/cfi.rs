@@ -49,11 +49,8 @@ impl EhFrame {
             Some((_, header)) => header.eh_frame_ptr().direct().ok()?..u64::MAX,
             None => elf.section_addresses(".eh_frame")?,
         };
-        let mut eh_frame = Self {
-            layout: elf.layout.clone(),
-            addresses,
-            index: EhFrameIndex::Built(Vec::new()),
-        };
+        let mut eh_frame =
+            Self { layout: elf.layout.clone(), addresses, index: EhFrameIndex::Built(Vec::new()) };
         eh_frame.index = match header {
             Some((address, header)) if header.table().is_some() => EhFrameIndex::Header(address),
             _ => {
@@ -86,18 +83,10 @@ impl EhFrame {
                 let bytes = self.layout.bytes_from(data, address);
                 let header = parse_header(bytes, address)?;
                 let (stated, _) = header.table()?.iter(&bases).size_hint();
-                Index::Header {
-                    header,
-                    len: stated.min(bytes.len() / 4),
-                    eh_frame: start,
-                }
+                Index::Header { header, len: stated.min(bytes.len() / 4), eh_frame: start }
             }
         };
-        Some(Table {
-            section: gimli::EhFrame::new(bytes, LittleEndian),
-            bases,
-            index,
-        })
+        Some(Table { section: gimli::EhFrame::new(bytes, LittleEndian), bases, index })
     }
 }
 
@@ -156,10 +145,7 @@ fn build_index<'a, S: UnwindSection<Bytes<'a>>>(
             CieOrFde::Fde(fde) => fde.parse(S::cie_from_offset).ok(),
         })
         .filter(|fde| fde.len() > 0 && fde.initial_address() > 0 && is_code(fde.initial_address()))
-        .map(|fde| Entry {
-            function: fde.initial_address(),
-            fde: fde.offset(),
-        })
+        .map(|fde| Entry { function: fde.initial_address(), fde: fde.offset() })
         .take(MAX_INDEXED_FUNCTIONS)
         .collect();
     entries.sort_unstable();
@@ -169,11 +155,7 @@ fn build_index<'a, S: UnwindSection<Bytes<'a>>>(
 
 /// Entries in the order of their functions.
 enum Index<'a> {
-    Header {
-        header: ParsedEhFrameHdr<Bytes<'a>>,
-        len: usize,
-        eh_frame: u64,
-    },
+    Header { header: ParsedEhFrameHdr<Bytes<'a>>, len: usize, eh_frame: u64 },
     Built(&'a [Entry]),
 }
 
@@ -246,9 +228,7 @@ impl<'a, S: UnwindSection<Bytes<'a>>> Table<'a, S> {
     fn entry(&self, position: usize) -> Option<Entry> {
         match &self.index {
             Index::Built(entries) => entries.get(position).copied(),
-            Index::Header {
-                header, eh_frame, ..
-            } => {
+            Index::Header { header, eh_frame, .. } => {
                 let (function, fde) = header.table()?.iter(&self.bases).nth(position).ok()??;
                 Some(Entry {
                     function: function.direct().ok()?,

@@ -122,10 +122,7 @@ impl RowSource {
         let end = gap.end + INFERENCE_MARGIN;
         let around = start.max(segment.addresses.start)..end.min(segment.addresses.end);
         let wider = self.described(data, segment, around).gaps();
-        wider
-            .into_iter()
-            .find(|wider| wider.contains(&gap.start))
-            .unwrap_or(gap)
+        wider.into_iter().find(|wider| wider.contains(&gap.start)).unwrap_or(gap)
     }
 
     /// That of a Go binary is large, and adds nothing to its other tables.

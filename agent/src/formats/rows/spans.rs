@@ -16,10 +16,7 @@ pub struct Spans {
 
 impl Spans {
     pub fn new(bounds: Range<u64>) -> Self {
-        Self {
-            bounds,
-            spans: Vec::new(),
-        }
+        Self { bounds, spans: Vec::new() }
     }
 
     /// Sets the rule for those of `addresses` that are in bounds and past every earlier span.
@@ -78,10 +75,7 @@ pub struct ChunkBuilder {
 
 impl ChunkBuilder {
     pub fn new(index: ChunkIndex) -> Self {
-        Self {
-            offsets: index.offsets(),
-            starts: vec![(0, Rule::FramePointer)],
-        }
+        Self { offsets: index.offsets(), starts: vec![(0, Rule::FramePointer)] }
     }
 
     /// Sets the rule from `offset` to the end of the chunk.

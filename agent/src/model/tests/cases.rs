@@ -21,9 +21,7 @@ fn losing(feed: &mut Feed, during: impl FnOnce(&mut Feed)) {
 }
 
 fn snapshot(feed: &mut Feed, pid: u32, content: Content) -> Snapshot {
-    let Moment {
-        generation, time, ..
-    } = feed.sample(pid);
+    let Moment { generation, time, .. } = feed.sample(pid);
     Snapshot {
         generation,
         time,
@@ -38,10 +36,7 @@ fn code_is_unknown_while_a_call_may_remove_it() {
     let mut feed = running();
     feed.map(1, 20..21, B);
     feed.begin(1, 1, 10..11, 0..0);
-    assert_eq!(
-        (feed.sees(1, 10), feed.sees(1, 20)),
-        (Some(None), Some(Some(B)))
-    );
+    assert_eq!((feed.sees(1, 10), feed.sees(1, 20)), (Some(None), Some(Some(B))));
 }
 
 #[test]
@@ -49,13 +44,7 @@ fn a_slow_unmap_does_not_take_what_another_thread_maps_in_its_place() {
     let mut feed = running();
     feed.begin(1, 1, 10..11, 0..0);
     feed.map(1, 10..11, B);
-    feed.edit(
-        1,
-        SpaceChange::Survived {
-            thread: Tid(1),
-            range: pages(10..11),
-        },
-    );
+    feed.edit(1, SpaceChange::Survived { thread: Tid(1), range: pages(10..11) });
     feed.finish(1, 1);
     assert_eq!(feed.sees(1, 10), Some(Some(B)));
 }
@@ -67,13 +56,7 @@ fn a_move_that_fails_midway_has_moved_what_did_not_survive() {
     feed.map(1, 20..22, B);
     feed.begin(1, 1, 10..12, 20..22);
     for range in [11..12, 20..21, 21..22] {
-        feed.edit(
-            1,
-            SpaceChange::Survived {
-                thread: Tid(1),
-                range: pages(range),
-            },
-        );
+        feed.edit(1, SpaceChange::Survived { thread: Tid(1), range: pages(range) });
     }
     feed.finish(1, 1);
     assert_eq!(
@@ -87,13 +70,7 @@ fn an_unknown_outcome_leaves_doubt_only_if_there_was_code() {
     for (range, expected) in [(10..11, None), (30..31, Some(Some(A)))] {
         let mut feed = running();
         feed.begin(1, 1, range, 0..0);
-        feed.edit(
-            1,
-            SpaceChange::Finished {
-                thread: Tid(1),
-                certain: false,
-            },
-        );
+        feed.edit(1, SpaceChange::Finished { thread: Tid(1), certain: false });
         assert_eq!(feed.sees(1, 10), expected);
     }
 }
@@ -104,27 +81,10 @@ fn a_program_ends_where_its_code_does() {
     feed.send(1, Change::Exec);
     feed.map(1, 10..20, A);
     feed.map(1, 30..31, B);
-    feed.edit(
-        1,
-        SpaceChange::Loaded {
-            end_of_code: Address(12 * PAGE + 1),
-        },
-    );
-    assert_eq!(
-        [12, 13, 30].map(|page| feed.sees(1, page).unwrap()),
-        [Some((1, 2)), None, Some(B)]
-    );
+    feed.edit(1, SpaceChange::Loaded { end_of_code: Address(12 * PAGE + 1) });
+    assert_eq!([12, 13, 30].map(|page| feed.sees(1, page).unwrap()), [Some((1, 2)), None, Some(B)]);
     let moment = feed.sample(1);
-    assert_eq!(
-        feed.model
-            .view(moment)
-            .unwrap()
-            .executable
-            .unwrap()
-            .inode
-            .number,
-        1
-    );
+    assert_eq!(feed.model.view(moment).unwrap().executable.unwrap().inode.number, 1);
 }
 
 #[test]
@@ -179,11 +139,7 @@ fn a_snapshot_answers_earlier_samples_of_its_generation_and_no_others() {
     let snapshot = snapshot(&mut feed, 1, B);
     assert!(feed.model.restore(Pid(1), snapshot));
     assert_eq!(
-        [
-            feed.seen(stale, 10),
-            feed.seen(waiting, 10),
-            feed.sees(1, 10)
-        ],
+        [feed.seen(stale, 10), feed.seen(waiting, 10), feed.sees(1, 10)],
         [None, Some(Some(B)), Some(Some(B))]
     );
 }
@@ -205,14 +161,7 @@ fn records_that_contradict_one_another_show_a_missed_call() {
         |feed| feed.map(1, 10..11, B),
         |feed| feed.edit(1, SpaceChange::Covered(pages(10..11))),
         |feed| feed.finish(1, 1),
-        |feed| {
-            feed.edit(
-                1,
-                SpaceChange::Loaded {
-                    end_of_code: Address(0),
-                },
-            )
-        },
+        |feed| feed.edit(1, SpaceChange::Loaded { end_of_code: Address(0) }),
         |feed| {
             feed.begin(1, 1, 30..31, 0..0);
             feed.now += 2_000_000_000;
@@ -238,17 +187,7 @@ fn mprotect_may_report_code_that_is_known_already() {
 fn pruning_lets_go_of_files() {
     let mut feed = running();
     let before = feed.sample(1);
-    let file = Arc::downgrade(
-        &feed
-            .model
-            .view(before)
-            .unwrap()
-            .layout
-            .iter()
-            .next()
-            .unwrap()
-            .file,
-    );
+    let file = Arc::downgrade(&feed.model.view(before).unwrap().layout.iter().next().unwrap().file);
     feed.begin(1, 1, 10..11, 0..0);
     feed.finish(1, 1);
 
@@ -264,10 +203,7 @@ fn processes_beyond_the_limit_stay_unknown() {
     for pid in 2..100 {
         feed.send(pid, Change::Forked { parent: Pid(1) });
     }
-    assert_eq!(
-        (feed.model.len(), feed.sees(16, 10), feed.sees(17, 10)),
-        (16, Some(Some(A)), None)
-    );
+    assert_eq!((feed.model.len(), feed.sees(16, 10), feed.sees(17, 10)), (16, Some(Some(A)), None));
 }
 
 #[test]
@@ -277,10 +213,7 @@ fn a_snapshot_does_not_answer_for_what_followed_a_missed_call() {
     let generation = snapshot.generation;
     assert!(feed.model.restore(Pid(1), snapshot));
     feed.map(1, 10..11, B);
-    let unmoved = Moment {
-        generation,
-        ..feed.sample(1)
-    };
+    let unmoved = Moment { generation, ..feed.sample(1) };
     assert_eq!(feed.seen(unmoved, 10), None);
 }
 
@@ -294,10 +227,7 @@ fn greedy_processes_stop_growing_and_ordinary_ones_do_not() {
         for page in 0..7000 {
             feed.edit(
                 pid,
-                SpaceChange::Mapped(Mapping {
-                    range: pages(page..page + 1),
-                    ..long.clone()
-                }),
+                SpaceChange::Mapped(Mapping { range: pages(page..page + 1), ..long.clone() }),
             );
         }
         feed.model.prune(Timestamp(feed.now));

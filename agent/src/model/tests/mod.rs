@@ -15,31 +15,18 @@ fn pages(range: Range<u64>) -> AddressRange {
 }
 
 fn mapping(range: Range<u64>, (number, page): Content) -> Mapping {
-    let inode = Inode {
-        device_major: 8,
-        device_minor: 1,
-        number,
-        generation: None,
-    };
-    let file = MappedFile {
-        path: format!("/lib/{number}.so").into(),
-        inode,
-        seen_at: Timestamp(0),
-    };
-    Mapping {
-        range: pages(range),
-        offset: FileOffset(page * PAGE),
-        file: Arc::new(file),
-    }
+    let inode = Inode { device_major: 8, device_minor: 1, number, generation: None };
+    let file =
+        MappedFile { path: format!("/lib/{number}.so").into(), inode, seen_at: Timestamp(0) };
+    Mapping { range: pages(range), offset: FileOffset(page * PAGE), file: Arc::new(file) }
 }
 
 fn content(layout: &Layout, page: u64) -> Option<Content> {
     let address = Address(page * PAGE + 17);
     match layout.find(address) {
-        Place::File(mapping) => Some((
-            mapping.file.inode.number,
-            mapping.offset_of(address).0 / PAGE,
-        )),
+        Place::File(mapping) => {
+            Some((mapping.file.inode.number, mapping.offset_of(address).0 / PAGE))
+        }
         Place::Between(gap) => {
             assert!(gap.contains(&address) && layout.overlapping(&gap).next().is_none());
             None
@@ -57,11 +44,7 @@ struct Feed {
 
 impl Feed {
     fn new() -> Self {
-        Self {
-            model: Model::new(16),
-            now: 100,
-            processes: HashMap::new(),
-        }
+        Self { model: Model::new(16), now: 100, processes: HashMap::new() }
     }
 
     fn tick(&mut self) -> Timestamp {
@@ -80,11 +63,7 @@ impl Feed {
             self.processes.insert(pid, (self.now + 1, 0));
         }
         self.change_unheard(pid);
-        self.model.apply(Record {
-            time: Timestamp(self.now),
-            pid: Pid(pid),
-            change,
-        });
+        self.model.apply(Record { time: Timestamp(self.now), pid: Pid(pid), change });
     }
 
     fn edit(&mut self, pid: u32, change: SpaceChange) {
@@ -97,12 +76,7 @@ impl Feed {
 
     fn exec(&mut self, pid: u32) {
         self.send(pid, Change::Exec);
-        self.edit(
-            pid,
-            SpaceChange::Loaded {
-                end_of_code: Address(0),
-            },
-        );
+        self.edit(pid, SpaceChange::Loaded { end_of_code: Address(0) });
     }
 
     fn begin(&mut self, pid: u32, thread: u32, target: Range<u64>, destination: Range<u64>) {
@@ -117,13 +91,7 @@ impl Feed {
     }
 
     fn finish(&mut self, pid: u32, thread: u32) {
-        self.edit(
-            pid,
-            SpaceChange::Finished {
-                thread: Tid(thread),
-                certain: true,
-            },
-        );
+        self.edit(pid, SpaceChange::Finished { thread: Tid(thread), certain: true });
     }
 
     fn sample(&mut self, pid: u32) -> Moment {
@@ -138,9 +106,7 @@ impl Feed {
 
     /// `None` if the process is in doubt.
     fn seen(&self, moment: Moment, page: u64) -> Option<Option<Content>> {
-        self.model
-            .view(moment)
-            .map(|view| content(&view.layout, page))
+        self.model.view(moment).map(|view| content(&view.layout, page))
     }
 
     fn sees(&mut self, pid: u32, page: u64) -> Option<Option<Content>> {

@@ -56,8 +56,7 @@ struct Machine {
 impl Machine {
     fn exec(&mut self, pid: u32) {
         self.feed.exec(pid);
-        self.living
-            .insert(pid, Rc::new(RefCell::new(vec![None; PAGES as usize])));
+        self.living.insert(pid, Rc::new(RefCell::new(vec![None; PAGES as usize])));
     }
 
     fn act(&mut self, pid: u32, action: Action) {
@@ -86,13 +85,7 @@ impl Machine {
                 feed.begin(pid, pid, range.clone(), 0..0);
                 set(range.start..range.end.min(range.start + done), None);
                 for page in range.filter(|&page| own.borrow()[page as usize].is_some()) {
-                    feed.edit(
-                        pid,
-                        SpaceChange::Survived {
-                            thread,
-                            range: pages(page..page + 1),
-                        },
-                    );
+                    feed.edit(pid, SpaceChange::Survived { thread, range: pages(page..page + 1) });
                 }
                 feed.finish(pid, pid);
             }
@@ -102,21 +95,14 @@ impl Machine {
                 feed.begin(pid, pid, from.clone(), to.clone());
                 feed.edit(
                     pid,
-                    SpaceChange::Moved {
-                        thread,
-                        from: pages(from.clone()),
-                        to: pages(to.clone()),
-                    },
+                    SpaceChange::Moved { thread, from: pages(from.clone()), to: pages(to.clone()) },
                 );
                 feed.finish(pid, pid);
                 for (page, source) in to.zip(from.start..) {
                     // What is added at the end continues the last page's file.
                     let last = source.min(from.end - 1);
                     let moved = own.borrow()[last as usize];
-                    set(
-                        page..page + 1,
-                        moved.map(|(file, page)| (file, page + source - last)),
-                    );
+                    set(page..page + 1, moved.map(|(file, page)| (file, page + source - last)));
                 }
                 set(from, None);
             }
@@ -126,8 +112,7 @@ impl Machine {
                 if shared {
                     feed.send(child, Change::Shared);
                 }
-                self.living
-                    .insert(child, if shared { own } else { Rc::new((*own).clone()) });
+                self.living.insert(child, if shared { own } else { Rc::new((*own).clone()) });
             }
             Action::Exec => self.exec(pid),
             Action::Exit if self.living.len() == 1 => {}
@@ -136,12 +121,9 @@ impl Machine {
                 self.living.remove(&pid);
             }
             Action::Prune(kept) => {
-                self.samples
-                    .drain(..self.samples.len().saturating_sub(kept));
-                let horizon = self
-                    .samples
-                    .first()
-                    .map_or(Timestamp(feed.now), |(moment, _)| moment.time);
+                self.samples.drain(..self.samples.len().saturating_sub(kept));
+                let horizon =
+                    self.samples.first().map_or(Timestamp(feed.now), |(moment, _)| moment.time);
                 feed.model.prune(horizon);
             }
         }

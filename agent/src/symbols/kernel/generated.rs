@@ -33,12 +33,7 @@ impl GeneratedCode {
         if self.functions.len() >= MAX_FUNCTIONS {
             self.observe_loss(change.time);
         }
-        let KernelCodeChange {
-            time,
-            range,
-            name,
-            removed,
-        } = change;
+        let KernelCodeChange { time, range, name, removed } = change;
         match (self.present(range.start, &name, time), removed) {
             (Some(function), true) => function.removed = Some(time),
             (Some(function), false) => function.end = range.end,
@@ -48,10 +43,7 @@ impl GeneratedCode {
     }
 
     pub fn observe_loss(&mut self, time: Timestamp) {
-        *self = Self {
-            complete_since: time.max(self.complete_since),
-            ..Self::default()
-        };
+        *self = Self { complete_since: time.max(self.complete_since), ..Self::default() };
     }
 
     pub fn forget_before(&mut self, time: Timestamp) {
@@ -107,10 +99,7 @@ impl GeneratedCode {
             .map(move |((_, added), function)| {
                 // Unobserved code may have been there before it.
                 let certain = self.complete_since <= start || *added <= start;
-                Holder {
-                    function: certain.then_some(&function.name),
-                    module: None,
-                }
+                Holder { function: certain.then_some(&function.name), module: None }
             })
     }
 
@@ -139,7 +128,6 @@ impl GeneratedCode {
             added.0 = added.0.wrapping_add(1);
         }
         let end = range.end;
-        self.functions
-            .insert((range.start, added), Function { name, end, removed });
+        self.functions.insert((range.start, added), Function { name, end, removed });
     }
 }

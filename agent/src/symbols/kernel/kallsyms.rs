@@ -101,9 +101,7 @@ impl Functions {
     }
 
     pub fn name(&self, address: KernelAddress) -> Option<&str> {
-        let distance = self
-            .covers(address)
-            .then(|| address.0 - self.range.start.0)?;
+        let distance = self.covers(address).then(|| address.0 - self.range.start.0)?;
         let after = (self.starts).partition_point(|&(start, _)| u64::from(start) <= distance);
         let (_, name) = self.starts.get(after.checked_sub(1)?)?;
         let name = self.names.get(*name as usize..)?.lines().next()?;
@@ -141,11 +139,7 @@ impl FunctionsBuilder {
             .collect();
         starts.shrink_to_fit();
         self.names.shrink_to_fit();
-        Functions {
-            range,
-            starts,
-            names: self.names,
-        }
+        Functions { range, starts, names: self.names }
     }
 }
 
@@ -153,9 +147,7 @@ impl FunctionsBuilder {
 fn is_function(name: &str) -> bool {
     let name = name.strip_prefix("__pi_").unwrap_or(name);
     let bound = name.starts_with("__")
-        && ["_text_start", "_text_end"]
-            .iter()
-            .any(|end| name.ends_with(end));
+        && ["_text_start", "_text_end"].iter().any(|end| name.ends_with(end));
     let padding = name.starts_with("__pfx_") || name.starts_with("__cfi_");
     !(bound || padding || matches!(name, "_text" | "_stext" | "_etext"))
 }

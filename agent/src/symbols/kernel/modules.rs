@@ -51,10 +51,7 @@ impl Modules {
         }
         places.truncate(MAX_MODULES.saturating_sub(self.modules.len()));
         self.modules.extend(places.into_iter().map(|place| Loaded {
-            module: Arc::new(Module {
-                path: format!("[{}]", place.name),
-                build_id: None,
-            }),
+            module: Arc::new(Module { path: format!("[{}]", place.name), build_id: None }),
             place,
             functions: None,
             gone: None,
@@ -62,8 +59,7 @@ impl Modules {
     }
 
     pub fn forget_before(&mut self, time: Timestamp) {
-        self.modules
-            .retain(|loaded| loaded.gone.is_none_or(|gone| gone >= time));
+        self.modules.retain(|loaded| loaded.gone.is_none_or(|gone| gone >= time));
     }
 
     /// Whether `address` may be in a module whose symbols have not been read.
@@ -125,8 +121,5 @@ fn parse_place(line: &str) -> Option<Place> {
     };
     let start = u64::from_str_radix(address.strip_prefix("0x")?, 16).ok()?;
     let end = start.checked_add(size.parse().ok()?)?;
-    Some(Place {
-        name: name.to_owned(),
-        bounds: KernelAddress(start)..KernelAddress(end),
-    })
+    Some(Place { name: name.to_owned(), bounds: KernelAddress(start)..KernelAddress(end) })
 }

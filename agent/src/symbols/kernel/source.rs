@@ -116,11 +116,11 @@ fn program_functions(program: BorrowedFd, suspended: Duration) -> Option<Vec<Bpf
             size_of::<InfoRequest>(),
         )
     };
-    let functions = (addresses.into_iter().zip(lengths))
-        .take_while(|&(start, _)| start != 0)
-        .map(|(start, len)| BpfFunction {
+    let functions = (addresses.into_iter().zip(lengths)).take_while(|&(start, _)| start != 0).map(
+        |(start, len)| BpfFunction {
             range: KernelAddress(start)..KernelAddress(start.saturating_add(len.into())),
             loaded: Timestamp(info.load_time).minus(suspended),
-        });
+        },
+    );
     (result == 0).then(|| functions.collect())
 }

@@ -100,10 +100,7 @@ impl Machine {
     fn list_program(&self, name: &str, loaded: u64) {
         let mut state = self.fake.state();
         state.kallsyms = format!("{CORE}{:x} t {name}\t[bpf]\n", LOADED + 0x40);
-        state.programs = vec![BpfFunction {
-            range: program_range(),
-            loaded: second(loaded),
-        }];
+        state.programs = vec![BpfFunction { range: program_range(), loaded: second(loaded) }];
     }
 
     fn load_module(&self, name: &str) {
@@ -137,13 +134,7 @@ fn the_core_is_listed_once_and_only_its_functions_have_names() {
 
     assert_eq!(machine.name(TEXT, 15..30), "startup");
     assert_eq!(machine.name(TEXT + 0x200, 15..30), "__x64_sys_getpid");
-    for address in [
-        TEXT - 1,
-        TEXT + 0x108,
-        TEXT + 0x300,
-        TEXT + 0x100_0000,
-        LOADED,
-    ] {
+    for address in [TEXT - 1, TEXT + 0x108, TEXT + 0x300, TEXT + 0x100_0000, LOADED] {
         assert_eq!(machine.name(address, 30..45), UNKNOWN);
     }
     assert_eq!(machine.fake.state().listings, 1);

@@ -104,51 +104,27 @@ pub fn decode(record: &[u8]) -> Option<Decoded> {
     let (body, time) = body.split_last_chunk()?;
     let time = Timestamp(u64::from_ne_bytes(*time));
     let flagged = |flag: u32| u32::from(header.misc) & flag != 0;
-    let about = |pid, change| {
-        Content::Process(Record {
-            time,
-            pid: Pid(pid),
-            change,
-        })
-    };
+    let about = |pid, change| Content::Process(Record { time, pid: Pid(pid), change });
 
     let (name, content) = match header.kind {
         abi::PERF_RECORD_MMAP2 => {
             let (mmap, name) = take::<Mmap>(body)?;
             let is_code = !flagged(abi::PERF_RECORD_MISC_MMAP_DATA);
-            (
-                "mmap",
-                about(
-                    mmap.pid,
-                    Change::Space(mmap.change(text(name), is_code, time)),
-                ),
-            )
+            ("mmap", about(mmap.pid, Change::Space(mmap.change(text(name), is_code, time))))
         }
         abi::PERF_RECORD_COMM if flagged(abi::PERF_RECORD_MISC_COMM_EXEC) => {
             ("comm", about(take(body)?.0, Change::Exec))
         }
         abi::PERF_RECORD_COMM => ("comm", Content::Nothing),
         abi::PERF_RECORD_FORK => match take::<Task>(body)?.0 {
-            task if task.pid == task.tid => (
-                "fork",
-                about(
-                    task.pid,
-                    Change::Forked {
-                        parent: Pid(task.parent),
-                    },
-                ),
-            ),
+            task if task.pid == task.tid => {
+                ("fork", about(task.pid, Change::Forked { parent: Pid(task.parent) }))
+            }
             _ => ("fork", Content::Nothing),
         },
         abi::PERF_RECORD_EXIT => {
             let (task, _) = take::<Task>(body)?;
-            (
-                "exit",
-                about(
-                    task.pid,
-                    Change::Space(SpaceChange::ThreadExited(Tid(task.tid))),
-                ),
-            )
+            ("exit", about(task.pid, Change::Space(SpaceChange::ThreadExited(Tid(task.tid)))))
         }
         abi::PERF_RECORD_LOST => {
             let ([_event, records], _) = take::<[u64; 2]>(body)?;
@@ -167,11 +143,7 @@ pub fn decode(record: &[u8]) -> Option<Decoded> {
         }
         _ => return None,
     };
-    Some(Decoded {
-        name,
-        time,
-        content,
-    })
+    Some(Decoded { name, time, content })
 }
 
 impl Mmap {
@@ -184,11 +156,9 @@ impl Mmap {
             generation: Some(self.inode_generation),
         };
         match is_code.then(|| maps::file(name, inode, time)).flatten() {
-            Some(file) => SpaceChange::Mapped(Mapping {
-                range,
-                offset: FileOffset(self.offset),
-                file,
-            }),
+            Some(file) => {
+                SpaceChange::Mapped(Mapping { range, offset: FileOffset(self.offset), file })
+            }
             None => SpaceChange::Covered(range),
         }
     }

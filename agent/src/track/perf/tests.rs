@@ -35,11 +35,7 @@ fn mmap(misc: u32, inode: u64, name: &[u8]) -> Vec<u8> {
 
 fn change(record: &[u8]) -> Option<Change> {
     match decode(record).unwrap().content {
-        Content::Process(Record {
-            time: Timestamp(42),
-            pid: Pid(7),
-            change,
-        }) => Some(change),
+        Content::Process(Record { time: Timestamp(42), pid: Pid(7), change }) => Some(change),
         Content::Nothing => None,
         other => panic!("{other:?}"),
     }
@@ -53,52 +49,28 @@ fn a_files_code_is_mapped_and_all_else_only_covers() {
         panic!("not a mapping");
     };
     let range = Address(0x1000)..Address(0x3000);
-    assert_eq!(
-        (&mapping.range, mapping.offset),
-        (&range, FileOffset(0x3000))
-    );
+    assert_eq!((&mapping.range, mapping.offset), (&range, FileOffset(0x3000)));
     assert_eq!(mapping.file.path.to_str(), Some("/lib/a.so"));
     assert_eq!(
         mapping.file.inode,
-        Inode {
-            device_major: 259,
-            device_minor: 2,
-            number: 917,
-            generation: Some(99)
-        }
+        Inode { device_major: 259, device_minor: 2, number: 917, generation: Some(99) }
     );
 
     let covered = Some(Change::Space(SpaceChange::Covered(range)));
     assert_eq!(change(&mmap(0, 0, b"//anon")), covered);
-    assert_eq!(
-        change(&mmap(abi::PERF_RECORD_MISC_MMAP_DATA, 917, b"/lib/a.so")),
-        covered
-    );
+    assert_eq!(change(&mmap(abi::PERF_RECORD_MISC_MMAP_DATA, 917, b"/lib/a.so")), covered);
 }
 
 #[test]
 fn only_an_exec_and_a_new_process_change_an_address_space() {
     let comm = |misc| {
-        record(
-            abi::PERF_RECORD_COMM,
-            misc,
-            &[bytemuck::bytes_of(&[7_u32, 7]), b"name\0"],
-            42,
-        )
+        record(abi::PERF_RECORD_COMM, misc, &[bytemuck::bytes_of(&[7_u32, 7]), b"name\0"], 42)
     };
-    assert_eq!(
-        change(&comm(abi::PERF_RECORD_MISC_COMM_EXEC)),
-        Some(Change::Exec)
-    );
+    assert_eq!(change(&comm(abi::PERF_RECORD_MISC_COMM_EXEC)), Some(Change::Exec));
     assert_eq!(change(&comm(0)), None);
 
     let fork = |tid: u32| {
-        record(
-            abi::PERF_RECORD_FORK,
-            0,
-            &[bytemuck::bytes_of(&[7, 3, tid, 4]), &[0; 8]],
-            42,
-        )
+        record(abi::PERF_RECORD_FORK, 0, &[bytemuck::bytes_of(&[7, 3, tid, 4]), &[0; 8]], 42)
     };
     assert_eq!(change(&fork(7)), Some(Change::Forked { parent: Pid(3) }));
     assert_eq!(change(&fork(8)), None);
@@ -106,12 +78,7 @@ fn only_an_exec_and_a_new_process_change_an_address_space() {
 
 #[test]
 fn the_longest_record_is_allowed_for() {
-    let lost = record(
-        abi::PERF_RECORD_LOST,
-        0,
-        &[bytemuck::bytes_of(&[1_u64, 5])],
-        42,
-    );
+    let lost = record(abi::PERF_RECORD_LOST, 0, &[bytemuck::bytes_of(&[1_u64, 5])], 42);
     assert_eq!(decode(&lost).unwrap().content, Content::Lost { records: 5 });
     assert_eq!(mmap(0, 1, &[b'x'; 4095]).len() + lost.len(), LONGEST_WRITE);
 }

@@ -10,14 +10,8 @@ use cairn_tests::sandbox::Sandbox;
 use super::{Guest, Setting};
 use crate::settings::ensure_refused;
 
-const LEAST: [&str; 6] = [
-    "bpf",
-    "perfmon",
-    "sys_ptrace",
-    "checkpoint_restore",
-    "dac_read_search",
-    "syslog",
-];
+const LEAST: [&str; 6] =
+    ["bpf", "perfmon", "sys_ptrace", "checkpoint_restore", "dac_read_search", "syslog"];
 
 /// Debian's value is 3, which the upstream kernel does not have.
 fn set_paranoia(value: &str) -> Result<Setting> {

@@ -34,11 +34,8 @@ fn ensure_named(daemon: Daemon, receiver: &Receiver, colours: &[&str]) -> Result
     ensure!(accounts.dropped == 0, "{accounts:?}");
     daemon.stop()?;
     let all = receiver.profile()?;
-    let services = BTreeSet::from_iter(
-        all.samples
-            .iter()
-            .map(|sample| sample.label("service_name")),
-    );
+    let services =
+        BTreeSet::from_iter(all.samples.iter().map(|sample| sample.label("service_name")));
     (colours.iter())
         .try_for_each(|colour| receiver.service(colour)?.ensure_runs(colour))
         .with_context(|| format!("the services are {services:?}"))

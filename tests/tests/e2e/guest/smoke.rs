@@ -18,9 +18,8 @@ fn the_programs_load_and_unwind_libraries_that_replace_each_other() -> Result<()
     ensure!(accounts.exported == profile.count() && accounts.dropped == 0);
     profile.ensure_no_wrong_name()?;
     for colour in ["red", "green"] {
-        profile.ensure_share(colour, 30, |sample| {
-            sample.runs(colour) && sample.root() == "_start"
-        })?;
+        profile
+            .ensure_share(colour, 30, |sample| sample.runs(colour) && sample.root() == "_start")?;
     }
     Ok(())
 }

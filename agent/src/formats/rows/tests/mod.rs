@@ -19,11 +19,7 @@ struct File {
 
 impl File {
     fn new(data: Vec<u8>) -> Self {
-        Self {
-            source: RowSource::parse(&data).unwrap(),
-            data,
-            chunks: HashMap::new(),
-        }
+        Self { source: RowSource::parse(&data).unwrap(), data, chunks: HashMap::new() }
     }
 
     fn rule(&mut self, offset: FileOffset) -> Rule {
@@ -67,10 +63,7 @@ fn what_is_not_code_is_walked_by_frame_pointer() {
     let mut file = File::new(Program::c("gcc").bytes());
     for offset in [0, file.data.len() as u64 - 1, 1 << 40] {
         assert_eq!(file.rule(FileOffset(offset)), Rule::FramePointer);
-        assert_eq!(
-            file.source.function_start(&file.data, FileOffset(offset)),
-            None
-        );
+        assert_eq!(file.source.function_start(&file.data, FileOffset(offset)), None);
     }
 }
 

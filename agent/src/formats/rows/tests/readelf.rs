@@ -46,12 +46,8 @@ fn expected_rows(dump: &str) -> Vec<Expected<'_>> {
             .map(|line| {
                 let cells = line.split_whitespace().filter(|it| !it.starts_with('('));
                 let cells: Vec<_> = cells.collect();
-                let cell = |name| {
-                    columns
-                        .iter()
-                        .position(|it| *it == name)
-                        .map_or("u", |at| cells[at])
-                };
+                let cell =
+                    |name| columns.iter().position(|it| *it == name).map_or("u", |at| cells[at]);
                 Expected {
                     function: 0,
                     addresses: hex(cells[0])..0,
@@ -105,12 +101,7 @@ fn agrees(rule: Rule, row: &Expected) -> bool {
     match rule {
         Rule::Outermost => row.return_address == "u",
         Rule::Signal => row.cfa == "exp" && row.return_address == "exp",
-        Rule::Frame {
-            cfa,
-            return_address,
-            bp,
-            bx,
-        } => {
+        Rule::Frame { cfa, return_address, bp, bx } => {
             let return_address = match return_address {
                 ReturnAddress::OnStack => "c-8".to_owned(),
                 ReturnAddress::In(register) => format!("r{}", register.dwarf()),
@@ -185,12 +176,7 @@ fn the_expressions_of_openssl_are_translated() {
             _ => None,
         })
         .collect();
-    let stored = |index, offset| Cfa::Stored {
-        base: Register::SP,
-        index,
-        offset,
-        addend: 8,
-    };
+    let stored = |index, offset| Cfa::Stored { base: Register::SP, index, offset, addend: 8 };
     assert!(found.contains(&stored(None, 40)));
     assert!(found.contains(&stored(Register::from_dwarf(9), 8)));
     assert!(found.contains(&Cfa::Plt { pushed_at: 11 }));

@@ -25,11 +25,7 @@ fn stacks(program: &Program, symbols: &Symbols) -> BTreeSet<String> {
 fn assert_seen(stacks: &BTreeSet<String>, parts: &[&str]) {
     let has_parts = |stack: &String| {
         let after = |rest, part| str::split_once(rest, part).map(|(_, rest)| rest);
-        parts
-            .iter()
-            .copied()
-            .try_fold(stack.as_str(), after)
-            .is_some()
+        parts.iter().copied().try_fold(stack.as_str(), after).is_some()
     };
     assert!(stacks.iter().any(has_parts), "no {parts:?} in {stacks:#?}");
 }
@@ -79,11 +75,7 @@ fn no_section_headers() {
     // A file that this process had open for writing could be busy when it is run.
     let copy = program.path.with_extension("copy");
     fs::write(&copy, bytes).unwrap();
-    crate::formats::fixtures::output(
-        std::process::Command::new("cp")
-            .arg(copy)
-            .arg(&program.path),
-    );
+    crate::formats::fixtures::output(std::process::Command::new("cp").arg(copy).arg(&program.path));
     assert_c_is_whole(&program, &symbols);
 }
 
@@ -127,11 +119,8 @@ fn assert_go_is_whole(go: Go, cgo: bool, flags: &[&str]) {
     let program = Program::go(go, cgo, flags);
     let stacks = stacks(&program, &Symbols::of(&program));
     let is_whole = |stack: &&String| {
-        let roots = [
-            "runtime.goexit;runtime.main;main.main;",
-            "runtime.mcall;",
-            "runtime.morestack;",
-        ];
+        let roots =
+            ["runtime.goexit;runtime.main;main.main;", "runtime.mcall;", "runtime.morestack;"];
         // `gogo` is between two goroutines for a few instructions.
         roots.iter().any(|root| stack.starts_with(root)) || stack.contains("];gogo;")
     };
@@ -142,18 +131,8 @@ fn assert_go_is_whole(go: Go, cgo: bool, flags: &[&str]) {
     }
     assert_seen(&stacks, &["main.main;main.work;main.leaf;"]);
     assert_seen(&stacks, &["main.work;time.Now;time.", ";[vdso];"]);
-    assert_seen(
-        &stacks,
-        &["main.work;", "runtime.systemstack;runtime.callers.func1;"],
-    );
-    assert_seen(
-        &stacks,
-        &[
-            "main.work;main.raise;",
-            "runtime.sigtramp;",
-            "runtime.sighandler;",
-        ],
-    );
+    assert_seen(&stacks, &["main.work;", "runtime.systemstack;runtime.callers.func1;"]);
+    assert_seen(&stacks, &["main.work;main.raise;", "runtime.sigtramp;", "runtime.sighandler;"]);
     assert_seen(&stacks, &["runtime.morestack;runtime.newstack;"]);
     assert_seen(&stacks, &["runtime.mcall;runtime.gosched_m;"]);
     if cgo {

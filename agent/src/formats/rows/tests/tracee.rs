@@ -93,10 +93,7 @@ impl Tracee {
             stack.push(place);
             let read = |address| {
                 let mut word = [0; 8];
-                self.memory
-                    .as_ref()?
-                    .read_exact_at(&mut word, address)
-                    .ok()?;
+                self.memory.as_ref()?.read_exact_at(&mut word, address).ok()?;
                 Some(u64::from_le_bytes(word))
             };
             match step(rule, &mut registers, read) {
@@ -150,8 +147,7 @@ impl Tracee {
                 memory.read_exact_at(&mut image, range.start).unwrap();
                 File::new(image)
             });
-            self.mappings
-                .push((range, (path.to_owned(), FileOffset(hex(offset)))));
+            self.mappings.push((range, (path.to_owned(), FileOffset(hex(offset)))));
         }
     }
 }

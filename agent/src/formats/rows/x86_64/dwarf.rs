@@ -12,12 +12,8 @@ use crate::formats::rows::cfi::Bytes;
 const MAX_OPERATIONS: usize = 12;
 
 /// The `rsp` that the kernel saved in the `ucontext_t` at `rsp`.
-const INTERRUPTED_STACK: Cfa = Cfa::Stored {
-    base: Register::SP,
-    index: None,
-    offset: 160,
-    addend: 0,
-};
+const INTERRUPTED_STACK: Cfa =
+    Cfa::Stored { base: Register::SP, index: None, offset: 160, addend: 0 };
 
 pub fn translate<'a>(
     row: &UnwindTableRow<usize>,
@@ -95,16 +91,10 @@ fn terms<'a>(
     while let Some(operation) = operations.next().ok()? {
         let term = match operation {
             _ if terms.len() > MAX_OPERATIONS => return None,
-            Operation::RegisterOffset {
-                register, offset, ..
-            } => Term::Base(register, offset),
+            Operation::RegisterOffset { register, offset, .. } => Term::Base(register, offset),
             Operation::UnsignedConstant { value } => Term::Number(value.cast_signed()),
             Operation::SignedConstant { value } => Term::Number(value),
-            Operation::Deref {
-                size: 8,
-                space: false,
-                ..
-            } => Term::Deref,
+            Operation::Deref { size: 8, space: false, .. } => Term::Deref,
             Operation::PlusConstant { value } => {
                 terms.push(Term::Number(value.cast_signed()));
                 Term::Add
@@ -150,19 +140,11 @@ fn computed_cfa(terms: &[Term]) -> Option<Cfa> {
         [Deref, Number(addend), Add] => addend.try_into().ok()?,
         _ => return None,
     };
-    Some(Cfa::Stored {
-        base: general(base)?,
-        index,
-        offset: offset.try_into().ok()?,
-        addend,
-    })
+    Some(Cfa::Stored { base: general(base)?, index, offset: offset.try_into().ok()?, addend })
 }
 
 fn offset_from(base: gimli::Register, offset: i64) -> Option<Cfa> {
-    Some(Cfa::Offset {
-        base: general(base)?,
-        offset: offset.try_into().ok()?,
-    })
+    Some(Cfa::Offset { base: general(base)?, offset: offset.try_into().ok()? })
 }
 
 fn general(register: gimli::Register) -> Option<Register> {

@@ -8,11 +8,7 @@ const SP: Register = Register::SP;
 const BP: Register = Register::BP;
 
 /// The first half of `leave`. The second is `pop rbp`.
-const RESET_STACK: Effect = Effect::Assign {
-    to: SP,
-    from: BP,
-    add: 0,
-};
+const RESET_STACK: Effect = Effect::Assign { to: SP, from: BP, add: 0 };
 
 /// A frame whose CFA is `base + offset`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,20 +25,12 @@ impl Frame {
 
     /// A frame with `words` pushed below the return address, and no register saved.
     pub const fn with_words(words: i32) -> Self {
-        Self {
-            base: SP,
-            offset: 8 + 8 * words,
-            bp: Saved::Unchanged,
-            bx: Saved::Unchanged,
-        }
+        Self { base: SP, offset: 8 + 8 * words, bp: Saved::Unchanged, bx: Saved::Unchanged }
     }
 
     pub fn rule(self) -> Rule {
         Rule::Frame {
-            cfa: Cfa::Offset {
-                base: self.base,
-                offset: self.offset,
-            },
+            cfa: Cfa::Offset { base: self.base, offset: self.offset },
             return_address: ReturnAddress::OnStack,
             bp: self.bp,
             bx: self.bx,
@@ -82,11 +70,9 @@ impl Frame {
         let linked = self.offset == 16 && self.bp == Saved::AtCfa(-16);
         match effect {
             Effect::Leave => return self.after(RESET_STACK)?.after(Effect::Pop(Some(BP))),
-            Effect::Assign {
-                to: BP,
-                from: SP,
-                add: 0,
-            } if linked && self.base == SP => self.base = BP,
+            Effect::Assign { to: BP, from: SP, add: 0 } if linked && self.base == SP => {
+                self.base = BP
+            }
             Effect::Pop(Some(BP)) if linked && self.base == BP => {
                 (self.base, self.offset, self.bp) = (SP, 8, Saved::Unchanged);
             }

@@ -103,10 +103,7 @@ fn stores_rbp(code: &[u8], slot: i32) -> Option<u64> {
 fn frame(depth: i32, bp: Saved) -> Rule {
     match depth.checked_add(8) {
         Some(offset @ 8..) => Rule::Frame {
-            cfa: Cfa::Offset {
-                base: Register::SP,
-                offset,
-            },
+            cfa: Cfa::Offset { base: Register::SP, offset },
             return_address: ReturnAddress::OnStack,
             bp,
             bx: Saved::Lost,

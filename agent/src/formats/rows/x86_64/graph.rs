@@ -56,9 +56,7 @@ impl Graph {
     }
 
     fn position(&self, address: u64) -> Option<usize> {
-        self.code
-            .binary_search_by_key(&address, |instruction| instruction.address)
-            .ok()
+        self.code.binary_search_by_key(&address, |instruction| instruction.address).ok()
     }
 
     fn jump_target(&self, at: usize) -> Option<usize> {
@@ -192,11 +190,7 @@ impl Graph {
             .take_while(|instruction| matches!(instruction.flow, Flow::Next | Flow::Padding));
         let opens = straight.find_map(|instruction| match instruction.effect {
             Effect::Push(register) => Some(register.is_some_and(|it| bit(it) & CALLEE_SAVED != 0)),
-            Effect::Assign {
-                to: Register::SP,
-                from,
-                add,
-            } => Some(from == Register::SP && add < 0),
+            Effect::Assign { to: Register::SP, from, add } => Some(from == Register::SP && add < 0),
             Effect::Assign { to, .. } => (bit(to) & CALLEE_SAVED != 0).then_some(false),
             Effect::Write(registers) => {
                 (registers & (CALLEE_SAVED | bit(Register::SP)) != 0).then_some(false)

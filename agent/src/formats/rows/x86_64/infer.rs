@@ -14,10 +14,7 @@ const THREAD_START: &[u8] = b"\x31\xed\x5f\x41\xff\xd1";
 /// musl's `vfork`: `pop rdx; mov eax, 58; syscall; push rdx`.
 const VFORK: &[u8] = b"\x5a\xb8\x3a\0\0\0\x0f\x05\x52";
 const IN_VFORK: Rule = Rule::Frame {
-    cfa: Cfa::Offset {
-        base: Register::SP,
-        offset: 0,
-    },
+    cfa: Cfa::Offset { base: Register::SP, offset: 0 },
     return_address: ReturnAddress::In(Register::from_dwarf(1).unwrap()),
     bp: Saved::Unchanged,
     bx: Saved::Unchanged,
@@ -37,10 +34,7 @@ pub fn infer(code: &[u8], address: u64, entry: u64, spans: &mut Spans) {
         }
         if rest.starts_with(VFORK) {
             spans.push(instruction.address..instruction.end, Frame::EMPTY.rule());
-            spans.push(
-                instruction.end..instruction.address + VFORK.len() as u64,
-                IN_VFORK,
-            );
+            spans.push(instruction.end..instruction.address + VFORK.len() as u64, IN_VFORK);
         }
         // A library's entry point may be just the first of its functions, which has a frame.
         outermost &= instruction.flow != Flow::Padding;

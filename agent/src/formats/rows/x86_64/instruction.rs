@@ -37,10 +37,7 @@ pub enum Flow {
 
 impl Flow {
     pub fn falls_through(self) -> bool {
-        matches!(
-            self,
-            Self::Next | Self::Padding | Self::Call(_) | Self::Branch(_)
-        )
+        matches!(self, Self::Next | Self::Padding | Self::Call(_) | Self::Branch(_))
     }
 }
 
@@ -111,12 +108,7 @@ pub fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
             Flow::Call(_) => Effect::Write(!(CALLEE_SAVED | bit(Register::SP))),
             _ => Effect::Write(0),
         };
-        Some(Instruction {
-            address,
-            end: raw.next_ip(),
-            flow,
-            effect,
-        })
+        Some(Instruction { address, end: raw.next_ip(), flow, effect })
     })
 }
 
@@ -154,10 +146,9 @@ fn tracked_effect(raw: &iced_x86::Instruction) -> Option<Effect> {
         Mnemonic::Mov => (operand(1)?, 0),
         Mnemonic::Add => (operand(0)?, immediate()?),
         Mnemonic::Sub => (operand(0)?, immediate()?.checked_neg()?),
-        Mnemonic::Lea if raw.memory_index() == iced_x86::Register::None => (
-            general(raw.memory_base())?,
-            raw.memory_displacement32().cast_signed(),
-        ),
+        Mnemonic::Lea if raw.memory_index() == iced_x86::Register::None => {
+            (general(raw.memory_base())?, raw.memory_displacement32().cast_signed())
+        }
         _ => return None,
     };
     let to = operand(0)?;

@@ -18,8 +18,5 @@ pub const MACHINE: object::elf::Machine = object::elf::EM_X86_64;
 fn signal_return(code: &[u8]) -> Option<u64> {
     const MOV_RAX: &[u8] = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
     const MOV_EAX: &[u8] = b"\xb8\x0f\0\0\0\x0f\x05";
-    [MOV_RAX, MOV_EAX]
-        .into_iter()
-        .find(|call| code.starts_with(call))
-        .map(|call| call.len() as u64)
+    [MOV_RAX, MOV_EAX].into_iter().find(|call| code.starts_with(call)).map(|call| call.len() as u64)
 }
