@@ -184,12 +184,11 @@ fn count(ctx: &PerfEventContext, scratch: &mut Scratch, tally: *mut RoundTally) 
             shared!(tally.stack_ring_full).add(1);
             return;
         }
-        // Whether it failed for want of room, or because another CPU was quicker, shows below.
-        let _ = counts.insert(
-            &scratch.header.sample.key,
-            Count { samples: 0, weight: 0, last: time },
-            BPF_NOEXIST.into(),
-        );
+        // If this fails, whether for want of room or because another CPU was quicker shows below.
+        let first = Count { samples: 1, weight, last: time };
+        if counts.insert(&scratch.header.sample.key, first, BPF_NOEXIST.into()).is_ok() {
+            return;
+        }
     }
     match counts.get_ptr_mut(&scratch.header.sample.key) {
         Some(count) => {
