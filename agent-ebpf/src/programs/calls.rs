@@ -267,7 +267,7 @@ fn is_executable(protection: u64) -> bool {
 #[inline(always)]
 fn pages(start: u64, length: u64) -> Span {
     const LIMIT: u64 = 1 << 56;
-    if start % PAGE_BYTES != 0 || start >= LIMIT || length >= LIMIT {
+    if !start.is_multiple_of(PAGE_BYTES) || start >= LIMIT || length >= LIMIT {
         return Span::EMPTY;
     }
     Span { start, end: (start + length + PAGE_BYTES - 1) & !(PAGE_BYTES - 1) }

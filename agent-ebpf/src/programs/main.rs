@@ -11,6 +11,10 @@
 #![no_main]
 #![feature(core_intrinsics)]
 #![expect(internal_features, reason = "BPF has atomics only as intrinsics")]
+#![expect(
+    clippy::needless_borrows_for_generic_args,
+    reason = "a key or value that is passed by value is copied onto a stack of 512 bytes"
+)]
 
 mod calls;
 mod changes;

@@ -24,7 +24,7 @@ impl Window {
 
     #[inline(always)]
     pub fn read(&mut self, address: u64) -> Option<u64> {
-        if address % 8 != 0
+        if !address.is_multiple_of(8)
             || address.wrapping_sub(self.start) >= self.length && !self.move_to(address)
         {
             return None;
