@@ -6,6 +6,9 @@ metrics_listen: null            # a second address, with only /metrics, /healthz
 token_file: null                # holds a token that the page and /debug routes then require
 interval: 15s                   # the time that each exported profile covers
 frequency: 19                   # samples a second on each CPU
+events: [cpu]                   # also off-cpu, mmap, page-faults and more: see docs/events.md
+#  - name: page-faults
+#    period: 100                # or `frequency`
 cgroup: null                    # profile only this cgroup v2 directory and those below it
 allow_unsafe_kernel: false      # run on a kernel that can freeze when BPF reads user memory
 shutdown_timeout: 5s            # for naming the last samples, and again for delivering them
@@ -30,6 +33,9 @@ limits:
   cold_ring: 4MiB               # stacks that the agent has to finish unwinding
   cold_budget: 32MiB            # what those may send in a second
   unwind_rows: 8MiB             # unwind rules in the kernel
+  waits: 16384                  # off-cpu: sampled waits under way at once
+  event_ring: 1MiB              # off-cpu and mmap: the records of each
+  mappings: 131072              # mmap: mappings whose stacks are remembered
   profile_memory: 64MiB         # one profile while it is being merged
   history_memory: 16MiB         # the samples behind the page
   services: 100                 # series of cairn_profiled_cpu_seconds_total, besides "other"

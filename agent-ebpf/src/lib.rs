@@ -10,6 +10,7 @@ pub mod sampling;
 pub mod setup;
 pub mod tracking;
 pub mod unwind;
+pub mod waiting;
 
 #[cfg(feature = "user")]
 mod user {

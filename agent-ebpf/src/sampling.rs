@@ -1,7 +1,8 @@
 //! Counts, and the records that carry stacks.
 //!
-//! A record in the stack ring is a [`SampleHeader`], then the kernel's frames and the user frames,
-//! leaf first. A record in the cold ring is a [`ColdHeader`], the same, and a copy of the stack.
+//! A record in the stack ring is a [`SampleHeader`], the name of the mapping that a fault landed
+//! in, then the kernel's frames and the user frames, leaf first. A record in the cold ring is a
+//! [`ColdHeader`], the same, and a copy of the stack.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -39,13 +40,54 @@ pub fn mix(hash: u64, word: u64) -> u64 {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct CountKey {
-    /// Which of the sampled events this is. CPU time is zero.
+    /// An index into the setup's events.
     pub event: u32,
     pub pid: u32,
     pub generation: Generation,
     pub cgroup: u64,
-    /// A hash of the frames, and of the process's identity.
+    /// A hash of the frames, the tag and the process's identity. Of the time too, if it is cold.
     pub stack: u64,
+}
+
+impl CountKey {
+    #[inline(always)]
+    pub fn ticket(&self) -> Ticket {
+        Ticket(mix(mix(self.stack, self.generation.0), self.event.into()) | 1)
+    }
+}
+
+/// How another record of the same round refers to a sample's stack.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct Ticket(pub u64);
+
+impl Ticket {
+    /// The sample was not taken, or was dropped.
+    pub const NONE: Self = Self(0);
+}
+
+/// What tells apart an event's samples that have one stack.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Tag {
+    /// The thread waits for something other than a CPU.
+    Waiting = 1,
+    Runnable,
+}
+
+impl Tag {
+    /// The inverse of `as u8`.
+    pub fn from_code(code: u8) -> Option<Self> {
+        [Self::Waiting, Self::Runnable].into_iter().find(|&tag| tag as u8 == code)
+    }
+
+    /// The name and value of its label.
+    pub const fn label(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Waiting => ("thread_state", "waiting"),
+            Self::Runnable => ("thread_state", "runnable"),
+        }
+    }
 }
 
 #[repr(C)]
@@ -76,10 +118,14 @@ pub struct SampleHeader {
     pub mount_namespace: u32,
     pub kernel_frames: u16,
     pub user_frames: u16,
+    /// The length of the mapping's name, which is padded with zeros.
+    pub landing_words: u8,
     /// A `Truncation`, or zero.
-    pub truncation: u16,
+    pub truncation: u8,
+    /// A [`Tag`], or zero.
+    pub tag: u8,
     /// 1 for a kernel thread.
-    pub kernel_thread: u16,
+    pub kernel_thread: u8,
 }
 
 /// Where the sampler stopped unwinding, for the agent to go on from.

@@ -14,6 +14,12 @@ pub const FOLLOWED_WORDS: u32 = (1 << 22) / 64;
 
 pub const PAGE_BYTES: u64 = 4096;
 
+/// The most events that are sampled at once.
+pub const MAX_EVENTS: usize = 8;
+
+/// The entries of `PACES`: one for each event, and the rest for threads to share.
+pub const PACE_SLOTS: u32 = 4096;
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Setup {
@@ -23,8 +29,33 @@ pub struct Setup {
     pub pid_namespace: u32,
     /// A thread whose children are followed although it is not, or zero.
     pub launcher: u32,
-    pub padding: u32,
+    /// The index of the off-CPU event, if there is one.
+    pub off_cpu_event: u32,
+    /// Bit `n` is set if event `n` counts page faults.
+    pub fault_events: u64,
+    pub paces: [PaceSetup; MAX_EVENTS],
     pub offsets: Offsets,
+}
+
+/// How often an event is sampled, if the programs see every occurrence and choose among them.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct PaceSetup {
+    /// The occurrences for each sample, or zero to go by `interval`.
+    pub period: u64,
+    /// The mean nanoseconds between two samples on the node.
+    pub interval: u64,
+}
+
+/// What changes while the programs run.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Control {
+    pub round: u64,
+    /// Samples are taken only while this is 1.
+    pub sampling: u64,
+    /// The launcher's child until it has loaded the command: it is still Cairn's code.
+    pub launching: u64,
 }
 
 /// Where the running kernel keeps the fields that the programs read, named `struct_field`.
@@ -41,6 +72,7 @@ pub struct Offsets {
     pub task_self_exec_id: u32,
     pub task_signal: u32,
     pub task_start_time: u32,
+    pub task_state: u32,
     pub task_thread_pid: u32,
     pub signal_live: u32,
     pub pid_level: u32,
@@ -56,12 +88,19 @@ pub struct Offsets {
     pub css_cgroup: u32,
     pub cgroup_kn: u32,
     pub kernfs_node_id: u32,
+    pub mm_brk: u32,
     pub mm_end_code: u32,
     pub mm_exec_vm: u32,
+    pub mm_start_brk: u32,
+    pub mm_start_stack: u32,
+    pub vma_start: u32,
     pub vma_end: u32,
     pub vma_file: u32,
     pub vma_flags: u32,
     pub vma_ops: u32,
+    pub file_dentry: u32,
+    pub dentry_name: u32,
+    pub padding: u32,
 }
 
 /// One CPU's counters, which only rise. The agent reads them through shared memory.
@@ -69,9 +108,14 @@ pub struct Offsets {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Tally {
     /// For even and for odd rounds, so that a round's figures stand still once it has ended.
-    pub rounds: [RoundTally; 2],
+    pub rounds: [[RoundTally; MAX_EVENTS]; 2],
     pub changes_sent: u64,
     pub changes_lost: u64,
+    /// Waits that were sampled, and whose beginning found no room.
+    pub waits_refused: u64,
+    pub wait_ends_lost: u64,
+    /// For an event that goes by a period, its occurrences.
+    pub occurrences: [u64; MAX_EVENTS],
 }
 
 #[repr(C)]

@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` describes the flow that the modules follow.
 
+mod accrue;
 mod cli;
 mod config;
 mod daemon;
@@ -19,6 +20,7 @@ mod profile;
 mod profiler;
 mod record;
 mod stats;
+mod subject;
 mod symbols;
 #[cfg(test)]
 mod testing;

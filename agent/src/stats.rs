@@ -49,6 +49,14 @@ label! {
 }
 
 label! {
+    /// What a sample began, and there was no room to follow to its end.
+    Shed {
+        Wait = "wait",
+        Mapping = "mapping",
+    }
+}
+
+label! {
     /// The maps, rings and tables that can fill up.
     Fill {
         Counts = "counts",
@@ -61,6 +69,8 @@ label! {
         ChangeRing = "change_ring",
         StackRing = "stack_ring",
         ColdRing = "cold_ring",
+        WaitRing = "wait_ring",
+        MappingRing = "mapping_ring",
         Backlog = "backlog",
     }
 }
@@ -71,6 +81,7 @@ pub struct Stats {
     snapshots: IntCounterVec,
     read_bytes: IntCounterVec,
     truncated: IntCounterVec,
+    shed: IntCounterVec,
     fill: GaugeVec,
     /// The bits of each highest ratio in this round: positive floats sort as their bits do.
     peaks: [AtomicU64; Fill::NAMES.len()],
@@ -137,6 +148,12 @@ impl Stats {
                 "reason",
                 &Truncation::ALL.map(Truncation::name),
             )?,
+            shed: counters(
+                "cairn_unfollowed_total",
+                "Waits and mappings that were sampled, and not followed to their end.",
+                "kind",
+                Shed::NAMES,
+            )?,
             fill: add(registry, GaugeVec::new(fill, &["name"])?)?,
             peaks: Default::default(),
             lost_records: counter(
@@ -191,6 +208,10 @@ impl Stats {
 
     pub fn count_truncated(&self, reason: Truncation, samples: u64) {
         self.truncated.with_label_values(&[reason.name()]).inc_by(samples);
+    }
+
+    pub fn count_shed(&self, kind: Shed, count: u64) {
+        self.shed.with_label_values(&[Shed::NAMES[kind as usize]]).inc_by(count);
     }
 
     pub fn fill(&self, what: Fill, used: usize, capacity: usize) {

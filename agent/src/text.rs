@@ -1,7 +1,8 @@
 //! Keeps what workloads and servers write from being taken for anything but text.
 
 use std::borrow::Cow;
-use std::io;
+use std::fmt::Display;
+use std::io::{self, Write};
 
 /// Spells out, as `\n` or `\u{1b}`, each character that a terminal would obey or XML would refuse.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -37,6 +38,11 @@ pub fn shortened(text: &str, max_bytes: usize) -> Cow<'_, str> {
 pub fn cause(error: &io::Error) -> String {
     let text = error.to_string().to_lowercase();
     text.split(" (os error").next().unwrap_or(&text).to_owned()
+}
+
+/// Writes a line to stderr in one piece. A closed stderr is no reason to give up a profile.
+pub fn say(text: impl Display) {
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
 #[cfg(test)]

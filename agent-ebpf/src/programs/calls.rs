@@ -14,7 +14,7 @@ use cairn_ebpf::tracking::{ChangeKind, Generation, Span};
 use cairn_ebpf::unwind::HotRange;
 
 use crate::changes::Thread;
-use crate::helpers::{system_call_programs, thread_key};
+use crate::helpers::{thread_key, tracepoint_programs};
 use crate::maps::CALLS;
 use crate::process::{State, tracked_pid};
 use crate::rules::hot_range;
@@ -63,7 +63,7 @@ impl Call {
     }
 }
 
-system_call_programs!(enter_mmap, enter_munmap, enter_mprotect, enter_mremap, leave_call);
+tracepoint_programs!(enter_mmap, enter_munmap, enter_mprotect, enter_mremap, leave_call);
 
 #[inline(always)]
 fn enter_mmap(ctx: TracePointContext) {

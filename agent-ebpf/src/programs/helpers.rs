@@ -21,6 +21,12 @@ pub fn cpu() -> u32 {
     unsafe { bpf::bpf_get_smp_processor_id() }
 }
 
+#[inline(always)]
+pub fn random() -> u32 {
+    // SAFETY: takes nothing.
+    unsafe { bpf::bpf_get_prandom_u32() }
+}
+
 /// The current thread's ID in the initial PID namespace.
 #[inline(always)]
 pub fn thread_key() -> u32 {
@@ -123,11 +129,11 @@ pub fn opaque(number: u64) -> u64 {
     read_kernel(ptr::from_ref(&number) as u64)
 }
 
-/// Declares programs for system call tracepoints.
+/// Declares programs for classic tracepoints.
 ///
 /// aya's attribute makes a program return zero, which would hide the event from every other user
 /// of that tracepoint on the node, such as `perf trace`.
-macro_rules! system_call_programs {
+macro_rules! tracepoint_programs {
     ($($name:ident),*) => {$(
         const _: () = {
             #[unsafe(export_name = stringify!($name))]
@@ -140,4 +146,4 @@ macro_rules! system_call_programs {
     )*};
 }
 
-pub(crate) use system_call_programs;
+pub(crate) use tracepoint_programs;

@@ -7,12 +7,12 @@ use cairn_ebpf::setup::SCOPE_FOLLOWED;
 use cairn_ebpf::tracking::{ChangeKind, Generation, ProcessState, Span};
 
 use crate::changes::Thread;
-use crate::helpers::{now, opaque, system_call_programs, thread_key};
-use crate::maps::{FORKS, HOT_RANGES, PROCESSES, setup};
+use crate::helpers::{now, opaque, thread_key, tracepoint_programs};
+use crate::maps::{CONTROL, FORKS, HOT_RANGES, PROCESSES, setup};
 use crate::process::{State, set_followed, tracked_pid};
 use crate::task::Task;
 
-system_call_programs!(enter_fork);
+tracepoint_programs!(enter_fork);
 
 /// The entry of `fork`, `clone` and `clone3`.
 ///
@@ -38,6 +38,9 @@ fn forked(ctx: BtfTracePointContext) {
     let parent_pid = tracked_pid(parent);
     if setup!(scope) == SCOPE_FOLLOWED {
         let launched = setup!(launcher) != 0 && parent.tid() == setup!(launcher);
+        if launched && let Some(control) = CONTROL.get_ptr_mut(0) {
+            shared!(control.launching).set(pid.into());
+        }
         set_followed(pid, launched || parent_pid.is_some());
     }
     if tracked_pid(child).is_none() {
@@ -71,6 +74,11 @@ fn changed_while_forking(pid: u32) -> bool {
 fn executed(_: BtfTracePointContext) {
     let task = Task::current();
     let Some(pid) = tracked_pid(task) else { return };
+    if let Some(control) = CONTROL.get_ptr_mut(0)
+        && shared!(control.launching).get() == pid.into()
+    {
+        shared!(control.launching).set(0);
+    }
     let code = Span { start: 0, end: task.end_of_code() };
     Thread { pid, tid: pid }.report_spans(ChangeKind::Executed, &code, &code);
     // Replacing an entry needs no room, and a process without one has no generation to go stale.

@@ -1,6 +1,8 @@
 //! Cairn's BPF programs.
 //!
-//! - `sampler` runs on each perf counter: it unwinds the stack and counts it.
+//! - `counters` runs on each perf counter and sampled tracepoint.
+//! - `waits` watches threads leave their CPUs and come back.
+//! - `sampler` is what both take a sample with: it unwinds the stack and counts it.
 //! - `calls` watches the system calls that change mappings.
 //! - `lifecycle` watches fork, exec and exit.
 //!
@@ -19,9 +21,12 @@
 mod calls;
 mod changes;
 mod cold;
+mod counters;
 mod helpers;
+mod landing;
 mod lifecycle;
 mod maps;
+mod pace;
 mod process;
 mod rules;
 mod sampler;
@@ -29,6 +34,7 @@ mod scratch;
 mod stack;
 mod task;
 mod vmas;
+mod waits;
 mod walk;
 mod x86_64;
 

@@ -5,12 +5,14 @@ use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, CgroupArray, HashMap, LruHashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
 use cairn_ebpf::sampling::{Count, CountKey, IGNORED_SLOTS};
-use cairn_ebpf::setup::{Setup, Tally};
+use cairn_ebpf::setup::{Control, Setup, Tally};
 use cairn_ebpf::tracking::{ChangeRecord, Generation, ProcessState};
 use cairn_ebpf::unwind::{Cell, ChunkKey, ChunkPlace, HotRanges};
+use cairn_ebpf::waiting::WaitRecord;
 
 use crate::calls::Call;
 use crate::cold::{BUDGET_SLOTS, Spending};
+use crate::pace::Pace;
 use crate::scratch::Scratch;
 
 const SIZED_BY_AGENT: usize = 1;
@@ -24,10 +26,10 @@ pub static SETUP: Global<Setup> = Global::new(
 
 /// One field of the [`Setup`]. The verifier knows its value, and drops the code that it rules out.
 macro_rules! setup {
-    ($($field:ident).+) => {{
+    ($($field:tt)+) => {{
         let setup = (&raw const $crate::maps::SETUP).cast::<cairn_ebpf::setup::Setup>();
         // SAFETY: `Global` is transparent, and the loader has filled it in.
-        unsafe { (&raw const (*setup)$(.$field)+).read_volatile() }
+        unsafe { (&raw const (*setup).$($field)+).read_volatile() }
     }};
 }
 
@@ -64,7 +66,7 @@ pub static CHANGES: RingBuf<ChangeRecord, SIZED_BY_AGENT> = RingBuf::new();
 // Counting.
 
 #[btf_map]
-pub static ROUND: Array<u64, 1, SHARED_MEMORY> = Array::new();
+pub static CONTROL: Array<Control, 1, SHARED_MEMORY> = Array::new();
 
 type CountMap = HashMap<CountKey, Count, SIZED_BY_AGENT>;
 
@@ -91,6 +93,18 @@ pub static TALLIES: Array<Tally, SIZED_BY_AGENT, SHARED_MEMORY> = Array::new();
 /// By CPU. A per-CPU map cannot hold a value of this size.
 #[btf_map]
 pub static SCRATCH: Array<Scratch, SIZED_BY_AGENT> = Array::new();
+
+#[btf_map]
+pub static PACES: Array<Pace, SIZED_BY_AGENT> = Array::new();
+
+// Time off the CPU.
+
+/// By the address of a task whose wait is sampled: when it became runnable, or zero.
+#[btf_map]
+pub static WAITING: HashMap<u64, u64, SIZED_BY_AGENT> = HashMap::new();
+
+#[btf_map]
+pub static WAITS: RingBuf<WaitRecord, SIZED_BY_AGENT> = RingBuf::new();
 
 // Unwinding.
 

@@ -8,67 +8,130 @@ use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::generated::{
     bpf_current_task_under_cgroup, bpf_get_current_cgroup_id, bpf_get_stack, bpf_ringbuf_output,
 };
-use aya_ebpf::macros::perf_event;
-use aya_ebpf::programs::PerfEventContext;
 use aya_log_ebpf::warn;
-use cairn_ebpf::sampling::{Count, MAX_FRAMES, SampleHeader, cgroups_key, ignored_slot, mix};
-use cairn_ebpf::setup::{RoundTally, SCOPE_CGROUP};
+use cairn_ebpf::sampling::{
+    Count, MAX_FRAMES, SampleHeader, Ticket, cgroups_key, ignored_slot, mix,
+};
+use cairn_ebpf::setup::{MAX_EVENTS, RoundTally, SCOPE_CGROUP};
 use cairn_ebpf::tracking::Generation;
 use cairn_ebpf::unwind::Truncation;
 
-use crate::arch;
 use crate::changes::wake_when_filling;
-use crate::cold;
 use crate::helpers::{cpu, now, repeat, shared};
-use crate::maps::{CGROUP, COUNTS, IGNORED, ROUND, SCRATCH, STACKS, TALLIES, setup};
+use crate::maps::{CGROUP, CONTROL, COUNTS, IGNORED, SCRATCH, STACKS, TALLIES, setup};
 use crate::process::{State, tracked_pid};
 use crate::scratch::Scratch;
 use crate::task::Task;
 use crate::walk::walk;
+use crate::{cold, landing};
 
 /// The kernel's own default limit.
 const MAX_KERNEL_FRAMES: usize = 127;
 
-#[perf_event]
-fn sample(ctx: PerfEventContext) {
-    let task = Task::current();
-    let Some(pid) = tracked_pid(task).filter(|_| is_in_cgroup()) else {
-        return;
-    };
-    let (Some(round), Some(tally), Some(scratch)) =
-        (ROUND.get_ptr_mut(0), TALLIES.get_ptr_mut(cpu()), SCRATCH.get_ptr_mut(cpu()))
-    else {
-        return;
-    };
-    let round = shared!(round).get();
-    // SAFETY: the scratch is this CPU's, and the kernel does not nest programs of this type. The
-    // tally is a map's value.
-    let (scratch, tally) = unsafe { (&mut *scratch, &raw mut (*tally).rounds[round as usize % 2]) };
-    describe(&ctx, task, pid, &mut scratch.header.sample);
-    if is_ignored(&scratch.header.sample) {
-        return;
-    }
-    shared!(tally.taken).add(1);
+/// What a sample is of.
+pub struct Occasion {
+    pub event: u32,
+    pub weight: u64,
+    /// A `Tag`, or zero.
+    pub tag: u8,
+    /// Whether the sample has kernel frames.
+    pub in_kernel: bool,
+    /// Whether it is of a page fault at `address`.
+    pub is_fault: bool,
+    pub address: u64,
+}
 
-    scratch.header.sample.round = round;
-    if arch::interrupted_the_kernel(&ctx) {
-        take_kernel_frames(&ctx, scratch);
+impl Occasion {
+    #[inline(always)]
+    pub fn new(event: u32, weight: u64) -> Self {
+        Self { event, weight, tag: 0, in_kernel: true, is_fault: false, address: 0 }
     }
-    if scratch.frames() >= MAX_KERNEL_FRAMES {
+}
+
+/// The current task, if it is one to profile.
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub pid: u32,
+    pub round: u64,
+}
+
+#[inline(always)]
+pub fn current_round() -> u64 {
+    CONTROL.get_ptr_mut(0).map_or(0, |control| shared!(control.round).get())
+}
+
+impl Target {
+    #[inline(always)]
+    pub fn current() -> Option<Self> {
+        let control = CONTROL.get_ptr_mut(0)?;
+        let pid = tracked_pid(Task::current())?;
+        let wanted = shared!(control.sampling).get() == 1
+            && shared!(control.launching).get() != pid.into()
+            && is_in_cgroup();
+        wanted.then(|| Self { pid, round: shared!(control.round).get() })
+    }
+
+    #[inline(always)]
+    pub fn sample(self, ctx: &impl EbpfContext, occasion: &Occasion) -> Ticket {
+        let (Some(tally), Some(scratch)) = (TALLIES.get_ptr_mut(cpu()), SCRATCH.get_ptr_mut(cpu()))
+        else {
+            return Ticket::NONE;
+        };
+        let busy = shared!(scratch.busy);
+        if busy.get() == 1 {
+            return Ticket::NONE;
+        }
+        busy.set(1);
+        black_box(());
+        let event = black_box(occasion.event as usize) % MAX_EVENTS;
+        // SAFETY: the scratch is this CPU's, and `busy` keeps a nested program away from it. The
+        // tally is a map's value.
+        let (scratch, tally) =
+            unsafe { (&mut *scratch, &raw mut (*tally).rounds[self.round as usize % 2][event]) };
+        describe(self, occasion, &mut scratch.header.sample);
+        let mut ticket = Ticket::NONE;
+        if !is_ignored(&scratch.header.sample) {
+            shared!(tally.taken).add(1);
+            take_kernel_frames(ctx, occasion, scratch);
+            if take_user_frames(scratch) == Taken::Sent || count(ctx, scratch, tally) {
+                ticket = scratch.header.sample.key.ticket();
+            }
+        }
+        black_box(());
+        busy.set(0);
+        ticket
+    }
+}
+
+#[derive(PartialEq)]
+enum Taken {
+    /// The stack is in the scratch, whole or truncated.
+    Here,
+    /// The agent finishes the stack, and counts it.
+    Sent,
+}
+
+#[inline(always)]
+fn take_user_frames(scratch: &mut Scratch) -> Taken {
+    if usize::from(scratch.header.sample.kernel_frames) >= MAX_KERNEL_FRAMES {
         scratch.truncate(Truncation::Depth);
-    } else if has_user_stack(task, scratch) {
+    } else if has_user_stack(Task::current(), scratch) {
         date(&mut scratch.header.sample);
         scratch.header.registers = scratch.saved.to_registers();
         if !walk(scratch) {
             locate(&mut scratch.header.sample);
+            // The frames so far do not tell this sample's ticket from another's.
+            let so_far = scratch.header.sample.key.stack;
+            scratch.mix(scratch.header.sample.time ^ u64::from(cpu()) << 48);
             let Err(reason) = cold::send(scratch) else {
-                return;
+                return Taken::Sent;
             };
+            scratch.header.sample.key.stack = so_far;
             let pushed = scratch.push(scratch.header.registers.instruction());
             scratch.truncate(pushed.err().unwrap_or(reason));
         }
     }
-    count(&ctx, scratch, tally);
+    Taken::Here
 }
 
 #[inline(always)]
@@ -86,14 +149,17 @@ fn is_ignored(sample: &SampleHeader) -> bool {
 }
 
 #[inline(always)]
-fn describe(ctx: &PerfEventContext, task: Task, pid: u32, sample: &mut SampleHeader) {
+fn describe(Target { pid, round }: Target, occasion: &Occasion, sample: &mut SampleHeader) {
+    let task = Task::current();
     let leader = task.leader();
-    sample.key.event = 0;
+    sample.key.event = occasion.event;
     sample.key.pid = pid;
     sample.key.generation = Generation(0);
-    // SAFETY: the helper takes nothing, and the context is the event's.
-    (sample.key.cgroup, sample.weight) =
-        unsafe { (bpf_get_current_cgroup_id(), (*ctx.ctx).sample_period) };
+    // SAFETY: takes nothing.
+    sample.key.cgroup = unsafe { bpf_get_current_cgroup_id() };
+    sample.weight = occasion.weight;
+    sample.round = round;
+    sample.tag = occasion.tag;
     sample.time = now();
     sample.born = leader.start_time();
     sample.comm = bytemuck::cast(leader.comm());
@@ -102,7 +168,8 @@ fn describe(ctx: &PerfEventContext, task: Task, pid: u32, sample: &mut SampleHea
     let place = cgroups_key(sample.key.cgroup, sample.pids_cgroup);
     let process = mix(mix(mix(place, pid.into()), sample.born), task.execs());
     sample.identity = mix(mix(process, comm_start), comm_end);
-    sample.key.stack = sample.identity;
+    sample.key.stack = mix(sample.identity, occasion.tag.into());
+    sample.landing_words = 0;
     sample.kernel_frames = 0;
     sample.user_frames = 0;
     sample.truncation = 0;
@@ -131,19 +198,21 @@ fn date(sample: &mut SampleHeader) {
 }
 
 #[inline(always)]
-fn take_kernel_frames(ctx: &PerfEventContext, scratch: &mut Scratch) {
-    // SAFETY: the words have room for that many frames.
-    let bytes = unsafe {
-        bpf_get_stack(
-            ctx.as_ptr(),
-            scratch.words.as_mut_ptr().cast(),
-            MAX_KERNEL_FRAMES as u32 * 8,
-            0,
-        )
-    };
-    scratch.header.sample.kernel_frames = (bytes.max(0) as u64 / 8) as u16;
+fn take_kernel_frames(ctx: &impl EbpfContext, occasion: &Occasion, scratch: &mut Scratch) {
+    if occasion.is_fault {
+        landing::name(scratch, occasion.address);
+    }
+    if occasion.in_kernel {
+        let first = scratch.frames() % (2 * landing::MAX_WORDS);
+        // SAFETY: the words have room for that many frames.
+        let bytes = unsafe {
+            let frames = scratch.words.as_mut_ptr().add(first);
+            bpf_get_stack(ctx.as_ptr(), frames.cast(), MAX_KERNEL_FRAMES as u32 * 8, 0)
+        };
+        scratch.header.sample.kernel_frames = (bytes.max(0) as u64 / 8) as u16;
+    }
     repeat(scratch.frames() as u32, |index| {
-        scratch.mix(scratch.words[black_box(index as usize) % (MAX_KERNEL_FRAMES + 1)]);
+        scratch.mix(scratch.words[black_box(index as usize) % (2 * (MAX_KERNEL_FRAMES + 1))]);
         ControlFlow::Continue(())
     });
 }
@@ -162,13 +231,14 @@ fn has_user_stack(task: Task, scratch: &mut Scratch) -> bool {
     true
 }
 
+/// Returns whether there was room.
 #[inline(always)]
-fn count(ctx: &PerfEventContext, scratch: &mut Scratch, tally: *mut RoundTally) {
+fn count(ctx: &impl EbpfContext, scratch: &mut Scratch, tally: *mut RoundTally) -> bool {
     let sample = &mut scratch.header.sample;
     let SampleHeader { time, weight, round, .. } = *sample;
     let Some(counts) = COUNTS.get(round as u32 % 2) else {
         shared!(tally.counts_full).add(1);
-        return;
+        return false;
     };
     if counts.get_ptr(&sample.key).is_none() {
         locate(sample);
@@ -182,12 +252,12 @@ fn count(ctx: &PerfEventContext, scratch: &mut Scratch, tally: *mut RoundTally) 
         // SAFETY: the words follow the header, and `length` is within the two.
         if unsafe { bpf_ringbuf_output(ring, record, length, wake) } != 0 {
             shared!(tally.stack_ring_full).add(1);
-            return;
+            return false;
         }
         // If this fails, whether for want of room or because another CPU was quicker shows below.
         let first = Count { samples: 1, weight, last: time };
         if counts.insert(&scratch.header.sample.key, first, BPF_NOEXIST.into()).is_ok() {
-            return;
+            return true;
         }
     }
     match counts.get_ptr_mut(&scratch.header.sample.key) {
@@ -195,6 +265,7 @@ fn count(ctx: &PerfEventContext, scratch: &mut Scratch, tally: *mut RoundTally) 
             shared!(count.samples).add(1);
             shared!(count.weight).add(weight);
             shared!(count.last).set(time);
+            true
         }
         None => {
             if shared!(tally.counts_full).add(1) == 0 {
@@ -203,6 +274,7 @@ fn count(ctx: &PerfEventContext, scratch: &mut Scratch, tally: *mut RoundTally) 
                     "the map of counts is full, so new stacks are dropped; raise limits.stacks"
                 );
             }
+            false
         }
     }
 }

@@ -16,6 +16,8 @@ use crate::stack::Window;
 /// map, so to it every turn looks the same.
 #[repr(C)]
 pub struct Scratch {
+    /// 1 while a sample is being taken. One that interrupts it must not touch this, nor the rings.
+    pub busy: u64,
     pub saved: SavedRegisters,
     pub window: Window,
     pub finished: u64,
@@ -27,10 +29,12 @@ pub struct Scratch {
 }
 
 impl Scratch {
+    /// The words in use, of which a fault's mapping takes a few.
     #[inline(always)]
     pub fn frames(&self) -> usize {
         let sample = &self.header.sample;
-        black_box(usize::from(sample.kernel_frames) + usize::from(sample.user_frames))
+        let frames = usize::from(sample.kernel_frames) + usize::from(sample.user_frames);
+        black_box(usize::from(sample.landing_words) + frames)
     }
 
     #[inline(always)]
@@ -47,7 +51,7 @@ impl Scratch {
 
     #[inline(always)]
     pub fn truncate(&mut self, reason: Truncation) {
-        self.header.sample.truncation = reason as u16;
+        self.header.sample.truncation = reason as u8;
         self.mix(reason as u64);
     }
 

@@ -9,6 +9,7 @@ use crate::maps::setup;
 const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;
 const PF_KTHREAD: u32 = 0x20_0000;
+const TASK_RUNNING: u32 = 0;
 const READ_IMPLIES_EXEC: u32 = 0x40_0000;
 
 /// How deep the agent's own PID namespace may be nested. Workloads' may be deeper.
@@ -49,6 +50,12 @@ impl Task {
     #[inline(always)]
     pub fn start_time(self) -> u64 {
         field(self.0, setup!(offsets.task_start_time))
+    }
+
+    /// Whether it could run, and waits for nothing but a CPU.
+    #[inline(always)]
+    pub fn is_runnable(self) -> bool {
+        field::<u32>(self.0, setup!(offsets.task_state)) == TASK_RUNNING
     }
 
     /// Rises with each exec.

@@ -13,7 +13,7 @@ use crate::maps::setup;
 use crate::task::field;
 
 const VM_EXEC: u64 = 0x4;
-const ENOENT: i64 = 2;
+pub const ENOENT: i64 = 2;
 
 #[repr(u32)]
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,16 +84,19 @@ pub fn visit(
 }
 
 #[derive(Default)]
-struct Vma {
-    end: u64,
+pub struct Vma {
+    pub start: u64,
+    pub end: u64,
     flags: u64,
+    /// The address of its `struct file`, or zero.
+    pub file: u64,
     /// Zero for anonymous memory.
     backing: u64,
 }
 
 impl Vma {
     #[inline(always)]
-    fn contents(&self) -> Contents {
+    pub fn contents(&self) -> Contents {
         match (self.backing, self.flags & VM_EXEC) {
             (0, _) => Contents::Anonymous,
             (_, 0) => Contents::FileData,
@@ -103,14 +106,16 @@ impl Vma {
 }
 
 #[inline(always)]
-fn find(address: u64) -> Result<Vma, i64> {
+pub fn find(address: u64) -> Result<Vma, i64> {
     unsafe extern "C" fn copy(_task: *mut c_void, vma: *mut c_void, out: *mut Vma) -> i64 {
         let vma = opaque(vma as u64);
+        let file = field(vma, setup!(offsets.vma_file));
         let found = Vma {
+            start: field(vma, setup!(offsets.vma_start)),
             end: field(vma, setup!(offsets.vma_end)),
             flags: field(vma, setup!(offsets.vma_flags)),
-            backing: field::<u64>(vma, setup!(offsets.vma_file))
-                | field::<u64>(vma, setup!(offsets.vma_ops)),
+            file,
+            backing: file | field::<u64>(vma, setup!(offsets.vma_ops)),
         };
         // SAFETY: `out` is the variable below.
         unsafe { out.write(found) };

@@ -6,14 +6,16 @@ use std::path::PathBuf;
 
 use anyhow::anyhow;
 use clap::builder::BoolishValueParser;
-use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, ValueEnum, value_parser};
+use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, value_parser};
 
 use crate::config::{
-    self, Config, Endpoint, Frequency, Interval, Listen, LogFormat, LogLevel, Mode, Span,
+    self, Config, Endpoint, EventChoice, Frequency, Interval, Listen, LogFormat, LogLevel, Mode,
+    Period, Span,
 };
 use crate::daemon::Source;
-use crate::profile::Event;
-use crate::record::{self, Subject};
+use crate::profile::Pace;
+use crate::record;
+use crate::subject::Subject;
 use crate::units::Pid;
 
 /// A continuous profiler for Linux nodes
@@ -102,6 +104,9 @@ pub struct Run {
     /// Write each interval's profiles to this directory
     #[arg(long, value_name = "DIR", env = "CAIRN_OUTPUT_DIR")]
     output_dir: Option<PathBuf>,
+    /// What to sample, in place of the events in the file; repeat for several [default: cpu]
+    #[arg(short, long, env = "CAIRN_EVENTS", value_delimiter = ',')]
+    event: Vec<EventChoice>,
     /// The time that each profile covers [default: 15s]
     #[arg(long, value_name = "DURATION", env = "CAIRN_INTERVAL")]
     interval: Option<Interval>,
@@ -133,6 +138,10 @@ impl Run {
         config.interval = self.interval.unwrap_or(config.interval);
         config.cgroup = self.cgroup.clone().or(config.cgroup);
         config.output_dir = self.output_dir.clone().or(config.output_dir);
+        if !self.event.is_empty() {
+            config::check_events(&self.event).map_err(|error| anyhow!("--event: {error}"))?;
+            config.events.clone_from(&self.event);
+        }
         if !self.pyroscope_url.is_empty() {
             let urls = self.pyroscope_url.iter();
             config.pyroscope = urls
@@ -150,10 +159,13 @@ const YEAR_MS: u64 = 31_557_600_000;
 #[derive(Debug, Args)]
 pub struct Record {
     #[command(flatten)]
-    target: RecordTarget,
-    /// What to sample
+    target: Targets,
+    /// What to sample: cpu, off-cpu, mmap, a counter such as page-faults, or a tracepoint
     #[arg(short, long, default_value = "cpu")]
-    event: EventName,
+    event: EventChoice,
+    /// Sample a counter or tracepoint once in this many occurrences, in place of a frequency
+    #[arg(short = 'c', long, visible_alias = "count", value_name = "N")]
+    period: Option<Period>,
     /// Stop recording after this long, such as 30s or 5m
     #[arg(short, long)]
     duration: Option<Span<1, YEAR_MS>>,
@@ -169,7 +181,7 @@ pub struct Record {
 
 #[derive(Debug, Args)]
 #[group(required = true, multiple = false)]
-struct RecordTarget {
+struct Targets {
     /// Profile every process
     #[arg(short, long)]
     all: bool,
@@ -184,28 +196,28 @@ struct RecordTarget {
     command: Vec<OsString>,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum EventName {
-    #[value(alias = "cpu-clock")]
-    Cpu,
+impl Targets {
+    fn subject(self) -> Subject {
+        let mut words = self.command.into_iter();
+        match (self.pid, self.cgroup, words.next()) {
+            (Some(pid), _, _) => Subject::Process(Pid(pid)),
+            (_, Some(path), _) => Subject::Cgroup(path),
+            (_, _, Some(program)) => Subject::Command(program, words.collect()),
+            (None, None, None) => Subject::All,
+        }
+    }
 }
 
 impl Record {
     pub fn resolve(self) -> anyhow::Result<(Config, record::Request)> {
         let config = self.common.apply(self.common.file()?);
-        let mut words = self.target.command.into_iter();
-        let subject = match (self.target.pid, self.target.cgroup, words.next()) {
-            (Some(pid), _, _) => Subject::Process(Pid(pid)),
-            (_, Some(path), _) => Subject::Cgroup(path),
-            (_, _, Some(program)) => Subject::Command(program, words.collect()),
-            (None, None, None) => Subject::All,
+        let event = match self.period {
+            Some(period) => self.event.paced(Pace::Period(period.0)).map_err(anyhow::Error::msg)?,
+            None => self.event,
         };
-        let frequency = config.frequency(Mode::Record);
         let request = record::Request {
-            subject,
-            event: match self.event {
-                EventName::Cpu => Event::Cpu { frequency },
-            },
+            subject: self.target.subject(),
+            event: event.resolve(config.frequency(Mode::Record)),
             duration: self.duration.map(|span| span.0),
             output: self.output,
             metrics_file: self.metrics_file,

@@ -5,7 +5,8 @@ use clap::Parser;
 use super::*;
 use crate::config::Mode;
 use crate::profile::Event;
-use crate::record::{Request, Subject};
+use crate::record::Request;
+use crate::subject::Subject;
 
 fn parse(line: &str) -> Result<Command, clap::Error> {
     Command::try_parse_from(line.split(' '))

@@ -16,6 +16,9 @@ pub struct Limits {
     stack_ring: Option<Size<{ 4 * KIB }, GIB>>,
     cold_ring: Option<Size<{ 4 * KIB }, GIB>>,
     cold_budget: Option<Size<0, TIB>>,
+    waits: Option<Count<1, { 1 << 22 }>>,
+    event_ring: Option<Size<{ 4 * KIB }, GIB>>,
+    mappings: Option<Count<1, { 1 << 26 }>>,
     unwind_rows: Option<Size<{ 64 * KIB }, GIB>>,
     profile_memory: Option<Size<KIB, TIB>>,
     history_memory: Option<Size<KIB, TIB>>,
@@ -40,6 +43,9 @@ impl Limits {
             stack_ring_bytes: bytes(self.stack_ring, default.stack_ring_bytes),
             cold_ring_bytes: bytes(self.cold_ring, default.cold_ring_bytes),
             cold_bytes_per_second: cold_budget.unwrap_or(default.cold_bytes_per_second),
+            waits: self.waits.map_or(default.waits, |count| count.0),
+            event_ring_bytes: bytes(self.event_ring, default.event_ring_bytes),
+            mappings: self.mappings.map_or(default.mappings, |count| count.0),
             unwind_rows_bytes: bytes(self.unwind_rows, default.unwind_rows_bytes),
         }
     }

@@ -1,6 +1,7 @@
 //! The configuration: its keys, their ranges and their defaults.
 
 mod endpoint;
+mod events;
 mod file;
 mod kubernetes;
 mod limits;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Deserializer, de};
 use crate::profile::Event;
 use crate::profiler::{self, Target};
 pub use endpoint::{Endpoint, HttpUrl, Patience, Secret};
+pub use events::{EventChoice, Period, check_events};
 pub use file::{interpret, load, read};
 pub use kubernetes::{Enabled, Kubernetes};
 use limits::Limits;
@@ -51,6 +53,8 @@ pub struct Config {
     pub token_file: Option<PathBuf>,
     pub interval: Interval,
     pub frequency: Option<Frequency>,
+    #[serde(deserialize_with = "events::list")]
+    pub events: Vec<EventChoice>,
     pub cgroup: Option<PathBuf>,
     pub allow_unsafe_kernel: bool,
     pub shutdown_timeout: Span<0, HOUR_MS>,
@@ -77,6 +81,7 @@ impl Default for Config {
             token_file: None,
             interval: Span(Duration::from_secs(15)),
             frequency: None,
+            events: vec![EventChoice::CPU],
             cgroup: None,
             allow_unsafe_kernel: false,
             shutdown_timeout: Span(Duration::from_secs(5)),
@@ -104,6 +109,11 @@ impl Config {
         self.frequency.map_or(default, |count| count.0)
     }
 
+    /// The daemon's events.
+    pub fn events(&self) -> Vec<Event> {
+        self.events.iter().map(|choice| choice.resolve(self.frequency(Mode::Daemon))).collect()
+    }
+
     /// The time between two cuts.
     pub fn interval(&self, mode: Mode) -> Duration {
         match mode {
@@ -112,10 +122,11 @@ impl Config {
         }
     }
 
-    pub fn profiler(&self, mode: Mode, target: Target, event: Event) -> profiler::Settings {
+    pub fn profiler(&self, mode: Mode, target: Target, events: Vec<Event>) -> profiler::Settings {
         profiler::Settings {
             target,
-            event,
+            events,
+            keeps_exits: mode == Mode::Record,
             limits: self.limits.profiler(mode),
             files: self.symbols.files(self.interval(mode)),
             allow_unsafe_kernel: self.allow_unsafe_kernel,

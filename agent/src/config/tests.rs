@@ -11,8 +11,7 @@ fn read(text: &str) -> Config {
 /// What the daemon acts on, with every default filled in.
 fn in_effect(config: Config) -> String {
     let (mode, limits) = (Mode::Daemon, &config.limits);
-    let frequency = config.frequency(mode);
-    let profiler = config.profiler(mode, Target::All, Event::Cpu { frequency });
+    let profiler = config.profiler(mode, Target::All, config.events());
     let memory = (limits.profile_bytes(mode), limits.history_bytes());
     let services = limits.services();
     let rest = Config { frequency: None, limits: Limits::default(), ..config };
@@ -36,6 +35,7 @@ fn the_example_and_the_manual_show_every_key() {
     let sections = [
         "X",
         "log: X",
+        "events: [X]",
         "http: X",
         "kubernetes: X",
         "relabel_configs: [X]",
@@ -92,6 +92,24 @@ fn values_are_read_as_people_write_them() {
 }
 
 #[test]
+fn an_event_has_its_own_pace_or_the_default_that_suits_it() {
+    use crate::profile::{Counter, Pace};
+    let text =
+        "frequency: 7\nevents: [cpu, Off_CPU, r1C2, faults/period=9/, {name: 'a:b', frequency: 3}]";
+    let expected = [
+        Event::Cpu { frequency: 7 },
+        Event::OffCpu { frequency: 1000 },
+        Event::Counter { counter: Counter::Raw(0x1c2), pace: Pace::Frequency(7) },
+        Event::Counter { counter: Counter::PageFaults, pace: Pace::Period(9) },
+        Event::Tracepoint { name: "a:b".into(), pace: Pace::Frequency(3) },
+    ];
+    assert_eq!(read(text).events(), expected);
+    for (text, why) in [("[]", "from 1 to 8"), ("[cs, context-switches]", "given twice")] {
+        assert!(parse(format!("events: {text}").as_bytes()).unwrap_err().message.contains(why));
+    }
+}
+
+#[test]
 fn a_limit_that_is_not_given_has_its_commands_default() {
     let limits = read("limits: {stacks: 1, stack_ring: 4KiB}").limits;
     let expected =
@@ -119,6 +137,10 @@ fn a_mistake_is_refused_with_its_line_and_what_was_expected() {
         ("relabel_configs:\n- {action: hashmod, target_label: a}", 2, "a modulus"),
         ("labels:\n  a: b\n  a-b: c", 3, "letters, digits and _"),
         ("\nkubernetes: {enabled: maybe}", 2, "one of auto, true, false"),
+        ("events:\n- cpu\n- page-fault", 3, "choose cpu, off-cpu, mmap, page-faults"),
+        ("events:\n- cpu\n- {name: off-cpu, period: 1}", 3, "a frequency, not a period"),
+        ("events:\n- {name: cs, period: 1, frequency: 1}", 2, "one frequency or one period"),
+        ("events:\n- faults/period=0/", 2, "number from 1"),
         ("log:\n\tlevel: info", 2, "cannot start any token"),
     ];
     for (text, line, expected) in cases {

@@ -36,8 +36,8 @@ pub struct Collector {
     exporter: Exporter,
     /// The account of a daemon that has no other destination.
     page: Option<Account>,
-    merger: Merger,
-    event: Event,
+    /// In the order in which each round's batches come.
+    mergers: Vec<(Event, Merger)>,
     profile_bytes: u64,
 }
 
@@ -45,7 +45,6 @@ impl Collector {
     /// Also returns the function through which the profiler hands over its batches.
     pub fn new(
         config: &Config,
-        event: Event,
         labeller: Labeller,
         feed: Arc<Feed>,
         registry: &Registry,
@@ -53,7 +52,8 @@ impl Collector {
         let ledger = Ledger::new(registry)?;
         let exporter = Exporter::start(config, &ledger, registry)?;
         let profile_bytes = config.limits.profile_bytes(Mode::Daemon);
-        let (sender, batches) = mpsc::channel(feed::BACKLOG);
+        let merger = |event: Event| (event.clone(), Merger::new(event, profile_bytes));
+        let (sender, batches) = mpsc::channel(feed::BACKLOG * config.events.len());
         let collector = Self {
             labeller,
             batches,
@@ -62,8 +62,7 @@ impl Collector {
             ledger: ledger.clone(),
             page: (!exporter.has_destinations()).then(|| ledger.open(PAGE)),
             exporter,
-            merger: Merger::new(event, profile_bytes),
-            event,
+            mergers: config.events().into_iter().map(merger).collect(),
             profile_bytes,
         };
         let deliver = move |batch: Batch| {
@@ -107,7 +106,9 @@ impl Collector {
                     let Some(batch) = batch else {
                         anyhow::bail!("the profiler has stopped; see the log for the cause");
                     };
-                    let ends_interval = last_round.take_if(|last| batch.round >= *last).is_some();
+                    let ends_round = self.mergers.last().is_some_and(|last| last.0 == batch.event);
+                    let ends_interval =
+                        last_round.take_if(|last| ends_round && batch.round >= *last).is_some();
                     let stopped = tokio::select! {
                         () = self.labeller.prepare(&batch) => false,
                         () = &mut stop => true,
@@ -169,15 +170,23 @@ impl Collector {
                 self.ledger.hand_over(samples);
                 page.export(samples);
             }
-            None => self.ledger.lose(Loss::ProfileFull, self.merger.add(&batch)),
+            None => {
+                for (_, merger) in
+                    self.mergers.iter_mut().filter(|(event, _)| *event == batch.event)
+                {
+                    self.ledger.lose(Loss::ProfileFull, merger.add(&batch));
+                }
+            }
         }
     }
 
     async fn end_interval(&mut self) {
-        let next = Merger::new(self.event, self.profile_bytes);
-        let profile = mem::replace(&mut self.merger, next).finish();
-        if !profile.samples.is_empty() {
-            self.exporter.export(profile).await;
+        for (event, merger) in &mut self.mergers {
+            let profile =
+                mem::replace(merger, Merger::new(event.clone(), self.profile_bytes)).finish();
+            if !profile.samples.is_empty() {
+                self.exporter.export(profile).await;
+            }
         }
     }
 }

@@ -3,14 +3,15 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use cairn_ebpf::setup::MAX_EVENTS;
 use tokio::sync::broadcast::{self, error::RecvError};
 use tokio::time::sleep;
 
 use super::engine::Engine;
 use super::history::History;
-use crate::profile::{Batch, Merger};
+use crate::profile::{Batch, Event, Merger};
 
-/// How many batches a reader may be behind.
+/// How many rounds a reader may be behind.
 pub const BACKLOG: usize = 64;
 
 pub struct Feed {
@@ -20,7 +21,7 @@ pub struct Feed {
 
 impl Feed {
     pub fn new(history: History) -> Self {
-        Self { live: broadcast::Sender::new(BACKLOG), history: Mutex::new(history) }
+        Self { live: broadcast::Sender::new(BACKLOG * MAX_EVENTS), history: Mutex::new(history) }
     }
 
     pub fn publish(&self, batch: Arc<Batch>) {
@@ -33,17 +34,19 @@ impl Feed {
         self.history.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Returns once the history holds every sample that was taken before the call.
-    pub async fn catch_up(&self, engine: &dyn Engine) {
+    /// Returns once the history holds every sample of `event` that was taken before the call.
+    pub async fn catch_up(&self, engine: &dyn Engine, event: &Event) {
         let mut batches = self.live.subscribe();
         let round = engine.cut();
-        while batches.recv().await.is_ok_and(|batch| batch.round < round) {}
+        while batches.recv().await.is_ok_and(|batch| batch.round < round || batch.event != *event) {
+        }
     }
 
     /// Adds exactly the samples of the next `duration`. Returns how many found no room.
     pub async fn capture(
         &self,
         engine: &dyn Engine,
+        event: &Event,
         duration: Duration,
         merger: &mut Merger,
     ) -> Result<u64, RecvError> {
@@ -56,6 +59,9 @@ impl Feed {
                 () = &mut end, if last.is_none() => last = Some(engine.cut()),
                 batch = batches.recv() => {
                     let batch = batch?;
+                    if batch.event != *event {
+                        continue;
+                    }
                     if batch.round > before && last.is_none_or(|last| batch.round <= last) {
                         refused += merger.add(&batch);
                     }

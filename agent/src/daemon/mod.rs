@@ -26,7 +26,6 @@ use crate::config::{Config, Mode, Secret};
 use crate::discovery::Discovery;
 use crate::label::Policy;
 use crate::metrics;
-use crate::profile::Event;
 use crate::profiler::{Profiler, Settings, Target};
 use collector::{Collector, Deliver};
 use engine::Engine;
@@ -78,8 +77,6 @@ async fn serve<E: Engine + 'static>(
     start: impl FnOnce(Settings, Registry, Deliver) -> anyhow::Result<E> + Send + 'static,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
-    let frequency = config.frequency(Mode::Daemon);
-    let event = Event::Cpu { frequency };
     let registry = metrics::registry()?;
     let mut reloader = Reloader::start(config, source, &registry)?;
     let feed = Arc::new(Feed::new(History::new(config.limits.history_bytes())));
@@ -89,9 +86,8 @@ async fn serve<E: Engine + 'static>(
     let discovery = Discovery::start(config, &registry).await?;
     let sightings = Some(discovery.sightings());
     let labeller = Labeller::new(discovery, Policy::new(config));
-    let (mut collector, deliver) =
-        Collector::new(config, event, labeller, feed.clone(), &registry)?;
-    let site = Arc::new(Site::new(config, event, feed, &registry)?);
+    let (mut collector, deliver) = Collector::new(config, labeller, feed.clone(), &registry)?;
+    let site = Arc::new(Site::new(config, feed, &registry)?);
     let server = Server::new(config.http, &registry)?;
     let address = listener.local_addr()?;
     let router = site.clone().router(config.token_file.as_deref());
@@ -104,14 +100,15 @@ async fn serve<E: Engine + 'static>(
     }
 
     let target = config.cgroup.clone().map_or(Target::All, Target::Cgroup);
-    let settings = Settings { sightings, ..config.profiler(Mode::Daemon, target, event) };
+    let settings = Settings { sightings, ..config.profiler(Mode::Daemon, target, config.events()) };
     let mut stop = pin!(stop);
     let running = tokio::select! {
         running = engine::start(move || start(settings, registry, deliver)) => running?,
         () = &mut stop => return Ok(()),
     };
     site.engine.get_or_init(|| running.engine.clone());
-    info!("sampling at {frequency} Hz; the flame graph is at http://{address}/");
+    let events = Vec::from_iter(config.events().iter().map(|event| event.name())).join(", ");
+    info!("sampling {events}; the flame graph is at http://{address}/");
 
     let interval = config.interval(Mode::Daemon);
     let outcome = collector.run(&running, interval, &mut reloader, stop).await;

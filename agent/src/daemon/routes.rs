@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{Query, State};
+use axum::extract::{self, Query, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::from_fn_with_state;
 use axum::response::{Html, IntoResponse, Response};
@@ -20,7 +20,7 @@ use tokio::time::timeout;
 use super::engine::Engine;
 use super::feed::Feed;
 use super::token;
-use crate::config::{Config, Mode};
+use crate::config::{Config, EventChoice, Mode};
 use crate::encode::{pprof, svg};
 use crate::metrics;
 use crate::profile::{Event, Merger};
@@ -48,7 +48,7 @@ pub struct Site {
     pub engine: OnceLock<Arc<dyn Engine>>,
     feed: Arc<Feed>,
     registry: Registry,
-    event: Event,
+    events: Vec<Event>,
     max_duration: Duration,
     profile_bytes: u64,
     profiles: Arc<Semaphore>,
@@ -79,12 +79,7 @@ fn unavailable(why: impl Display) -> Refusal {
 }
 
 impl Site {
-    pub fn new(
-        config: &Config,
-        event: Event,
-        feed: Arc<Feed>,
-        registry: &Registry,
-    ) -> prometheus::Result<Self> {
+    pub fn new(config: &Config, feed: Arc<Feed>, registry: &Registry) -> prometheus::Result<Self> {
         let left_out = IntCounter::new(
             "cairn_http_profile_omitted_samples_total",
             "Samples for which a profile served over HTTP had no room.",
@@ -94,7 +89,7 @@ impl Site {
             engine: OnceLock::new(),
             feed,
             registry: registry.clone(),
-            event,
+            events: config.events(),
             max_duration: config.http.max_profile_duration.0,
             profile_bytes: config.limits.profile_bytes(Mode::Daemon),
             profiles: Arc::new(Semaphore::new(max_profiles)),
@@ -115,7 +110,9 @@ impl Site {
     pub fn router(self: Arc<Self>, token_file: Option<&Path>) -> Router {
         let mut private = Router::new()
             .route("/", get(page))
-            .route("/debug/pprof/profile", get(profile))
+            .route("/debug/pprof", get(profiles))
+            .route("/debug/pprof/", get(profiles))
+            .route("/debug/pprof/{event}", get(profile))
             .route("/debug/maps", get(maps))
             .with_state(self.clone());
         if let Some(file) = token_file {
@@ -127,6 +124,14 @@ impl Site {
     fn engine(&self) -> Result<Arc<dyn Engine>, Refusal> {
         let engine = self.engine.get().cloned();
         engine.ok_or_else(|| unavailable("the profiler is starting"))
+    }
+
+    /// The sampled event that has this name, in any of its spellings.
+    fn event(&self, name: &str) -> Result<&Event, Refusal> {
+        let not_found = |why: String| Refusal(StatusCode::NOT_FOUND, printable(&why).into_owned());
+        let name = name.parse::<EventChoice>().map_err(not_found)?.resolve(1).name();
+        let event = self.events.iter().find(|event| event.name() == name);
+        event.ok_or_else(|| not_found(format!("{name} is not being sampled; add it to `events`")))
     }
 
     /// As in Go's own handler, anything but a positive whole number means the default.
@@ -160,11 +165,12 @@ async fn readiness(State(site): State<Arc<Site>>) -> Result<&'static str, Refusa
 async fn page(State(site): State<Arc<Site>>) -> Result<Response, Refusal> {
     let turn = site.drawing.clone().acquire_owned().await?;
     if let Some(engine) = site.engine.get()
-        && timeout(PAGE_GRACE, site.feed.catch_up(&**engine)).await.is_err()
+        && timeout(PAGE_GRACE, site.feed.catch_up(&**engine, &site.events[0])).await.is_err()
     {
         tracing::debug!("drawing the page without the newest samples");
     }
-    let batches = site.feed.history().batches();
+    let mut batches = site.feed.history().batches();
+    batches.retain(|batch| batch.event == site.events[0]);
     let fresh = [(header::CACHE_CONTROL, "no-store")];
     if batches.iter().all(|batch| batch.samples.is_empty()) {
         return Ok((fresh, Html(EMPTY_PAGE)).into_response());
@@ -172,24 +178,35 @@ async fn page(State(site): State<Arc<Site>>) -> Result<Response, Refusal> {
     let drawn = spawn_blocking(move || {
         let _turn = turn;
         let duration = batches.iter().map(|batch| batch.duration).sum();
-        svg::encode(batches.iter().flat_map(|batch| &batch.samples), duration)
+        svg::encode(&site.events[0], batches.iter().flat_map(|batch| &batch.samples), duration)
     });
     let kind = [(header::CONTENT_TYPE, "image/svg+xml")];
     Ok((fresh, kind, drawn.await??).into_response())
 }
 
+async fn profiles(State(site): State<Arc<Site>>) -> String {
+    let line =
+        |event: &Event| format!("/debug/pprof/{}?seconds=30\t{}\n", event.name(), event.title());
+    site.events.iter().map(line).collect()
+}
+
 async fn profile(
     State(site): State<Arc<Site>>,
+    extract::Path(name): extract::Path<String>,
     Query(parameters): Parameters,
 ) -> Result<Response, Refusal> {
+    let event = site.event(match name.as_str() {
+        "profile" => parameters.get("event").map_or("cpu", String::as_str),
+        name => name,
+    })?;
     let duration = site.duration(parameters.get("seconds"))?;
     let engine = site.engine()?;
     let turn = site.profiles.clone().try_acquire_owned().map_err(|_| {
         let why = "too many profiles are being taken (http.max_concurrent_profiles); try later";
         Refusal(StatusCode::TOO_MANY_REQUESTS, why.to_owned())
     })?;
-    let mut merger = Merger::new(site.event, site.profile_bytes);
-    let capture = site.feed.capture(&*engine, duration, &mut merger);
+    let mut merger = Merger::new(event.clone(), site.profile_bytes);
+    let capture = site.feed.capture(&*engine, event, duration, &mut merger);
     let Ok(Ok(left_out)) = timeout(duration + PROFILE_GRACE, capture).await else {
         return Err(unavailable("the agent is overloaded; try later"));
     };

@@ -72,6 +72,7 @@ struct Daemon {
 impl Daemon {
     async fn starting(config: &str) -> Self {
         let config = Config::from_text(config);
+        let config = Config { frequency: "100".parse().ok(), ..config };
         let listener = server::bind(([127, 0, 0, 1], 0).into(), "--listen").await.unwrap();
         let engine = Arc::<Mutex<Scripted>>::default();
         let (gate, opened) = oneshot::channel();

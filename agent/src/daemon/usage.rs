@@ -33,7 +33,7 @@ impl Usage {
     }
 
     pub fn add(&mut self, batch: &Batch, now: Instant) {
-        let Event::Cpu { .. } = batch.event;
+        let Event::Cpu { .. } = batch.event else { return };
         for (service, nanoseconds) in busiest_first(batch) {
             let has_room = self.last_seen.len() < self.max_services;
             let has_series =

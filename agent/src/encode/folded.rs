@@ -2,20 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use crate::profile::{FrameKind, Sample};
+use crate::profile::{Event, FrameKind, Sample};
 use crate::text::printable;
 
 /// The lines in order, without their line ends. Stacks that read the same are summed.
-pub fn lines<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> Vec<String> {
+///
+/// A line ends in its samples for CPU time, and in its weight for any other event.
+pub fn lines<'a>(event: &Event, samples: impl IntoIterator<Item = &'a Sample>) -> Vec<String> {
     let mut counts = BTreeMap::<String, u64>::new();
     for sample in samples {
-        *counts.entry(stack(sample)).or_default() += sample.count;
+        let value = if matches!(event, Event::Cpu { .. }) { sample.count } else { sample.weight };
+        if value > 0 {
+            let total = counts.entry(stack(sample)).or_default();
+            *total = total.saturating_add(value);
+        }
     }
     counts.into_iter().map(|(stack, count)| format!("{stack} {count}")).collect()
 }
 
-pub fn encode(samples: &[Sample]) -> Vec<u8> {
-    let lines = lines(samples).into_iter();
+pub fn encode(event: &Event, samples: &[Sample]) -> Vec<u8> {
+    let lines = lines(event, samples).into_iter();
     lines.map(|line| line + "\n").collect::<String>().into()
 }
 
@@ -29,6 +35,9 @@ fn stack(sample: &Sample) -> String {
                 stack.push_str("_[k]");
             }
         }
+    }
+    if let Some(tag) = sample.tag {
+        stack.push_str(&format!(";[{}]", tag.label().1));
     }
     stack
 }

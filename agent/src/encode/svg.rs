@@ -7,23 +7,31 @@ use inferno::flamegraph::color::{MultiPalette, Palette};
 use inferno::flamegraph::{self, Direction, Options, TextTruncateDirection};
 
 use super::folded;
-use crate::profile::Sample;
+use crate::profile::{Event, Sample, Unit};
 
 const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="100%" height="80">
-<text x="50%" y="45" text-anchor="middle" font-family="sans-serif">No samples: nothing that was profiled used a CPU.</text>
+<text x="50%" y="45" text-anchor="middle" font-family="sans-serif">No samples: the event did not occur in anything that was profiled.</text>
 </svg>
 "#;
 
 pub fn encode<'a>(
+    event: &Event,
     samples: impl IntoIterator<Item = &'a Sample>,
     duration: Duration,
 ) -> io::Result<Vec<u8>> {
-    let lines = folded::lines(samples);
+    let lines = folded::lines(event, samples);
     if lines.is_empty() {
         return Ok(EMPTY.into());
     }
     let mut options = Options::default();
-    options.title = format!("CPU time over {:.1} s", duration.as_secs_f64());
+    let when = if event.is_level() { "after" } else { "over" };
+    options.title = format!("{} {when} {:.1} s", event.title(), duration.as_secs_f64());
+    (options.count_name, options.factor) = match (event, event.unit()) {
+        (Event::Cpu { .. }, _) => ("samples".to_owned(), 1.0),
+        (_, Unit::Nanoseconds) => ("µs".to_owned(), 1e-3),
+        (_, Unit::Bytes) => ("bytes".to_owned(), 1.0),
+        (_, Unit::Count) => ("events".to_owned(), 1.0),
+    };
     // The one palette that sets kernel frames apart.
     options.colors = Palette::Multi(MultiPalette::Java);
     options.hash = true;

@@ -4,7 +4,7 @@ use prost::Message;
 
 use super::pprof::{self, Options, messages};
 use super::{folded, svg};
-use crate::profile::fixtures::{frame, process, profile, sample, sample_of};
+use crate::profile::fixtures::{EVENT, frame, process, profile, sample, sample_of};
 use crate::profile::{Frame, FrameKind, Line, Profile, Truncation};
 
 /// Two processes in a system call below an inlined call, and a truncated stack.
@@ -32,7 +32,7 @@ fn decoded(profile: &Profile, process_labels: bool) -> messages::Profile {
 #[test]
 fn folded_stacks_run_from_the_process_to_the_leaf() {
     assert_eq!(
-        String::from_utf8(folded::encode(&example().samples)).unwrap(),
+        String::from_utf8(folded::encode(&EVENT, &example().samples)).unwrap(),
         "app;[truncated: depth];[unknown] 1\napp;main;inner;read;vfs_read_[k] 7\n"
     );
 }
@@ -41,14 +41,14 @@ fn folded_stacks_run_from_the_process_to_the_leaf() {
 fn names_cannot_forge_folded_syntax() {
     let samples = [sample("# a;b\n", &["job 12", "[u8; 4]", "\x1b[2J"], 3), sample(" ", &["f"], 1)];
     let expected = [r"#_a:b\n;\u{1b}[2J;[u8: 4];job_12 3", "[unnamed];f 1"];
-    assert_eq!(folded::lines(&samples), expected);
+    assert_eq!(folded::lines(&EVENT, &samples), expected);
 }
 
 #[test]
 fn a_flame_graph_keeps_every_sample_and_shows_markup_as_text() {
     let samples =
         [sample("# x", &["<script>alert(1)</script>"], 3), sample("\x1b]0;", &["job 12"], 4)];
-    let svg = String::from_utf8(svg::encode(&samples, Duration::ZERO).unwrap()).unwrap();
+    let svg = String::from_utf8(svg::encode(&EVENT, &samples, Duration::ZERO).unwrap()).unwrap();
     assert!(svg.contains("all (7 samples"));
     assert!(svg.contains("&lt;script&gt;alert(1)"));
     assert!(!svg.contains("<script>alert") && !svg.contains('\x1b'));
@@ -56,7 +56,7 @@ fn a_flame_graph_keeps_every_sample_and_shows_markup_as_text() {
 
 #[test]
 fn an_empty_flame_graph_says_so() {
-    let svg = svg::encode([], Duration::ZERO).unwrap();
+    let svg = svg::encode(&EVENT, [], Duration::ZERO).unwrap();
     assert!(String::from_utf8(svg).unwrap().contains("No samples"));
 }
 

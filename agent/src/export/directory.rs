@@ -13,6 +13,7 @@ use tempfile::NamedTempFile;
 use super::courier::{Sent, Sink};
 use super::outcome::Outcome;
 use super::parcel::Parcel;
+use crate::profile::Event;
 use crate::text::cause;
 
 const PREFIX: &str = "cairn-";
@@ -118,7 +119,12 @@ fn file_name(parcel: &Parcel) -> String {
         false => '_',
     };
     let service = parcel.labels.service_name().chars().take(100).map(safe);
-    format!("{PREFIX}{time}-{}{SUFFIX}", String::from_iter(service))
+    // No service's name has this sign here, so no two events share a file.
+    let event = match &parcel.event {
+        Event::Cpu { .. } => String::new(),
+        other => format!("+{}", other.profile_name()),
+    };
+    format!("{PREFIX}{time}-{}{event}{SUFFIX}", String::from_iter(service))
 }
 
 /// Only such files are ever deleted.

@@ -42,10 +42,11 @@ pub struct Shipment {
     pub unencodable: u64,
 }
 
-pub fn pack(profile: Profile, bounds: Bounds) -> Shipment {
+pub fn pack(mut profile: Profile, bounds: Bounds) -> Shipment {
+    let samples = std::mem::take(&mut profile.samples);
     let options = Options { process_labels: false, ..Options::of(&profile) };
     let mut by_process = HashMap::<_, Vec<_>>::new();
-    for sample in profile.samples {
+    for sample in samples {
         let process = sample.process.clone();
         by_process.entry(process).or_default().push(sample);
     }
@@ -64,7 +65,13 @@ pub fn pack(profile: Profile, bounds: Bounds) -> Shipment {
 }
 
 impl Shipment {
-    fn add(&mut self, labels: &LabelSet, samples: &[Sample], options: Options, max_bytes: usize) {
+    fn add(
+        &mut self,
+        labels: &LabelSet,
+        samples: &[Sample],
+        options: Options<'_>,
+        max_bytes: usize,
+    ) {
         let start = options.start + Duration::from_nanos(self.parcels.len() as u64);
         let attempts = if samples.len() > 1 { 1 } else { usize::MAX };
         let encodings = STRING_BYTES.into_iter().map(|max_string_bytes| {
@@ -75,7 +82,7 @@ impl Shipment {
         match fitting.map(|bytes| (pprof::gzip(&bytes), bytes.len())) {
             Some((Ok(gzip), uncompressed_bytes)) => self.parcels.push(Arc::new(Parcel {
                 labels: labels.clone(),
-                event: options.event,
+                event: options.event.clone(),
                 start,
                 gzip: gzip.into(),
                 uncompressed_bytes,

@@ -11,7 +11,7 @@ use cairn_ebpf::unwind::{ChunkKey, HotRange, Rule};
 
 use super::backlog::{Backlog, Need, Pending};
 use super::found::{Claim, FoundFiles, Lookup};
-use super::{Ledger, Location, RawSample, resolve};
+use super::{Ledger, LedgerPlan, Location, RawSample, resolve};
 use crate::files::{File, Files, Reply, Whereabouts};
 use crate::model::{Layout, Mapping, Place, Unannounced, View};
 use crate::profile::{Process, Round, Truncation};
@@ -33,7 +33,7 @@ pub struct Joiner {
     backlog: Backlog,
     /// The current round's, and the last one's until it is closed.
     ledgers: BTreeMap<Round, Ledger>,
-    stacks_per_round: usize,
+    plan: LedgerPlan,
     stats: Arc<Stats>,
 }
 
@@ -41,7 +41,7 @@ impl Joiner {
     pub fn new(
         files: Files,
         rows: Rows,
-        stacks_per_round: usize,
+        plan: LedgerPlan,
         max_waiting_bytes: usize,
         stats: Arc<Stats>,
     ) -> Self {
@@ -51,8 +51,8 @@ impl Joiner {
             hot: HotAddresses::new(rows.max_processes()),
             rows,
             backlog: Backlog::new(max_waiting_bytes),
-            ledgers: BTreeMap::from([(Round(0), Ledger::new(stacks_per_round))]),
-            stacks_per_round,
+            ledgers: BTreeMap::from([(Round(0), Ledger::new(plan))]),
+            plan,
             stats,
         }
     }
@@ -99,7 +99,7 @@ impl Joiner {
     }
 
     pub fn open_round(&mut self, round: Round) {
-        self.ledgers.insert(round, Ledger::new(self.stacks_per_round));
+        self.ledgers.insert(round, Ledger::new(self.plan));
     }
 
     pub fn is_half_full(&self) -> bool {
@@ -227,7 +227,7 @@ impl Joiner {
             identity: sample.header.identity,
             labels: None,
         };
-        ledger.add(process, frames, sample.truncation, sample.counted);
+        ledger.add(process, sample.circumstances, frames, sample.truncation, sample.counted);
     }
 
     /// Tells the sampler the ranges that a sample needed, so that the next one is warm.

@@ -4,9 +4,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use cairn_ebpf::sampling::{Count, CountKey, MAX_FRAMES};
+use cairn_ebpf::sampling::{Count, CountKey, MAX_FRAMES, Ticket};
+use cairn_ebpf::setup::MAX_EVENTS;
 
-use super::sample::Counted;
+use super::sample::{Circumstances, Counted};
 use crate::files::{File, FileId, MappedFile};
 use crate::model::Unannounced;
 use crate::profile::{Process, Truncation};
@@ -36,6 +37,7 @@ pub struct Source {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Trace {
     pub process: Arc<Process>,
+    pub circumstances: Circumstances,
     /// Leaf first.
     pub frames: Box<[Location]>,
     pub truncation: Option<Truncation>,
@@ -47,51 +49,61 @@ pub struct Totals {
     pub weight: u64,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct LedgerPlan {
+    /// That of the kernel's map. A ledger takes twice as many stacks, as it also has the cold
+    /// ones, and those whose key the map then refused.
+    pub capacity: usize,
+    /// For each event, whether other records refer to its samples.
+    pub has_tickets: [bool; MAX_EVENTS],
+}
+
 pub struct Ledger {
     pub sources: Vec<Source>,
     pub totals: HashMap<Arc<Trace>, Totals>,
-    /// The samples whose stack there was no room for.
-    pub dropped: u64,
+    pub tickets: HashMap<Ticket, Arc<Trace>>,
+    /// For each event, the samples whose stack there was no room for.
+    pub dropped: [u64; MAX_EVENTS],
     by_file: HashMap<FileId, u32>,
     by_path: HashMap<PathBuf, u32>,
     processes: HashSet<Arc<Process>>,
     keys: HashMap<CountKey, Arc<Trace>>,
     unannounced: BTreeSet<(Pid, Timestamp)>,
     frames: usize,
-    capacity: usize,
+    plan: LedgerPlan,
 }
 
 impl Ledger {
-    /// `capacity` is that of the kernel's map. The ledger takes twice as many stacks, as it also
-    /// has the cold ones, and those whose key the map then refused.
-    pub fn new(capacity: usize) -> Self {
+    pub fn new(plan: LedgerPlan) -> Self {
         Self {
             sources: Vec::new(),
             totals: HashMap::new(),
-            dropped: 0,
+            tickets: HashMap::new(),
+            dropped: [0; MAX_EVENTS],
             by_file: HashMap::new(),
             by_path: HashMap::new(),
             processes: HashSet::new(),
             keys: HashMap::new(),
             unannounced: BTreeSet::new(),
             frames: 0,
-            capacity,
+            plan,
         }
     }
 
     /// Whether the round should end before anything is dropped.
     pub fn is_half_full(&self) -> bool {
-        self.load() >= self.capacity.div_ceil(2)
+        self.load() >= self.plan.capacity.div_ceil(2)
     }
 
     fn load(&self) -> usize {
         // Even the smallest ledger has room for a few of the deepest stacks.
         let frames = self.frames.saturating_sub(16 * MAX_FRAMES);
-        self.keys.len().max(self.totals.len()).max(frames / USUAL_DEPTH).max(self.unannounced.len())
+        let keys = self.keys.len() + self.tickets.len();
+        keys.max(self.totals.len()).max(frames / USUAL_DEPTH).max(self.unannounced.len())
     }
 
     pub fn is_full(&self) -> bool {
-        self.load() >= 2 * self.capacity
+        self.load() >= 2 * self.plan.capacity
     }
 
     pub fn locate(
@@ -124,15 +136,18 @@ impl Ledger {
     pub fn add(
         &mut self,
         process: Process,
+        circumstances: Circumstances,
         mut frames: Vec<Location>,
         truncation: Option<Truncation>,
         counted: Counted,
     ) {
-        // The mark is one of the frames.
-        frames.truncate(MAX_FRAMES - usize::from(truncation.is_some()));
+        // Each mark is one of the frames.
+        let room = MAX_FRAMES - usize::from(circumstances.landing.is_some());
+        let truncation = truncation.or((frames.len() > room).then_some(Truncation::Depth));
+        frames.truncate(room - usize::from(truncation.is_some()));
         let process = self.processes.get(&process).cloned().unwrap_or_else(|| Arc::new(process));
         let full = self.is_full();
-        let trace = Trace { process, frames: frames.into(), truncation };
+        let trace = Trace { process, circumstances, frames: frames.into(), truncation };
         let trace = match self.totals.get_key_value(&trace) {
             Some((known, _)) => Some(Arc::clone(known)),
             None if full => None,
@@ -145,7 +160,10 @@ impl Ledger {
             }
         };
         match counted {
-            Counted::Here { weight } => self.count(trace, Totals { samples: 1, weight }),
+            Counted::Here { key, weight } => {
+                let trace = trace.filter(|_| !(full && self.plan.has_tickets[event_of(&key)]));
+                self.count(&key, trace, Totals { samples: 1, weight })
+            }
             Counted::InKernel(key) => {
                 self.keys.extend(trace.filter(|_| !full).map(|trace| (key, trace)))
             }
@@ -163,7 +181,7 @@ impl Ledger {
             if self.straddles_a_change(&key, &count) {
                 trace = trace.map(|trace| Arc::new(trace.without_user_frames()));
             }
-            self.count(trace, Totals { samples: count.samples, weight: count.weight });
+            self.count(&key, trace, Totals { samples: count.samples, weight: count.weight });
         }
         self.keys = HashMap::new();
         self.totals.retain(|_, totals| totals.samples > 0);
@@ -176,15 +194,22 @@ impl Ledger {
         key.generation.0 != 0 && next.is_some_and(|&change| change <= (pid, Timestamp(count.last)))
     }
 
-    fn count(&mut self, trace: Option<Arc<Trace>>, more: Totals) {
+    fn count(&mut self, key: &CountKey, trace: Option<Arc<Trace>>, more: Totals) {
         let Some(trace) = trace else {
-            self.dropped += more.samples;
+            self.dropped[event_of(key)] += more.samples;
             return;
         };
+        if self.plan.has_tickets[event_of(key)] {
+            self.tickets.insert(key.ticket(), Arc::clone(&trace));
+        }
         let totals = self.totals.entry(trace).or_default();
         totals.samples += more.samples;
         totals.weight += more.weight;
     }
+}
+
+fn event_of(key: &CountKey) -> usize {
+    key.event as usize % MAX_EVENTS
 }
 
 impl Trace {
@@ -192,6 +217,7 @@ impl Trace {
         let kernel = self.frames.iter().take_while(|frame| matches!(frame, Location::Kernel(_)));
         Self {
             process: Arc::clone(&self.process),
+            circumstances: self.circumstances.clone(),
             frames: kernel.copied().chain([Location::Unknown]).collect(),
             truncation: Some(Truncation::UnknownCode),
         }

@@ -12,5 +12,5 @@ mod sample;
 mod tests;
 
 pub use joiner::Joiner;
-pub use ledger::{Ledger, Location, Source};
+pub use ledger::{Ledger, LedgerPlan, Location, Source, Trace};
 pub use sample::RawSample;

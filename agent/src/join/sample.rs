@@ -4,13 +4,14 @@ use cairn_ebpf::sampling::{ColdHeader, CountKey, SampleHeader};
 use cairn_ebpf::tracking::Generation;
 
 use crate::model::Moment;
-use crate::profile::{Cgroups, Round, Truncation};
+use crate::profile::{Cgroups, Round, Tag, Truncation};
 use crate::units::{Address, KernelAddress, Pid, Timestamp};
 use crate::unwind::StackCopy;
 
 /// A stack as the sampler sent it. Each address is inside the sampled or the calling instruction.
 pub struct RawSample {
     pub header: SampleHeader,
+    pub circumstances: Circumstances,
     pub kernel: Vec<KernelAddress>,
     pub user: Vec<Address>,
     pub truncation: Option<Truncation>,
@@ -19,12 +20,23 @@ pub struct RawSample {
     pub rest: Option<StackCopy>,
 }
 
+/// What sets a sample apart, besides its process and its frames.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Circumstances {
+    /// An index into the profiler's events.
+    pub event: usize,
+    pub tag: Option<Tag>,
+    /// For a page fault, the mapping that it touched.
+    pub landing: Option<Box<str>>,
+}
+
 /// Who counts the samples that have this stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Counted {
     InKernel(CountKey),
     /// The agent: this is one cold sample.
     Here {
+        key: CountKey,
         weight: u64,
     },
 }
@@ -41,7 +53,7 @@ impl RawSample {
             bytemuck::pod_read_unaligned(header);
         let (sample, stack) = Self::with_frames(sample, body)?;
         Some(Self {
-            counted: Counted::Here { weight: sample.header.weight },
+            counted: Counted::Here { key: sample.header.key, weight: sample.header.weight },
             rest: Some(StackCopy {
                 registers,
                 start: stack_start,
@@ -53,17 +65,27 @@ impl RawSample {
     }
 
     fn with_frames(header: SampleHeader, body: &[u8]) -> Option<(Self, &[u8])> {
+        let (landing, body) = body.split_at_checked(usize::from(header.landing_words) * 8)?;
         let (kernel, body) = body.split_at_checked(usize::from(header.kernel_frames) * 8)?;
         let (user, body) = body.split_at_checked(usize::from(header.user_frames) * 8)?;
         let sample = Self {
             header,
+            circumstances: Circumstances {
+                event: header.key.event as usize,
+                tag: Tag::from_code(header.tag),
+                landing: (!landing.is_empty()).then(|| match text(landing).as_str() {
+                    // The kernel's files behind anonymous memory that is shared, or on huge pages.
+                    "dev/zero" | "anon_hugepage" => "[anon]".into(),
+                    name => name.into(),
+                }),
+            },
             // The kernel's unwinder gives return addresses, which may lie in the next function.
             kernel: words(kernel)
                 .enumerate()
                 .map(|(depth, ip)| KernelAddress(ip.wrapping_sub((depth > 0).into())))
                 .collect(),
             user: words(user).map(Address).collect(),
-            truncation: Truncation::from_code(header.truncation as u8),
+            truncation: Truncation::from_code(header.truncation),
             counted: Counted::InKernel(header.key),
             rest: None,
         };
@@ -105,8 +127,7 @@ impl RawSample {
 
     /// The main thread's name.
     pub fn comm(&self) -> String {
-        let name = self.header.comm.split(|&byte| byte == 0).next().unwrap_or_default();
-        String::from_utf8_lossy(name).into_owned()
+        text(&self.header.comm)
     }
 
     /// Roughly the memory that it holds.
@@ -115,6 +136,10 @@ impl RawSample {
             + (self.kernel.len() + self.user.len()) * 8
             + self.rest.as_ref().map_or(0, |rest| rest.bytes.len())
     }
+}
+
+fn text(padded: &[u8]) -> String {
+    String::from_utf8_lossy(padded.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
 }
 
 fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {

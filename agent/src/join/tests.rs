@@ -9,7 +9,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::backlog::{Backlog, Need, PATIENCE, Pending};
-use super::sample::Counted;
+use super::sample::{Circumstances, Counted};
 use super::*;
 use crate::files::{Inode, MappedFile};
 use crate::model::{Layout, Mapping, Unannounced};
@@ -61,6 +61,10 @@ fn process() -> Process {
     }
 }
 
+fn ledger(capacity: usize) -> Ledger {
+    Ledger::new(LedgerPlan { capacity, has_tickets: Default::default() })
+}
+
 fn key(stack: u64) -> CountKey {
     CountKey { event: 0, pid: 1, generation: Generation(100), cgroup: 1, stack }
 }
@@ -96,8 +100,14 @@ fn a_deep_stack_leaves_room_for_its_mark() {
     resolve::unwind(&mut sample, &layout(), rule).unwrap();
     assert_eq!((sample.user.len(), sample.truncation), (MAX_FRAMES, Some(Truncation::Depth)));
 
-    let mut ledger = Ledger::new(1);
-    ledger.add(process(), kernel_frames(0..1000), sample.truncation, sample.counted);
+    let mut ledger = ledger(1);
+    ledger.add(
+        process(),
+        Circumstances::default(),
+        kernel_frames(0..1000),
+        sample.truncation,
+        sample.counted,
+    );
     assert_eq!(*ledger.totals.keys().next().unwrap().frames, kernel_frames(0..999));
 }
 
@@ -118,11 +128,12 @@ fn kernel_callers_are_dated_back_into_their_calls() {
 
 #[test]
 fn a_count_that_spans_a_missed_call_loses_its_user_frames() {
-    let mut ledger = Ledger::new(8);
+    let mut ledger = ledger(8);
     let in_file = ledger.locate(&layout().iter().next().unwrap().file, None, FileOffset(5));
     for stack in [1, 2] {
         ledger.add(
             process(),
+            Circumstances::default(),
             [kernel_frames([stack]), vec![in_file]].concat(),
             None,
             Counted::InKernel(key(stack)),
@@ -164,15 +175,15 @@ proptest! {
         capacity in 1..12_usize,
         samples in vec((0..40_u64, proptest::option::of(1..9_u64)), 0..120),
     ) {
-        let (mut ledger, mut counts, mut taken) = (Ledger::new(capacity), Vec::new(), 0);
+        let (mut ledger, mut counts, mut taken) = (ledger(capacity), Vec::new(), 0);
         for ((stack, in_kernel), number) in samples.into_iter().zip(0..) {
-            let counted = in_kernel.map_or(Counted::Here { weight: 10 }, |_| Counted::InKernel(key(number)));
-            ledger.add(process(), kernel_frames([stack]), None, counted);
+            let counted = in_kernel.map_or(Counted::Here { key: key(number), weight: 10 }, |_| Counted::InKernel(key(number)));
+            ledger.add(process(), Circumstances::default(), kernel_frames([stack]), None, counted);
             counts.extend(in_kernel.map(|samples| (key(number), Count { samples, weight: samples * 10, last: 0 })));
             taken += in_kernel.unwrap_or(1);
         }
         ledger.settle(counts);
-        prop_assert_eq!(ledger.totals.values().map(|totals| totals.samples).sum::<u64>() + ledger.dropped, taken);
+        prop_assert_eq!(ledger.totals.values().map(|totals| totals.samples).sum::<u64>() + ledger.dropped[0], taken);
         prop_assert!(ledger.totals.values().all(|totals| totals.weight == totals.samples * 10));
         prop_assert!(ledger.totals.len() <= 2 * capacity);
     }

@@ -1,14 +1,15 @@
 //! The kernel's counts and counters, round by round.
 
 use std::io;
+use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use aya::maps::{ArrayOfMaps, HashMap, IterableMap, MapData};
 use bytemuck::Zeroable;
 use cairn_ebpf::sampling::{Count, CountKey};
-use cairn_ebpf::setup::Tally;
+use cairn_ebpf::setup::{Control, Tally};
 
 use super::StartError;
 use super::error::during;
@@ -111,25 +112,34 @@ fn take_batch(
 /// The number of the current round, and the programs' counters.
 #[derive(Clone)]
 pub struct Tallies {
-    round: Arc<SharedArray>,
+    control: Arc<SharedArray>,
     by_cpu: Arc<SharedArray>,
 }
 
 impl Tallies {
     pub(super) fn open(object: &mut Object) -> Result<Self, StartError> {
         Ok(Self {
-            round: Arc::new(SharedArray::open(object, "ROUND")?),
+            control: Arc::new(SharedArray::open(object, "CONTROL")?),
             by_cpu: Arc::new(SharedArray::open(object, "TALLIES")?),
         })
     }
 
     pub fn round(&self) -> Round {
-        Round(self.round.words()[0].load(Ordering::SeqCst))
+        Round(self.control(offset_of!(Control, round)).load(Ordering::SeqCst))
     }
 
     /// Ends the current round. The one before it must have been drained.
     pub fn begin(&self, round: Round) {
-        self.round.words()[0].store(round.0, Ordering::SeqCst);
+        self.control(offset_of!(Control, round)).store(round.0, Ordering::SeqCst);
+    }
+
+    /// Turns every event on or off at once, however it is attached.
+    pub fn set_sampling(&self, on: bool) {
+        self.control(offset_of!(Control, sampling)).store(on.into(), Ordering::SeqCst);
+    }
+
+    fn control(&self, offset: usize) -> &AtomicU64 {
+        &self.control.words()[offset / 8]
     }
 
     /// The sums over all CPUs.

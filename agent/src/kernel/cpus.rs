@@ -16,13 +16,13 @@ use crate::profile::Event;
 /// Opens a CPU's events. They die when it goes offline, and do not come back with it.
 pub struct CpuEvents {
     sampler: ProgramFd,
-    event: Event,
+    events: Vec<Event>,
     ring_bytes: u32,
 }
 
 impl CpuEvents {
-    pub(super) fn new(sampler: ProgramFd, event: Event, ring_bytes: u32) -> Self {
-        Self { sampler, event, ring_bytes }
+    pub(super) fn new(sampler: ProgramFd, events: Vec<Event>, ring_bytes: u32) -> Self {
+        Self { sampler, events, ring_bytes }
     }
 
     pub fn online(&self) -> Result<BTreeSet<u32>, StartError> {
@@ -33,9 +33,11 @@ impl CpuEvents {
         PerfRing::open(cpu, self.ring_bytes)
     }
 
-    /// The CPU is sampled until the descriptor is closed.
-    pub fn sample(&self, cpu: u32) -> Result<OwnedFd, StartError> {
-        perf::attach_to_counter(self.event, cpu, self.sampler.as_fd())
+    /// The CPU is sampled until the descriptors are closed.
+    pub fn sample(&self, cpu: u32) -> Result<Vec<OwnedFd>, StartError> {
+        let attach =
+            |(event, index)| perf::attach_to_counter(event, cpu, self.sampler.as_fd(), index);
+        self.events.iter().zip(0..).map(attach).filter_map(Result::transpose).collect()
     }
 }
 

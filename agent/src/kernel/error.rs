@@ -28,6 +28,8 @@ pub enum StartError {
         "cannot sample at {asked} Hz: kernel.perf_event_max_sample_rate is {most}; choose a lower frequency"
     )]
     Frequency { asked: u32, most: u32 },
+    #[error("this machine lacks {name}; {others}")]
+    NoEvent { name: String, others: String },
     #[error("cannot profile the cgroup {}: {cause}; give a directory of the cgroup v2 hierarchy", path.display())]
     Cgroup { path: PathBuf, cause: String },
     #[error(

@@ -15,6 +15,7 @@ mod ring;
 mod settings;
 mod shared;
 mod tables;
+mod tracefs;
 
 use aya_log::EbpfLogger;
 
@@ -44,6 +45,7 @@ pub struct Kernel {
     pub changes: Ring,
     pub stacks: Ring,
     pub cold: Ring,
+    pub waits: Ring,
     pub counts: Counts,
     pub tallies: Tallies,
     pub tables: UnwindTables,
@@ -56,13 +58,13 @@ impl Kernel {
     /// With `Target::Launched`, the main thread is the one whose children are followed.
     pub fn load(
         target: &Target,
-        event: Event,
+        events: &[Event],
         limits: &Limits,
         allow_unsafe_kernel: bool,
     ) -> Result<(Self, Hooks), StartError> {
-        preflight::check(event, allow_unsafe_kernel)?;
+        preflight::check(events, allow_unsafe_kernel)?;
         preflight::raise_descriptor_limit();
-        let mut object = object::Object::load(target, limits)?;
+        let mut object = object::Object::load(target, events, limits)?;
         let kernel = Self {
             cgroup: match target {
                 Target::Cgroup(path) => Some(TargetCgroup::select(&mut object, path)?),
@@ -75,11 +77,12 @@ impl Kernel {
             changes: Ring::open(&mut object, "CHANGES")?,
             stacks: Ring::open(&mut object, "STACKS")?,
             cold: Ring::open(&mut object, "COLD")?,
+            waits: Ring::open(&mut object, "WAITS")?,
             counts: Counts::open(&mut object, limits.stacks)?,
             tallies: Tallies::open(&mut object)?,
             tables: UnwindTables::open(&mut object)?,
-            cpus: CpuEvents::new(object.sampler()?, event, limits.tracking_ring_bytes),
+            cpus: CpuEvents::new(object.sampler()?, events.to_vec(), limits.tracking_ring_bytes),
         };
-        Ok((kernel, Hooks::attach(object)?))
+        Ok((kernel, Hooks::attach(object, hooks::TRACKING, events)?))
     }
 }

@@ -6,11 +6,14 @@ use aya::maps::{Map, MapError};
 use aya::programs::{PerfEvent, Program, ProgramError, ProgramFd};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use cairn_ebpf::setup::{FOLLOWED_WORDS, SCOPE_ALL, SCOPE_CGROUP, SCOPE_FOLLOWED, Setup};
+use cairn_ebpf::setup::{
+    FOLLOWED_WORDS, PACE_SLOTS, PaceSetup, SCOPE_ALL, SCOPE_CGROUP, SCOPE_FOLLOWED, Setup,
+};
 use cairn_ebpf::unwind::Cell;
 
 use super::error::during;
 use super::{Limits, StartError, Target, offsets};
+use crate::profile::{Event, Pace};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../agent-ebpf/objects/x86_64.o");
 
@@ -25,9 +28,14 @@ const CELLS_PER_CHUNK: u32 = 64;
 pub struct Object(Ebpf);
 
 impl Object {
-    pub fn load(target: &Target, limits: &Limits) -> Result<Self, StartError> {
+    pub fn load(target: &Target, events: &[Event], limits: &Limits) -> Result<Self, StartError> {
         let namespace =
             std::fs::metadata("/proc/self/ns/pid").map_err(during("identify the PID namespace"))?;
+        let index_of =
+            |wanted: fn(&Event) -> bool| events.iter().position(wanted).map(|n| n as u32);
+        let off_cpu = index_of(|event| matches!(event, Event::OffCpu { .. }));
+        let paced = off_cpu.or(index_of(|event| matches!(event, Event::Tracepoint { .. })));
+        let online = super::cpus::read_list("online").map_err(during("list the CPUs"))?.len();
         let setup = Setup {
             cold_bytes_per_second: limits.cold_bytes_per_second,
             scope: match target {
@@ -37,7 +45,9 @@ impl Object {
             },
             pid_namespace: namespace.ino() as u32,
             launcher: if *target == Target::Launched { std::process::id() } else { 0 },
-            padding: 0,
+            off_cpu_event: off_cpu.unwrap_or(0),
+            fault_events: events.iter().zip(0..).map(|(e, n)| u64::from(e.is_fault()) << n).sum(),
+            paces: std::array::from_fn(|index| pace(events.get(index), online as u64)),
             offsets: offsets::read()?,
         };
         let cpus = possible_cpus()?;
@@ -62,6 +72,9 @@ impl Object {
             ("ODD_COUNTS", limits.stacks),
             ("TALLIES", cpus),
             ("SCRATCH", cpus),
+            ("PACES", paced.map_or(1, |_| PACE_SLOTS)),
+            ("WAITING", off_cpu.map_or(1, |_| limits.waits)),
+            ("WAITS", ring_bytes(off_cpu.map_or(0, |_| limits.event_ring_bytes))),
             ("HOT_RANGES", scaled(HOT_PROCESSES)),
             ("CHUNKS", cells / CELLS_PER_CHUNK),
             ("ARENA", cells),
@@ -96,6 +109,17 @@ impl Object {
 
     pub fn logger(&mut self) -> Result<EbpfLogger<&'static dyn log::Log>, StartError> {
         EbpfLogger::init(&mut self.0).map_err(during("open the BPF programs' log"))
+    }
+}
+
+fn pace(event: Option<&Event>, cpus: u64) -> PaceSetup {
+    let on_the_node = |frequency: u64| PaceSetup { period: 0, interval: 1_000_000_000 / frequency };
+    match event {
+        Some(&Event::OffCpu { frequency }) => on_the_node(frequency.into()),
+        Some(&Event::Tracepoint { pace: Pace::Frequency(each), .. }) => {
+            on_the_node(u64::from(each) * cpus)
+        }
+        _ => PaceSetup { period: event.map_or(0, Event::period), interval: 0 },
     }
 }
 

@@ -20,6 +20,7 @@ pub fn read() -> Result<Offsets, StartError> {
         return Err(StartError::Lacking(format!("the BPF helper {helper}")));
     }
     let task = |field| types.offset("task_struct", field);
+    let mm = |field| types.offset("mm_struct", field);
     let vma = |field| types.offset("vm_area_struct", field);
     let inum = types.offset("ns_common", "inum")?;
     Ok(Offsets {
@@ -33,6 +34,7 @@ pub fn read() -> Result<Offsets, StartError> {
         task_self_exec_id: task("self_exec_id")?,
         task_signal: task("signal")?,
         task_start_time: task("start_time")?,
+        task_state: task("__state")?,
         task_thread_pid: task("thread_pid")?,
         signal_live: types.offset("signal_struct", "live")?,
         pid_level: types.offset("pid", "level")?,
@@ -50,12 +52,19 @@ pub fn read() -> Result<Offsets, StartError> {
         css_cgroup: types.offset("cgroup_subsys_state", "cgroup")?,
         cgroup_kn: types.offset("cgroup", "kn")?,
         kernfs_node_id: types.offset("kernfs_node", "id")?,
-        mm_end_code: types.offset("mm_struct", "end_code")?,
-        mm_exec_vm: types.offset("mm_struct", "exec_vm")?,
+        mm_brk: mm("brk")?,
+        mm_end_code: mm("end_code")?,
+        mm_exec_vm: mm("exec_vm")?,
+        mm_start_brk: mm("start_brk")?,
+        mm_start_stack: mm("start_stack")?,
+        vma_start: vma("vm_start")?,
         vma_end: vma("vm_end")?,
         vma_file: vma("vm_file")?,
         vma_flags: vma("vm_flags")?,
         vma_ops: vma("vm_ops")?,
+        file_dentry: types.offset("file", "f_path")? + types.offset("path", "dentry")?,
+        dentry_name: types.offset("dentry", "d_name")? + types.offset("qstr", "name")?,
+        padding: 0,
     })
 }
 

@@ -11,35 +11,81 @@ use perf_event_open_sys::{ioctls, perf_event_open};
 use super::error::during;
 use super::object::ring_bytes;
 use super::{StartError, preflight};
-use crate::profile::Event;
+use crate::profile::{Counter, Event, Pace};
 
 /// Room for the longest record, an mmap of a path of 4 KiB, and nearly as much again.
 const SMALLEST_RING: usize = 8 << 10;
 
-/// Runs `program` each time that `event` has counted a period on `cpu`.
+/// Runs `program` each time that `event` has counted a period on `cpu`, until the descriptor is
+/// closed. `None` for an event that is no counter.
 pub fn attach_to_counter(
-    event: Event,
+    event: &Event,
     cpu: u32,
     program: BorrowedFd<'_>,
-) -> Result<OwnedFd, StartError> {
-    let mut attr = match event {
+    cookie: u64,
+) -> Result<Option<OwnedFd>, StartError> {
+    let attr = match *event {
         Event::Cpu { .. } => {
-            attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CPU_CLOCK.into())
+            let mut attr = attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CPU_CLOCK.into());
+            attr.sample_period = event.period();
+            attr.set_exclude_idle(1);
+            attr
         }
+        Event::Counter { counter, pace } => counter_attributes(counter, pace),
+        _ => return Ok(None),
     };
-    attr.sample_period = event.period();
-    attr.set_exclude_idle(1);
-    attach(attr, cpu, program)
+    attach(&event.name(), &open(attr, cpu)?, program, cookie).map(Some)
 }
 
-/// Runs `program` at a tracepoint, on every CPU.
-pub fn attach_to_tracepoint(id: u64, program: BorrowedFd<'_>) -> Result<OwnedFd, StartError> {
+/// Whether this machine can sample the counter. An error says nothing about that.
+pub fn has_counter(counter: Counter) -> Result<bool, StartError> {
+    let cpu = any_cpu();
+    match try_open(counter_attributes(counter, Pace::Period(1 << 20)), cpu) {
+        Ok(_) => Ok(true),
+        Err(error) => match error.raw_os_error() {
+            Some(libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP | libc::EINVAL) => Ok(false),
+            _ => Err(refusal(error, cpu)),
+        },
+    }
+}
+
+/// Runs `program` at a tracepoint, on every CPU, until the descriptor is closed.
+pub fn attach_to_tracepoint(
+    name: &str,
+    id: u64,
+    program: BorrowedFd<'_>,
+    cookie: u64,
+) -> Result<OwnedFd, StartError> {
     // The event only holds the program, but it must be opened on some CPU that is online.
-    attach(
-        attributes(abi::PERF_TYPE_TRACEPOINT, id),
-        rustix::thread::sched_getcpu() as u32,
-        program,
-    )
+    attach(name, &open(attributes(abi::PERF_TYPE_TRACEPOINT, id), any_cpu())?, program, cookie)
+}
+
+fn any_cpu() -> u32 {
+    rustix::thread::sched_getcpu() as u32
+}
+
+fn counter_attributes(counter: Counter, pace: Pace) -> perf_event_attr {
+    let software = |config: u32| attributes(abi::PERF_TYPE_SOFTWARE, config.into());
+    let hardware = |config: u32| attributes(abi::PERF_TYPE_HARDWARE, config.into());
+    let mut attr = match counter {
+        Counter::PageFaults => software(abi::PERF_COUNT_SW_PAGE_FAULTS),
+        Counter::MinorFaults => software(abi::PERF_COUNT_SW_PAGE_FAULTS_MIN),
+        Counter::MajorFaults => software(abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ),
+        Counter::ContextSwitches => software(abi::PERF_COUNT_SW_CONTEXT_SWITCHES),
+        Counter::CpuMigrations => software(abi::PERF_COUNT_SW_CPU_MIGRATIONS),
+        Counter::Cycles => hardware(abi::PERF_COUNT_HW_CPU_CYCLES),
+        Counter::Instructions => hardware(abi::PERF_COUNT_HW_INSTRUCTIONS),
+        Counter::CacheReferences => hardware(abi::PERF_COUNT_HW_CACHE_REFERENCES),
+        Counter::CacheMisses => hardware(abi::PERF_COUNT_HW_CACHE_MISSES),
+        Counter::Branches => hardware(abi::PERF_COUNT_HW_BRANCH_INSTRUCTIONS),
+        Counter::BranchMisses => hardware(abi::PERF_COUNT_HW_BRANCH_MISSES),
+        Counter::Raw(code) => attributes(abi::PERF_TYPE_RAW, code),
+    };
+    let (Pace::Frequency(number) | Pace::Period(number)) = pace;
+    // The field holds the frequency if the flag says so.
+    attr.sample_period = number.into();
+    attr.set_freq(matches!(pace, Pace::Frequency(_)).into());
+    attr
 }
 
 fn attributes(kind: u32, config: u64) -> perf_event_attr {
@@ -53,32 +99,59 @@ fn attributes(kind: u32, config: u64) -> perf_event_attr {
     attr
 }
 
-fn attach(attr: perf_event_attr, cpu: u32, program: BorrowedFd<'_>) -> Result<OwnedFd, StartError> {
-    let event = open(attr, cpu)?;
-    // SAFETY: both descriptors are open, and the request takes a number.
-    check(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) })
-        .map_err(during("attach a BPF program to a perf event"))?;
-    enable(&event)?;
-    Ok(event)
+/// Returns a link, which keeps the event open. aya has none for an event that it did not open.
+fn attach(
+    name: &str,
+    event: &OwnedFd,
+    program: BorrowedFd<'_>,
+    cookie: u64,
+) -> Result<OwnedFd, StartError> {
+    const BPF_LINK_CREATE: i32 = 28;
+    const BPF_PERF_EVENT: u32 = 41;
+
+    #[repr(C)]
+    struct Request {
+        program: i32,
+        event: i32,
+        kind: u32,
+        flags: u32,
+        cookie: u64,
+    }
+
+    let (program, kind) = (program.as_raw_fd(), BPF_PERF_EVENT);
+    let request = Request { program, event: event.as_raw_fd(), kind, flags: 0, cookie };
+    // SAFETY: the request is laid out as `bpf_attr`'s `link_create`.
+    let result = unsafe {
+        libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &raw const request, size_of::<Request>())
+    };
+    let link = check(result as i32).map_err(during(format!("attach a BPF program to {name}")))?;
+    // SAFETY: the descriptor is new, and nobody else has it.
+    let link = unsafe { OwnedFd::from_raw_fd(link) };
+    enable(event).map(|()| link)
 }
 
-fn open(mut attr: perf_event_attr, cpu: u32) -> Result<OwnedFd, StartError> {
+fn open(attr: perf_event_attr, cpu: u32) -> Result<OwnedFd, StartError> {
+    try_open(attr, cpu).map_err(|error| refusal(error, cpu))
+}
+
+fn try_open(mut attr: perf_event_attr, cpu: u32) -> io::Result<OwnedFd> {
     // SAFETY: `attr` is as large as it says.
     let result =
         unsafe { perf_event_open(&mut attr, -1, cpu as i32, -1, abi::PERF_FLAG_FD_CLOEXEC.into()) };
+    // SAFETY: the descriptor is new, and nobody else has it.
+    check(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+fn refusal(error: io::Error, cpu: u32) -> StartError {
     let action = format!("open perf events on CPU {cpu}");
-    match check(result) {
-        // SAFETY: the descriptor is new, and nobody else has it.
-        Ok(fd) => Ok(unsafe { OwnedFd::from_raw_fd(fd) }),
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(StartError::Denied {
-            action,
-            remedy: match preflight::sysctl("perf_event_paranoid") {
-                Some(3..) => "grant CAP_SYS_ADMIN or set kernel.perf_event_paranoid to 2",
-                _ => "run as root or grant CAP_PERFMON",
-            },
-        }),
-        Err(error) => Err(during(action)(error)),
+    if error.kind() != io::ErrorKind::PermissionDenied {
+        return during(action)(error);
     }
+    let remedy = match preflight::sysctl("perf_event_paranoid") {
+        Some(3..) => "grant CAP_SYS_ADMIN or set kernel.perf_event_paranoid to 2",
+        _ => "run as root or grant CAP_PERFMON",
+    };
+    StartError::Denied { action, remedy }
 }
 
 fn enable(event: &OwnedFd) -> Result<(), StartError> {

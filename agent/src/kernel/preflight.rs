@@ -7,9 +7,11 @@ use rustix::thread::CapabilitySet;
 
 use super::StartError;
 use super::error::during;
-use crate::profile::Event;
+use super::perf::has_counter;
+use super::tracefs::Tracefs;
+use crate::profile::{Counter, Event, Pace};
 
-pub fn check(event: Event, allow_unsafe_kernel: bool) -> Result<(), StartError> {
+pub fn check(events: &[Event], allow_unsafe_kernel: bool) -> Result<(), StartError> {
     let held =
         rustix::thread::capabilities(None).map_err(during("read the capabilities"))?.effective;
     if let Some(missing) = missing_capabilities(held) {
@@ -31,11 +33,31 @@ pub fn check(event: Event, allow_unsafe_kernel: bool) -> Result<(), StartError> 
         return Err(StartError::UnsafeKernel(format!("{major}.{minor}.{patch}")));
     }
 
-    let Event::Cpu { frequency } = event;
-    match sysctl("perf_event_max_sample_rate") {
-        Some(most) if frequency > most => Err(StartError::Frequency { asked: frequency, most }),
+    events.iter().try_for_each(check_event)
+}
+
+pub fn check_event(event: &Event) -> Result<(), StartError> {
+    if let Event::Cpu { frequency } | Event::Counter { pace: Pace::Frequency(frequency), .. } =
+        *event
+        && let Some(most) = sysctl("perf_event_max_sample_rate").filter(|&most| frequency > most)
+    {
+        return Err(StartError::Frequency { asked: frequency, most });
+    }
+    match event {
+        Event::Tracepoint { name, .. } => Tracefs::open()?.id_of_event(name).map(drop),
+        &Event::Counter { counter, .. } if !has_counter(counter)? => {
+            let others = Vec::from_iter(counters()?.iter().map(Counter::to_string)).join(", ");
+            let others = format!("it has cpu, off-cpu, mmap, {others} and tracepoints");
+            Err(StartError::NoEvent { name: format!("the counter {counter}"), others })
+        }
         _ => Ok(()),
     }
+}
+
+/// The named counters that this machine has.
+pub fn counters() -> Result<Vec<Counter>, StartError> {
+    let probe = |(counter, _)| has_counter(counter).map(|has| has.then_some(counter)).transpose();
+    Counter::NAMED.into_iter().filter_map(probe).collect()
 }
 
 /// Each CPU takes two descriptors and each open file one, which the usual soft limit cannot hold.

@@ -32,6 +32,12 @@ pub struct Limits {
     pub cold_ring_bytes: u32,
     /// What cold samples may send in a second.
     pub cold_bytes_per_second: u64,
+    /// Sampled waits that may be under way at once. At least 1.
+    pub waits: u32,
+    /// For the records of waits, and again for those of mapping calls. At least 4 KiB.
+    pub event_ring_bytes: u32,
+    /// Mappings whose stacks the `mmap` event remembers.
+    pub mappings: u32,
     /// For unwind rows. At least 64 KiB.
     pub unwind_rows_bytes: u32,
 }
@@ -45,6 +51,9 @@ impl Limits {
         stack_ring_bytes: 1 << 20,
         cold_ring_bytes: 4 << 20,
         cold_bytes_per_second: 32 << 20,
+        waits: 16_384,
+        event_ring_bytes: 1 << 20,
+        mappings: 131_072,
         unwind_rows_bytes: 8 << 20,
     };
 
@@ -56,6 +65,8 @@ impl Limits {
         stack_ring_bytes: 8 << 20,
         cold_ring_bytes: 64 << 20,
         cold_bytes_per_second: 512 << 20,
+        event_ring_bytes: 16 << 20,
+        mappings: 1 << 20,
         unwind_rows_bytes: 16 << 20,
         ..Self::DAEMON
     };

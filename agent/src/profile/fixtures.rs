@@ -47,8 +47,10 @@ pub fn sample_of(process: Process, frames: Vec<Frame>, count: u64) -> Sample {
     Sample {
         process: Arc::new(process),
         stack: Stack { frames: frames.into_iter().map(Arc::new).collect(), truncation: None },
+        tag: None,
         count,
         weight: count * EVENT.period(),
+        traffic: Traffic::default(),
     }
 }
 

@@ -8,7 +8,7 @@ use super::Truncation;
 pub enum FrameKind {
     Native,
     Kernel,
-    /// Not code, but a remark such as `[truncated: depth]`.
+    /// Not code, but a remark such as `[truncated: depth]`, or the mapping that a fault touched.
     Marker,
 }
 
@@ -57,6 +57,11 @@ impl Frame {
     /// The root of a stack that was cut short.
     pub fn truncated(reason: Truncation) -> Self {
         Self::stand_in(FrameKind::Marker, format!("[truncated: {}]", reason.name()))
+    }
+
+    /// The leaf of a page fault's stack.
+    pub fn landing(mapping: &str) -> Self {
+        Self::stand_in(FrameKind::Marker, mapping.to_owned())
     }
 
     fn stand_in(kind: FrameKind, text: String) -> Self {

@@ -4,8 +4,8 @@ use crate::text::{printable, shortened};
 
 const SERVICE_NAME: &str = "service_name";
 
-/// Pyroscope takes 30, of which `__name__` and `service_name` are two.
-const MAX_OTHERS: usize = 28;
+/// Pyroscope takes 30, of which `__name__`, `service_name` and a sample's tag are three.
+const MAX_OTHERS: usize = 27;
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_VALUE_BYTES: usize = 2048;
 /// Where labels must be cut, these stay: without them, different pods would merge.
@@ -86,7 +86,7 @@ mod tests {
         let long = "é".repeat(3000);
         let names: Vec<_> = (0..50).map(|n| format!("a{n}{long}")).collect();
         let set = LabelSet::new(&long, names.iter().map(|name| (&**name, &*long)));
-        assert_eq!(set.pairs().count(), 29);
+        assert_eq!(set.pairs().count(), 28);
         assert!(set.pairs().all(|(k, v)| k.len() <= 1024 && v.len() <= 2048));
     }
 

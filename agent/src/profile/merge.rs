@@ -3,7 +3,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::{Batch, Event, Frame, Line, Process, Sample, Stack};
+use super::{Batch, Event, Frame, Line, Process, Sample, Stack, Tag};
 
 /// The samples of consecutive batches, with one entry for each process and stack.
 #[derive(Clone, Debug)]
@@ -29,7 +29,7 @@ pub struct Merger {
 }
 
 #[derive(PartialEq, Eq)]
-struct Key(Arc<Process>, Stack);
+struct Key(Arc<Process>, Stack, Option<Tag>);
 
 impl Hash for Key {
     fn hash<H: Hasher>(&self, state: &mut H) {
@@ -60,6 +60,9 @@ impl Merger {
     pub fn add(&mut self, batch: &Batch) -> u64 {
         self.start.get_or_insert(batch.start);
         self.duration += batch.duration;
+        if self.event.is_level() {
+            self.samples.iter_mut().for_each(|sample| sample.weight = sample.traffic.left_at_exit);
+        }
         let mut seen = HashMap::new();
         let mut refused = 0;
         for sample in &batch.samples {
@@ -95,10 +98,12 @@ impl Merger {
         });
         let stack =
             Stack { frames: frames.collect::<Option<_>>()?, truncation: sample.stack.truncation };
-        let key = Key(process, stack);
+        let key = Key(process, stack, sample.tag);
         if let Some(&position) = self.positions.get(&key) {
-            self.samples[position].count += sample.count;
-            self.samples[position].weight += sample.weight;
+            let total = &mut self.samples[position];
+            total.count += sample.count;
+            total.weight = total.weight.saturating_add(sample.weight);
+            total.traffic += sample.traffic;
             return Some(());
         }
         has_room.then(|| {

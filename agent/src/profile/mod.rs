@@ -1,6 +1,7 @@
 //! Named samples: what the profiler produces and every output consumes.
 
 mod accounts;
+mod event;
 #[cfg(test)]
 pub mod fixtures;
 mod frame;
@@ -9,38 +10,25 @@ mod merge;
 #[cfg(test)]
 mod tests;
 
+use std::ops::AddAssign;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 pub use accounts::{Accounts, DropReason};
+pub use cairn_ebpf::sampling::Tag;
 pub use cairn_ebpf::unwind::Truncation;
+pub use event::{Counter, Event, Pace, Unit};
 pub use frame::{Frame, FrameKind, Line, Module};
 pub use labels::LabelSet;
 pub use merge::{Footprint, Merger, Profile, count};
 
 use crate::units::Pid;
 
-/// What is sampled, and so what a sample's weight measures.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Event {
-    /// Time on a CPU, in nanoseconds, sampled `frequency` times a second on each CPU.
-    Cpu { frequency: u32 },
-}
-
-impl Event {
-    /// The weight of one sample.
-    pub fn period(self) -> u64 {
-        match self {
-            Self::Cpu { frequency } => 1_000_000_000 / u64::from(frequency.max(1)),
-        }
-    }
-}
-
-/// Numbers the batches, in the order in which they are delivered, from zero.
+/// Numbers the stretches between two cuts, in the order in which they are delivered, from zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Round(pub u64);
 
-/// Everything that was sampled between two cuts.
+/// All that was sampled of one event between two cuts.
 #[derive(Clone, Debug)]
 pub struct Batch {
     pub round: Round,
@@ -57,9 +45,42 @@ pub struct Batch {
 pub struct Sample {
     pub process: Arc<Process>,
     pub stack: Stack,
+    pub tag: Option<Tag>,
+    /// Runs of the sampler. Zero if the weight stems from one in an earlier batch.
     pub count: u64,
     /// In the event's unit.
     pub weight: u64,
+    pub traffic: Traffic,
+}
+
+/// For [`Event::Mmap`], what a stack's calls did, in bytes unless it says otherwise.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    pub mapped: u64,
+    pub unmapped: u64,
+    /// Of the sample's count, the calls that could only unmap.
+    pub unmapping_calls: u64,
+    /// The part of the weight that belongs to a process which has exited, and so is final.
+    pub left_at_exit: u64,
+}
+
+impl AddAssign for Traffic {
+    fn add_assign(&mut self, more: Self) {
+        self.mapped = self.mapped.saturating_add(more.mapped);
+        self.unmapped = self.unmapped.saturating_add(more.unmapped);
+        self.unmapping_calls += more.unmapping_calls;
+        self.left_at_exit = self.left_at_exit.saturating_add(more.left_at_exit);
+    }
+}
+
+impl Sample {
+    /// The frame whose own cost the sample is.
+    pub fn culprit(&self, event: &Event) -> Option<&Frame> {
+        let mut frames = self.stack.frames.iter().map(|frame| &**frame);
+        let mut code = frames.clone().filter(|frame| frame.kind != FrameKind::Marker);
+        let in_user = |frame: &&Frame| event.ends_alike() && frame.kind != FrameKind::Kernel;
+        code.clone().find(in_user).or_else(|| code.next()).or_else(|| frames.next())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -13,8 +13,8 @@ use crate::track::Tracker;
 pub struct Cpus {
     events: CpuEvents,
     hotplug: Hotplug,
-    /// The tracked CPUs, each with its counter while sampling is on.
-    open: BTreeMap<u32, Option<OwnedFd>>,
+    /// The tracked CPUs, each with its counters while sampling is on.
+    open: BTreeMap<u32, Option<Vec<OwnedFd>>>,
     sampling: bool,
     /// Whether every online CPU is sampled.
     pub complete: Arc<AtomicBool>,

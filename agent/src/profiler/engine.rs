@@ -10,13 +10,14 @@ use aya_log::EbpfLogger;
 use super::cpus::Cpus;
 use super::mailbox::{Bell, Mailbox, Message};
 use super::rounds::{Output, Rounds};
+use super::sequels::SequelReader;
 use super::sightings::Sightings;
 use super::spaces::Spaces;
 use super::{CodeMapping, Settings};
 use crate::files::Files;
-use crate::join::{Joiner, RawSample};
+use crate::join::{Joiner, LedgerPlan, RawSample};
 use crate::kernel::{Kernel, Ring, StartError, TargetCgroup, during};
-use crate::profile::{Batch, Round};
+use crate::profile::{Batch, Event};
 use crate::stats::{Fill, Loss, Source, Stats};
 use crate::track::{Snapshots, Taken, Tracker};
 use crate::units::{Pid, Timestamp};
@@ -68,14 +69,21 @@ impl Engine {
         deliver: impl FnMut(Batch) + Send + 'static,
     ) -> Result<Self, StartError> {
         let failed = || during("start the engine");
-        for ring in [&kernel.changes, &kernel.stacks, &kernel.cold] {
+        for ring in [&kernel.changes, &kernel.stacks, &kernel.cold, &kernel.waits] {
             mailbox.watch(ring, Bell::Rings).map_err(failed())?;
         }
         let (limits, post, now) = (&settings.limits, mailbox.post(), Timestamp::now());
         let snapshots = Snapshots::start(&kernel.generations, post.wrapping(Message::Snapshot))
             .map_err(failed())?;
         let rows = Rows::new(kernel.tables, Arc::clone(&stats));
-        let output = Output { event: settings.event, files: files.clone(), deliver };
+        let output = Output { events: settings.events.clone(), files: files.clone(), deliver };
+        let sequels = SequelReader::new(kernel.waits, Arc::clone(&stats));
+        let plan = LedgerPlan {
+            capacity: limits.stacks as usize,
+            has_tickets: std::array::from_fn(|index| {
+                matches!(settings.events.get(index), Some(Event::OffCpu { .. } | Event::Mmap))
+            }),
+        };
         let mut engine = Self {
             cpus: Cpus::new(kernel.cpus, &mailbox, Arc::clone(&stats))?,
             tracker: Tracker::new(
@@ -93,12 +101,19 @@ impl Engine {
             joiner: Joiner::new(
                 files,
                 rows,
-                limits.stacks as usize,
+                plan,
                 kernel.cold.capacity().max(1 << 20) * 2,
                 Arc::clone(&stats),
             ),
-            rounds: Rounds::start(kernel.counts, kernel.tallies, output, post, Arc::clone(&stats))
-                .map_err(failed())?,
+            rounds: Rounds::start(
+                kernel.counts,
+                kernel.tallies,
+                sequels,
+                output,
+                post,
+                Arc::clone(&stats),
+            )
+            .map_err(failed())?,
             sightings: settings.sightings.clone().map(Sightings::new),
             mailbox,
             cgroup: kernel.cgroup,
@@ -183,7 +198,7 @@ impl Engine {
             Message::Stop => {
                 self.stopping = true;
                 self.cpus.set_sampling(false);
-                self.rounds.cut(Round(u64::MAX));
+                self.rounds.stop();
             }
             Message::CodeOf(pid, reply) => self.questions.push((pid, reply)),
             Message::Files(reply) => self.joiner.receive(reply),
@@ -201,6 +216,7 @@ impl Engine {
             self.stats.cold_samples.inc();
             self.samples.extend(RawSample::from_cold_ring(record));
         });
+        self.rounds.sequels.read();
         self.stats.count_read(Source::Stacks, stacks);
         self.stats.count_read(Source::Cold, cold);
         self.stats.fill(Fill::StackRing, stacks, self.stacks.capacity());

@@ -7,6 +7,7 @@ mod cpus;
 mod engine;
 mod mailbox;
 mod rounds;
+mod sequels;
 mod sightings;
 mod spaces;
 
@@ -30,7 +31,10 @@ use mailbox::{Mailbox, Message, Post};
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub target: Target,
-    pub event: Event,
+    /// From one to eight, all different.
+    pub events: Vec<Event>,
+    /// Whether what a process had mapped when it exited counts as still mapped.
+    pub keeps_exits: bool,
     pub limits: Limits,
     pub files: files::Settings,
     /// Runs even on a kernel that is known to freeze when BPF reads user memory.
@@ -74,8 +78,8 @@ impl Profiler {
     /// Returns once every CPU is sampled and the existing processes are known.
     ///
     /// Metrics about tracking, maps, rings, unwinding and files go into `registry`. `deliver` is
-    /// called with each batch, in order, on another thread: after each cut, and whenever the
-    /// kernel's counts are half full. It must not block.
+    /// called on another thread with a batch for each event, in their order: after each cut, and
+    /// whenever the kernel's counts are half full. It must not block.
     pub fn start(
         settings: Settings,
         registry: &prometheus::Registry,
@@ -83,7 +87,7 @@ impl Profiler {
     ) -> Result<Self, StartError> {
         let (kernel, hooks) = Kernel::load(
             &settings.target,
-            settings.event,
+            &settings.events,
             &settings.limits,
             settings.allow_unsafe_kernel,
         )?;
@@ -118,8 +122,8 @@ impl Profiler {
         })
     }
 
-    /// Ends the current round, and returns at once. Every sample so far is in the batch of the
-    /// returned round or an earlier one. Each round has a batch, even an empty one.
+    /// Ends the current round, and returns at once. Every sample so far is in a batch of the
+    /// returned round or an earlier one. Batches are delivered even if empty.
     pub fn cut(&self) -> Round {
         let round = self.tallies.round();
         self.post.send(Message::Cut(round));
@@ -128,7 +132,7 @@ impl Profiler {
 
     /// The samples taken since the start, up to this moment.
     pub fn taken(&self) -> u64 {
-        self.tallies.read().rounds.iter().map(|round| round.taken).sum()
+        self.tallies.read().rounds.iter().flatten().map(|round| round.taken).sum()
     }
 
     /// Stops, or resumes, sampling a process's identity or a [`Cgroups::key`].

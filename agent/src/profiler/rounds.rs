@@ -8,9 +8,10 @@ use std::thread::{Builder, JoinHandle};
 use std::time::SystemTime;
 
 use cairn_ebpf::sampling::{Count, CountKey};
-use cairn_ebpf::setup::RoundTally;
+use cairn_ebpf::setup::{MAX_EVENTS, RoundTally};
 
 use super::mailbox::{Message, Post};
+use super::sequels::{Accruals, SequelReader, Sequels};
 use crate::files::Files;
 use crate::join::{Joiner, Ledger};
 use crate::kernel::{Counts, Tallies};
@@ -32,7 +33,9 @@ struct Ended {
 struct Closed {
     ended: Ended,
     ledger: Ledger,
-    accounts: Accounts,
+    /// For each event.
+    accounts: Vec<Accounts>,
+    sequels: Sequels,
     news: KernelNews,
 }
 
@@ -47,7 +50,8 @@ pub struct Rounds {
     /// what has no room is counted as dropped.
     naming: bool,
     /// The counters as they stood when a round last used them.
-    accounted: [RoundTally; 2],
+    accounted: [[RoundTally; MAX_EVENTS]; 2],
+    pub sequels: SequelReader,
     pub news: KernelNews,
     to_drain: Sender<Round>,
     to_name: Sender<Closed>,
@@ -57,7 +61,7 @@ pub struct Rounds {
 
 /// Where rounds go.
 pub struct Output<D> {
-    pub event: Event,
+    pub events: Vec<Event>,
     pub files: Files,
     pub deliver: D,
 }
@@ -66,6 +70,7 @@ impl Rounds {
     pub fn start<D: FnMut(Batch) + Send + 'static>(
         counts: Counts,
         tallies: Tallies,
+        sequels: SequelReader,
         output: Output<D>,
         post: Post,
         stats: Arc<Stats>,
@@ -89,6 +94,7 @@ impl Rounds {
             ended: None,
             naming: false,
             accounted: Default::default(),
+            sequels,
             news: KernelNews::default(),
             to_drain,
             to_name,
@@ -97,9 +103,16 @@ impl Rounds {
         })
     }
 
-    /// Dates the first round from now.
+    /// Turns sampling on, and dates the first round from now.
     pub fn begin(&mut self) {
         self.began = (SystemTime::now(), Timestamp::now());
+        self.tallies.set_sampling(true);
+    }
+
+    /// Turns sampling off, and ends the last round.
+    pub fn stop(&mut self) {
+        self.tallies.set_sampling(false);
+        self.cut_wanted = true;
     }
 
     /// Ends `round` as soon as it can be, if it has not ended already.
@@ -133,7 +146,8 @@ impl Rounds {
         {
             self.close(ended, ledger);
         }
-        if self.ended.is_none() && (self.cut_wanted || joiner.is_half_full()) {
+        let is_half_full = joiner.is_half_full() || self.sequels.is_half_full();
+        if self.ended.is_none() && (self.cut_wanted || is_half_full) {
             self.end(joiner);
         }
     }
@@ -166,22 +180,29 @@ impl Rounds {
     fn close(&mut self, mut ended: Ended, mut ledger: Ledger) {
         ledger.settle(ended.counts.take().unwrap_or_default());
         let parity = ended.round.0 as usize % 2;
-        let now = self.tallies.read().rounds[parity];
-        let before = std::mem::replace(&mut self.accounted[parity], now);
-        let dropped = [
-            (DropReason::CountsFull, now.counts_full - before.counts_full),
-            (DropReason::StackRingFull, now.stack_ring_full - before.stack_ring_full),
-            (DropReason::StackTableFull, ledger.dropped),
-        ];
-        let accounts = Accounts {
-            taken: now.taken - before.taken,
-            dropped: dropped.into_iter().filter(|&(_, samples)| samples > 0).collect(),
+        let tally = self.tallies.read();
+        let before = std::mem::replace(&mut self.accounted[parity], tally.rounds[parity]);
+        let accounts = (0..MAX_EVENTS).map(|event| {
+            let (now, before) = (tally.rounds[parity][event], before[event]);
+            let dropped = [
+                (DropReason::CountsFull, now.counts_full - before.counts_full),
+                (DropReason::StackRingFull, now.stack_ring_full - before.stack_ring_full),
+                (DropReason::StackTableFull, ledger.dropped[event]),
+            ];
+            Accounts {
+                taken: now.taken - before.taken,
+                dropped: dropped.into_iter().filter(|&(_, samples)| samples > 0).collect(),
+            }
+        });
+        let closed = Closed {
+            accounts: accounts.collect(),
+            sequels: self.sequels.close(ended.round, &tally),
+            news: std::mem::take(&mut self.news),
+            ended,
+            ledger,
         };
         self.stats.publish_fills();
-        self.naming = self
-            .to_name
-            .send(Closed { ended, ledger, accounts, news: std::mem::take(&mut self.news) })
-            .is_ok();
+        self.naming = self.to_name.send(closed).is_ok();
     }
 }
 
@@ -202,16 +223,23 @@ fn name(
     post: &Post,
     stats: &Stats,
 ) {
-    let mut namer = Namer::new(output.files);
-    for Closed { ended: Ended { round, start, span, .. }, ledger, accounts, news } in rounds {
+    let (mut namer, mut accruals) = (Namer::new(output.files), Accruals::default());
+    for Closed { ended: Ended { round, start, span, .. }, ledger, accounts, sequels, news } in
+        rounds
+    {
         let duration = span.end.since(span.start);
-        let samples = namer.name(ledger, span, news);
-        for sample in &samples {
-            if let Some(reason) = sample.stack.truncation {
-                stats.count_truncated(reason, sample.count);
+        let by_event = namer.name(&output.events, &ledger, span.clone(), news);
+        drop(ledger);
+        for ((event, mut named), accounts) in output.events.iter().zip(by_event).zip(accounts) {
+            accruals.add(event, &sequels, &mut named, span.end, stats);
+            let (event, samples) = (event.clone(), named.samples);
+            for sample in &samples {
+                if let Some(reason) = sample.stack.truncation {
+                    stats.count_truncated(reason, sample.count);
+                }
             }
+            (output.deliver)(Batch { round, event, start, duration, accounts, samples });
         }
-        (output.deliver)(Batch { round, event: output.event, start, duration, accounts, samples });
         post.send(Message::Delivered);
     }
 }

@@ -2,17 +2,13 @@
 
 mod output;
 mod progress;
-mod signals;
 mod summary;
 #[cfg(test)]
 mod tests;
-mod watched;
 
-use std::ffi::OsString;
-use std::fmt::Display;
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -23,13 +19,12 @@ use bytesize::ByteSize;
 use crate::config::{Config, Mode};
 use crate::metrics::{self, Ledger, Loss};
 use crate::profile::{self, Batch, Event, Merger, Profile};
-use crate::profiler::{Profiler, Target};
-use crate::units::Pid;
+use crate::profiler::Profiler;
+use crate::subject::{Subject, Wake, Watch};
+use crate::text::say;
 use output::{Format, Output};
 use progress::Progress;
-use signals::Signals;
 use summary::{Reasons, Summary};
-use watched::{Wake, Watched};
 
 #[derive(Debug)]
 pub struct Request {
@@ -38,15 +33,6 @@ pub struct Request {
     pub duration: Option<Duration>,
     pub output: PathBuf,
     pub metrics_file: Option<PathBuf>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Subject {
-    All,
-    Process(Pid),
-    Cgroup(PathBuf),
-    /// A program and its arguments.
-    Command(OsString, Vec<OsString>),
 }
 
 struct Recording {
@@ -66,43 +52,25 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     );
     let metrics_file = request.metrics_file.as_deref().map(Output::check);
     let metrics_file = metrics_file.transpose()?;
-    let signals = Signals::block().context("cannot listen for signals")?;
-    let (mut watched, mut command) = (Watched::default(), None);
-    let target = match &request.subject {
-        Subject::All => Target::All,
-        Subject::Cgroup(path) => Target::Cgroup(path.clone()),
-        Subject::Process(pid) => {
-            watched = Watched::process(*pid)?;
-            Target::Process(*pid)
-        }
-        Subject::Command(program, arguments) => {
-            command = Some(watched::prepare(program, arguments, &signals));
-            Target::Launched
-        }
-    };
+    let mut watch = Watch::prepare(&request.subject)?;
 
     let registry = metrics::registry()?;
     let ledger = Ledger::new(&registry)?;
     let account = ledger.open("file");
-    let merger = Merger::new(request.event, config.limits.profile_bytes(Mode::Record));
+    let merger = Merger::new(request.event.clone(), config.limits.profile_bytes(Mode::Record));
     let (deliver, batches) = mpsc::channel();
     let merging = thread::Builder::new().spawn(move || merge(batches, merger, &ledger))?;
-    let settings = config.profiler(Mode::Record, target, request.event);
+    let settings = config.profiler(Mode::Record, watch.target.clone(), vec![request.event.clone()]);
     // A send fails only once the merging thread has panicked, which `join` reports.
     let profiler = Profiler::start(settings, &registry, move |batch| drop(deliver.send(batch)))?;
 
     let progress = Progress::begin(request);
-    if let Some(command) = command {
-        match launch(command, &signals)? {
-            Ok(child) => watched = child,
-            Err(status) => {
-                profiler.stop();
-                return Ok(status);
-            }
-        }
+    if let Some(status) = watch.launch()? {
+        profiler.stop();
+        return Ok(status);
     }
     let interval = config.interval(Mode::Record);
-    let ending = sample(&profiler, interval, request, &watched, &signals, &progress);
+    let ending = sample(&profiler, interval, request, &watch, &progress);
     progress.show_naming();
     let stopped_itself = merging.is_finished();
     profiler.stop();
@@ -125,28 +93,7 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     drop((profiler, recording, bytes));
     ending.context("the recording ended early")?;
     ensure!(!broken, "the profiler failed, so the profile is partial; see the log for the cause");
-    if watched.has_running_command()? {
-        say("cairn: waiting for the command to end");
-    }
-    Ok(watched.finish(&signals)?)
-}
-
-/// Starts the command, or gives the status with which a shell would say that it did not start.
-fn launch(mut command: Command, signals: &Signals) -> io::Result<Result<Watched, ExitCode>> {
-    if let Some(received) = signals.next()? {
-        return Ok(Err(watched::killed_by(received.signal.as_raw())));
-    }
-    let error = match command.spawn() {
-        Ok(child) => return Watched::child(child).map(Ok),
-        Err(error) => error,
-    };
-    let (status, advice) = match error.kind() {
-        io::ErrorKind::NotFound => (127, "check its name and PATH"),
-        _ => (126, "check that it is an executable program"),
-    };
-    let program = command.get_program().display();
-    say(format!("cairn: cannot run {program}: {error}; {advice}"));
-    Ok(Err(ExitCode::from(status)))
+    Ok(watch.finish()?)
 }
 
 /// Cuts at each interval, so that the profiler can let go of history, until something ends the run.
@@ -154,8 +101,7 @@ fn sample(
     profiler: &Profiler,
     interval: Duration,
     request: &Request,
-    watched: &Watched,
-    signals: &Signals,
+    watch: &Watch,
     progress: &Progress,
 ) -> io::Result<()> {
     let start = Instant::now();
@@ -175,7 +121,7 @@ fn sample(
             progress.show(elapsed, profiler.taken());
             timeout = timeout.min(period);
         }
-        if watched.wait(signals, Some(timeout))? != Wake::TimedOut {
+        if watch.wait(timeout)? != Wake::TimedOut {
             return Ok(());
         }
     }
@@ -200,14 +146,10 @@ fn report(request: &Request, recording: &Recording, bytes: usize) {
     let (path, size) = (request.output.display(), ByteSize(bytes as u64));
     let seconds = recording.profile.duration.as_secs_f64();
     let summary = Summary {
+        event: &request.event,
         taken: recording.taken,
         dropped: &recording.dropped,
         samples: &recording.profile.samples,
     };
     say(format!("cairn: wrote {path} ({size}, {seconds:.1} s)\n{summary}"));
-}
-
-/// Writes to stderr in one piece. A closed stderr is no reason to give up a profile.
-fn say(text: impl Display) {
-    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }

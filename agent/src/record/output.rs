@@ -41,8 +41,8 @@ impl Format {
     pub fn encode(self, profile: &Profile) -> io::Result<Vec<u8>> {
         match self {
             Self::Pprof => pprof::encode(profile),
-            Self::Folded => Ok(folded::encode(&profile.samples)),
-            Self::Svg => svg::encode(&profile.samples, profile.duration),
+            Self::Folded => Ok(folded::encode(&profile.event, &profile.samples)),
+            Self::Svg => svg::encode(&profile.event, &profile.samples, profile.duration),
         }
     }
 }

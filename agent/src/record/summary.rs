@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
-use crate::profile::{self, Frame, FrameKind, Sample};
+use crate::profile::{self, Event, Sample};
 use crate::text::{printable, shortened};
 
 const HOTTEST: usize = 10;
@@ -14,6 +14,7 @@ const MAX_NAME_BYTES: usize = 120;
 pub type Reasons = BTreeMap<&'static str, u64>;
 
 pub struct Summary<'a> {
+    pub event: &'a Event,
     pub taken: u64,
     pub dropped: &'a Reasons,
     pub samples: &'a [Sample],
@@ -21,19 +22,23 @@ pub struct Summary<'a> {
 
 impl fmt::Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut named = 0;
+        let is_cpu = matches!(self.event, Event::Cpu { .. });
+        let (mut named, mut total) = (0, 0_u64);
         let mut truncated = Reasons::new();
         let mut own = HashMap::<&str, u64>::new();
         for sample in self.samples {
             if let Some(reason) = sample.stack.truncation {
                 *truncated.entry(reason.name()).or_default() += sample.count;
             }
-            let Some(leaf) = leaf(sample) else { continue };
+            let Some(leaf) = sample.culprit(self.event) else { continue };
             if leaf.named {
                 named += sample.count;
             }
-            if let Some(line) = leaf.lines.first() {
-                *own.entry(&line.function).or_default() += sample.count;
+            let value = if is_cpu { sample.count } else { sample.weight };
+            total = total.saturating_add(value);
+            if let Some(line) = leaf.lines.first().filter(|_| value > 0) {
+                let own = own.entry(&line.function).or_default();
+                *own = own.saturating_add(value);
             }
         }
         let written = profile::count(self.samples);
@@ -45,25 +50,26 @@ impl fmt::Display for Summary<'_> {
         writeln!(f, "named: {:.1}%", percent(named))?;
         let (share, why) = (percent(truncated.values().sum()), by_reason(&truncated));
         write!(f, "truncated: {share:.1}%{why}")?;
+        let show =
+            |value: u64| if is_cpu { value.to_string() } else { self.event.unit().show(value) };
+        if !is_cpu {
+            write!(f, "\ntotal: {}", show(total))?;
+        }
 
         let mut hottest = Vec::from_iter(own);
         hottest.sort_unstable_by_key(|&(name, count)| (Reverse(count), name));
         if !hottest.is_empty() {
             write!(f, "\nhottest functions:")?;
         }
-        for &(name, count) in hottest.iter().take(HOTTEST) {
+        let width = if is_cpu { 8 } else { 11 };
+        for &(name, value) in hottest.iter().take(HOTTEST) {
             let name = printable(name);
             let name = shortened(&name, MAX_NAME_BYTES);
-            write!(f, "\n{:7.1}% {count:8}  {name}", percent(count))?;
+            let share = 100.0 * value as f64 / total as f64;
+            write!(f, "\n{share:7.1}% {:>width$}  {name}", show(value))?;
         }
         Ok(())
     }
-}
-
-fn leaf(sample: &Sample) -> Option<&Frame> {
-    let mut frames = sample.stack.frames.iter().map(|frame| &**frame);
-    let code = frames.clone().find(|frame| frame.kind != FrameKind::Marker);
-    code.or_else(|| frames.next())
 }
 
 fn by_reason(reasons: &Reasons) -> String {

@@ -11,6 +11,7 @@ fn the_summary_has_its_documented_wording() {
     let mut cut = sample_of(process(1, "app"), vec![Frame::unknown(FrameKind::Native)], 2);
     cut.stack.truncation = Some(Truncation::NoRules);
     let summary = Summary {
+        event: &profile::fixtures::EVENT,
         taken: 11,
         dropped: &Reasons::from([("counts_full", 1), ("profile_full", 0)]),
         samples: &[sample("app", &["hot\x1b", "a"], 5), cut, sample("app", &["hot\x1b", "b"], 3)],
@@ -59,23 +60,4 @@ fn a_profile_outlives_its_directory() {
     let rescued = rescued.trim_end_matches(" instead");
     assert_eq!(fs::read(rescued).unwrap(), b"precious");
     fs::remove_file(rescued).unwrap();
-}
-
-#[test]
-fn a_command_gets_the_original_signal_mask_and_gives_its_status() {
-    let signals = Signals::block().unwrap();
-    let status = |words: &[&str]| {
-        let arguments = Vec::from_iter(words[1..].iter().map(OsString::from));
-        let command = watched::prepare(words[0].as_ref(), &arguments, &signals);
-        match launch(command, &signals).unwrap() {
-            Ok(child) => child.finish(&signals).unwrap(),
-            Err(status) => status,
-        }
-    };
-    let unblocked = ["grep", "-Eq", r"^SigBlk:\s0+$", "/proc/self/status"];
-    assert_eq!(status(&unblocked), ExitCode::SUCCESS);
-    assert_eq!(status(&["sh", "-c", "exit 3"]), ExitCode::from(3));
-    assert_eq!(status(&["sh", "-c", "kill $$"]), ExitCode::from(143));
-    assert_eq!(status(&["/no/such/program"]), ExitCode::from(127));
-    assert_eq!(status(&["/"]), ExitCode::from(126));
 }

@@ -3,4 +3,4 @@
 pub mod kernel;
 mod namer;
 
-pub use namer::{KernelNews, Namer};
+pub use namer::{KernelNews, Named, Namer};

@@ -5,10 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use cairn_ebpf::sampling::Ticket;
+
 use super::kernel::{KernelCodeChange, KernelSymbols};
 use crate::files::{Files, Names, Symbol};
-use crate::join::{Ledger, Location, Source};
-use crate::profile::{Frame, FrameKind, Line, Module, Sample, Stack, Truncation};
+use crate::join::{Ledger, Location, Source, Trace};
+use crate::profile::{Event, Frame, FrameKind, Line, Module, Sample, Stack, Traffic, Truncation};
 use crate::units::{FileOffset, KernelAddress, Timestamp};
 
 /// What has happened to the kernel's code since the last round.
@@ -37,6 +39,18 @@ impl KernelNews {
 const ENTRY_STUBS: [&str; 4] =
     ["asm_sysvec_", "asm_exc_", "asm_common_interrupt", "asm_spurious_interrupt"];
 
+/// The functions through which a tracepoint calls a BPF program.
+const TRACING: [&str; 5] =
+    ["bpf_trace_run", "__bpf_trace_", "__traceiter_", "perf_trace_", "perf_syscall_"];
+
+/// One event's part of a round.
+#[derive(Default)]
+pub struct Named {
+    pub samples: Vec<Sample>,
+    /// Each is an index into `samples`.
+    pub tickets: HashMap<Ticket, usize>,
+}
+
 type Frames = HashMap<Location, Arc<Frame>>;
 
 pub struct Namer {
@@ -49,39 +63,66 @@ impl Namer {
         Self { files, kernel: KernelSymbols::new() }
     }
 
-    /// Blocks while files are parsed. `span` is when the round's samples were taken.
+    /// Returns each event's samples. Blocks while files are parsed. `span` is when they were taken.
     pub fn name(
         &mut self,
-        ledger: Ledger,
+        events: &[Event],
+        ledger: &Ledger,
         span: Range<Timestamp>,
         news: KernelNews,
-    ) -> Vec<Sample> {
+    ) -> Vec<Named> {
         news.changes.into_iter().for_each(|change| self.kernel.observe(change));
         if let Some(time) = news.lost_before {
             self.kernel.observe_loss(time);
         }
-        let frames = self.frames(&ledger, span);
+        let frames = self.frames(ledger, span);
         let unknown = Arc::new(Frame::unknown(FrameKind::Native));
         let mut marks: HashMap<Truncation, Arc<Frame>> = HashMap::new();
+        let mut landings: HashMap<&str, Arc<Frame>> = HashMap::new();
+        let mut by_event = Vec::from_iter(events.iter().map(|_| Named::default()));
+        let mut places: HashMap<&Trace, usize> = HashMap::new();
 
-        let samples = ledger.totals.into_iter().map(|(trace, totals)| {
+        for (trace, totals) in &ledger.totals {
+            let (event, landing) = (trace.circumstances.event, &trace.circumstances.landing);
+            let Some(Named { samples, .. }) = by_event.get_mut(event) else { continue };
+            let landing = landing
+                .as_deref()
+                .map(|name| &*landings.entry(name).or_insert_with(|| Frame::landing(name).into()));
             let mark = trace.truncation.map(|reason| {
                 &*marks.entry(reason).or_insert_with(|| Frame::truncated(reason).into())
             });
-            let locations = exact_locations(&trace.frames, &frames);
+            let hook =
+                if events[event].ends_alike() { hook_frames(&trace.frames, &frames) } else { 0 };
+            let locations = exact_locations(&trace.frames, &frames).skip(hook);
             let named = locations.map(|location| frames.get(&location).unwrap_or(&unknown));
-            let lone = (trace.frames.is_empty() && mark.is_none()).then_some(&unknown);
-            Sample {
+            let lone = (trace.frames.len() == hook && mark.is_none()).then_some(&unknown);
+            if !ledger.tickets.is_empty() {
+                places.insert(trace, samples.len());
+            }
+            samples.push(Sample {
                 process: Arc::clone(&trace.process),
                 stack: Stack {
-                    frames: named.chain(mark).chain(lone).cloned().collect(),
+                    frames: landing
+                        .into_iter()
+                        .chain(named)
+                        .chain(mark)
+                        .chain(lone)
+                        .cloned()
+                        .collect(),
                     truncation: trace.truncation,
                 },
+                tag: trace.circumstances.tag,
                 count: totals.samples,
                 weight: totals.weight,
+                traffic: Traffic::default(),
+            });
+        }
+        for (&ticket, trace) in &ledger.tickets {
+            if let Some(&place) = places.get(&**trace) {
+                by_event[trace.circumstances.event].tickets.insert(ticket, place);
             }
-        });
-        samples.collect()
+        }
+        by_event
     }
 
     /// Looks each distinct location up once, and each file's locations together.
@@ -164,6 +205,17 @@ impl Namer {
         });
         frames.collect()
     }
+}
+
+/// How many frames at the leaf are those of the sampler and of the tracepoint's dispatch to it.
+fn hook_frames(stack: &[Location], frames: &Frames) -> usize {
+    const DEEPEST: usize = 5;
+    let is_tracing = |location: &Location| {
+        let function = frames.get(location).filter(|frame| frame.kind == FrameKind::Kernel);
+        let function = function.and_then(|frame| frame.lines.last());
+        function.is_some_and(|line| TRACING.iter().any(|prefix| line.function.starts_with(prefix)))
+    };
+    stack.iter().take(DEEPEST).rposition(is_tracing).map_or(0, |last| last + 1)
 }
 
 /// A kernel caller's address is taken to be one byte before its return address. But the frame that

@@ -1,24 +1,30 @@
 //! The `cairn` binary against the real kernel. Run as root and one at a time: `cargo xtask test`.
 
 mod accounts;
+mod check;
 mod daemon;
 mod debug_info;
 mod delivery;
+mod diff;
 mod distribution;
+mod events;
 mod files;
 mod go;
 mod guest;
 mod harm;
 mod labels;
 mod layouts;
+mod mappings;
 mod model;
 mod monitoring;
 mod names;
 mod operation;
+mod page;
 mod perf;
 mod processes;
 mod record;
 mod settings;
 mod swaps;
 mod tools;
+mod top;
 mod unwinding;

@@ -11,14 +11,14 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
-use crate::profile::{Event, FrameKind, Module, Profile, Sample};
+use crate::profile::{Event, FrameKind, Module, Profile, Sample, Tag, Traffic};
 use messages::{Label, ValueType};
 use tables::Tables;
 
 /// What a pprof says besides its samples, and how much it says of each.
 #[derive(Clone, Copy, Debug)]
-pub struct Options {
-    pub event: Event,
+pub struct Options<'a> {
+    pub event: &'a Event,
     pub start: SystemTime,
     pub duration: Duration,
     /// Whether samples carry `process` and `pid` labels. Without, processes are summed.
@@ -26,10 +26,10 @@ pub struct Options {
     pub max_string_bytes: usize,
 }
 
-impl Options {
-    pub fn of(profile: &Profile) -> Self {
+impl<'a> Options<'a> {
+    pub fn of(profile: &'a Profile) -> Self {
         Self {
-            event: profile.event,
+            event: &profile.event,
             start: profile.start,
             duration: profile.duration,
             process_labels: true,
@@ -49,28 +49,38 @@ pub fn gzip(bytes: &[u8]) -> io::Result<Vec<u8>> {
     encoder.finish()
 }
 
-pub fn uncompressed(samples: &[Sample], options: Options) -> Vec<u8> {
+pub fn uncompressed(samples: &[Sample], options: Options<'_>) -> Vec<u8> {
+    let weight_name = options.event.weight_name();
     let mut tables = Tables::new(options.max_string_bytes);
     if let Some(module) = main_executable(samples) {
         tables.mapping(module);
     }
-    let mut totals = HashMap::<_, (u64, u64)>::new();
+    let mut totals = HashMap::<_, (u64, u64, Traffic)>::new();
     for sample in samples {
         let frames = sample.stack.frames.iter();
         let locations: Vec<_> = frames.map(|frame| tables.location(frame)).collect();
-        let labels = match options.process_labels {
+        let mut labels = match options.process_labels {
             true => process_labels(sample, &mut tables),
             false => Vec::new(),
         };
-        let (count, weight) = totals.entry((locations, labels)).or_default();
+        labels.extend(sample.tag.map(Tag::label).map(|(name, value)| Label {
+            key: tables.string(name),
+            str: tables.string(value),
+            num: 0,
+        }));
+        let (count, weight, traffic) = totals.entry((locations, labels)).or_default();
         *count += sample.count;
-        *weight += sample.weight;
+        *weight = weight.saturating_add(sample.weight);
+        *traffic += sample.traffic;
     }
     let mut sample: Vec<_> = totals
         .into_iter()
-        .map(|((location_id, label), (count, weight))| messages::Sample {
+        .map(|((location_id, label), (count, weight, traffic))| messages::Sample {
             location_id,
-            value: vec![signed(count), signed(weight)],
+            value: match options.event {
+                Event::Mmap => [count, traffic.mapped, traffic.unmapped, weight].map(signed).into(),
+                _ => [count, weight].map(signed).into(),
+            },
             label,
         })
         .collect();
@@ -82,16 +92,21 @@ pub fn uncompressed(samples: &[Sample], options: Options) -> Vec<u8> {
 
     let mut value_type =
         |name, unit| ValueType { r#type: tables.string(name), unit: tables.string(unit) };
-    let weight_type = match options.event {
-        Event::Cpu { .. } => value_type("cpu", "nanoseconds"),
+    let weight_type = value_type(&weight_name, options.event.unit().name());
+    let others: &[_] = match options.event {
+        Event::Mmap => &[("calls", "count"), ("mapped", "bytes"), ("unmapped", "bytes")],
+        _ => &[("samples", "count")],
     };
+    let others = others.iter().map(|&(name, unit)| value_type(name, unit));
+    let sample_type = others.chain([weight_type]).collect();
     let since_epoch = options.start.duration_since(SystemTime::UNIX_EPOCH);
     messages::Profile {
-        sample_type: vec![value_type("samples", "count"), weight_type],
+        sample_type,
         sample,
         time_nanos: signed(since_epoch.unwrap_or_default().as_nanos()),
         duration_nanos: signed(options.duration.as_nanos()),
-        period_type: Some(weight_type),
+        // Alloy's off-CPU profiles have none, and it is a part of a profile type's ID in Pyroscope.
+        period_type: (!matches!(options.event, Event::OffCpu { .. })).then_some(weight_type),
         period: signed(options.event.period()),
         ..tables.finish()
     }
@@ -119,7 +134,8 @@ fn main_executable(samples: &[Sample]) -> Option<&Module> {
             None => modules.next().map(|module| (false, module)),
         };
         if let Some(candidate) = candidate {
-            *weights.entry(candidate).or_default() += sample.weight;
+            let weight = weights.entry(candidate).or_default();
+            *weight = weight.saturating_add(sample.weight);
         }
     }
     let best = weights

@@ -17,7 +17,6 @@ use super::courier::{Sent, Sink};
 use super::outcome::Outcome;
 use super::parcel::Parcel;
 use crate::config::Endpoint;
-use crate::profile::Event;
 use access::{Certificates, Credentials};
 use messages::{LabelPair, PushRequest, RawProfileSeries, RawSample};
 
@@ -114,10 +113,8 @@ impl Sink for Pyroscope {
 }
 
 fn body(parcel: &Parcel) -> Vec<u8> {
-    let profile_name = match parcel.event {
-        Event::Cpu { .. } => "process_cpu",
-    };
-    let labels = [("__name__", profile_name)].into_iter();
+    let profile_name = parcel.event.profile_name();
+    let labels = [("__name__", profile_name.as_str())].into_iter();
     let labels = labels
         .chain(parcel.labels.pairs())
         .map(|(k, v)| LabelPair { name: k.to_owned(), value: v.to_owned() });

@@ -1,4 +1,4 @@
-//! The process whose end ends the recording: a command that Cairn runs, or one given by its ID.
+//! The process whose end ends the watch: a command that Cairn runs, or one given by its ID.
 
 use std::ffi::{OsStr, OsString};
 use std::io;

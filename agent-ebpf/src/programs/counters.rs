@@ -1,0 +1,53 @@
+//! Samples perf counters and tracepoints. The cookie of each attachment is its event's index.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
+use aya_ebpf::macros::perf_event;
+use aya_ebpf::programs::{PerfEventContext, TracePointContext};
+use cairn_ebpf::sampling::Ticket;
+
+use crate::helpers::{now, tracepoint_programs};
+use crate::maps::setup;
+use crate::sampler::{Occasion, Target};
+use crate::{arch, pace};
+
+#[perf_event]
+fn sample(ctx: PerfEventContext) {
+    let Some(target) = Target::current() else { return };
+    let event = event(&ctx);
+    // SAFETY: the context is the event's.
+    let (weight, address) = unsafe { ((*ctx.ctx).sample_period, (*ctx.ctx).addr) };
+    let occasion = Occasion {
+        in_kernel: arch::interrupted_the_kernel(&ctx),
+        is_fault: setup!(fault_events) != 0 && setup!(fault_events) >> (event % 64) & 1 == 1,
+        address,
+        ..Occasion::new(event, weight)
+    };
+    target.sample(&ctx, &occasion);
+}
+
+tracepoint_programs!(hit);
+
+/// The kernel runs a tracepoint's programs at every hit, whatever period its perf event has.
+#[inline(always)]
+fn hit(ctx: TracePointContext) {
+    let (event, now) = (event(&ctx), now());
+    let pace = pace::of(event);
+    let weight = if pace.period == 0 { pace::draw(event, pace.interval, now) } else { pace.period };
+    if weight == 0 {
+        return;
+    }
+    let Some(target) = Target::current() else { return };
+    if pace.period != 0 && !pace::completes(event, pace.period) {
+        return;
+    }
+    if target.sample(&ctx, &Occasion::new(event, weight)) != Ticket::NONE {
+        pace::charge(event, pace.interval, now);
+    }
+}
+
+#[inline(always)]
+fn event(ctx: &impl EbpfContext) -> u32 {
+    // SAFETY: the context is the program's own.
+    unsafe { bpf_get_attach_cookie(ctx.as_ptr()) as u32 }
+}

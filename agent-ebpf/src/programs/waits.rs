@@ -1,0 +1,75 @@
+//! Samples the stack of a thread that leaves its CPU, and reports when it is back.
+
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::BtfTracePointContext;
+use cairn_ebpf::sampling::{Tag, Ticket};
+use cairn_ebpf::waiting::WaitRecord;
+
+use crate::changes::wake_when_filling;
+use crate::helpers::{cpu, now, shared};
+use crate::maps::{TALLIES, WAITING, WAITS, setup};
+use crate::pace;
+use crate::sampler::{Occasion, Target, current_round};
+use crate::task::Task;
+
+#[btf_tracepoint(function = "sched_switch")]
+fn switched(ctx: BtfTracePointContext) {
+    let now = now();
+    end(ctx.arg(2), now);
+    begin(&ctx, ctx.arg::<u64>(0) & 1 == 1, now);
+}
+
+#[btf_tracepoint(function = "sched_wakeup")]
+fn woken(ctx: BtfTracePointContext) {
+    if let Some(woken) = WAITING.get_ptr_mut(ctx.arg::<u64>(0))
+        && shared!(woken).get() == 0
+    {
+        shared!(woken).set(now());
+    }
+}
+
+#[inline(always)]
+fn begin(ctx: &BtfTracePointContext, preempted: bool, now: u64) {
+    let event = setup!(off_cpu_event);
+    let interval = pace::of(event).interval;
+    let stride = pace::draw(event, interval, now);
+    let task = Task::current();
+    // The kernel's own threads wait all their lives, and a thread that exits never comes back.
+    if stride == 0 || !task.flags().returns_to_user() {
+        return;
+    }
+    let Some(target) = Target::current() else { return };
+    let (tag, woken) =
+        if preempted || task.is_runnable() { (Tag::Runnable, now) } else { (Tag::Waiting, 0) };
+    let ticket = target.sample(ctx, &Occasion { tag: tag as u8, ..Occasion::new(event, 0) });
+    if ticket == Ticket::NONE {
+        return;
+    }
+    pace::charge(event, interval, now);
+    let record =
+        WaitRecord { time: now, round: target.round, thread: task.0, ticket, stride, woken };
+    if WAITING.insert(&record.thread, &record.woken, 0).is_err() || !send(&record) {
+        let _ = WAITING.remove(&record.thread);
+        if let Some(tally) = TALLIES.get_ptr_mut(cpu()) {
+            shared!(tally.waits_refused).add(1);
+        }
+    }
+}
+
+#[inline(always)]
+fn end(thread: u64, now: u64) {
+    let Some(woken) = WAITING.get_ptr_mut(thread) else { return };
+    let (woken, round) = (shared!(woken).get(), current_round());
+    let record = WaitRecord { time: now, round, thread, ticket: Ticket::NONE, stride: 0, woken };
+    let _ = WAITING.remove(&record.thread);
+    if !send(&record)
+        && let Some(tally) = TALLIES.get_ptr_mut(cpu())
+    {
+        shared!(tally.wait_ends_lost).add(1);
+    }
+}
+
+#[inline(always)]
+fn send(record: &WaitRecord) -> bool {
+    WAITS.output(record, wake_when_filling(&WAITS)).is_ok()
+}

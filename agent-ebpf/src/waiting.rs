@@ -1,0 +1,21 @@
+//! The records of the time that threads spend off the CPU.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::sampling::Ticket;
+
+/// A thread has left its CPU, or is back on one.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct WaitRecord {
+    pub time: u64,
+    pub round: u64,
+    /// No two living threads have the same.
+    pub thread: u64,
+    /// The stack that blocked, or [`Ticket::NONE`] at the wait's end.
+    pub ticket: Ticket,
+    /// How many waits this one stands for.
+    pub stride: u64,
+    /// When the thread became runnable, or zero if it has not.
+    pub woken: u64,
+}

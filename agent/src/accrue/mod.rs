@@ -1,0 +1,7 @@
+//! Weights that build up after their sample was taken, perhaps many rounds later. Pure.
+//!
+//! The sampler counts the stack as for any event. Records of their own refer to it by a ticket.
+
+mod waits;
+
+pub use waits::Waits;

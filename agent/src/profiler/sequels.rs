@@ -1,0 +1,99 @@
+//! Carries the records that say what came of a sample from their rings to the round's end.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use cairn_ebpf::setup::Tally;
+use cairn_ebpf::waiting::WaitRecord;
+
+use crate::accrue::Waits;
+use crate::kernel::Ring;
+use crate::profile::{Event, Round};
+use crate::stats::{Fill, Shed, Stats};
+use crate::symbols::Named;
+use crate::units::Timestamp;
+
+/// A ring, and what has been read from it for rounds that are not yet closed.
+struct Inbox<T> {
+    ring: Ring,
+    records: Vec<T>,
+}
+
+impl<T: Pod> Inbox<T> {
+    /// Beyond two ringfuls, records stay in the ring, where the programs count what is lost.
+    fn read(&mut self, fill: Fill, stats: &Stats) {
+        if size_of_val(self.records.as_slice()) < 2 * self.ring.capacity() {
+            let keep =
+                |record: &[u8]| self.records.extend(bytemuck::try_pod_read_unaligned::<T>(record));
+            stats.fill(fill, self.ring.read(keep), self.ring.capacity());
+        }
+    }
+
+    fn is_half_full(&self) -> bool {
+        size_of_val(self.records.as_slice()) >= self.ring.capacity()
+    }
+}
+
+/// The engine's end.
+pub struct SequelReader {
+    waits: Inbox<WaitRecord>,
+    /// The counters when the last round was closed.
+    seen: Tally,
+    stats: Arc<Stats>,
+}
+
+/// One round's records.
+pub struct Sequels {
+    waits: Vec<WaitRecord>,
+    lost_a_wait_end: bool,
+}
+
+impl SequelReader {
+    pub fn new(waits: Ring, stats: Arc<Stats>) -> Self {
+        Self { waits: Inbox { ring: waits, records: Vec::new() }, seen: Tally::default(), stats }
+    }
+
+    pub fn read(&mut self) {
+        self.waits.read(Fill::WaitRing, &self.stats);
+    }
+
+    /// Whether the round should end before anything is lost.
+    pub fn is_half_full(&self) -> bool {
+        self.waits.is_half_full()
+    }
+
+    pub fn close(&mut self, round: Round, tally: &Tally) -> Sequels {
+        let seen = std::mem::replace(&mut self.seen, *tally);
+        self.stats.count_shed(Shed::Wait, tally.waits_refused - seen.waits_refused);
+        Sequels {
+            waits: self.waits.records.extract_if(.., |record| record.round <= round.0).collect(),
+            lost_a_wait_end: tally.wait_ends_lost != seen.wait_ends_lost,
+        }
+    }
+}
+
+/// The naming thread's end.
+#[derive(Default)]
+pub struct Accruals {
+    waits: Waits,
+}
+
+impl Accruals {
+    pub fn add(
+        &mut self,
+        event: &Event,
+        sequels: &Sequels,
+        named: &mut Named,
+        end: Timestamp,
+        stats: &Stats,
+    ) {
+        if let Event::OffCpu { .. } = event {
+            // With no end, a wait gets no time from a round that may hold its real one.
+            let end = if sequels.lost_a_wait_end { Timestamp(0) } else { end };
+            self.waits.accrue(&sequels.waits, named, end);
+            if sequels.lost_a_wait_end {
+                stats.count_shed(Shed::Wait, self.waits.abandon_all() as u64);
+            }
+        }
+    }
+}

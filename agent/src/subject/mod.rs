@@ -1,0 +1,116 @@
+//! What a command in a terminal watches, from its start to the exit status that follows from it.
+
+mod signals;
+mod watched;
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+
+use anyhow::Context;
+
+use crate::kernel::Target;
+use crate::text::say;
+use crate::units::Pid;
+use signals::Signals;
+pub use watched::Wake;
+use watched::Watched;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Subject {
+    All,
+    Process(Pid),
+    Cgroup(PathBuf),
+    /// A program and its arguments.
+    Command(OsString, Vec<OsString>),
+}
+
+/// Ends with its subject, or on a signal.
+pub struct Watch {
+    pub target: Target,
+    signals: Signals,
+    watched: Watched,
+    /// Until it is launched.
+    command: Option<Command>,
+}
+
+impl Watch {
+    /// Must run on the main thread, before any other thread exists.
+    pub fn prepare(subject: &Subject) -> anyhow::Result<Self> {
+        let signals = Signals::block().context("cannot listen for signals")?;
+        let (mut watched, mut command) = (Watched::default(), None);
+        let target = match subject {
+            Subject::All => Target::All,
+            Subject::Cgroup(path) => Target::Cgroup(path.clone()),
+            Subject::Process(pid) => {
+                watched = Watched::process(*pid)?;
+                Target::Process(*pid)
+            }
+            Subject::Command(program, arguments) => {
+                command = Some(watched::prepare(program, arguments, &signals));
+                Target::Launched
+            }
+        };
+        Ok(Self { target, signals, watched, command })
+    }
+
+    /// Starts the command, if there is one. If it does not start, gives the status with which a
+    /// shell would say so.
+    pub fn launch(&mut self) -> io::Result<Option<ExitCode>> {
+        let Some(mut command) = self.command.take() else {
+            return Ok(None);
+        };
+        if let Some(received) = self.signals.next()? {
+            return Ok(Some(watched::killed_by(received.signal.as_raw())));
+        }
+        let error = match command.spawn() {
+            Ok(child) => {
+                self.watched = Watched::child(child)?;
+                return Ok(None);
+            }
+            Err(error) => error,
+        };
+        let (status, advice) = match error.kind() {
+            io::ErrorKind::NotFound => (127, "check its name and PATH"),
+            _ => (126, "check that it is an executable program"),
+        };
+        let program = command.get_program().display();
+        say(format!("cairn: cannot run {program}: {error}; {advice}"));
+        Ok(Some(ExitCode::from(status)))
+    }
+
+    pub fn wait(&self, timeout: Duration) -> io::Result<Wake> {
+        self.watched.wait(&self.signals, Some(timeout))
+    }
+
+    /// The command's exit status, once it has one. Without a command, success.
+    pub fn finish(mut self) -> io::Result<ExitCode> {
+        if self.watched.has_running_command()? {
+            say("cairn: waiting for the command to end");
+        }
+        self.watched.finish(&self.signals)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_gets_the_original_signal_mask_and_gives_its_status() {
+        let status = |words: &[&str]| {
+            let subject =
+                Subject::Command(words[0].into(), words[1..].iter().map(Into::into).collect());
+            let mut watch = Watch::prepare(&subject).unwrap();
+            watch.launch().unwrap().unwrap_or_else(|| watch.finish().unwrap())
+        };
+        let unblocked = ["grep", "-Eq", r"^SigBlk:\s0+$", "/proc/self/status"];
+        assert_eq!(status(&unblocked), ExitCode::SUCCESS);
+        assert_eq!(status(&["sh", "-c", "exit 3"]), ExitCode::from(3));
+        assert_eq!(status(&["/no/such/program"]), ExitCode::from(127));
+        assert_eq!(status(&["/"]), ExitCode::from(126));
+        assert_eq!(status(&["sh", "-c", "kill -KILL $$"]), ExitCode::from(137));
+    }
+}

@@ -1,0 +1,1 @@
+//! Counters, tracepoints and time off the CPU.

@@ -1,0 +1,1 @@
+//! The `mmap` event and `cairn maps`.
