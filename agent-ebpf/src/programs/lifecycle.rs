@@ -7,7 +7,7 @@ use cairn_ebpf::setup::SCOPE_FOLLOWED;
 use cairn_ebpf::tracking::{ChangeKind, Generation, ProcessState, Span};
 
 use crate::changes::Thread;
-use crate::helpers::{now, opaque, thread_key, tracepoint_programs};
+use crate::helpers::{now, opaque, shared, thread_key, tracepoint_programs};
 use crate::maps::{CONTROL, FORKS, HOT_RANGES, PROCESSES, setup};
 use crate::process::{State, set_followed, tracked_pid};
 use crate::task::Task;
