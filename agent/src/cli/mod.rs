@@ -1,7 +1,12 @@
 //! The command line.
 
-mod args;
+mod command;
+mod common;
 mod log;
+mod record;
+mod run;
+mod sampling;
+mod targets;
 #[cfg(test)]
 mod tests;
 
@@ -9,8 +14,8 @@ use std::env;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use crate::{daemon, record, worker};
-use args::Command;
+use crate::{daemon, worker};
+use command::Command;
 
 /// Runs the command that the process's arguments name. Call it on the main thread, before any
 /// other thread exists.
@@ -46,7 +51,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Record(flags) => {
             let (config, request) = flags.resolve()?;
             log::init(config.log)?;
-            record::record(&config, &request)
+            crate::record::record(&config, &request)
         }
     }
 }
