@@ -6,6 +6,7 @@
 #![cfg_attr(not(test), no_std)]
 #![doc(hidden)]
 
+pub mod mapping;
 pub mod sampling;
 pub mod setup;
 pub mod tracking;

@@ -73,12 +73,18 @@ pub enum Tag {
     /// The thread waits for something other than a CPU.
     Waiting = 1,
     Runnable,
+    /// The mapping is executable.
+    Code,
+    FileData,
+    Anonymous,
 }
 
 impl Tag {
     /// The inverse of `as u8`.
     pub fn from_code(code: u8) -> Option<Self> {
-        [Self::Waiting, Self::Runnable].into_iter().find(|&tag| tag as u8 == code)
+        [Self::Waiting, Self::Runnable, Self::Code, Self::FileData, Self::Anonymous]
+            .into_iter()
+            .find(|&tag| tag as u8 == code)
     }
 
     /// The name and value of its label.
@@ -86,6 +92,9 @@ impl Tag {
         match self {
             Self::Waiting => ("thread_state", "waiting"),
             Self::Runnable => ("thread_state", "runnable"),
+            Self::Code => ("mapping", "code"),
+            Self::FileData => ("mapping", "file"),
+            Self::Anonymous => ("mapping", "anonymous"),
         }
     }
 }

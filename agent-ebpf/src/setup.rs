@@ -31,6 +31,10 @@ pub struct Setup {
     pub launcher: u32,
     /// The index of the off-CPU event, if there is one.
     pub off_cpu_event: u32,
+    /// Likewise of the `mmap` event.
+    pub mapping_event: u32,
+    /// One of the `MAPPINGS_*`.
+    pub mappings: u32,
     /// Bit `n` is set if event `n` counts page faults.
     pub fault_events: u64,
     pub paces: [PaceSetup; MAX_EVENTS],
@@ -64,6 +68,7 @@ pub struct Control {
 pub struct Offsets {
     pub task_cgroups: u32,
     pub task_comm: u32,
+    pub task_files: u32,
     pub task_flags: u32,
     pub task_group_leader: u32,
     pub task_mm: u32,
@@ -90,6 +95,7 @@ pub struct Offsets {
     pub kernfs_node_id: u32,
     pub mm_brk: u32,
     pub mm_end_code: u32,
+    pub mm_exe_file: u32,
     pub mm_exec_vm: u32,
     pub mm_start_brk: u32,
     pub mm_start_stack: u32,
@@ -98,8 +104,18 @@ pub struct Offsets {
     pub vma_file: u32,
     pub vma_flags: u32,
     pub vma_ops: u32,
+    pub vma_pgoff: u32,
+    pub files_fdt: u32,
+    pub fdtable_max_fds: u32,
+    pub fdtable_fd: u32,
     pub file_dentry: u32,
+    pub file_mnt: u32,
     pub dentry_name: u32,
+    pub dentry_parent: u32,
+    pub vfsmount_root: u32,
+    pub mount_mnt: u32,
+    pub mount_parent: u32,
+    pub mount_mountpoint: u32,
     pub padding: u32,
 }
 

@@ -14,6 +14,7 @@ mod formats;
 mod join;
 mod kernel;
 mod label;
+mod maps;
 mod metrics;
 mod model;
 mod profile;

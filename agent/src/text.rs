@@ -25,6 +25,11 @@ fn is_unprintable(character: char) -> bool {
     character.is_control() || steers_layout || matches!(character, '\u{fffe}' | '\u{ffff}')
 }
 
+/// The text in one of the kernel's buffers.
+pub fn until_zero(padded: &[u8]) -> String {
+    String::from_utf8_lossy(padded.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}
+
 /// Cuts text to `max_bytes`, including the ellipsis that marks the cut.
 pub fn shortened(text: &str, max_bytes: usize) -> Cow<'_, str> {
     if text.len() <= max_bytes {

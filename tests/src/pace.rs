@@ -51,6 +51,16 @@ pub fn ensure_share(what: &str, part: u64, whole: u64, percent: u64) -> Result<(
     Ok(())
 }
 
+/// Requires `found` to be within `percent` of `expected`, and under emulation to be more than nothing.
+pub fn ensure_near(what: &str, found: u64, expected: u64, percent: u64) -> Result<()> {
+    let finding = format!("{what}: {found}, of {expected}");
+    eprintln!("{finding}");
+    ensure!(found > 0, "{finding}");
+    let is_near = found.abs_diff(expected) * 100 <= expected * percent;
+    ensure!(!rates_hold() || is_near, "{finding}, not within {percent}%");
+    Ok(())
+}
+
 /// Compares profiled time with a CPU clock.
 ///
 /// The sampler's timer runs on while a hypervisor has taken the CPU away, and a task's CPU clock

@@ -41,6 +41,11 @@ impl Sandbox {
         self.start_recording(command)?.finish()
     }
 
+    /// Profiles a command with `-e`.
+    pub fn record_event(&self, event: &str, command: &[&str]) -> Result<Recording> {
+        self.start_recorder(&[&["-e", event, "--"], command].concat())?.finish()
+    }
+
     pub fn start_recording(&self, command: &[impl AsRef<str>]) -> Result<Recorder> {
         let mut arguments = vec!["-F", "997", "--"];
         arguments.extend(command.iter().map(AsRef::as_ref));

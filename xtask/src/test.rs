@@ -25,6 +25,7 @@ const PACKAGES: &[Package] = &[
     Package::with_file("xz-utils", "/usr/bin/xz"),
     Package::with_file("e2fsprogs", "/sbin/mkfs.ext4"),
     Package::with_program("redis-server", "redis-server").service(),
+    Package::with_program("strace", "strace"),
     Package::with_program("util-linux", "setpriv"),
 ];
 

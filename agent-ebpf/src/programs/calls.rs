@@ -9,6 +9,9 @@ use core::ops::ControlFlow;
 use aya_ebpf::EbpfContext;
 use aya_ebpf::programs::TracePointContext;
 use aya_log_ebpf::warn;
+use cairn_ebpf::mapping::{
+    MAP_ANONYMOUS, MAP_FIXED, MREMAP_DONTUNMAP, MREMAP_FIXED, PROT_EXEC, PROT_READ,
+};
 use cairn_ebpf::setup::PAGE_BYTES;
 use cairn_ebpf::tracking::{ChangeKind, Generation, Span};
 use cairn_ebpf::unwind::HotRange;
@@ -20,13 +23,6 @@ use crate::process::{State, tracked_pid};
 use crate::rules::hot_range;
 use crate::task::Task;
 use crate::vmas::{self, Contents, Search};
-
-const PROT_READ: u64 = 0x1;
-const PROT_EXEC: u64 = 0x4;
-const MAP_FIXED: u64 = 0x10;
-const MAP_ANONYMOUS: u64 = 0x20;
-const MREMAP_FIXED: u64 = 0x2;
-const MREMAP_DONTUNMAP: u64 = 0x4;
 
 /// What a call's exit needs to know of its entry.
 #[repr(C)]
@@ -258,14 +254,14 @@ extern "C" fn is_known_to_hold_no_code(pid: u32, start: u64, end: u64) -> u32 {
 }
 
 #[inline(always)]
-fn is_executable(protection: u64) -> bool {
+pub fn is_executable(protection: u64) -> bool {
     protection & PROT_EXEC != 0
         || protection & PROT_READ != 0 && Task::current().read_implies_exec()
 }
 
 /// The pages that a call's arguments name: none if the kernel will refuse them outright.
 #[inline(always)]
-fn pages(start: u64, length: u64) -> Span {
+pub fn pages(start: u64, length: u64) -> Span {
     const LIMIT: u64 = 1 << 56;
     if !start.is_multiple_of(PAGE_BYTES) || start >= LIMIT || length >= LIMIT {
         return Span::EMPTY;
@@ -275,7 +271,7 @@ fn pages(start: u64, length: u64) -> Span {
 
 /// An argument at a system call's entry. At its exit, the first is the result.
 #[inline(always)]
-fn argument(ctx: &TracePointContext, index: usize) -> u64 {
+pub fn argument(ctx: &TracePointContext, index: usize) -> u64 {
     // SAFETY: these tracepoints' records are two words and then the arguments, and the kernel
     // refuses to attach a program that reads past them.
     unsafe { ctx.as_ptr().cast::<u64>().add(2 + index).read_volatile() }

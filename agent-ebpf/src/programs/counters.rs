@@ -1,12 +1,10 @@
 //! Samples perf counters and tracepoints. The cookie of each attachment is its event's index.
 
-use aya_ebpf::EbpfContext;
-use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::{PerfEventContext, TracePointContext};
 use cairn_ebpf::sampling::Ticket;
 
-use crate::helpers::{now, tracepoint_programs};
+use crate::helpers::{cookie, now, tracepoint_programs};
 use crate::maps::setup;
 use crate::sampler::{Occasion, Target};
 use crate::{arch, pace};
@@ -14,7 +12,7 @@ use crate::{arch, pace};
 #[perf_event]
 fn sample(ctx: PerfEventContext) {
     let Some(target) = Target::current() else { return };
-    let event = event(&ctx);
+    let event = cookie(&ctx);
     // SAFETY: the context is the event's.
     let (weight, address) = unsafe { ((*ctx.ctx).sample_period, (*ctx.ctx).addr) };
     let occasion = Occasion {
@@ -31,7 +29,7 @@ tracepoint_programs!(hit);
 /// The kernel runs a tracepoint's programs at every hit, whatever period its perf event has.
 #[inline(always)]
 fn hit(ctx: TracePointContext) {
-    let (event, now) = (event(&ctx), now());
+    let (event, now) = (cookie(&ctx), now());
     let pace = pace::of(event);
     let weight = if pace.period == 0 { pace::draw(event, pace.interval, now) } else { pace.period };
     if weight == 0 {
@@ -44,10 +42,4 @@ fn hit(ctx: TracePointContext) {
     if target.sample(&ctx, &Occasion::new(event, weight)) != Ticket::NONE {
         pace::charge(event, pace.interval, now);
     }
-}
-
-#[inline(always)]
-fn event(ctx: &impl EbpfContext) -> u32 {
-    // SAFETY: the context is the program's own.
-    unsafe { bpf_get_attach_cookie(ctx.as_ptr()) as u32 }
 }

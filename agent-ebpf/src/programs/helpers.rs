@@ -6,6 +6,7 @@ use core::mem::MaybeUninit;
 use core::ops::ControlFlow;
 use core::ptr;
 
+use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated as bpf;
 use bytemuck::Pod;
 
@@ -25,6 +26,13 @@ pub fn cpu() -> u32 {
 pub fn random() -> u32 {
     // SAFETY: takes nothing.
     unsafe { bpf::bpf_get_prandom_u32() }
+}
+
+/// The number that the agent gave to this attachment of the program.
+#[inline(always)]
+pub fn cookie(ctx: &impl EbpfContext) -> u32 {
+    // SAFETY: the context is the program's own.
+    unsafe { bpf::bpf_get_attach_cookie(ctx.as_ptr()) as u32 }
 }
 
 /// The current thread's ID in the initial PID namespace.

@@ -21,12 +21,12 @@ const STACK_ROOM: u64 = 128 << 20;
 pub fn name(scratch: &mut Scratch, address: u64) {
     let mm = Task::current().mm();
     let stack: u64 = field(mm, setup!(offsets.mm_start_stack));
-    let name = match vmas::find(address) {
+    let name = match vmas::find_patiently(address) {
         Ok(vma) if vma.file != 0 => return name_file(scratch, vma.file),
         Ok(vma) if vma.contents() != Contents::Anonymous => const { words("[special]") },
         Ok(vma) if (vma.start..=vma.end).contains(&stack) => const { words("[stack]") },
         Ok(vma)
-            if vma.start < field(mm, setup!(offsets.mm_brk))
+            if vma.start < Task::current().program_break()
                 && vma.end > field(mm, setup!(offsets.mm_start_brk)) =>
         {
             const { words("[heap]") }

@@ -3,11 +3,13 @@
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::{BtfTracePointContext, TracePointContext};
 use aya_log_ebpf::debug;
+use cairn_ebpf::mapping::Step;
 use cairn_ebpf::setup::SCOPE_FOLLOWED;
 use cairn_ebpf::tracking::{ChangeKind, Generation, ProcessState, Span};
 
 use crate::changes::Thread;
 use crate::helpers::{now, opaque, shared, thread_key, tracepoint_programs};
+use crate::mappings;
 use crate::maps::{CONTROL, FORKS, HOT_RANGES, PROCESSES, setup};
 use crate::process::{State, set_followed, tracked_pid};
 use crate::task::Task;
@@ -79,6 +81,7 @@ fn executed(_: BtfTracePointContext) {
     {
         shared!(control.launching).set(0);
     }
+    mappings::report_process(Step::Executed, pid);
     let code = Span { start: 0, end: task.end_of_code() };
     Thread { pid, tid: pid }.report_spans(ChangeKind::Executed, &code, &code);
     // Replacing an entry needs no room, and a process without one has no generation to go stale.
@@ -92,6 +95,7 @@ fn exited(_: BtfTracePointContext) {
         return;
     }
     let Some(pid) = tracked_pid(task) else { return };
+    mappings::report_process(Step::Ended, pid);
     Thread { pid, tid: pid }.report(ChangeKind::Ended);
     let _ = PROCESSES.remove(pid);
     let _ = HOT_RANGES.remove(pid);

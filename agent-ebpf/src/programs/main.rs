@@ -2,8 +2,9 @@
 //!
 //! - `counters` runs on each perf counter and sampled tracepoint.
 //! - `waits` watches threads leave their CPUs and come back.
-//! - `sampler` is what both take a sample with: it unwinds the stack and counts it.
-//! - `calls` watches the system calls that change mappings.
+//! - `mappings` reports every call that changes an address space, where that is asked for.
+//! - `sampler` is what these take a sample with: it unwinds the stack and counts it.
+//! - `calls` watches the system calls that change code.
 //! - `lifecycle` watches fork, exec and exit.
 //!
 //! A function that is `no_mangle` and takes only numbers is verified once, by itself, and not again
@@ -25,8 +26,10 @@ mod counters;
 mod helpers;
 mod landing;
 mod lifecycle;
+mod mappings;
 mod maps;
 mod pace;
+mod paths;
 mod process;
 mod rules;
 mod sampler;

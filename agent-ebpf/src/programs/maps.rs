@@ -4,6 +4,7 @@ use aya_ebpf::Global;
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, CgroupArray, HashMap, LruHashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
+use cairn_ebpf::mapping::MappingRecord;
 use cairn_ebpf::sampling::{Count, CountKey, IGNORED_SLOTS};
 use cairn_ebpf::setup::{Control, Setup, Tally};
 use cairn_ebpf::tracking::{ChangeRecord, Generation, ProcessState};
@@ -105,6 +106,14 @@ pub static WAITING: HashMap<u64, u64, SIZED_BY_AGENT> = HashMap::new();
 
 #[btf_map]
 pub static WAITS: RingBuf<WaitRecord, SIZED_BY_AGENT> = RingBuf::new();
+
+// Mapping calls.
+
+#[btf_map]
+pub static MAPPINGS: RingBuf<MappingRecord, SIZED_BY_AGENT> = RingBuf::new();
+
+#[btf_map]
+pub static MAPPING_LOSSES: Array<u64, SIZED_BY_AGENT, SHARED_MEMORY> = Array::new();
 
 // Unwinding.
 

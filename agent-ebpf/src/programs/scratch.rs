@@ -24,11 +24,13 @@ pub struct Scratch {
     /// The bytes of stack behind the frames.
     pub copied: u64,
     pub header: ColdHeader,
-    pub words: [u64; MAX_FRAMES + (COLD_STACK_BYTES + PAGE_BYTES as usize) / 8],
+    pub words: [u64; Self::WORDS],
     pub rules: RuleCache,
 }
 
 impl Scratch {
+    pub const WORDS: usize = MAX_FRAMES + (COLD_STACK_BYTES + PAGE_BYTES as usize) / 8;
+
     /// The words in use, of which a fault's mapping takes a few.
     #[inline(always)]
     pub fn frames(&self) -> usize {

@@ -95,6 +95,29 @@ impl Task {
         field(self.mm(), setup!(offsets.mm_end_code))
     }
 
+    /// The end of its heap.
+    #[inline(always)]
+    pub fn program_break(self) -> u64 {
+        field(self.mm(), setup!(offsets.mm_brk))
+    }
+
+    /// The address of its executable's `struct file`.
+    #[inline(always)]
+    pub fn executable(self) -> u64 {
+        field(self.mm(), setup!(offsets.mm_exe_file))
+    }
+
+    /// The address of the `struct file` behind a descriptor, or zero.
+    #[inline(always)]
+    pub fn open_file(self, descriptor: u32) -> u64 {
+        let table = field(field(self.0, setup!(offsets.task_files)), setup!(offsets.files_fdt));
+        if descriptor >= field(table, setup!(offsets.fdtable_max_fds)) {
+            return 0;
+        }
+        let files: u64 = field(table, setup!(offsets.fdtable_fd));
+        read_kernel(files.wrapping_add(u64::from(descriptor) * 8))
+    }
+
     #[inline(always)]
     pub fn mount_namespace(self) -> u32 {
         let proxy: u64 = field(self.0, setup!(offsets.task_nsproxy));

@@ -14,6 +14,7 @@ use crate::task::field;
 
 const VM_EXEC: u64 = 0x4;
 pub const ENOENT: i64 = 2;
+const EBUSY: i64 = 16;
 
 #[repr(u32)]
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -87,7 +88,9 @@ pub fn visit(
 pub struct Vma {
     pub start: u64,
     pub end: u64,
-    flags: u64,
+    pub flags: u64,
+    /// Where in its file it starts, in pages.
+    pub first_page: u64,
     /// The address of its `struct file`, or zero.
     pub file: u64,
     /// Zero for anonymous memory.
@@ -105,6 +108,28 @@ impl Vma {
     }
 }
 
+/// Waits a few microseconds for another thread that is changing the list.
+#[inline(always)]
+pub fn find_patiently(address: u64) -> Result<Vma, i64> {
+    match find(address) {
+        Err(EBUSY) if await_lock(address) == 1 => find(address),
+        outcome => outcome,
+    }
+}
+
+/// Returns 1 if the lock came free.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn await_lock(address: u64) -> u32 {
+    const TRIES: u32 = 128;
+    let mut free = 0;
+    repeat(TRIES, |_| {
+        free = opaque((!matches!(find(address), Err(EBUSY))).into());
+        if free == 1 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    opaque(free) as u32
+}
+
 #[inline(always)]
 pub fn find(address: u64) -> Result<Vma, i64> {
     unsafe extern "C" fn copy(_task: *mut c_void, vma: *mut c_void, out: *mut Vma) -> i64 {
@@ -114,6 +139,7 @@ pub fn find(address: u64) -> Result<Vma, i64> {
             start: field(vma, setup!(offsets.vma_start)),
             end: field(vma, setup!(offsets.vma_end)),
             flags: field(vma, setup!(offsets.vma_flags)),
+            first_page: field(vma, setup!(offsets.vma_pgoff)),
             file,
             backing: file | field::<u64>(vma, setup!(offsets.vma_ops)),
         };

@@ -29,26 +29,29 @@ fn woken(ctx: BtfTracePointContext) {
 }
 
 #[inline(always)]
-fn begin(ctx: &BtfTracePointContext, preempted: bool, now: u64) {
+fn begin(ctx: &BtfTracePointContext, preempted: bool, switched: u64) {
     let event = setup!(off_cpu_event);
     let interval = pace::of(event).interval;
-    let stride = pace::draw(event, interval, now);
+    let stride = pace::draw(event, interval, switched);
     let task = Task::current();
     // The kernel's own threads wait all their lives, and a thread that exits never comes back.
     if stride == 0 || !task.flags().returns_to_user() {
         return;
     }
     let Some(target) = Target::current() else { return };
-    let (tag, woken) =
-        if preempted || task.is_runnable() { (Tag::Runnable, now) } else { (Tag::Waiting, 0) };
+    let tag = if preempted || task.is_runnable() { Tag::Runnable } else { Tag::Waiting };
     let ticket = target.sample(ctx, &Occasion { tag: tag as u8, ..Occasion::new(event, 0) });
     if ticket == Ticket::NONE {
         return;
     }
-    pace::charge(event, interval, now);
-    let record =
-        WaitRecord { time: now, round: target.round, thread: task.0, ticket, stride, woken };
-    if WAITING.insert(&record.thread, &record.woken, 0).is_err() || !send(&record) {
+    pace::charge(event, interval, switched);
+    let woken = if tag == Tag::Runnable { switched } else { 0 };
+    let mut record =
+        WaitRecord { time: 0, round: target.round, thread: task.0, ticket, stride, woken };
+    let is_followed = WAITING.insert(&record.thread, &record.woken, 0).is_ok();
+    // Dated last: the time that the sample took would be multiplied by the stride.
+    record.time = now();
+    if !is_followed || !send(&record) {
         let _ = WAITING.remove(&record.thread);
         if let Some(tally) = TALLIES.get_ptr_mut(cpu()) {
             shared!(tally.waits_refused).add(1);

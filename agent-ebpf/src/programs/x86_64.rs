@@ -1,10 +1,14 @@
 //! The user registers that the kernel saved on entry.
 
+use core::mem::offset_of;
+
 use aya_ebpf::helpers::generated::{
     bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_task_pt_regs,
 };
 use aya_ebpf::programs::PerfEventContext;
 use cairn_ebpf::unwind::Registers;
+
+use crate::helpers::{opaque, read_kernel};
 
 /// The bytes below the stack pointer that a function may use, and a rule may therefore read.
 pub const RED_ZONE: u64 = 128;
@@ -20,6 +24,16 @@ pub fn interrupted_the_kernel(ctx: &PerfEventContext) -> bool {
     // SAFETY: the context is the event's.
     let selector = unsafe { (&raw const (*ctx.ctx).regs.cs).read_volatile() };
     selector & PRIVILEGE_LEVEL == 0
+}
+
+/// The arguments of the system call that the current thread is entering.
+#[inline(always)]
+pub fn system_call_arguments() -> [u64; 6] {
+    // SAFETY: the task is the current one.
+    let saved = opaque(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as u64);
+    let [r10, r9, r8, _, _, dx, si, di]: [u64; 8] =
+        read_kernel(saved.wrapping_add(offset_of!(SavedRegisters, r10) as u64));
+    [di, si, dx, r10, r8, r9]
 }
 
 /// The kernel's `struct pt_regs`.

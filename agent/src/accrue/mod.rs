@@ -2,6 +2,12 @@
 //!
 //! The sampler counts the stack as for any event. Records of their own refer to it by a ticket.
 
+mod mappings;
+mod origins;
+mod regions;
+#[cfg(test)]
+mod tests;
 mod waits;
 
+pub use mappings::Mappings;
 pub use waits::Waits;

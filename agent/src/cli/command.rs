@@ -4,6 +4,7 @@ use std::env;
 
 use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 
+use super::maps::Maps;
 use super::record::Record;
 use super::run::Run;
 
@@ -18,6 +19,11 @@ pub enum Command {
         override_usage = "cairn record [OPTIONS] (-a | -p PID | --cgroup PATH | -- COMMAND...)"
     )]
     Record(Record),
+    /// Show each change to the address space of a command, a process, a cgroup or the whole node
+    #[command(
+        override_usage = "cairn maps [OPTIONS] (-a | -p PID | --cgroup PATH | -- COMMAND...)"
+    )]
+    Maps(Maps),
 }
 
 impl Command {

@@ -3,6 +3,7 @@
 mod command;
 mod common;
 mod log;
+mod maps;
 mod record;
 mod run;
 mod sampling;
@@ -47,6 +48,11 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             let config = flags.resolve()?;
             log::init(config.log)?;
             daemon::run(&config, flags.into_source()).map(|()| ExitCode::SUCCESS)
+        }
+        Command::Maps(flags) => {
+            let (config, request) = flags.resolve()?;
+            log::init(config.log)?;
+            crate::maps::maps(&config, &request)
         }
         Command::Record(flags) => {
             let (config, request) = flags.resolve()?;

@@ -26,7 +26,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub(super) fn profiler(&self, mode: Mode) -> profiler::Limits {
+    pub fn profiler(&self, mode: Mode) -> profiler::Limits {
         fn bytes<const MIN: u64>(size: Option<Size<MIN, GIB>>, default: u32) -> u32 {
             size.map_or(default, |size| size.0 as u32)
         }

@@ -5,6 +5,7 @@ use cairn_ebpf::tracking::Generation;
 
 use crate::model::Moment;
 use crate::profile::{Cgroups, Round, Tag, Truncation};
+use crate::text::until_zero;
 use crate::units::{Address, KernelAddress, Pid, Timestamp};
 use crate::unwind::StackCopy;
 
@@ -73,7 +74,7 @@ impl RawSample {
             circumstances: Circumstances {
                 event: header.key.event as usize,
                 tag: Tag::from_code(header.tag),
-                landing: (!landing.is_empty()).then(|| match text(landing).as_str() {
+                landing: (!landing.is_empty()).then(|| match until_zero(landing).as_str() {
                     // The kernel's files behind anonymous memory that is shared, or on huge pages.
                     "dev/zero" | "anon_hugepage" => "[anon]".into(),
                     name => name.into(),
@@ -127,7 +128,7 @@ impl RawSample {
 
     /// The main thread's name.
     pub fn comm(&self) -> String {
-        text(&self.header.comm)
+        until_zero(&self.header.comm)
     }
 
     /// Roughly the memory that it holds.
@@ -136,10 +137,6 @@ impl RawSample {
             + (self.kernel.len() + self.user.len()) * 8
             + self.rest.as_ref().map_or(0, |rest| rest.bytes.len())
     }
-}
-
-fn text(padded: &[u8]) -> String {
-    String::from_utf8_lossy(padded.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
 }
 
 fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {

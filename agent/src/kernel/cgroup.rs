@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use aya::maps::{CgroupArray, MapData};
 use rustix::fs::{Mode, OFlags};
 
-use super::StartError;
 use super::error::during;
 use super::object::Object;
+use super::{StartError, Target};
 
 /// The kernel empties the array when its descriptor is closed.
 pub struct TargetCgroup {
@@ -18,10 +18,11 @@ pub struct TargetCgroup {
 }
 
 impl TargetCgroup {
-    pub(super) fn select(object: &mut Object, path: &Path) -> Result<Self, StartError> {
+    pub(super) fn select(object: &mut Object, target: &Target) -> Result<Option<Self>, StartError> {
+        let Target::Cgroup(path) = target else { return Ok(None) };
         let mut cgroup = Self { array: object.map("CGROUP")?, path: path.to_owned(), inode: 0 };
         cgroup.follow()?;
-        Ok(cgroup)
+        Ok(Some(cgroup))
     }
 
     /// Selects the cgroup that has the path now. A service that restarts gets a new one.

@@ -12,7 +12,7 @@ use super::{StartError, perf};
 use crate::profile::Event;
 
 /// A program, and where it runs.
-pub enum Hook {
+enum Hook {
     /// At a tracepoint whose arguments BTF describes.
     Typed(&'static str, &'static str),
     /// At these of the `syscalls:sys_*` tracepoints.
@@ -20,10 +20,13 @@ pub enum Hook {
 }
 
 /// In each list, what ends a thing comes before what begins it, so that none is seen only to begin.
-pub const TRACKING: &[Hook] = &[
+const LIFECYCLE: &[Hook] = &[
     Hook::Typed("exited", "sched_process_exit"),
     Hook::Typed("executed", "sched_process_exec"),
     Hook::Typed("forked", "sched_process_fork"),
+];
+
+const CODE: &[Hook] = &[
     Hook::SystemCalls(
         "leave_call",
         &["exit_mmap", "exit_munmap", "exit_mprotect", "exit_pkey_mprotect", "exit_mremap"],
@@ -38,6 +41,41 @@ pub const TRACKING: &[Hook] = &[
 const WAITS: &[Hook] =
     &[Hook::Typed("woken", "sched_wakeup"), Hook::Typed("switched", "sched_switch")];
 
+// The calls of these two are in the order of `SystemCall`.
+
+const SAMPLED_MAPPINGS: &[Hook] = &[
+    Hook::SystemCalls("leave_mapping", &["exit_mmap", "exit_munmap", "exit_mremap", "exit_brk"]),
+    Hook::SystemCalls(
+        "sample_mapping",
+        &["enter_mmap", "enter_munmap", "enter_mremap", "enter_brk"],
+    ),
+];
+
+const DESCRIBED_MAPPINGS: &[Hook] = &[
+    Hook::SystemCalls(
+        "leave_mapping",
+        &[
+            "exit_mmap",
+            "exit_munmap",
+            "exit_mremap",
+            "exit_brk",
+            "exit_mprotect",
+            "exit_pkey_mprotect",
+        ],
+    ),
+    Hook::SystemCalls(
+        "describe_mapping",
+        &[
+            "enter_mmap",
+            "enter_munmap",
+            "enter_mremap",
+            "enter_brk",
+            "enter_mprotect",
+            "enter_pkey_mprotect",
+        ],
+    ),
+];
+
 /// A kernel may be built without these calls, and then has no tracepoints for them.
 const OPTIONAL: [&str; 3] = ["pkey_mprotect", "clone3", "fork"];
 
@@ -48,19 +86,18 @@ pub struct Hooks {
 }
 
 impl Hooks {
-    pub(super) fn attach(
-        object: Object,
-        hooks: &[Hook],
-        events: &[Event],
-    ) -> Result<Self, StartError> {
+    /// With no events, they describe mapping calls.
+    pub(super) fn attach(object: Object, events: &[Event]) -> Result<Self, StartError> {
         let btf = Btf::from_sys_fs().map_err(during("read the kernel's BTF"))?;
         let tracefs = Tracefs::open()?;
         let mut attached = Self { object, links: Vec::new() };
         let of_events = events.iter().flat_map(|event| match event {
             Event::OffCpu { .. } => WAITS,
+            Event::Mmap => SAMPLED_MAPPINGS,
             _ => &[],
         });
-        for hook in hooks.iter().chain(of_events) {
+        let calls = if events.is_empty() { DESCRIBED_MAPPINGS } else { CODE };
+        for hook in LIFECYCLE.iter().chain(calls).chain(of_events) {
             match *hook {
                 Hook::Typed(name, tracepoint) => {
                     let program: &mut BtfTracePoint = attached.object.program(name)?;

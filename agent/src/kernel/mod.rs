@@ -6,6 +6,7 @@ mod cpus;
 mod error;
 mod hooks;
 mod ignored;
+mod mappings;
 mod object;
 mod offsets;
 mod perf;
@@ -25,6 +26,7 @@ pub use cpus::{CpuEvents, Hotplug};
 pub use error::{StartError, during};
 pub use hooks::Hooks;
 pub use ignored::Ignored;
+pub use mappings::{Lost, MappingLosses, MappingStream};
 pub use perf::PerfRing;
 pub use processes::{Followed, Generations};
 pub use ring::Ring;
@@ -46,6 +48,8 @@ pub struct Kernel {
     pub stacks: Ring,
     pub cold: Ring,
     pub waits: Ring,
+    pub mappings: Ring,
+    pub mapping_losses: MappingLosses,
     pub counts: Counts,
     pub tallies: Tallies,
     pub tables: UnwindTables,
@@ -66,10 +70,7 @@ impl Kernel {
         preflight::raise_descriptor_limit();
         let mut object = object::Object::load(target, events, limits)?;
         let kernel = Self {
-            cgroup: match target {
-                Target::Cgroup(path) => Some(TargetCgroup::select(&mut object, path)?),
-                _ => None,
-            },
+            cgroup: TargetCgroup::select(&mut object, target)?,
             log: object.logger()?,
             followed: Followed::open(&mut object, target)?,
             ignored: Ignored::open(&mut object)?,
@@ -78,11 +79,13 @@ impl Kernel {
             stacks: Ring::open(&mut object, "STACKS")?,
             cold: Ring::open(&mut object, "COLD")?,
             waits: Ring::open(&mut object, "WAITS")?,
+            mappings: Ring::open(&mut object, "MAPPINGS")?,
+            mapping_losses: MappingLosses::open(&mut object)?,
             counts: Counts::open(&mut object, limits.stacks)?,
             tallies: Tallies::open(&mut object)?,
             tables: UnwindTables::open(&mut object)?,
             cpus: CpuEvents::new(object.sampler()?, events.to_vec(), limits.tracking_ring_bytes),
         };
-        Ok((kernel, Hooks::attach(object, hooks::TRACKING, events)?))
+        Ok((kernel, Hooks::attach(object, events)?))
     }
 }

@@ -6,6 +6,7 @@ use aya::maps::{Map, MapError};
 use aya::programs::{PerfEvent, Program, ProgramError, ProgramFd};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
+use cairn_ebpf::mapping::{LOSS_SLOTS, MAPPINGS_DESCRIBED, MAPPINGS_OFF, MAPPINGS_SAMPLED};
 use cairn_ebpf::setup::{
     FOLLOWED_WORDS, PACE_SLOTS, PaceSetup, SCOPE_ALL, SCOPE_CGROUP, SCOPE_FOLLOWED, Setup,
 };
@@ -28,12 +29,20 @@ const CELLS_PER_CHUNK: u32 = 64;
 pub struct Object(Ebpf);
 
 impl Object {
+    /// With no events, it describes mapping calls.
     pub fn load(target: &Target, events: &[Event], limits: &Limits) -> Result<Self, StartError> {
         let namespace =
             std::fs::metadata("/proc/self/ns/pid").map_err(during("identify the PID namespace"))?;
         let index_of =
             |wanted: fn(&Event) -> bool| events.iter().position(wanted).map(|n| n as u32);
         let off_cpu = index_of(|event| matches!(event, Event::OffCpu { .. }));
+        let mmap = index_of(|event| *event == Event::Mmap);
+        let mappings = match mmap {
+            Some(_) => MAPPINGS_SAMPLED,
+            None if events.is_empty() => MAPPINGS_DESCRIBED,
+            None => MAPPINGS_OFF,
+        };
+        let for_mappings = |size| if mappings == MAPPINGS_OFF { 1 } else { size };
         let paced = off_cpu.or(index_of(|event| matches!(event, Event::Tracepoint { .. })));
         let online = super::cpus::read_list("online").map_err(during("list the CPUs"))?.len();
         let setup = Setup {
@@ -46,6 +55,8 @@ impl Object {
             pid_namespace: namespace.ino() as u32,
             launcher: if *target == Target::Launched { std::process::id() } else { 0 },
             off_cpu_event: off_cpu.unwrap_or(0),
+            mapping_event: mmap.unwrap_or(0),
+            mappings,
             fault_events: events.iter().zip(0..).map(|(e, n)| u64::from(e.is_fault()) << n).sum(),
             paces: std::array::from_fn(|index| pace(events.get(index), online as u64)),
             offsets: offsets::read()?,
@@ -75,6 +86,8 @@ impl Object {
             ("PACES", paced.map_or(1, |_| PACE_SLOTS)),
             ("WAITING", off_cpu.map_or(1, |_| limits.waits)),
             ("WAITS", ring_bytes(off_cpu.map_or(0, |_| limits.event_ring_bytes))),
+            ("MAPPINGS", ring_bytes(for_mappings(limits.event_ring_bytes))),
+            ("MAPPING_LOSSES", for_mappings(LOSS_SLOTS)),
             ("HOT_RANGES", scaled(HOT_PROCESSES)),
             ("CHUNKS", cells / CELLS_PER_CHUNK),
             ("ARENA", cells),

@@ -127,13 +127,13 @@ impl Event {
         matches!(self, Self::Counter { counter: PageFaults | MinorFaults | MajorFaults, .. })
     }
 
-    /// Whether every stack ends in the same few kernel functions, so that the innermost user
-    /// function says more.
+    /// Whether every stack ends in the same few functions, so that their caller says more.
     pub fn ends_alike(&self) -> bool {
         use Counter::{ContextSwitches, CpuMigrations};
         matches!(
             self,
             Self::OffCpu { .. }
+                | Self::Mmap
                 | Self::Tracepoint { .. }
                 | Self::Counter { counter: ContextSwitches | CpuMigrations, .. }
         )

@@ -49,6 +49,12 @@ impl Line {
 }
 
 impl Frame {
+    pub fn is_in_c_library(&self) -> bool {
+        let file = self.module.as_ref().and_then(|module| module.path.rsplit('/').next());
+        let starts = ["libc.so", "libc-2.", "libpthread", "ld-linux", "ld-musl-"];
+        file.is_some_and(|file| starts.iter().any(|start| file.starts_with(start)))
+    }
+
     /// Code about which nothing is known.
     pub fn unknown(kind: FrameKind) -> Self {
         Self::stand_in(kind, "[unknown]".to_owned())

@@ -73,7 +73,8 @@ impl Merger {
         refused
     }
 
-    pub fn finish(self) -> Profile {
+    pub fn finish(mut self) -> Profile {
+        self.samples.retain(|sample| !sample.is_blank());
         Profile {
             event: self.event,
             start: self.start.unwrap_or_else(SystemTime::now),

@@ -74,12 +74,19 @@ impl AddAssign for Traffic {
 }
 
 impl Sample {
-    /// The frame whose own cost the sample is.
+    pub fn is_blank(&self) -> bool {
+        self.count == 0 && self.weight == 0 && self.traffic == Traffic::default()
+    }
+
+    /// The frame whose own cost the sample is. Where every stack ends alike, that is the innermost
+    /// function outside the kernel and the C library.
     pub fn culprit(&self, event: &Event) -> Option<&Frame> {
         let mut frames = self.stack.frames.iter().map(|frame| &**frame);
         let mut code = frames.clone().filter(|frame| frame.kind != FrameKind::Marker);
-        let in_user = |frame: &&Frame| event.ends_alike() && frame.kind != FrameKind::Kernel;
-        code.clone().find(in_user).or_else(|| code.next()).or_else(|| frames.next())
+        let mut user =
+            code.clone().filter(|frame| event.ends_alike() && frame.kind != FrameKind::Kernel);
+        let caller = user.clone().find(|frame| !frame.is_in_c_library());
+        caller.or_else(|| user.next()).or_else(|| code.next()).or_else(|| frames.next())
     }
 }
 

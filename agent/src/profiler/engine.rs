@@ -69,15 +69,21 @@ impl Engine {
         deliver: impl FnMut(Batch) + Send + 'static,
     ) -> Result<Self, StartError> {
         let failed = || during("start the engine");
-        for ring in [&kernel.changes, &kernel.stacks, &kernel.cold, &kernel.waits] {
+        for ring in [&kernel.changes, &kernel.stacks, &kernel.cold, &kernel.waits, &kernel.mappings]
+        {
             mailbox.watch(ring, Bell::Rings).map_err(failed())?;
         }
         let (limits, post, now) = (&settings.limits, mailbox.post(), Timestamp::now());
         let snapshots = Snapshots::start(&kernel.generations, post.wrapping(Message::Snapshot))
             .map_err(failed())?;
         let rows = Rows::new(kernel.tables, Arc::clone(&stats));
-        let output = Output { events: settings.events.clone(), files: files.clone(), deliver };
-        let sequels = SequelReader::new(kernel.waits, Arc::clone(&stats));
+        let output = Output { settings: settings.clone(), files: files.clone(), deliver };
+        let sequels = SequelReader::new(
+            kernel.waits,
+            kernel.mappings,
+            kernel.mapping_losses,
+            Arc::clone(&stats),
+        );
         let plan = LedgerPlan {
             capacity: limits.stacks as usize,
             has_tickets: std::array::from_fn(|index| {

@@ -10,12 +10,13 @@ use std::time::SystemTime;
 use cairn_ebpf::sampling::{Count, CountKey};
 use cairn_ebpf::setup::{MAX_EVENTS, RoundTally};
 
+use super::Settings;
 use super::mailbox::{Message, Post};
 use super::sequels::{Accruals, SequelReader, Sequels};
 use crate::files::Files;
 use crate::join::{Joiner, Ledger};
 use crate::kernel::{Counts, Tallies};
-use crate::profile::{Accounts, Batch, DropReason, Event, Round};
+use crate::profile::{Accounts, Batch, DropReason, Round};
 use crate::stats::{Fill, Source, Stats};
 use crate::symbols::{KernelNews, Namer};
 use crate::units::Timestamp;
@@ -61,7 +62,7 @@ pub struct Rounds {
 
 /// Where rounds go.
 pub struct Output<D> {
-    pub events: Vec<Event>,
+    pub settings: Settings,
     pub files: Files,
     pub deliver: D,
 }
@@ -223,14 +224,15 @@ fn name(
     post: &Post,
     stats: &Stats,
 ) {
-    let (mut namer, mut accruals) = (Namer::new(output.files), Accruals::default());
+    let (mut namer, mut accruals) = (Namer::new(output.files), Accruals::new(&output.settings));
+    let events = output.settings.events;
     for Closed { ended: Ended { round, start, span, .. }, ledger, accounts, sequels, news } in
         rounds
     {
         let duration = span.end.since(span.start);
-        let by_event = namer.name(&output.events, &ledger, span.clone(), news);
+        let by_event = namer.name(&events, &ledger, span.clone(), news);
         drop(ledger);
-        for ((event, mut named), accounts) in output.events.iter().zip(by_event).zip(accounts) {
+        for ((event, mut named), accounts) in events.iter().zip(by_event).zip(accounts) {
             accruals.add(event, &sequels, &mut named, span.end, stats);
             let (event, samples) = (event.clone(), named.samples);
             for sample in &samples {

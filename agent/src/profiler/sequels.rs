@@ -1,13 +1,15 @@
 //! Carries the records that say what came of a sample from their rings to the round's end.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use bytemuck::Pod;
+use cairn_ebpf::mapping::MappingRecord;
 use cairn_ebpf::setup::Tally;
 use cairn_ebpf::waiting::WaitRecord;
 
-use crate::accrue::Waits;
-use crate::kernel::Ring;
+use super::Settings;
+use crate::accrue::{Mappings, Waits};
+use crate::kernel::{Lost, MappingLosses, Ring};
 use crate::profile::{Event, Round};
 use crate::stats::{Fill, Shed, Stats};
 use crate::symbols::Named;
@@ -20,6 +22,10 @@ struct Inbox<T> {
 }
 
 impl<T: Pod> Inbox<T> {
+    fn new(ring: Ring) -> Self {
+        Self { ring, records: Vec::new() }
+    }
+
     /// Beyond two ringfuls, records stay in the ring, where the programs count what is lost.
     fn read(&mut self, fill: Fill, stats: &Stats) {
         if size_of_val(self.records.as_slice()) < 2 * self.ring.capacity() {
@@ -37,6 +43,8 @@ impl<T: Pod> Inbox<T> {
 /// The engine's end.
 pub struct SequelReader {
     waits: Inbox<WaitRecord>,
+    mappings: Inbox<MappingRecord>,
+    mapping_losses: MappingLosses,
     /// The counters when the last round was closed.
     seen: Tally,
     stats: Arc<Stats>,
@@ -46,20 +54,25 @@ pub struct SequelReader {
 pub struct Sequels {
     waits: Vec<WaitRecord>,
     lost_a_wait_end: bool,
+    mappings: Vec<MappingRecord>,
+    /// Of this round, or of the next.
+    lost_mappings: Lost,
 }
 
 impl SequelReader {
-    pub fn new(waits: Ring, stats: Arc<Stats>) -> Self {
-        Self { waits: Inbox { ring: waits, records: Vec::new() }, seen: Tally::default(), stats }
+    pub fn new(waits: Ring, mappings: Ring, losses: MappingLosses, stats: Arc<Stats>) -> Self {
+        let (waits, mappings) = (Inbox::new(waits), Inbox::new(mappings));
+        Self { waits, mappings, mapping_losses: losses, seen: Tally::default(), stats }
     }
 
     pub fn read(&mut self) {
         self.waits.read(Fill::WaitRing, &self.stats);
+        self.mappings.read(Fill::MappingRing, &self.stats);
     }
 
     /// Whether the round should end before anything is lost.
     pub fn is_half_full(&self) -> bool {
-        self.waits.is_half_full()
+        self.waits.is_half_full() || self.mappings.is_half_full()
     }
 
     pub fn close(&mut self, round: Round, tally: &Tally) -> Sequels {
@@ -68,17 +81,31 @@ impl SequelReader {
         Sequels {
             waits: self.waits.records.extract_if(.., |record| record.round <= round.0).collect(),
             lost_a_wait_end: tally.wait_ends_lost != seen.wait_ends_lost,
+            mappings: self.mappings.records.extract_if(.., |it| it.round <= round.0).collect(),
+            lost_mappings: self.mapping_losses.take(),
         }
     }
 }
 
 /// The naming thread's end.
-#[derive(Default)]
 pub struct Accruals {
     waits: Waits,
+    mappings: Mappings,
+    lost_before: Lost,
+    warning: Once,
 }
 
 impl Accruals {
+    pub fn new(settings: &Settings) -> Self {
+        let mappings = Mappings::new(settings.limits.mappings as usize, settings.keeps_exits);
+        Self {
+            waits: Waits::default(),
+            mappings,
+            lost_before: Lost::default(),
+            warning: Once::new(),
+        }
+    }
+
     pub fn add(
         &mut self,
         event: &Event,
@@ -93,6 +120,22 @@ impl Accruals {
             self.waits.accrue(&sequels.waits, named, end);
             if sequels.lost_a_wait_end {
                 stats.count_shed(Shed::Wait, self.waits.abandon_all() as u64);
+            }
+        } else if *event == Event::Mmap {
+            let lost = &sequels.lost_mappings;
+            let before = std::mem::replace(&mut self.lost_before, lost.clone());
+            let has_lost = |pid| lost.may_concern(pid) || before.may_concern(pid);
+            let unfollowed = self.mappings.accrue(&sequels.mappings, named, has_lost);
+            // A call has two records.
+            let unfollowed = unfollowed + lost.records.div_ceil(2);
+            stats.count_shed(Shed::Mapping, unfollowed);
+            if unfollowed > 0 {
+                self.warning.call_once(|| {
+                    tracing::warn!(
+                        "some mappings cannot be followed, so bytes are missing; raise \
+                         limits.event_ring and limits.mappings"
+                    );
+                });
             }
         }
     }

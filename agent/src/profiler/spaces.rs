@@ -57,13 +57,7 @@ impl Spaces {
             Target::All => track::processes(),
             Target::Cgroup(path) => track::processes_in_cgroup(path),
             Target::Launched => Vec::new(),
-            Target::Process(root) => {
-                // The second pass finds the children that were forked during the first.
-                track::descendants(*root).into_iter().for_each(|pid| followed.add(pid));
-                let pids = track::descendants(*root);
-                pids.iter().for_each(|&pid| followed.add(pid));
-                Some(pids).filter(|pids| !pids.is_empty()).ok_or(StartError::NoProcess(*root))?
-            }
+            Target::Process(root) => track::follow_descendants(*root, followed)?,
         };
         for pid in pids {
             self.request(pid, SnapshotReason::Startup);

@@ -85,6 +85,12 @@ impl Watch {
         self.watched.wait(&self.signals, Some(timeout))
     }
 
+    /// Ends the command, whose output nobody reads any more.
+    pub fn abandon(mut self) -> io::Result<ExitCode> {
+        self.watched.terminate()?;
+        self.watched.finish(&self.signals).map(|_| ExitCode::SUCCESS)
+    }
+
     /// The command's exit status, once it has one. Without a command, success.
     pub fn finish(mut self) -> io::Result<ExitCode> {
         if self.watched.has_running_command()? {

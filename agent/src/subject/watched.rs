@@ -88,6 +88,15 @@ impl Watched {
         Ok(Wake::Signalled)
     }
 
+    pub fn terminate(&mut self) -> io::Result<()> {
+        if self.has_running_command()?
+            && let Some(child) = &self.child
+        {
+            process::kill_process(process::Pid::from_child(child), process::Signal::TERM)?;
+        }
+        Ok(())
+    }
+
     pub fn has_running_command(&mut self) -> io::Result<bool> {
         let status = self.child.as_mut().map(Child::try_wait).transpose()?;
         Ok(matches!(status, Some(None)))

@@ -1,5 +1,6 @@
 //! Turns the kernel's rings, and `/proc`, into records for the model.
 
+mod calls;
 mod changes;
 mod maps;
 mod perf;
@@ -7,6 +8,7 @@ mod procfs;
 mod snapshots;
 mod tracker;
 
-pub use procfs::{descendants, has_ended, processes, processes_in_cgroup};
+pub use calls::Call;
+pub use procfs::{follow_descendants, has_ended, processes, processes_in_cgroup};
 pub use snapshots::{Outcome, Snapshots, Taken};
 pub use tracker::Tracker;

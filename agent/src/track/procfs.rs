@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::maps;
 use crate::files::MappedFile;
+use crate::kernel::{Followed, StartError};
 use crate::model::{MAX_LAYOUT_BYTES, Mapping};
 use crate::units::{Pid, Timestamp};
 
@@ -34,8 +35,17 @@ pub fn processes_in_cgroup(cgroup: &Path) -> Vec<Pid> {
     pids
 }
 
-/// `root` and all below it, parents first. Empty if there is no such process.
-pub fn descendants(root: Pid) -> Vec<Pid> {
+/// Follows `root` and all below it, and returns them, parents first.
+pub fn follow_descendants(root: Pid, followed: &Followed) -> Result<Vec<Pid>, StartError> {
+    // The second pass finds the children that were forked during the first.
+    descendants(root).into_iter().for_each(|pid| followed.add(pid));
+    let pids = descendants(root);
+    pids.iter().for_each(|&pid| followed.add(pid));
+    Some(pids).filter(|pids| !pids.is_empty()).ok_or(StartError::NoProcess(root))
+}
+
+/// Empty if there is no such process.
+fn descendants(root: Pid) -> Vec<Pid> {
     let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
     let mut found = Vec::new();
     for pid in processes() {

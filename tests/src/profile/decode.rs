@@ -52,6 +52,7 @@ impl Profile {
                 frames,
                 count: value(0)?,
                 weight: value(sample_types.len() - 1)?,
+                values: (0..sample_types.len()).map(value).collect::<Result<_>>()?,
                 labels: labels(sample, &strings)?,
             });
         }

@@ -34,6 +34,7 @@ pub struct Sample {
     pub count: u64,
     /// The last value.
     pub weight: u64,
+    pub values: Vec<u64>,
     pub labels: BTreeMap<String, String>,
 }
 
@@ -131,8 +132,13 @@ impl Profile {
         samples.map(|sample| sample.count).sum()
     }
 
+    pub fn weight_of(&self, wanted: impl Fn(&Sample) -> bool) -> u64 {
+        let samples = self.samples.iter().filter(|sample| wanted(sample));
+        samples.map(|sample| sample.weight).sum()
+    }
+
     pub fn cpu_time(&self) -> Duration {
-        Duration::from_nanos(self.samples.iter().map(|sample| sample.weight).sum())
+        Duration::from_nanos(self.weight_of(|_| true))
     }
 
     pub fn only(&self, wanted: impl Fn(&Sample) -> bool) -> Self {

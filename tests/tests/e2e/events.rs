@@ -1,1 +1,213 @@
 //! Counters, tracepoints and time off the CPU.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use cairn_tests::daemon::Daemon;
+use cairn_tests::http;
+use cairn_tests::pace::{ensure_near, ensure_share, eventually, rates_hold, scaled};
+use cairn_tests::process::reported;
+use cairn_tests::profile::{Profile, Sample};
+use cairn_tests::receiver::Receiver;
+use cairn_tests::record::{Recording, cairn};
+use cairn_tests::sandbox::Sandbox;
+use cairn_tests::workload::Workload;
+
+const GETPPID: &str = "syscalls:sys_enter_getppid";
+
+fn waiter() -> Result<String> {
+    Workload::new("waiter.c").build()
+}
+
+fn record(sandbox: &Sandbox, event: &str, steps: &[&str]) -> Result<Recording> {
+    let recording = sandbox.record_event(event, &[&[waiter()?.as_str()], steps].concat())?;
+    let accounts = recording.metrics.accounts()?;
+    ensure!(accounts.exported == recording.profile.count() && accounts.dropped == 0);
+    Ok(recording)
+}
+
+fn pages(sandbox: &Sandbox) -> Result<String> {
+    let path = sandbox.path("pages.dat");
+    File::create(&path)?.set_len(2000 * 4096)?;
+    Ok(path)
+}
+
+#[test]
+fn sleeps_and_waits_for_a_lock_show_under_their_callers() -> Result<()> {
+    let Recording { profile, stdout, .. } =
+        record(&Sandbox::new()?, "off-cpu", &["sleep", "lock"])?;
+    ensure!(profile.sample_types == ["samples/count", "offcpu/nanoseconds"]);
+    for (caller, figure) in [("nap", "slept"), ("contend", "locked")] {
+        let own = profile.only(|sample| sample.passes(&["_start", "main", caller]));
+        let total = own.weight_of(|_| true);
+        ensure_near(caller, total / 1000, reported(&stdout, figure)?, 5)?;
+        let waiting = own.weight_of(|sample| sample.label("thread_state") == "waiting");
+        ensure_share("waiting", waiting, total, 50)?;
+    }
+    let naps = profile.count_of(|sample| sample.has("nap"));
+    ensure!(naps >= 500 || !rates_hold(), "only {naps} of 500 sleeps");
+    ensure!(profile.frames().all(|frame| !frame.function.contains("bpf_")), "{profile}");
+    Ok(())
+}
+
+/// One long wait that is drawn by chance stands for fifty, so the test keeps other work off that
+/// CPU, and takes the median of three runs.
+#[test]
+fn a_storm_of_switches_is_sampled_and_still_adds_up() -> Result<()> {
+    let script = format!(
+        "for run in 1 2 3; do nice -n -20 {} switch >$run & wait; echo $!; done",
+        waiter()?
+    );
+    let sandbox = Sandbox::new()?;
+    let Recording { profile, stdout, .. } =
+        sandbox.record_event("off-cpu", &["sh", "-c", &script])?;
+    let (mut runs, mut switches) = (Vec::new(), 0);
+    for (pid, run) in stdout.lines().zip(["1", "2", "3"]) {
+        let figures = sandbox.read(&sandbox.path(run))?;
+        let found = profile.weight_of(|sample| sample.has("rally") && sample.label("pid") == pid);
+        runs.push((found / 1000, reported(&figures, "rallied")?));
+        switches += reported(&figures, "switches")?;
+    }
+    runs.sort_by_key(|(found, measured)| found * 1000 / measured);
+    eprintln!("{runs:?}, from {} samples of {switches} switches", profile.count());
+    ensure_near("off the CPU", runs[1].0, runs[1].1, 10)?;
+    ensure!(profile.count() < 3000 + 1000 * profile.duration.as_secs(), "too many samples");
+    Ok(())
+}
+
+#[test]
+fn a_thread_that_lacks_only_a_cpu_is_runnable() -> Result<()> {
+    let spin = "timeout 1 sh -c 'while :; do :; done'";
+    let both = format!("{spin} & {spin}; wait");
+    let command = ["taskset", "--cpu-list", "0", "sh", "-c", &both];
+    let profile = Sandbox::new()?.record_event("off-cpu", &command)?.profile;
+    let runnable = profile.weight_of(|sample| sample.label("thread_state") == "runnable");
+    ensure_share("runnable", runnable, 1_000_000_000, 80)
+}
+
+#[test]
+fn a_wait_that_outlasts_the_recording_counts_up_to_its_end() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let recorder =
+        sandbox.start_recorder(&["-e", "off-cpu", "-d", "1500ms", "--", "sleep", "2"])?;
+    let profile = recorder.finish()?.profile;
+    ensure_near("asleep", profile.weight_of(|_| true), profile.duration.as_nanos() as u64, 5)
+}
+
+#[test]
+fn every_page_fault_is_counted_and_lands_on_what_it_touched() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let Recording { profile, stdout, .. } =
+        record(&sandbox, "page-faults/period=1/", &["touch", &pages(&sandbox)?])?;
+    ensure!(profile.sample_types == ["samples/count", "page_faults/count"]);
+    ensure_near("faults", profile.weight_of(|_| true), reported(&stdout, "faults")?, 2)?;
+    for place in ["pages.dat", "[anon]", "[heap]", "[stack]"] {
+        let faults = profile.weight_of(|sample| sample.has_chain(&["write_pages", place]));
+        ensure!((1960..=2040).contains(&faults), "{faults} faults on {place}:\n{profile}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_counter_is_weighted_by_its_period() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let pages = pages(&sandbox)?;
+    let Recording { profile, stdout, .. } =
+        record(&sandbox, "faults/period=20/", &["touch", &pages])?;
+    ensure!(profile.samples.iter().all(|sample| sample.weight == 20 * sample.count));
+    ensure_near("faults", profile.weight_of(|_| true), reported(&stdout, "faults")?, 10)?;
+
+    let Recording { profile, stdout, .. } =
+        record(&sandbox, "context-switches/freq=999/", &["switch"])?;
+    let (samples, switches) = (profile.count(), reported(&stdout, "switches")?);
+    ensure!(samples * 4 < switches || !rates_hold(), "{samples} samples of {switches} switches");
+    // With other work on that CPU, a period holds others' switches too.
+    ensure_near("switches", profile.weight_of(|_| true), switches, 25)
+}
+
+#[test]
+fn a_tracepoint_is_sampled_by_period_or_by_frequency() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let asks = |sample: &Sample| sample.passes(&["main", "ask"]);
+    let profile = record(&sandbox, &format!("{GETPPID}/period=1/"), &["ask", "300"])?.profile;
+    ensure!(profile.weight_of(asks) == 300, "{profile}");
+
+    let calls = scaled(2_000_000);
+    let event = format!("{GETPPID}/freq=2000/");
+    let profile = record(&sandbox, &event, &["ask", &calls.to_string()])?.profile;
+    ensure!(profile.count() * 4 < calls, "{} samples", profile.count());
+    ensure_near("calls", profile.weight_of(asks), calls, 20)
+}
+
+#[test]
+fn an_event_that_is_missing_is_an_error_that_lists_others() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let refusal = |event| {
+        let mut process = sandbox.spawn(&[&cairn()?, "record", "-e", event, "--", "true"])?;
+        anyhow::Ok((process.wait()?.success(), process.stderr()?))
+    };
+    for (event, other) in [("page-fault", "page-faults"), ("sched:no_such", "sched_switch")] {
+        let (succeeded, message) = refusal(event)?;
+        ensure!(!succeeded && message.contains(other), "{message}");
+    }
+    let has_pmu = ["cpu", "cpu_core"].map(|pmu| format!("/sys/bus/event_source/devices/{pmu}"));
+    let has_pmu = has_pmu.iter().any(|path| std::fs::exists(path).unwrap_or(false));
+    let (succeeded, message) = refusal("cycles")?;
+    ensure!(if succeeded { has_pmu } else { message.contains("context-switches") }, "{message}");
+    Ok(())
+}
+
+#[test]
+fn the_daemon_pushes_and_serves_each_of_its_events() -> Result<()> {
+    let (sandbox, receiver) = (Sandbox::new()?, Receiver::start()?);
+    let config = format!(
+        "interval: 1s\nfrequency: 499\npyroscope: [{{url: '{}'}}]\n\
+         events: [cpu, off-cpu, mmap, {{name: page-faults, period: 10}}, '{GETPPID}']",
+        receiver.url()
+    );
+    let daemon = Daemon::configured(&sandbox, &config)?;
+    let (waiter, pages) = (waiter()?, pages(&sandbox)?);
+    let mut workload = sandbox.spawn(&[&waiter, "touch", &pages, "ask", "9999", "pause"])?;
+    workload.await_pause()?;
+    let expected = BTreeSet::from([
+        "mmap still_mapped/bytes",
+        "offcpu offcpu/nanoseconds",
+        "page_faults page_faults/count",
+        "process_cpu cpu/nanoseconds",
+        "syscalls_sys_enter_getppid syscalls_sys_enter_getppid/count",
+    ]);
+    eventually(|| {
+        let mut types = BTreeSet::new();
+        for stored in receiver.stored()?.iter().filter(|it| it.labels["service_name"] == "waiter") {
+            let last = stored.profile.sample_types.last().cloned().unwrap_or_default();
+            types.insert(format!("{} {last}", stored.labels["__name__"]));
+        }
+        ensure!(types.iter().eq(&expected), "{types:?}");
+        Ok(())
+    })?;
+    let served = |event| {
+        let response = http::get(&daemon.url(&format!("/debug/pprof/{event}?seconds=1")))?;
+        anyhow::Ok(Profile::decode(&response.bytes()?)?.of_process("waiter"))
+    };
+    ensure!(served("mmap")?.weight_of(|sample| sample.has("touch")) >= 3 * 2000 * 4096);
+    ensure!(served("off-cpu")?.cpu_time() > Duration::from_millis(900));
+    ensure!(http::request(&daemon.url("/debug/pprof/major-faults"))?.status() == 404);
+    daemon.metrics()?;
+    daemon.stop()
+}
+
+#[test]
+fn an_event_that_is_off_has_no_program_in_the_kernel() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let links = |events: &str| {
+        let daemon = Daemon::configured(&sandbox, &format!("events: [{events}]"))?;
+        let count = format!("grep -l link_type /proc/{}/fdinfo/* | wc -l", daemon.process.pid());
+        anyhow::Ok(sandbox.run(&["sh", "-c", &count])?.trim().parse::<u32>()?)
+    };
+    // Two hooks of the scheduler, and the entry and exit of four calls.
+    let (alone, all) = (links("cpu")?, links("cpu, off-cpu, mmap")?);
+    ensure!(all == alone + 2 + 8, "{alone} links for CPU time, and {all} for all");
+    Ok(())
+}

@@ -15,6 +15,7 @@ mod harm;
 mod labels;
 mod layouts;
 mod mappings;
+mod maps;
 mod model;
 mod monitoring;
 mod names;

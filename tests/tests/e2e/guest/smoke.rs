@@ -2,12 +2,29 @@
 
 use anyhow::{Result, ensure};
 use cairn_tests::colours::swap;
+use cairn_tests::daemon::Daemon;
+use cairn_tests::record::cairn;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::NO_FRAME_POINTERS;
 
 use super::Guest;
 
-/// Cairn starts only if the verifier has accepted every one of its programs.
+/// Which programs are loaded, and which of their branches are verified, depends on the events.
+#[test]
+#[ignore = "needs a guest"]
+fn the_programs_of_the_other_events_and_of_maps_load() -> Result<()> {
+    Guest::new()?;
+    let sandbox = Sandbox::new()?;
+    let daemon = Daemon::configured(
+        &sandbox,
+        "events: [off-cpu, mmap, faults, 'sched:sched_process_fork']",
+    )?;
+    daemon.stop()?;
+    let changes = sandbox.run(&[&cairn()?, "maps", "--", "true"])?;
+    ensure!(changes.contains("/libc.so.6"), "{changes}");
+    Ok(())
+}
+
 #[test]
 #[ignore = "needs a guest"]
 fn the_programs_load_and_unwind_libraries_that_replace_each_other() -> Result<()> {
