@@ -15,6 +15,8 @@ use serde::Deserialize;
 
 use super::values::{Consistent, GIB, HOUR_MS, KIB, MIB, Size, Span, deserialize_parsed};
 
+pub const TENANT_HEADER: &str = "x-scope-orgid";
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Endpoint {
@@ -128,6 +130,8 @@ impl Consistent for Endpoint {
              and credentials in the URL"
         } else if !self.basic_auth.as_ref().is_none_or(one_password) {
             "either password or password_file in basic_auth"
+        } else if self.tenant.is_some() && self.headers.keys().any(|name| name.0 == TENANT_HEADER) {
+            "either tenant or an X-Scope-OrgID header, since both set that header"
         } else if self.tls.cert_file.is_some() != self.tls.key_file.is_some() {
             "both cert_file and key_file in tls, or neither"
         } else if self.tls != Tls::default() && self.url.0.scheme() != "https" {

@@ -132,6 +132,11 @@ fn a_mistake_is_refused_with_its_line_and_what_was_expected() {
         ("pyroscope:\n- url: http://a\n- tenant: t", 3, "key `url`"),
         ("\npyroscope: [url: http://a, url: http://a/b]", 2, "`name`"),
         ("pyroscope:\n- url: http://a\n- url: http://u:p@b\n  bearer_token: t", 3, "only one of"),
+        (
+            "pyroscope:\n- {url: 'http://a', tenant: t, headers: {X-Scope-OrgID: u}}",
+            2,
+            "either tenant",
+        ),
         ("relabel_configs:\n- action: keep\n  regex: a)(b", 3, "regular expression"),
         ("relabel_configs:\n- action: drop\n- regex: a", 3, "a target_label"),
         ("relabel_configs:\n- {action: hashmod, target_label: a}", 2, "a modulus"),
