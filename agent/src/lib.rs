@@ -3,9 +3,11 @@
 //! `docs/architecture.md` describes the flow that the modules follow.
 
 mod accrue;
+mod check;
 mod cli;
 mod config;
 mod daemon;
+mod diff;
 mod discovery;
 mod encode;
 mod export;
@@ -26,6 +28,7 @@ mod symbols;
 #[cfg(test)]
 mod testing;
 mod text;
+mod top;
 mod track;
 mod units;
 mod unwind;

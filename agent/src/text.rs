@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::ops::ControlFlow;
 
 /// Spells out, as `\n` or `\u{1b}`, each character that a terminal would obey or XML would refuse.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -48,6 +49,38 @@ pub fn cause(error: &io::Error) -> String {
 /// Writes a line to stderr in one piece. A closed stderr is no reason to give up a profile.
 pub fn say(text: impl Display) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// Writes to stdout. Breaks if its reader has gone, which is no error.
+pub fn print(text: impl AsRef<[u8]>) -> io::Result<ControlFlow<()>> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(ControlFlow::Break(())),
+        outcome => outcome.map(ControlFlow::Continue),
+    }
+}
+
+/// Lines cells up. The first `figures` columns are flush right, and the last is not padded.
+pub fn columns(figures: usize, rows: Vec<Vec<String>>) -> String {
+    const MAX_WIDTH: usize = 64;
+    let mut widths = Vec::new();
+    for row in &rows {
+        widths.resize(widths.len().max(row.len()), 0);
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = cell.chars().count().clamp(*width, MAX_WIDTH);
+        }
+    }
+    let mut text = String::new();
+    for row in &rows {
+        for (column, (cell, &width)) in row.iter().zip(&widths).enumerate() {
+            text += &match column {
+                _ if column + 1 == row.len() => format!("{cell}\n"),
+                _ if column < figures => format!("{cell:>width$}  "),
+                _ => format!("{cell:width$}  "),
+            };
+        }
+    }
+    text
 }
 
 #[cfg(test)]

@@ -4,9 +4,14 @@ use std::env;
 
 use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 
+use super::check::Check;
+use super::common::Common;
+use super::diff::Diff;
+use super::manual::{Completions, Manual};
 use super::maps::Maps;
 use super::record::Record;
 use super::run::Run;
+use super::top::Top;
 
 /// A continuous profiler for Linux nodes
 #[derive(Debug, Parser)]
@@ -24,6 +29,17 @@ pub enum Command {
         override_usage = "cairn maps [OPTIONS] (-a | -p PID | --cgroup PATH | -- COMMAND...)"
     )]
     Maps(Maps),
+    /// Show the hottest functions, live
+    #[command(override_usage = "cairn top [OPTIONS] (-a | -p PID | --cgroup PATH | -- COMMAND...)")]
+    Top(Top),
+    /// Compare two pprof files, as a table or a flame graph
+    Diff(Diff),
+    /// Say whether `cairn run` would work here with these settings, and how to mend what would not
+    Check(Check),
+    /// Print a shell's completion script
+    Completions(Completions),
+    /// Print a manual page, for `man -l -`
+    Man(Manual),
 }
 
 impl Command {
@@ -31,6 +47,16 @@ impl Command {
     pub fn from_process() -> Self {
         let command = Self::command().mut_subcommands(|command| command.mut_args(with_environment));
         Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    }
+
+    /// The flags of a command that keeps a log.
+    pub fn common(&self) -> Option<&Common> {
+        match self {
+            Self::Run(flags) => Some(&flags.common),
+            Self::Record(flags) => Some(&flags.common),
+            Self::Top(flags) => Some(&flags.common),
+            _ => None,
+        }
     }
 }
 

@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 
-use crate::config::{self, Config, Frequency, LogFormat, LogLevel};
+use crate::config::{self, Config, Frequency, Log, LogFormat, LogLevel};
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 #[command(next_display_order = 100)]
 pub struct Common {
     /// The YAML configuration file
     #[arg(long, value_name = "FILE", env = "CAIRN_CONFIG")]
     pub config: Option<PathBuf>,
-    /// Samples a second on each CPU [default: 19 in run, 99 in record]
+    /// Samples a second on each CPU [default: 19 in run, 99 otherwise]
     #[arg(short = 'F', long, value_name = "HZ", env = "CAIRN_FREQUENCY")]
     frequency: Option<Frequency>,
     /// The least severe messages to log [default: info]
@@ -33,6 +33,12 @@ impl Common {
     /// The file's settings, under these flags.
     pub fn resolve(&self) -> anyhow::Result<Config> {
         Ok(self.apply(self.file()?))
+    }
+
+    /// How to log that the file is wrong.
+    pub fn log(&self) -> Log {
+        let log = self.config.as_deref().and_then(config::log_section).unwrap_or_default();
+        self.apply(Config { log, ..Config::default() }).log
     }
 
     pub fn file(&self) -> anyhow::Result<Config> {

@@ -1,6 +1,7 @@
 //! Logs go to stderr, as text or as JSON.
 
-use std::io;
+use std::io::{self, Write};
+use std::sync::OnceLock;
 
 use tracing::Level;
 use tracing::level_filters::LevelFilter;
@@ -9,8 +10,20 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::{SubscriberInitExt, TryInitError};
 
 use crate::config::{Log, LogFormat, LogLevel};
+use crate::text::say;
+
+static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 
 pub fn init(log: Log) -> Result<(), TryInitError> {
+    init_with(log, io::stderr)
+}
+
+/// `writer` stands in for stderr.
+pub fn init_with<W: Write>(
+    log: Log,
+    writer: impl Fn() -> W + Send + Sync + 'static,
+) -> Result<(), TryInitError> {
+    FORMAT.get_or_init(|| log.format);
     let level = match log.level {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,
@@ -25,7 +38,7 @@ pub fn init(log: Log) -> Result<(), TryInitError> {
         .with_target("kube_client", LevelFilter::OFF)
         .with_default(level.min(Level::WARN));
     let lines = tracing_subscriber::fmt()
-        .with_writer(io::stderr)
+        .with_writer(writer)
         .log_internal_errors(false)
         .with_max_level(level)
         .with_target(false);
@@ -35,5 +48,20 @@ pub fn init(log: Log) -> Result<(), TryInitError> {
             let lines = lines.json().flatten_event(true);
             lines.finish().with(targets).try_init()
         }
+    }
+}
+
+/// Reports the error that ends Cairn. `intended` is asked if that came before the log was set up.
+pub fn fatal(error: &anyhow::Error, intended: impl FnOnce() -> Log) {
+    let is_json = match FORMAT.get() {
+        Some(&format) => format == LogFormat::Json,
+        None => {
+            let log = intended();
+            log.format == LogFormat::Json && init(log).is_ok()
+        }
+    };
+    match is_json {
+        true => tracing::error!("{error:#}"),
+        false => say(format!("cairn: {error:#}")),
     }
 }

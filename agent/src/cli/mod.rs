@@ -1,8 +1,11 @@
 //! The command line.
 
+mod check;
 mod command;
 mod common;
+mod diff;
 mod log;
+mod manual;
 mod maps;
 mod record;
 mod run;
@@ -10,11 +13,12 @@ mod sampling;
 mod targets;
 #[cfg(test)]
 mod tests;
+mod top;
 
 use std::env;
-use std::io::{self, Write};
 use std::process::ExitCode;
 
+use crate::top::Transcript;
 use crate::{daemon, worker};
 use command::Command;
 
@@ -25,9 +29,10 @@ pub fn main() -> ExitCode {
         return worker::main();
     }
     abort_on_panic();
-    execute(Command::from_process()).unwrap_or_else(|error| {
-        // There is nowhere left to report that stderr is closed.
-        let _ = writeln!(io::stderr(), "cairn: {error:#}");
+    let command = Command::from_process();
+    let common = command.common().cloned();
+    execute(command).unwrap_or_else(|error| {
+        log::fatal(&error, || common.map(|flags| flags.log()).unwrap_or_default());
         ExitCode::FAILURE
     })
 }
@@ -59,5 +64,22 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             log::init(config.log)?;
             crate::record::record(&config, &request)
         }
+        Command::Top(flags) => {
+            let (config, request) = flags.resolve()?;
+            let transcript = Transcript::default();
+            let writer = transcript.clone();
+            log::init_with(config.log, move || writer.clone())?;
+            crate::top::top(&config, &request, &transcript)
+        }
+        Command::Diff(flags) => crate::diff::diff(&flags.request()).map(|()| ExitCode::SUCCESS),
+        Command::Check(flags) => {
+            let config = flags.daemon.resolve();
+            log::init(
+                config.as_ref().map_or_else(|_| flags.daemon.common.log(), |config| config.log),
+            )?;
+            crate::check::check(config, flags.json)
+        }
+        Command::Completions(flags) => flags.print().map(|()| ExitCode::SUCCESS),
+        Command::Man(flags) => flags.write().map(|()| ExitCode::SUCCESS),
     }
 }

@@ -37,7 +37,7 @@ pub struct Run {
     #[arg(long, value_name = "PATH", env = "CAIRN_CGROUP")]
     cgroup: Option<PathBuf>,
     #[command(flatten)]
-    common: Common,
+    pub common: Common,
 }
 
 impl Run {

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 
-use super::Config;
 use super::values::MIB;
+use super::{Config, Log};
 use crate::text::{printable, shortened};
 
 pub fn load(path: &Path) -> anyhow::Result<Config> {
@@ -34,6 +34,13 @@ pub fn interpret(path: &Path, bytes: &[u8]) -> anyhow::Result<Config> {
         Some(line) => anyhow!("{name}, line {line}: {message}"),
         None => anyhow!("{name}: {message}"),
     })
+}
+
+/// The `log` section of a file that may be wrong elsewhere. A pipe is not read a second time.
+pub fn log_section(path: &Path) -> Option<Log> {
+    let bytes = path.is_file().then(|| read(path).ok())??;
+    let mut sections: serde_yaml::Mapping = serde_yaml::from_slice(&bytes).ok()?;
+    serde_yaml::from_value(sections.remove("log")?).ok()
 }
 
 #[derive(Debug)]

@@ -22,9 +22,9 @@ use serde::{Deserialize, Deserializer, de};
 
 use crate::profile::Event;
 use crate::profiler::{self, Target};
-pub use endpoint::{Endpoint, HttpUrl, Patience, Secret};
+pub use endpoint::{Endpoint, HttpUrl, Patience, Secret, TENANT_HEADER};
 pub use events::{EventChoice, Period, check_events};
-pub use file::{interpret, load, read};
+pub use file::{interpret, load, log_section, read};
 pub use kubernetes::{Enabled, Kubernetes};
 use limits::Limits;
 pub use relabel::{Action, LabelName, Rule};

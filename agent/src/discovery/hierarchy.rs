@@ -48,8 +48,14 @@ impl Hierarchies {
         }
     }
 
-    pub fn exist(&self) -> bool {
-        self.unified.is_some() || self.pids.is_some()
+    /// `None` if there are none.
+    pub fn layout(&self) -> Option<&'static str> {
+        match (&self.unified, &self.pids) {
+            (Some(_), None) => Some("v2"),
+            (Some(_), Some(_)) => Some("v1 and v2"),
+            (None, Some(_)) => Some("v1 alone, which --cgroup cannot select from,"),
+            (None, None) => None,
+        }
     }
 
     /// Walks each hierarchy once at most.

@@ -1,5 +1,6 @@
 //! Finds the pod, container or systemd service that a cgroup belongs to.
 
+mod cluster;
 #[cfg(test)]
 pub mod fixtures;
 mod hierarchy;
@@ -11,12 +12,12 @@ mod watch;
 
 use std::collections::HashSet;
 use std::num::NonZero;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
-use anyhow::{Context, bail};
 use lru::LruCache;
 use parking_lot::Mutex;
 use prometheus::Registry;
@@ -24,8 +25,9 @@ use tokio::sync::Notify;
 use tokio::time::timeout_at;
 use tracing::{info, warn};
 
-use crate::config::{Config, Enabled, Kubernetes};
+use crate::config::{Config, Enabled};
 use crate::profile::Cgroups;
+pub use cluster::probe;
 pub use hierarchy::Cgroup;
 use hierarchy::Hierarchies;
 use metrics::Metrics;
@@ -75,7 +77,7 @@ impl Discovery {
             metrics: Metrics::new(registry)?,
         });
         let hierarchies = Hierarchies::under(&config.cgroup_root);
-        if !hierarchies.exist() {
+        if hierarchies.layout().is_none() {
             warn!(
                 "{} holds no cgroups, so processes go by their executables; set cgroup_root",
                 config.cgroup_root.display()
@@ -87,7 +89,13 @@ impl Discovery {
             .name("cairn-cgroups".to_owned())
             .spawn(move || resolver.resolve(hierarchies, &sighted))?;
 
-        let cluster = connect(&config.kubernetes).await?;
+        let cluster = match cluster::connect(&config.kubernetes).await {
+            Err(error) if config.kubernetes.enabled == Enabled::Auto => {
+                warn!("{error:#}");
+                None
+            }
+            outcome => outcome?,
+        };
         let metadata_wait = cluster.is_some().then_some(config.kubernetes.metadata_wait.0);
         if let Some((client, node)) = cluster {
             info!("watching the pods of node {node}");
@@ -174,27 +182,7 @@ impl Shared {
     }
 }
 
-/// A client and the node's name, if pods are to be watched. Nothing is sent yet.
-async fn connect(settings: &Kubernetes) -> anyhow::Result<Option<(kube::Client, &str)>> {
-    const NO_NODE: &str = "cannot watch pods without the node's name; \
-        set kubernetes.node, or CAIRN_NODE_NAME from the pod's spec.nodeName";
-    let in_cluster = env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-    let client = |config| anyhow::Ok(kube::Client::try_from(config)?);
-    match (settings.enabled, settings.node.as_deref()) {
-        (Enabled::True, None) => bail!(NO_NODE),
-        (Enabled::True, Some(node)) => {
-            let client = async { client(kube::Config::infer().await?) }.await;
-            let advice = "cannot set up a Kubernetes client; run in a pod, or set KUBECONFIG";
-            return Ok(Some((client.context(advice)?, node)));
-        }
-        (Enabled::Auto, None) if in_cluster => warn!("{NO_NODE}"),
-        (Enabled::Auto, Some(node)) if in_cluster => {
-            match kube::Config::incluster().map_err(Into::into).and_then(client) {
-                Ok(client) => return Ok(Some((client, node))),
-                Err(error) => warn!("cannot watch pods: {error}; mount a service account's token"),
-            }
-        }
-        (Enabled::Auto | Enabled::False, _) => {}
-    }
-    Ok(None)
+/// Which kinds of cgroup hierarchy are mounted under `root`, if any.
+pub fn layout(root: &Path) -> Option<&'static str> {
+    Hierarchies::under(root).layout()
 }

@@ -18,7 +18,7 @@ use super::Shared;
 use super::pod::{Metadata, Pod};
 use crate::text::{printable, shortened};
 
-const PODS: &str = "/api/v1/pods";
+pub const PODS: &str = "/api/v1/pods";
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 /// The server ends a watch after this long. One that goes on much longer has lost its server.
 const WATCH_SECONDS: u32 = 240;
@@ -26,7 +26,7 @@ const MIN_PAUSE: Duration = Duration::from_millis(500);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// The server no longer has the changes since the version that was asked for.
 const GONE: u16 = 410;
-const SILENT: &str = "the API server did not answer in time";
+pub const SILENT: &str = "the API server did not answer in time";
 
 #[derive(Deserialize)]
 struct PodList {

@@ -44,7 +44,7 @@ fn stack(sample: &Sample) -> String {
 
 /// The format has no escapes. Readers split at `;`, skip a line that starts with `# `, and take a
 /// number after a space for a count.
-fn field(name: &str) -> String {
+pub fn field(name: &str) -> String {
     let mut field = printable(name).trim().replace(';', ":");
     if field.is_empty() {
         return "[unnamed]".to_owned();

@@ -23,14 +23,24 @@ pub fn encode<'a>(
     if lines.is_empty() {
         return Ok(EMPTY.into());
     }
-    let mut options = Options::default();
+    let mut options = options(event.unit());
     let when = if event.is_level() { "after" } else { "over" };
     options.title = format!("{} {when} {:.1} s", event.title(), duration.as_secs_f64());
-    (options.count_name, options.factor) = match (event, event.unit()) {
-        (Event::Cpu { .. }, _) => ("samples".to_owned(), 1.0),
-        (_, Unit::Nanoseconds) => ("µs".to_owned(), 1e-3),
-        (_, Unit::Bytes) => ("bytes".to_owned(), 1.0),
-        (_, Unit::Count) => ("events".to_owned(), 1.0),
+    if matches!(event, Event::Cpu { .. }) {
+        (options.count_name, options.factor) = ("samples".to_owned(), 1.0);
+    }
+    let mut svg = Vec::new();
+    flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)?;
+    Ok(svg)
+}
+
+/// The look of every flame graph whose lines end in this unit.
+pub fn options(unit: Unit) -> Options<'static> {
+    let mut options = Options::default();
+    (options.count_name, options.factor) = match unit {
+        Unit::Nanoseconds => ("µs".to_owned(), 1e-3),
+        Unit::Bytes => ("bytes".to_owned(), 1.0),
+        Unit::Count => ("events".to_owned(), 1.0),
     };
     // The one palette that sets kernel frames apart.
     options.colors = Palette::Multi(MultiPalette::Java);
@@ -38,7 +48,5 @@ pub fn encode<'a>(
     // With the root at the bottom, one deep stack would push all else off the first screen.
     options.direction = Direction::Inverted;
     options.text_truncate_direction = TextTruncateDirection::Right;
-    let mut svg = Vec::new();
-    flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)?;
-    Ok(svg)
+    options
 }

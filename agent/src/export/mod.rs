@@ -24,8 +24,10 @@ use crate::metrics::{Ledger, Loss};
 use crate::profile::{self, Profile};
 use destination::Destination;
 use directory::Directory;
+pub use outcome::Outcome;
 use parcel::{Bounds, Shipment};
 use pyroscope::Pyroscope;
+pub use pyroscope::probe;
 use report::Metrics;
 
 pub struct Exporter {

@@ -37,7 +37,7 @@ impl TargetCgroup {
     }
 }
 
-fn open(path: &Path) -> Result<OwnedFd, StartError> {
+pub(super) fn open(path: &Path) -> Result<OwnedFd, StartError> {
     let refuse = |cause: String| StartError::Cgroup { path: path.to_owned(), cause };
     let directory = rustix::fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
         .map_err(|error| refuse(error.to_string()))?;

@@ -10,7 +10,7 @@ mod mappings;
 mod object;
 mod offsets;
 mod perf;
-mod preflight;
+pub mod preflight;
 mod processes;
 mod ring;
 mod settings;

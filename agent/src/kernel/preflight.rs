@@ -1,39 +1,67 @@
 //! Checks that come before anything is loaded, so that each fault gets its own sentence.
 
 use std::fs;
+use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
 
-use super::StartError;
 use super::error::during;
+use super::object::Object;
 use super::perf::has_counter;
 use super::tracefs::Tracefs;
+use super::{Limits, StartError, Target};
 use crate::profile::{Counter, Event, Pace};
 
 pub fn check(events: &[Event], allow_unsafe_kernel: bool) -> Result<(), StartError> {
+    check_capabilities()?;
+    check_proc()?;
+    if !allow_unsafe_kernel {
+        check_version()?;
+    }
+    events.iter().try_for_each(check_event)
+}
+
+pub fn check_capabilities() -> Result<(), StartError> {
     let held =
         rustix::thread::capabilities(None).map_err(during("read the capabilities"))?.effective;
-    if let Some(missing) = missing_capabilities(held) {
-        return Err(StartError::Capabilities(missing));
-    }
+    missing_capabilities(held).map_or(Ok(()), |missing| Err(StartError::Capabilities(missing)))
+}
 
+pub fn check_proc() -> Result<(), StartError> {
     let own_pid = std::process::id().to_string();
-    if !fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == own_pid.as_str()) {
-        return Err(StartError::ForeignProc);
-    }
+    let is_own = fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == own_pid.as_str());
+    is_own.then_some(()).ok_or(StartError::ForeignProc)
+}
 
+pub fn check_version() -> Result<(), StartError> {
     let uname = rustix::system::uname();
-    let version =
-        real_version(&uname.release().to_string_lossy(), &uname.version().to_string_lossy());
-    if let Some(version @ [major, minor, patch]) = version
-        && can_freeze(version)
-        && !allow_unsafe_kernel
-    {
-        return Err(StartError::UnsafeKernel(format!("{major}.{minor}.{patch}")));
+    match real_version(&uname.release().to_string_lossy(), &uname.version().to_string_lossy()) {
+        Some(version @ [major, minor, patch]) if can_freeze(version) => {
+            Err(StartError::UnsafeKernel(format!("{major}.{minor}.{patch}")))
+        }
+        _ => Ok(()),
     }
+}
 
-    events.iter().try_for_each(check_event)
+pub fn check_btf() -> Result<(), StartError> {
+    super::offsets::read().map(drop)
+}
+
+/// A kernel has the tracepoints of all its system calls, or of none.
+pub fn check_tracepoints() -> Result<(), StartError> {
+    const ONE: &str = "syscalls:sys_enter_mmap";
+    let id = Tracefs::open()?.id(ONE)?;
+    id.map(drop).ok_or_else(|| StartError::Lacking(format!("the tracepoint {ONE}")))
+}
+
+/// Makes the maps and has the sampler verified. Attaches nothing, and leaves nothing.
+pub fn check_sampler(events: &[Event], limits: &Limits) -> Result<(), StartError> {
+    Object::load(&Target::All, events, limits)?.sampler().map(drop)
+}
+
+pub fn check_cgroup(path: &Path) -> Result<(), StartError> {
+    super::cgroup::open(path).map(drop)
 }
 
 pub fn check_event(event: &Event) -> Result<(), StartError> {

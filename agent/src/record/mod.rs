@@ -22,7 +22,8 @@ use crate::profile::{self, Batch, Event, Merger, Profile};
 use crate::profiler::Profiler;
 use crate::subject::{Subject, Wake, Watch};
 use crate::text::say;
-use output::{Format, Output};
+use output::Format;
+pub use output::Output;
 use progress::Progress;
 use summary::{Reasons, Summary};
 

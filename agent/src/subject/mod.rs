@@ -4,12 +4,14 @@ mod signals;
 mod watched;
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, PipeWriter};
+use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use anyhow::Context;
+use rustix::process::Signal;
 
 use crate::kernel::Target;
 use crate::text::say;
@@ -34,12 +36,31 @@ pub struct Watch {
     watched: Watched,
     /// Until it is launched.
     command: Option<Command>,
+    is_apart: bool,
 }
 
 impl Watch {
     /// Must run on the main thread, before any other thread exists.
     pub fn prepare(subject: &Subject) -> anyhow::Result<Self> {
-        let signals = Signals::block().context("cannot listen for signals")?;
+        Self::new(subject, &[])
+    }
+
+    /// Like [`Self::prepare`], for when Cairn has the terminal to itself. A command cannot reach
+    /// it, and writes to the pipe that `output` makes. SIGQUIT ends the watch too.
+    pub fn prepare_apart(
+        subject: &Subject,
+        output: impl FnOnce() -> io::Result<PipeWriter>,
+    ) -> anyhow::Result<Self> {
+        let mut watch = Self { is_apart: true, ..Self::new(subject, &[Signal::QUIT])? };
+        if let Some(command) = &mut watch.command {
+            let apart = output().and_then(|pipe| watched::set_apart(command, pipe));
+            apart.context("cannot make a pipe for the command's output")?;
+        }
+        Ok(watch)
+    }
+
+    fn new(subject: &Subject, more_signals: &[Signal]) -> anyhow::Result<Self> {
+        let signals = Signals::block(more_signals).context("cannot listen for signals")?;
         let (mut watched, mut command) = (Watched::default(), None);
         let target = match subject {
             Subject::All => Target::All,
@@ -53,7 +74,7 @@ impl Watch {
                 Target::Launched
             }
         };
-        Ok(Self { target, signals, watched, command })
+        Ok(Self { target, signals, watched, command, is_apart: false })
     }
 
     /// Starts the command, if there is one. If it does not start, gives the status with which a
@@ -67,7 +88,7 @@ impl Watch {
         }
         let error = match command.spawn() {
             Ok(child) => {
-                self.watched = Watched::child(child)?;
+                self.watched = Watched::child(child, self.is_apart)?;
                 return Ok(None);
             }
             Err(error) => error,
@@ -82,12 +103,22 @@ impl Watch {
     }
 
     pub fn wait(&self, timeout: Duration) -> io::Result<Wake> {
-        self.watched.wait(&self.signals, Some(timeout))
+        self.watched.wait(&self.signals, None, Some(timeout))
+    }
+
+    /// Like [`Self::wait`], but times out early if there is something to read in `input`.
+    pub fn wait_beside(&self, input: BorrowedFd<'_>, timeout: Duration) -> io::Result<Wake> {
+        self.watched.wait(&self.signals, Some(input), Some(timeout))
+    }
+
+    /// Asks the command to end, if there is one.
+    pub fn terminate(&self) -> io::Result<()> {
+        self.watched.signal_command(Signal::TERM)
     }
 
     /// Ends the command, whose output nobody reads any more.
-    pub fn abandon(mut self) -> io::Result<ExitCode> {
-        self.watched.terminate()?;
+    pub fn abandon(self) -> io::Result<ExitCode> {
+        self.terminate()?;
         self.watched.finish(&self.signals).map(|_| ExitCode::SUCCESS)
     }
 

@@ -30,7 +30,8 @@ pub struct Received {
 
 impl Signals {
     /// Blocks the signals in this thread, and so in all the threads that it starts later.
-    pub fn block() -> io::Result<Self> {
+    /// `more` are received besides SIGINT, SIGTERM and SIGHUP.
+    pub fn block(more: &[Signal]) -> io::Result<Self> {
         let ignored_children = is_ignored(libc::SIGCHLD);
         let mut wanted = MaybeUninit::<sigset_t>::zeroed();
         let mut mask = MaybeUninit::<sigset_t>::zeroed();
@@ -43,6 +44,9 @@ impl Signals {
             }
             libc::sigaddset(wanted.as_mut_ptr(), libc::SIGINT);
             libc::sigaddset(wanted.as_mut_ptr(), libc::SIGTERM);
+            for signal in more {
+                libc::sigaddset(wanted.as_mut_ptr(), signal.as_raw());
+            }
             if !is_ignored(libc::SIGHUP) {
                 libc::sigaddset(wanted.as_mut_ptr(), libc::SIGHUP);
             }

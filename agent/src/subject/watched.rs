@@ -1,16 +1,16 @@
 //! The process whose end ends the watch: a command that Cairn runs, or one given by its ID.
 
 use std::ffi::{OsStr, OsString};
-use std::io;
-use std::os::fd::OwnedFd;
+use std::io::{self, IsTerminal, PipeWriter};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitCode};
+use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{self, PidfdFlags, Resource};
+use rustix::process::{self, PidfdFlags, Resource, Signal};
 
 use super::signals::{Received, Signals};
 use crate::units::Pid;
@@ -19,6 +19,8 @@ use crate::units::Pid;
 pub struct Watched {
     pidfd: Option<OwnedFd>,
     child: Option<Child>,
+    /// Whether the child has a session of its own, which the terminal's signals do not reach.
+    is_apart: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +49,22 @@ pub fn prepare(program: &OsStr, arguments: &[OsString], signals: &Signals) -> Co
     command
 }
 
+/// Keeps a command from the terminal. Streams that lead elsewhere stay as they are.
+pub fn set_apart(command: &mut Command, output: PipeWriter) -> io::Result<()> {
+    if io::stdin().is_terminal() {
+        command.stdin(Stdio::null());
+    }
+    if io::stderr().is_terminal() {
+        command.stderr(output.try_clone()?);
+    }
+    command.stdout(output);
+    // SAFETY: the closure makes one system call.
+    unsafe {
+        command.pre_exec(|| Ok(process::setsid().map(drop)?));
+    }
+    Ok(())
+}
+
 /// The status by which a shell says that a signal ended a command.
 pub fn killed_by(signal: i32) -> ExitCode {
     ExitCode::from(128u8.wrapping_add(signal as u8))
@@ -56,7 +74,7 @@ impl Watched {
     pub fn process(pid: Pid) -> anyhow::Result<Self> {
         let raw = process::Pid::from_raw(pid.0 as i32).ok_or(Errno::SRCH);
         match raw.and_then(|raw| process::pidfd_open(raw, PidfdFlags::empty())) {
-            Ok(pidfd) => Ok(Self { pidfd: Some(pidfd), child: None }),
+            Ok(pidfd) => Ok(Self { pidfd: Some(pidfd), ..Self::default() }),
             Err(Errno::SRCH) => bail!("there is no process {pid}; check the ID with `ps`"),
             Err(Errno::INVAL | Errno::NOENT) => {
                 bail!("{pid} is a thread; give its process's ID, the Tgid in /proc/{pid}/status")
@@ -65,36 +83,40 @@ impl Watched {
         }
     }
 
-    pub fn child(child: Child) -> io::Result<Self> {
+    pub fn child(child: Child, is_apart: bool) -> io::Result<Self> {
         let pidfd = process::pidfd_open(process::Pid::from_child(&child), PidfdFlags::empty())?;
-        Ok(Self { pidfd: Some(pidfd), child: Some(child) })
+        Ok(Self { pidfd: Some(pidfd), child: Some(child), is_apart })
     }
 
     /// Waits for the process's end or a signal, which is passed on to a command that missed it.
-    pub fn wait(&self, signals: &Signals, timeout: Option<Duration>) -> io::Result<Wake> {
+    /// Something to read in `input` cuts the time short.
+    pub fn wait(
+        &self,
+        signals: &Signals,
+        input: Option<BorrowedFd<'_>>,
+        timeout: Option<Duration>,
+    ) -> io::Result<Wake> {
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         let mut ready = vec![PollFd::new(signals, PollFlags::IN)];
         ready.extend(self.pidfd.iter().map(|fd| PollFd::new(fd, PollFlags::IN)));
+        ready.extend(input.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
         rustix::io::retry_on_intr(|| poll(&mut ready, timeout.as_ref()))?;
-        if ready.get(1).is_some_and(|fd| !fd.revents().is_empty()) {
+        if self.pidfd.is_some() && !ready[1].revents().is_empty() {
             return Ok(Wake::Exited);
         }
         let Some(Received { signal, typed }) = signals.next()? else {
             return Ok(Wake::TimedOut);
         };
-        if let Some(child) = self.child.as_ref().filter(|_| !typed) {
-            process::kill_process(process::Pid::from_child(child), signal)?;
+        if self.is_apart || !typed {
+            self.signal_command(signal)?;
         }
         Ok(Wake::Signalled)
     }
 
-    pub fn terminate(&mut self) -> io::Result<()> {
-        if self.has_running_command()?
-            && let Some(child) = &self.child
-        {
-            process::kill_process(process::Pid::from_child(child), process::Signal::TERM)?;
-        }
-        Ok(())
+    /// The command must not have been reaped.
+    pub fn signal_command(&self, signal: Signal) -> io::Result<()> {
+        let kill = if self.is_apart { process::kill_process_group } else { process::kill_process };
+        Ok(self.child.iter().try_for_each(|child| kill(process::Pid::from_child(child), signal))?)
     }
 
     pub fn has_running_command(&mut self) -> io::Result<bool> {
@@ -105,7 +127,7 @@ impl Watched {
     /// The command's exit status, once it has one. Without a command, success.
     pub fn finish(mut self, signals: &Signals) -> io::Result<ExitCode> {
         while self.has_running_command()? {
-            self.wait(signals, None)?;
+            self.wait(signals, None, None)?;
         }
         let Some(mut child) = self.child else {
             return Ok(ExitCode::SUCCESS);

@@ -25,6 +25,7 @@ const TOO_OLD: &str = "guest::too_old::";
 const SKIPPED: &[(&str, &str)] = &[
     ("distribution::a_cpp_compile", "takes minutes under emulation"),
     ("tools::", "tests other programs against Cairn's output, not the kernel"),
+    ("diff::go_tool_pprof", "would compile Go's tools in the guest"),
     ("go::names_and_lines_agree_with_go_tool_addr2line", "would compile Go's tools in the guest"),
 ];
 

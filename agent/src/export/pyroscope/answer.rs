@@ -12,32 +12,52 @@ use crate::text::{printable, shortened};
 const MAX_BODY_BYTES: usize = 16 << 10;
 const MAX_QUOTE_BYTES: usize = 300;
 
-/// `secrets` are struck from whatever is quoted of the answer.
-pub async fn judge(mut response: Response, secrets: &[String]) -> Sent {
-    let status = response.status();
-    let retry_after = response.headers().get(RETRY_AFTER);
-    let retry_after = retry_after.and_then(|v| wait(v.to_str().ok()?, SystemTime::now()));
-    // The status stands even if the body breaks off. Reading it frees the connection for reuse.
-    let mut body = Vec::new();
-    while body.len() < MAX_BODY_BYTES
-        && let Ok(Some(chunk)) = response.chunk().await
-    {
-        body.extend_from_slice(&chunk);
+pub struct Answer {
+    status: StatusCode,
+    retry_after: Option<Duration>,
+    body: Vec<u8>,
+    /// Struck from whatever is quoted of the body.
+    secrets: Vec<String>,
+}
+
+impl Answer {
+    pub async fn read(mut response: Response, secrets: Vec<String>) -> Self {
+        let status = response.status();
+        let retry_after = response.headers().get(RETRY_AFTER);
+        let retry_after = retry_after.and_then(|v| wait(v.to_str().ok()?, SystemTime::now()));
+        // The status stands even if the body breaks off. Reading it frees the connection for reuse.
+        let mut body = Vec::new();
+        while body.len() < MAX_BODY_BYTES
+            && let Ok(Some(chunk)) = response.chunk().await
+        {
+            body.extend_from_slice(&chunk);
+        }
+        Self { status, retry_after, body, secrets }
     }
-    let outcome = outcome(status);
-    let explanation = match status.as_u16() {
-        _ if outcome == Outcome::Accepted => return Ok(()),
-        // Pyroscope says here which limit was broken. Gateways' pages are not worth the risk.
-        400 | 429 => quote(&body, secrets),
-        401 | 403 => "check the credentials and the tenant".to_owned(),
-        300..=399 | 404 | 405 => "check that the URL is the server's base URL".to_owned(),
-        _ => String::new(),
-    };
-    let detail = match explanation.is_empty() {
-        true => format!("the server answered {status}"),
-        false => format!("the server answered {status} ({explanation})"),
-    };
-    Err(Failure { retry_after, ..outcome.because(detail) })
+
+    /// Whether this is Pyroscope's objection to an empty push.
+    pub fn misses_profiles(&self) -> bool {
+        self.status == StatusCode::BAD_REQUEST
+            && String::from_utf8_lossy(&self.body).contains("no profiles")
+    }
+
+    pub fn judge(self) -> Sent {
+        let Self { status, retry_after, body, secrets } = self;
+        let outcome = outcome(status);
+        let explanation = match status.as_u16() {
+            _ if outcome == Outcome::Accepted => return Ok(()),
+            // Pyroscope says here which limit was broken. Gateways' pages are not worth the risk.
+            400 | 429 => quote(&body, &secrets),
+            401 | 403 => "check the credentials and the tenant".to_owned(),
+            300..=399 | 404 | 405 => "check that the URL is the server's base URL".to_owned(),
+            _ => String::new(),
+        };
+        let detail = match explanation.is_empty() {
+            true => format!("the server answered {status}"),
+            false => format!("the server answered {status} ({explanation})"),
+        };
+        Err(Failure { retry_after, ..outcome.because(detail) })
+    }
 }
 
 pub fn unanswered(error: reqwest::Error) -> Failure {

@@ -10,14 +10,15 @@ use std::time::Duration;
 
 use anyhow::Context;
 use prost::Message;
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE};
+use reqwest::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Client, Request, Url};
 
 use super::courier::{Sent, Sink};
-use super::outcome::Outcome;
+use super::outcome::{Failure, Outcome};
 use super::parcel::Parcel;
-use crate::config::Endpoint;
+use crate::config::{Endpoint, TENANT_HEADER};
 use access::{Certificates, Credentials};
+use answer::Answer;
 use messages::{LabelPair, PushRequest, RawProfileSeries, RawSample};
 
 const PUSH_PATH: &str = "/push.v1.PusherService/Push";
@@ -62,16 +63,17 @@ impl Pyroscope {
     }
 
     /// Blocks, to read files.
-    fn prepare(&self, parcel: &Parcel) -> anyhow::Result<Push> {
+    fn prepare(&self, body: Vec<u8>) -> anyhow::Result<Push> {
         let credentials = Credentials::read(&self.endpoint)?;
         let client = self.current_client()?;
         let mut request = credentials
             .sign(client.post(self.url.clone()))
             .header(CONTENT_TYPE, "application/proto")
             .header("connect-protocol-version", "1")
-            .body(body(parcel));
+            .header(CONTENT_LENGTH, body.len())
+            .body(body);
         if let Some(tenant) = &self.endpoint.tenant {
-            request = request.header("x-scope-orgid", &tenant.0);
+            request = request.header(TENANT_HEADER, &tenant.0);
         }
         for (name, value) in &self.endpoint.headers {
             request = request.header(&name.0, value.expose());
@@ -93,18 +95,30 @@ impl Pyroscope {
     }
 }
 
+impl Push {
+    async fn send(self) -> Result<Answer, Failure> {
+        let response = self.client.execute(self.request).await.map_err(answer::unanswered)?;
+        Ok(Answer::read(response, self.secrets).await)
+    }
+}
+
+/// Pushes no profile at all. Pyroscope objects to that only once it has let the client in.
+pub async fn probe(endpoint: &Endpoint) -> Sent {
+    let push = Pyroscope::new(endpoint).and_then(|server| server.prepare(Vec::new()));
+    let push = push.map_err(|error| Outcome::FileError.because(format!("{error:#}")))?;
+    let answer = push.send().await?;
+    if answer.misses_profiles() { Ok(()) } else { answer.judge() }
+}
+
 impl Sink for Pyroscope {
     const WIDTH: usize = 8;
 
     async fn send(self: Arc<Self>, parcel: Arc<Parcel>) -> Sent {
-        let push = tokio::task::spawn_blocking(move || self.prepare(&parcel))
+        let push = tokio::task::spawn_blocking(move || self.prepare(body(&parcel)))
             .await
             .unwrap_or_else(|error| Err(error.into()))
             .map_err(|error| Outcome::FileError.because(format!("{error:#}")))?;
-        match push.client.execute(push.request).await {
-            Ok(response) => answer::judge(response, &push.secrets).await,
-            Err(error) => Err(answer::unanswered(error)),
-        }
+        push.send().await?.judge()
     }
 
     fn spacing(parcel: &Parcel) -> Duration {

@@ -1,0 +1,124 @@
+//! The kernel's features, counters and cgroups. Nothing is attached, and nothing is sampled.
+
+use std::fs;
+
+use super::finding::Finding;
+use super::privileges;
+use crate::config::{Config, Mode};
+use crate::discovery;
+use crate::kernel::{StartError, Target, preflight};
+use crate::profile::{Counter, Event};
+
+const NEWER_KERNEL: &str = "use Linux 5.17 or later, built with BTF and system call tracepoints";
+const SEE_THE_LOG: &str = "check again with --log-level debug for the kernel's own words";
+const UNPRIVILEGED: &str = "needs CAP_BPF and CAP_PERFMON";
+
+pub fn examine(config: &Config) -> Vec<Finding> {
+    let is_privileged = preflight::check_capabilities().is_ok();
+    let btf = preflight::check_btf().map(|()| "has the types and helpers that Cairn uses");
+    let has_btf = btf.is_ok();
+
+    let mut findings = vec![version(config), Finding::of("btf", btf, NEWER_KERNEL), namespaces()];
+    findings.extend(privileges::examine());
+    findings.push(match preflight::check_tracepoints() {
+        Err(StartError::Denied { .. }) if !is_privileged => {
+            Finding::skipped("tracepoints", UNPRIVILEGED)
+        }
+        outcome => Finding::of(
+            "tracepoints",
+            outcome.map(|()| "tracefs has those of system calls"),
+            "run as root, or mount tracefs at /sys/kernel/tracing",
+        ),
+    });
+    findings.push(match (is_privileged, has_btf) {
+        (false, _) => Finding::skipped("bpf", UNPRIVILEGED),
+        (_, false) => Finding::skipped("bpf", "needs BTF"),
+        _ => sampler(config),
+    });
+    findings.push(if is_privileged {
+        counters()
+    } else {
+        Finding::skipped("counters", UNPRIVILEGED)
+    });
+    findings.extend(config.events().iter().map(|event| self::event(event, is_privileged)));
+    findings.push(cgroups(config));
+    findings.extend(config.cgroup.as_deref().map(|path| {
+        let outcome = preflight::check_cgroup(path).map(|()| path.display());
+        Finding::of("cgroup", outcome, "give a directory of the cgroup v2 hierarchy")
+    }));
+    findings
+}
+
+fn version(config: &Config) -> Finding {
+    let release = format!("Linux {}", rustix::system::uname().release().to_string_lossy());
+    match preflight::check_version() {
+        Err(_) if config.allow_unsafe_kernel => Finding::warning(
+            "kernel",
+            format!(
+                "{release} can freeze when BPF reads a process's memory, unless it has the fix"
+            ),
+            "upgrade to 6.1.36, 6.3.10 or later",
+        ),
+        outcome => Finding::of("kernel", outcome.map(|()| release), NEWER_KERNEL),
+    }
+}
+
+fn namespaces() -> Finding {
+    // A kernel without time namespaces has no such file.
+    let offsets = fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+    let monotonic = offsets.lines().find_map(|line| line.strip_prefix("monotonic"));
+    if monotonic.is_some_and(|offset| offset.split_whitespace().any(|number| number != "0")) {
+        let detail = "a time namespace shifts the monotonic clock";
+        return Finding::failed("namespaces", detail, "run Cairn in the initial time namespace");
+    }
+    const INITIAL: &str = "pid:[4026531836]";
+    let scope = match fs::read_link("/proc/self/ns/pid") {
+        Ok(link) if link.as_os_str() == INITIAL => "every process on the node is in view",
+        _ => "only the processes of this PID namespace are in view",
+    };
+    Finding::of("namespaces", preflight::check_proc().map(|()| scope), "mount /proc")
+}
+
+fn sampler(config: &Config) -> Finding {
+    let settings = config.profiler(Mode::Daemon, Target::All, config.events());
+    let outcome = preflight::check_sampler(&settings.events, &settings.limits);
+    Finding::of("bpf", outcome.map(|()| "the kernel accepts the maps and the sampler"), SEE_THE_LOG)
+}
+
+fn counters() -> Finding {
+    let listed = preflight::counters().map(|counters| {
+        let names = Vec::from_iter(counters.iter().map(Counter::to_string)).join(", ");
+        match counters.contains(&Counter::Cycles) {
+            true => names,
+            false => format!("{names}; none in hardware"),
+        }
+    });
+    Finding::of("counters", listed, "use a kernel with perf events")
+}
+
+fn event(event: &Event, is_privileged: bool) -> Finding {
+    let name = format!("event {}", event.name());
+    match preflight::check_event(event) {
+        Err(StartError::NoEvent { name: missing, others }) => Finding::failed(
+            &name,
+            format!("this machine lacks {missing}"),
+            &format!("choose another: {others}"),
+        ),
+        Err(StartError::Denied { .. } | StartError::Failed { .. }) if !is_privileged => {
+            Finding::skipped(&name, UNPRIVILEGED)
+        }
+        outcome => Finding::of(&name, outcome.map(|()| "available"), SEE_THE_LOG),
+    }
+}
+
+fn cgroups(config: &Config) -> Finding {
+    let root = config.cgroup_root.display();
+    match discovery::layout(&config.cgroup_root) {
+        Some(layout) => Finding::ok("cgroups", format!("{layout} under {root}")),
+        None => Finding::warning(
+            "cgroups",
+            format!("{root} holds no cgroups, so processes go by their executables"),
+            "mount the host's cgroups, and set cgroup_root to that place",
+        ),
+    }
+}

@@ -1,0 +1,44 @@
+//! `cairn check`: what this host allows, what is missing, and how to mend it.
+
+mod finding;
+mod host;
+mod privileges;
+mod report;
+mod servers;
+mod settings;
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+
+use crate::config::Config;
+use crate::text;
+use finding::Finding;
+use report::Report;
+
+/// `config` is as `cairn run` would have it. If that is bad, the host is held to the defaults.
+pub fn check(config: anyhow::Result<Config>, json: bool) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let defaults = Config::default();
+    let effective = config.as_ref().unwrap_or(&defaults);
+
+    let mut findings = host::examine(effective);
+    match &config {
+        Ok(config) => {
+            findings.extend(settings::examine(config));
+            findings.extend(runtime.block_on(servers::examine(config)));
+        }
+        Err(error) => {
+            let remedy = "correct it, and check again";
+            findings.push(Finding::failed("configuration", format!("{error:#}"), remedy));
+            findings.push(Finding::skipped("servers", "needs a valid configuration"));
+        }
+    }
+    // A thread may be stuck on a name server.
+    runtime.shutdown_background();
+
+    let report = Report::new(findings);
+    let text = if json { serde_json::to_string_pretty(&report)? + "\n" } else { report.text() };
+    _ = text::print(text).context("cannot write the report")?;
+    Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,56 @@
+//! The addresses and files that the configuration names.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use rustix::fs::{Access, AtFlags, CWD};
+use tokio::net::TcpSocket;
+
+use super::finding::Finding;
+use crate::config::{Config, Secret};
+use crate::text::cause;
+
+pub fn examine(config: &Config) -> Vec<Finding> {
+    let mut findings =
+        vec![Finding::ok("configuration", "valid"), address("listen", config.listen.0)];
+    findings.extend(config.metrics_listen.map(|listen| address("metrics_listen", listen.0)));
+    findings.extend(config.token_file.as_deref().map(|file| {
+        let outcome = Secret::read(file).map(|_| file.display());
+        Finding::of("token_file", outcome, "put one line of text in a file that Cairn may read")
+    }));
+    findings.extend(config.output_dir.as_deref().map(directory));
+    findings
+}
+
+/// A socket that is bound like this, and does not listen, is in no daemon's way.
+fn address(key: &str, address: SocketAddr) -> Finding {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+    match socket.and_then(|socket| socket.set_reuseaddr(true).and_then(|()| socket.bind(address))) {
+        Ok(()) => Finding::ok(key, format!("{address} is free")),
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => Finding::warning(
+            key,
+            format!("{address} is in use"),
+            "unless that is Cairn itself, stop what is listening there or choose another port",
+        ),
+        Err(error) => Finding::failed(
+            key,
+            format!("cannot listen on {address}: {}", cause(&error)),
+            "choose one of this host's addresses, and a port above 1023",
+        ),
+    }
+}
+
+/// The daemon makes the directory, so the nearest one that exists must be writable.
+fn directory(path: &Path) -> Finding {
+    let existing = path.ancestors().find(|path| path.symlink_metadata().is_ok());
+    let inside = existing.unwrap_or(Path::new(".")).join(".");
+    match rustix::fs::accessat(CWD, inside, Access::WRITE_OK, AtFlags::EACCESS) {
+        Ok(()) => Finding::ok("output_dir", format!("{} can be written", path.display())),
+        Err(error) => Finding::failed(
+            "output_dir",
+            format!("cannot keep profiles in {}: {}", path.display(), cause(&error.into())),
+            "choose a writable directory",
+        ),
+    }
+}

@@ -1,0 +1,97 @@
+//! Finds the sample type that two profiles can be compared by.
+
+use std::fmt;
+
+use anyhow::bail;
+
+use super::source::Source;
+use crate::profile::Unit;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Kind {
+    pub name: String,
+    pub unit: String,
+}
+
+/// Where a file's samples have their values, and what brings those to the common unit.
+#[derive(Clone, Copy)]
+pub struct Column {
+    pub position: usize,
+    pub factor: i64,
+}
+
+pub struct Choice {
+    pub kind: Kind,
+    pub columns: [Column; 2],
+}
+
+impl Kind {
+    /// The same in the smallest unit of its family, and how many of those its own unit holds.
+    fn base(&self) -> (Self, i64) {
+        let (unit, factor) = match self.unit.to_lowercase().as_str() {
+            "nanoseconds" | "nanosecond" | "ns" => (Unit::Nanoseconds, 1),
+            "microseconds" | "microsecond" | "us" => (Unit::Nanoseconds, 1_000),
+            "milliseconds" | "millisecond" | "ms" => (Unit::Nanoseconds, 1_000_000),
+            "seconds" | "second" | "s" => (Unit::Nanoseconds, 1_000_000_000),
+            "bytes" | "byte" => (Unit::Bytes, 1),
+            "kilobytes" | "kb" => (Unit::Bytes, 1 << 10),
+            "megabytes" | "mb" => (Unit::Bytes, 1 << 20),
+            _ => return (self.clone(), 1),
+        };
+        (Self { name: self.name.clone(), unit: unit.name().to_owned() }, factor)
+    }
+
+    pub fn known_unit(&self) -> Unit {
+        let known = [Unit::Nanoseconds, Unit::Bytes].into_iter().find(|u| u.name() == self.unit);
+        known.unwrap_or(Unit::Count)
+    }
+
+    pub fn show(&self, amount: i128) -> String {
+        let size = u64::try_from(amount.unsigned_abs()).unwrap_or(u64::MAX);
+        match amount {
+            0 => "0".to_owned(),
+            ..0 => format!("-{}", self.known_unit().show(size)),
+            _ => self.known_unit().show(size),
+        }
+    }
+
+    pub fn show_change(&self, change: i128) -> String {
+        format!("{}{}", if change > 0 { "+" } else { "" }, self.show(change))
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.name, self.unit)
+    }
+}
+
+/// Without a `wanted` name, the first file's own default.
+pub fn choose(
+    sources: [&Source<'_>; 2],
+    [first, second]: &[String; 2],
+    wanted: Option<&str>,
+) -> anyhow::Result<Choice> {
+    let name = wanted.unwrap_or(&sources[0].kinds[sources[0].default_kind].name);
+    let found = sources.map(|source| {
+        let position = source.kinds.iter().rposition(|kind| kind.name == name)?;
+        let (kind, factor) = source.kinds[position].base();
+        Some((kind, Column { position, factor }))
+    });
+    if let [Some((kind, before)), Some((other, after))] = found
+        && kind == other
+    {
+        return Ok(Choice { kind, columns: [before, after] });
+    }
+
+    let is_shared = |kind: &&Kind| sources[1].kinds.iter().any(|k| k.base().0 == kind.base().0);
+    let shared = Vec::from_iter(sources[0].kinds.iter().filter(is_shared).map(|kind| &*kind.name));
+    let advice = match shared.is_empty() {
+        true => "give two profiles of the same event".to_owned(),
+        false => format!("give profiles of one event, or --sample-type {}", shared.join(" or ")),
+    };
+    let [before, after] =
+        sources.map(|source| Vec::from_iter(source.kinds.iter().map(Kind::to_string)).join(", "));
+    let name = crate::text::printable(name);
+    bail!("cannot compare by {name}: {first} has {before}, and {second} has {after}; {advice}")
+}

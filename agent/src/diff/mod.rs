@@ -1,0 +1,83 @@
+//! `cairn diff`: what changed between two pprof files.
+
+mod comparison;
+mod graph;
+mod kind;
+mod source;
+mod table;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, ensure};
+
+use crate::record::Output;
+use crate::text::{self, printable, say};
+use crate::top::Order;
+use comparison::{Comparison, Side};
+use source::{Corrupt, Source};
+
+#[derive(Debug)]
+pub struct Request {
+    pub before: PathBuf,
+    pub after: PathBuf,
+    /// A flame graph, in place of the table.
+    pub output: Option<PathBuf>,
+    pub sample_type: Option<String>,
+    /// Whether `before` is scaled to the total of `after`.
+    pub normalize: bool,
+    pub order: Order,
+    pub lines: usize,
+}
+
+pub fn diff(request: &Request) -> anyhow::Result<()> {
+    let output = request.output.as_deref().map(|path| {
+        ensure!(
+            path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("svg")),
+            "cannot write {}: the only format is a flame graph; end its name in .svg, or \
+             leave -o out for a table",
+            path.display()
+        );
+        Ok((Output::check(path)?, path))
+    });
+    let output = output.transpose()?;
+    let (before, after) = (source::read(&request.before)?, source::read(&request.after)?);
+    let comparison = compare(request, [&before, &after])?;
+    match output {
+        Some((output, path)) => {
+            output.write(&graph::render(&comparison)?)?;
+            say(format!("cairn: wrote {}\n{}", path.display(), comparison.summary()));
+        }
+        None => {
+            let table = table::render(&comparison, request.order, request.lines);
+            _ = text::print(table).context("cannot write the table")?;
+        }
+    }
+    Ok(())
+}
+
+fn compare(request: &Request, [before, after]: [&[u8]; 2]) -> anyhow::Result<Comparison> {
+    let paths = [&request.before, &request.after];
+    let names = paths.map(|path| printable(&path.to_string_lossy()).into_owned());
+    let before = Source::parse(before).map_err(blame(&request.before))?;
+    let after = Source::parse(after).map_err(blame(&request.after))?;
+    let choice = kind::choose([&before, &after], &names, request.sample_type.as_deref())?;
+    let mut comparison = Comparison::new(choice.kind, names);
+    comparison.add(Side::Before, &before, choice.columns[0]).map_err(blame(&request.before))?;
+    comparison.add(Side::After, &after, choice.columns[1]).map_err(blame(&request.after))?;
+    if request.normalize {
+        comparison.normalize()?;
+    }
+    Ok(comparison)
+}
+
+fn blame(path: &Path) -> impl Fn(Corrupt) -> anyhow::Error {
+    move |Corrupt(why)| {
+        anyhow!(
+            "cannot read {} as a pprof: {why}; give a whole .pb.gz or .pprof file",
+            path.display()
+        )
+    }
+}
