@@ -69,6 +69,26 @@ impl System {
         Ok("/download")
     }
 
+    /// Requires the manual and the completions below `prefix`, in working order.
+    fn ensure_explains_itself(&self, prefix: &str) -> Result<()> {
+        for (page, flag) in [("cairn", "version"), ("cairn-top", "window")] {
+            let text = self.run(&["zcat", &format!("{prefix}/share/man/man1/{page}.1.gz")])?;
+            ensure!(text.contains(&format!(".TH {page} 1")) && text.contains(flag), "{text}");
+        }
+        let script = format!(
+            r#". {prefix}/share/bash-completion/completions/cairn
+            COMP_WORDS=(cairn diff --norm) COMP_CWORD=2
+            _cairn cairn --norm diff; echo "${{COMPREPLY[@]}}""#
+        );
+        let offered = self.run(&["bash", "-c", &script])?;
+        ensure!(offered == "--normalize\n", "{offered:?}");
+        for file in ["zsh/vendor-completions/_cairn", "fish/vendor_completions.d/cairn.fish"] {
+            let script = fs::read_to_string(self.path(&format!("{prefix}/share/{file}")))?;
+            ensure!(script.contains("normalize"), "{script}");
+        }
+        Ok(())
+    }
+
     /// Records a profile with `cairn`, under the folder `root` of this system.
     fn ensure_records(&self, root: &str, cairn: &str) -> Result<()> {
         let workload = actor("red").flags(&["-static"]).build()?;
@@ -92,7 +112,9 @@ fn checkout() -> Result<&'static str> {
 fn the_debian_package_records_runs_its_unit_and_leaves_nothing() -> Result<()> {
     let system = System::new()?;
     let package = system.download(".deb")?;
-    system.run(&["dpkg", "--install", package])?;
+    // Small images tell dpkg to leave manuals out.
+    system.run(&["dpkg", "--path-include=/usr/share/*", "--install", package])?;
+    system.ensure_explains_itself("/usr")?;
     system.ensure_records("/", "/usr/bin/cairn")?;
 
     let unit = fs::read_to_string(system.path("/usr/lib/systemd/system/cairn.service"))?;
@@ -123,6 +145,7 @@ fn the_archive_records() -> Result<()> {
         let file = format!("{folder}/{file}");
         ensure!(fs::exists(system.path(&file))?, "{file} is missing");
     }
+    system.ensure_explains_itself(&folder)?;
     system.ensure_records("/", &format!("{folder}/cairn"))
 }
 

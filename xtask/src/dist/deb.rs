@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::tree::{Tree, source_date};
-use super::{VERSION, architecture};
+use super::{VERSION, architecture, manual};
 use crate::command::Checked;
 use crate::paths;
 
@@ -29,6 +29,7 @@ pub fn build(binary: &Path, folder: &Path) -> Result<PathBuf> {
     for (source, name) in FILES {
         tree.copy(paths::workspace().join(source), name)?;
     }
+    manual::add(binary, &tree, "usr")?;
     for script in ["postinst", "prerm"] {
         let source = paths::workspace().join("deploy/debian").join(script);
         tree.copy_executable(source, &format!("DEBIAN/{script}"))?;

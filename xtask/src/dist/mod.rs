@@ -3,6 +3,7 @@
 mod deb;
 pub mod image;
 pub mod lint;
+mod manual;
 pub mod tree;
 
 use std::env::consts::ARCH;
@@ -114,6 +115,7 @@ fn archive(binary: &Path, folder: &Path) -> Result<PathBuf> {
     for entry in LICENCES.into_iter().chain(["README.md", "deploy", "docs"]) {
         tree.copy(paths::workspace().join(entry), format!("{name}/{entry}"))?;
     }
+    manual::add(binary, &tree, &name)?;
     let file = folder.join(format!("{name}.tar.gz"));
     tree.pack(&file)?;
     Ok(file)
