@@ -1,9 +1,10 @@
 //! Records real programs at 997 Hz, and prints how whole their stacks are and what that cost.
 
 use std::os::fd::{FromRawFd, OwnedFd};
-use std::{env, fs, io};
+use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
+use cairn_tests::bench::is_wanted;
 use cairn_tests::record::Recording;
 use cairn_tests::sandbox::Sandbox;
 
@@ -47,16 +48,17 @@ const WORKLOADS: [(&str, &str); 5] = [
 ];
 
 fn main() -> Result<()> {
-    let filters: Vec<String> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let wanted = Vec::from_iter(WORKLOADS.into_iter().filter(|(name, _)| is_wanted(name)));
+    if wanted.is_empty() {
+        return Ok(());
+    }
     let _timing = time_bpf_programs().context("cannot turn on the kernel's BPF statistics")?;
     println!(
         "| Workload | Samples | Mean frames | Whole | Cut at 1,000 frames | Cold | BPF a sample | Rows held |"
     );
     println!("|---|---|---|---|---|---|---|---|");
-    for (name, command) in WORKLOADS {
-        if filters.is_empty() || filters.iter().any(|filter| name.contains(filter)) {
-            println!("| {name} | {} |", measure(command)?.join(" | "));
-        }
+    for (name, command) in wanted {
+        println!("| {name} | {} |", measure(command)?.join(" | "));
     }
     Ok(())
 }

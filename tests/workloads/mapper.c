@@ -4,6 +4,7 @@
 //   random SEED   thousands of calls, and reports by how much /proc/self/maps has grown
 //   tour FILE     each kind of call once, on that file and on anonymous memory
 //   threads N     four threads map and return N pages each, and keep 100
+//   loop N        maps and returns a page N times
 //   pause
 #include "workload.h"
 #include <fcntl.h>
@@ -104,12 +105,16 @@ static KEEP void tour(const char *path) {
   CHECK(mremap(plain, 5 * PAGE, 700 * PAGE, MREMAP_MAYMOVE) != MAP_FAILED);
 }
 
+static KEEP void loop(long pages) {
+  for (long page = 0; page < pages; page++)
+    CHECK(munmap(map(NULL, PAGE, RW, ANONYMOUS, -1, 0), PAGE) == 0);
+}
+
 static pthread_barrier_t start;
 
 static KEEP void *compete(void *pages) {
   pthread_barrier_wait(&start);
-  for (long page = 0; page < (long)pages; page++)
-    CHECK(munmap(map(NULL, PAGE, RW, ANONYMOUS, -1, 0), PAGE) == 0);
+  loop((long)pages);
   for (int page = 0; page < 100; page++)
     map(NULL, PAGE, RW, ANONYMOUS, -1, 0);
   return NULL;
@@ -127,6 +132,8 @@ int main(int, char **word) {
       report("growth", mapped_bytes() - before);
     } else if (is(*word, "tour")) {
       tour(*++word);
+    } else if (is(*word, "loop")) {
+      loop(atol(*++word));
     } else if (is(*word, "threads")) {
       pthread_t threads[4];
       long pages = atol(*++word);

@@ -2,7 +2,7 @@
 //
 //   sleep         a second of short sleeps
 //   lock          a second of waiting for a lock
-//   switch        two threads on one CPU hand over 50,000 times a second, for two seconds
+//   switch        two threads on one CPU hand over 50,000 times a second, for 0.8 s
 //   touch FILE    faults on 2,000 pages each of that file, the heap, the stack and anonymous memory
 //   ask N         calls getppid N times
 //   pause
@@ -77,7 +77,7 @@ static KEEP void *answer(void *) {
 }
 
 static KEEP void rally(void) {
-  for (long long end = now_us() + 2000000; now_us() < end;)
+  for (long long end = now_us() + 800000; now_us() < end;)
     hand_over(0);
   done = 1;
   sem_post(&turns[1]);
@@ -130,6 +130,8 @@ int main(int, char **word) {
       cpu_set_t one = {0};
       CPU_SET(sched_getcpu(), &one);
       CHECK(sched_setaffinity(0, sizeof one, &one) == 0);
+      // Where it is allowed, this keeps other work off that CPU.
+      sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){.sched_priority = 1});
       beside(answer, "rallied", rally);
     } else if (is(*word, "touch")) {
       touch(*++word);

@@ -39,9 +39,9 @@ enum Task {
     Lint,
     /// Rebuild the committed BPF object
     BuildEbpf,
-    /// Measure the unwinder on real programs
+    /// Measure the unwinder on real programs, and the cost of each event
     Bench {
-        /// Only the workloads whose names contain one of these
+        /// Only `events`, or the workloads whose names contain one of these
         filters: Vec<OsString>,
     },
     /// Build the release archive, the Debian package and the container image, in target/dist

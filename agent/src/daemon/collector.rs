@@ -100,7 +100,7 @@ impl Collector {
                 _ = reviews.tick() => self.labeller.review(engine),
                 Some(config) = reloader.next() => match self.reconfigure(&config, engine).await {
                     Ok(()) => reloader.applied(config),
-                    Err(error) => reloader.failed(&error),
+                    Err(error) => reloader.postpone(config, &error),
                 },
                 batch = self.batches.recv() => {
                     let Some(batch) = batch else {

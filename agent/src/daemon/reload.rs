@@ -9,7 +9,7 @@ use prometheus::{IntCounterVec, IntGauge, Opts, Registry};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{error, info, warn};
 
 use crate::config::{self, Config};
@@ -17,6 +17,9 @@ use crate::metrics::register;
 
 /// Contents are compared, since a ConfigMap changes by a swap of symbolic links.
 const POLL: Duration = Duration::from_secs(1);
+
+/// A secret may be mounted later than the file that names it.
+const RETRY: Duration = Duration::from_secs(3);
 
 /// Where the configuration came from.
 pub struct Source {
@@ -44,6 +47,8 @@ pub struct Reloader {
     in_effect: Config,
     /// What the file said when it was last applied, keys that need a restart included.
     last_read: Option<Config>,
+    /// A valid configuration that could not be applied, and when to try it again.
+    postponed: Option<(Config, Instant)>,
     reloads: IntCounterVec,
     successful: IntGauge,
 }
@@ -75,6 +80,7 @@ impl Reloader {
             updates,
             in_effect: config.clone(),
             last_read: Some(config.clone()),
+            postponed: None,
             reloads,
             successful: register(registry, successful)?,
         })
@@ -83,7 +89,15 @@ impl Reloader {
     /// The next configuration to apply. Nothing is lost if the wait is abandoned.
     pub async fn next(&mut self) -> Option<Config> {
         loop {
-            match self.updates.recv().await? {
+            let update = match &self.postponed {
+                Some((config, due)) => match timeout_at(*due, self.updates.recv()).await {
+                    Ok(update) => update,
+                    Err(_) => return Some(config.clone()),
+                },
+                None => self.updates.recv().await,
+            };
+            self.postponed = None;
+            match update? {
                 Update::Noticed(Ok(config)) if self.last_read.as_ref() == Some(&config) => {}
                 Update::Noticed(Ok(config)) | Update::Asked(Ok(config)) => return Some(config),
                 Update::Noticed(Err(error)) | Update::Asked(Err(error)) => self.failed(&error),
@@ -101,12 +115,18 @@ impl Reloader {
                 "only labels, relabel_configs and pyroscope are reloaded; restart for the other changes"
             );
         }
-        self.last_read = Some(config);
+        (self.last_read, self.postponed) = (Some(config), None);
         self.reloads.with_label_values(&["success"]).inc();
         self.successful.set(1);
     }
 
-    pub fn failed(&mut self, error: &anyhow::Error) {
+    pub fn postpone(&mut self, config: Config, error: &anyhow::Error) {
+        if self.postponed.replace((config, Instant::now() + RETRY)).is_none() {
+            self.failed(error);
+        }
+    }
+
+    fn failed(&mut self, error: &anyhow::Error) {
         error!("cannot reload: {error:#}; keeping the configuration that is in effect");
         self.last_read = None;
         self.reloads.with_label_values(&["failure"]).inc();

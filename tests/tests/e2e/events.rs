@@ -52,14 +52,11 @@ fn sleeps_and_waits_for_a_lock_show_under_their_callers() -> Result<()> {
     Ok(())
 }
 
-/// One long wait that is drawn by chance stands for fifty, so the test keeps other work off that
-/// CPU, and takes the median of three runs.
+/// One long wait that is drawn by chance stands for fifty, so this is a median of three runs.
 #[test]
 fn a_storm_of_switches_is_sampled_and_still_adds_up() -> Result<()> {
-    let script = format!(
-        "for run in 1 2 3; do nice -n -20 {} switch >$run & wait; echo $!; done",
-        waiter()?
-    );
+    let script =
+        format!("for run in 1 2 3; do sleep 0.2; {} switch >$run & wait; echo $!; done", waiter()?);
     let sandbox = Sandbox::new()?;
     let Recording { profile, stdout, .. } =
         sandbox.record_event("off-cpu", &["sh", "-c", &script])?;
@@ -123,8 +120,7 @@ fn a_counter_is_weighted_by_its_period() -> Result<()> {
         record(&sandbox, "context-switches/freq=999/", &["switch"])?;
     let (samples, switches) = (profile.count(), reported(&stdout, "switches")?);
     ensure!(samples * 4 < switches || !rates_hold(), "{samples} samples of {switches} switches");
-    // With other work on that CPU, a period holds others' switches too.
-    ensure_near("switches", profile.weight_of(|_| true), switches, 25)
+    ensure_near("switches", profile.weight_of(|_| true), switches, 10)
 }
 
 #[test]

@@ -54,6 +54,18 @@ fn await_metric(daemon: &Daemon, selector: &str, wanted: impl Fn(u64) -> bool) -
 }
 
 #[test]
+fn a_secret_may_arrive_after_the_file_that_names_it() -> Result<()> {
+    let (sandbox, receiver) = (Sandbox::new()?, Receiver::start()?);
+    let daemon = Daemon::configured(&sandbox, BASE)?;
+    let server = format!("{{name: late, url: '{}', bearer_token_file: token}}", receiver.url());
+    sandbox.write("cairn.yaml", format!("{BASE}pyroscope: [{server}]"))?;
+    await_metric(&daemon, SUCCESSFUL, |value| value == 0)?;
+    sandbox.write("token", "secret")?;
+    await_destinations(&daemon, &["late"])?;
+    await_metric(&daemon, SUCCESSFUL, |value| value == 1)
+}
+
+#[test]
 fn servers_and_labels_follow_the_file_and_a_bad_file_changes_nothing() -> Result<()> {
     let (sandbox, a, b) = (Sandbox::new()?, Receiver::start()?, Receiver::start()?);
     let _workload = sandbox.spawn(&[&actor("red").build()?, "spin", "999000"])?;

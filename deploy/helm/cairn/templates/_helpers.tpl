@@ -27,6 +27,9 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
   "cgroup_root" "/host/sys/fs/cgroup"
   "kubernetes" (dict "enabled" true)
 -}}
+{{- if hasKey .Values.config "metrics_listen" -}}
+{{- fail "the probes would miss config.metrics_listen; set ports.metrics in its place" -}}
+{{- end -}}
 {{- $config = mergeOverwrite $config (deepCopy .Values.config) -}}
 {{- if .Values.pyroscope.url -}}
 {{- $_ := set $config "pyroscope" (prepend ($config.pyroscope | default list) .Values.pyroscope) -}}
