@@ -2,6 +2,7 @@
 //! checks, it knows from the formats' and the servers' own definitions.
 
 pub mod bench;
+pub mod browser;
 pub mod cgroup;
 pub mod colours;
 pub mod daemon;

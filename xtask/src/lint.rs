@@ -1,15 +1,22 @@
 //! `cargo xtask lint`.
 
+use std::process::Command;
+
 use anyhow::Result;
 
 use crate::build_ebpf::cargo_for_bpf;
 use crate::command::{Checked, cargo};
-use crate::dist;
+use crate::tools::typescript;
+use crate::{dist, paths};
 
 const DENY_WARNINGS: [&str; 2] = ["--", "-Dwarnings"];
 
 pub fn run() -> Result<()> {
     cargo().args(["fmt", "--all", "--check"]).run()?;
+    Command::new(typescript::compiler()?)
+        .args(["--checkJs", "--strict", "--project", "agent/page"])
+        .current_dir(paths::workspace())
+        .run()?;
     // The release profile shares its build scripts and macros with `cargo xtask test`.
     cargo()
         .args(["clippy", "--locked", "--release"])

@@ -21,7 +21,7 @@ pub fn run(arguments: &[OsString]) -> Result<()> {
         argument.starts_with("--listen") || argument.starts_with("--config")
     });
     if !configured && env::var_os("CAIRN_LISTEN").is_none() {
-        eprintln!("The flame graph of the last minute: http://{DEFAULT_ADDRESS}/ (Ctrl-C stops)");
+        eprintln!("Flame graphs of the last 15 minutes: http://{DEFAULT_ADDRESS}/ (Ctrl-C stops)");
     }
     let error = as_root(paths::release()?.join("cairn"))?.arg("run").args(arguments).exec();
     Err(error).context("cannot start cairn")

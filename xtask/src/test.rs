@@ -30,6 +30,7 @@ const PACKAGES: &[Package] = &[
 ];
 
 pub fn run(arguments: &[OsString]) -> Result<()> {
+    apt::install_chromium()?;
     let suite = Suite::prepare()?;
     // Those of files, workers and kernel symbols need root too.
     suite.run_as_root(&["--no-fail-fast", "--lib", "--bins", "--"], arguments)?;

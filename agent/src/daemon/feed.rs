@@ -25,7 +25,7 @@ impl Feed {
     }
 
     pub fn publish(&self, batch: Arc<Batch>) {
-        self.history().push(batch.clone(), Instant::now());
+        self.history().push(&batch, Instant::now());
         // This fails whenever nobody is reading.
         drop(self.live.send(batch));
     }

@@ -4,7 +4,10 @@ mod collector;
 mod engine;
 mod feed;
 mod history;
+mod host;
 mod labeller;
+mod page;
+mod refusal;
 mod reload;
 mod routes;
 mod server;
@@ -79,7 +82,8 @@ async fn serve<E: Engine + 'static>(
 ) -> anyhow::Result<()> {
     let registry = metrics::registry()?;
     let mut reloader = Reloader::start(config, source, &registry)?;
-    let feed = Arc::new(Feed::new(History::new(config.limits.history_bytes())));
+    let history = History::new(config.events(), config.limits.history_bytes(), &registry)?;
+    let feed = Arc::new(Feed::new(history));
     if let Some(file) = &config.token_file {
         Secret::read(file).context("token_file")?;
     }
@@ -90,7 +94,7 @@ async fn serve<E: Engine + 'static>(
     let site = Arc::new(Site::new(config, feed, &registry)?);
     let server = Server::new(config.http, &registry)?;
     let address = listener.local_addr()?;
-    let router = site.clone().router(config.token_file.as_deref());
+    let router = site.clone().router(address, config.token_file.as_deref());
     tokio::spawn(server.clone().serve(listener, router));
     info!("listening on http://{address}");
     if let Some(address) = config.metrics_listen {

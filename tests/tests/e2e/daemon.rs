@@ -36,7 +36,7 @@ fn serves_probes_and_a_flame_graph_and_leaves_tracefs_unmounted() -> Result<()> 
     ensure!(http::request(&daemon.url("/no-such-route"))?.status() == 404);
     sandbox.run(&[&red, "spin", "300"])?;
     eventually(|| {
-        let page = daemon.text("/")?;
+        let page = daemon.text("/flamegraph.svg")?;
         ensure!(page.contains("<svg") && page.contains("red_work"), "no flame graph of red");
         Ok(())
     })?;
@@ -130,7 +130,7 @@ fn a_hostile_process_name_stays_text() -> Result<()> {
     Process::start(&sandbox, command)?.finish()?;
 
     daemon.settled_metrics()?;
-    let page = daemon.text("/")?;
+    let page = daemon.text("/flamegraph.svg")?;
     ensure!(page.contains("blink") && !page.contains("<blink"));
     daemon.stop()?;
     let pushed = receiver.profile()?;

@@ -1,1 +1,208 @@
 //! The page, in Chromium.
+
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use cairn_tests::browser::{Browser, DOWN, END, ENTER, ESCAPE, HOME, RIGHT, UP};
+use cairn_tests::daemon::Daemon;
+use cairn_tests::http;
+use cairn_tests::pace::eventually;
+use cairn_tests::profile::Profile;
+use cairn_tests::sandbox::Sandbox;
+use cairn_tests::workload::Workload;
+
+const FRAMES: &str = "#flame g";
+const FUNCTIONS: &str = "#functions tbody tr";
+const MARKUP: &str = "<script>document.title='ran'</script><img src=x>";
+
+/// Leaves the agent out, whose stacks would make up most of each page.
+fn start(sandbox: &Sandbox, more: &str) -> Result<Daemon> {
+    let rule = "{source_labels: [__meta_process_comm], regex: cairn.*, action: drop}";
+    let config = format!(
+        "interval: 1s\nfrequency: 997\nsymbols: {{lines: false}}\nrelabel_configs: [{rule}]"
+    );
+    Daemon::configured(sandbox, &format!("{config}\n{more}"))
+}
+
+fn frame(name: &str) -> String {
+    format!("{FRAMES}[name={name:?}] rect")
+}
+
+/// Waits for a frame to take this part of the graph's width, give or take a tenth.
+fn await_width(browser: &Browser, name: &str, wanted: f64) -> Result<()> {
+    let width = |name| format!("(document.querySelector({:?})?.getBBox().width ?? 0)", frame(name));
+    eventually(|| {
+        let part = browser.evaluate(&format!("{} / {}", width(name), width("all")))?;
+        let part = part.as_f64().context("no graph")?;
+        ensure!((part - wanted).abs() < 0.1, "{name} takes {part:.2} of the width, not {wanted}");
+        Ok(())
+    })
+}
+
+enum Side {
+    Start,
+    End,
+}
+
+/// Drags from a time, in milliseconds since 1970, to one side of a timeline.
+fn drag(browser: &Browser, timeline: &str, time: f64, side: Side) -> Result<()> {
+    browser.await_texts("[aria-busy=true]", <[_]>::is_empty)?;
+    let ticks = format!("[...document.querySelectorAll('{timeline} time')]");
+    let ticks = browser.evaluate(&format!("{ticks}.map(tick => Date.parse(tick.dateTime))"))?;
+    let [start, middle, end]: [f64; 3] = serde_json::from_value(ticks)?;
+    let width = browser.evaluate(&format!("document.querySelector('{timeline}').clientWidth"))?;
+    let width = width.as_f64().context("no timeline")?;
+    let pixels = |time| (width * (time - middle) / (end - start)) as i64;
+    let to = match side {
+        Side::Start => start,
+        Side::End => end,
+    };
+    browser.drag(&format!("{timeline} .plot"), pixels(time), pixels(to))
+}
+
+fn is_first(function: &str) -> impl Fn(&[String]) -> bool {
+    move |rows| rows.first().is_some_and(|row| row.starts_with(function))
+}
+
+#[test]
+fn zooms_and_searches_by_mouse_and_by_keyboard_and_keeps_both_in_the_address() -> Result<()> {
+    let (sandbox, shop) = (Sandbox::new()?, Workload::new("shop.c").build()?);
+    let daemon = start(&sandbox, "")?;
+    sandbox.run(&[&shop, "parse", "400", "render", "200", "sweep", "200"])?;
+    let browser = Browser::start()?;
+    browser.open(&daemon.url("/"))?;
+    browser.click("#services a[title=shop]")?;
+    browser.await_text("#subject", "shop")?;
+    await_width(&browser, "parse_order", 0.5)?;
+    browser.await_texts(FUNCTIONS, is_first("parse_order"))?;
+
+    browser.click(&frame("render_receipt"))?;
+    await_width(&browser, "render_receipt", 1.0)?;
+    await_width(&browser, "parse_order", 0.0)?;
+    browser.back()?;
+    await_width(&browser, "parse_order", 0.5)?;
+    browser.press("#flame", &format!("{UP}{UP}{DOWN}"))?;
+    browser.await_text("#tooltip", "serve")?;
+    browser.press("#flame", &format!("{RIGHT}{ENTER}"))?;
+    await_width(&browser, "sweep_cache", 1.0)?;
+
+    browser.press("#flame", "/RENDER_")?;
+    browser.reload()?;
+    await_width(&browser, "sweep_cache", 1.0)?;
+    browser.await_texts(FUNCTIONS, |rows| rows.len() == 1 && is_first("render_receipt")(rows))?;
+    let matches = browser.texts("#matches")?.concat();
+    let percent: f64 = matches.trim_end_matches("% matches").parse().context(matches)?;
+    ensure!((15.0..35.0).contains(&percent), "{percent}% matches");
+    browser.press("#flame", ESCAPE)?;
+    await_width(&browser, "render_receipt", 0.25)?;
+    let is_dimmed = |name| {
+        let fill = format!("document.querySelector({:?}).getAttribute('fill')", frame(name));
+        browser.evaluate(&format!("{fill}.includes('/')"))
+    };
+    ensure!(is_dimmed("parse_order")? == true && is_dimmed("render_receipt")? == false);
+
+    browser.resize(500, 700)?;
+    eventually(|| {
+        let right = "document.querySelector('#flame svg').getBoundingClientRect().right";
+        let widest = format!("Math.max({right}, document.documentElement.scrollWidth)");
+        ensure!(browser.evaluate(&format!("{widest} <= innerWidth"))? == true, "it overflows");
+        Ok(())
+    })?;
+    browser.ensure_no_complaints()
+}
+
+#[test]
+fn compares_two_ranges_and_downloads_each_with_a_token() -> Result<()> {
+    let (sandbox, shop) = (Sandbox::new()?, Workload::new("shop.c").build()?);
+    let token = sandbox.write("token", "secret")?;
+    let daemon = start(&sandbox, &format!("token_file: {token}"))?;
+    let browser = Browser::start()?;
+    sandbox.run(&[&shop, "parse", "300"])?;
+    thread::sleep(Duration::from_millis(1200));
+    let between = browser.evaluate("Date.now()")?.as_f64().context("no time")?;
+    thread::sleep(Duration::from_millis(1200));
+    sandbox.run(&[&shop, "render", "300"])?;
+
+    browser.open(&format!("http://anyone:secret@{}/?service=shop", daemon.address))?;
+    await_width(&browser, "render_receipt", 0.5)?;
+    browser.click("#compare")?;
+    browser.await_text("#baseline", "Baseline: ")?;
+    browser.press("#range [aria-label$=start]", HOME)?;
+    drag(&browser, "#range", between, Side::End)?;
+    browser.press("#baseline [aria-label$=end]", END)?;
+    drag(&browser, "#baseline", between, Side::Start)?;
+    browser.await_texts(FUNCTIONS, |rows| {
+        let says =
+            |name, change| rows.iter().any(|row| row.starts_with(name) && row.ends_with(change));
+        says("render_receipt", "new") && says("parse_order", "gone")
+    })?;
+    browser.await_text(FRAMES, "parse_order")?;
+
+    let download = |button| {
+        browser.click(button)?;
+        let (name, bytes) = browser.take_download(".pb.gz")?;
+        ensure!(name.starts_with("shop-cpu-"), "{name}");
+        let profile = Profile::decode(&bytes)?.of_process("shop");
+        let ran = |step| profile.count_of(|sample| sample.has_chain(&["main", "serve", step]));
+        Ok(["parse_order", "render_receipt"].map(ran))
+    };
+    let (range, baseline) = (download("#download")?, download("#download-baseline")?);
+    ensure!(matches!((range, baseline), ([0, (200..)], [(200..), 0])), "{range:?}, {baseline:?}");
+
+    browser.click("#compare")?;
+    browser.press("#range .handle", HOME)?;
+    await_width(&browser, "parse_order", 0.5)?;
+    browser.ensure_no_complaints()
+}
+
+#[test]
+fn markup_stays_text_and_the_page_says_what_it_lacks() -> Result<()> {
+    let (sandbox, shop) = (Sandbox::new()?, Workload::new("shop.c").build()?);
+    let daemon = start(&sandbox, "")?;
+    let (service, bare) = ("<img src=y>", sandbox.copy(&shop, "<blink>bare")?);
+    sandbox.run(&["strip", &bare])?;
+    sandbox.run(&[&sandbox.copy(&shop, service)?, "markup", "200"])?;
+    sandbox.run(&[&bare, "parse", "200"])?;
+    let browser = Browser::start()?;
+    browser.open(&daemon.url("/"))?;
+    let ensure_only_text = || {
+        let added = "document.querySelector('body script, #view img, #tooltip img, blink')";
+        ensure!(
+            browser.evaluate(&format!("{added} === null && document.title !== 'ran'"))? == true
+        );
+        Ok(())
+    };
+
+    browser.click(&format!("#services a[title={service:?}]"))?;
+    browser.await_text("#subject", service)?;
+    browser.await_text(FRAMES, MARKUP)?;
+    browser.await_texts(FUNCTIONS, is_first(MARKUP))?;
+    browser.hover(&frame(MARKUP))?;
+    browser.await_text("#tooltip", MARKUP)?;
+    ensure_only_text()?;
+    browser.click(&format!("{FUNCTIONS} button"))?;
+    browser.await_text("#matches", "% matches")?;
+
+    browser.click("#services a[title$=bare]")?;
+    browser.await_text("#files", &bare)?;
+    browser.await_text("#named.low", "Named")?;
+    let profile = http::get(&daemon.url("/page/profile.pb.gz?service=%3Cblink%3Ebare"))?.bytes()?;
+    let profile = Profile::decode(&profile)?;
+    let whole = profile.count_of(|sample| !sample.root().starts_with("[truncated"));
+    let shown = browser.texts("#whole strong")?.concat();
+    let error =
+        shown.trim_end_matches('%').parse::<f64>()? - 100.0 * whole as f64 / profile.count() as f64;
+    ensure!(error.abs() <= 0.1, "{whole} of {} stacks are whole, not {shown}", profile.count());
+    ensure_only_text()?;
+    browser.ensure_no_complaints()?;
+
+    browser.open(&daemon.url("/?event=%3Cblink%3E"))?;
+    browser.await_text("#error", "<blink>")?;
+    ensure_only_text()?;
+    browser.open(&daemon.url("/?from=1&to=2"))?;
+    browser.await_text("#empty", "not in the history")?;
+    daemon.stop()?;
+    browser.click("#period option")?;
+    browser.await_text("#error", "does not answer")
+}

@@ -53,10 +53,20 @@ impl Package {
     }
 }
 
-pub fn install_perf() -> Result<()> {
+fn is_ubuntu() -> bool {
     let release = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
-    let ubuntu = release.lines().any(|line| line == "ID=ubuntu");
-    let name = if ubuntu { "linux-tools-generic" } else { "linux-perf" };
+    release.lines().any(|line| line == "ID=ubuntu")
+}
+
+/// Installs `chromedriver`, whose package brings Chromium, and a font.
+pub fn install_chromium() -> Result<()> {
+    let name = if is_ubuntu() { "chromium-chromedriver" } else { "chromium-driver" };
+    let font = Package::with_file("fonts-dejavu-core", "/usr/share/fonts");
+    install(&[Package::with_program(name, "chromedriver"), font])
+}
+
+pub fn install_perf() -> Result<()> {
+    let name = if is_ubuntu() { "linux-tools-generic" } else { "linux-perf" };
     install(&[Package::with_program(name, "perf")])
 }
 

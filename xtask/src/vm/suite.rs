@@ -24,6 +24,7 @@ const TOO_OLD: &str = "guest::too_old::";
 /// By the start of their names, with the reason.
 const SKIPPED: &[(&str, &str)] = &[
     ("distribution::a_cpp_compile", "takes minutes under emulation"),
+    ("page::", "tests the page in a browser, not the kernel"),
     ("tools::", "tests other programs against Cairn's output, not the kernel"),
     ("diff::go_tool_pprof", "would compile Go's tools in the guest"),
     ("go::names_and_lines_agree_with_go_tool_addr2line", "would compile Go's tools in the guest"),

@@ -1,5 +1,7 @@
 //! The daemon around an engine whose samples the test chooses.
 
+mod page;
+
 use std::net::SocketAddr;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -105,14 +107,20 @@ impl Daemon {
     }
 
     async fn fetch(&self, path: &str) -> (u16, Vec<u8>) {
+        let (head, body) = self.exchange(path, "host: localhost").await;
+        (head[9..12].parse().unwrap(), body)
+    }
+
+    /// Returns the answer's head and body.
+    async fn exchange(&self, path: &str, headers: &str) -> (String, Vec<u8>) {
         let mut stream = TcpStream::connect(self.address).await.unwrap();
-        let request = format!("GET {path} HTTP/1.1\r\nhost: cairn\r\n\r\n");
+        let request = format!("GET {path} HTTP/1.1\r\n{headers}\r\n\r\n");
         stream.write_all(request.as_bytes()).await.unwrap();
         let mut response = Vec::new();
         stream.read_to_end(&mut response).await.unwrap();
         let head = response.windows(4).position(|w| w == b"\r\n\r\n").unwrap();
-        let status = str::from_utf8(&response[9..12]).unwrap().parse().unwrap();
-        (status, response.split_off(head + 4))
+        let body = response.split_off(head + 4);
+        (String::from_utf8(response).unwrap(), body)
     }
 
     async fn get(&self, path: &str) -> (u16, String) {
@@ -147,7 +155,8 @@ async fn a_starting_daemon_is_alive_but_not_ready() {
     assert_eq!(daemon.get("/healthz").await.0, 200);
     assert_eq!(daemon.get("/readyz").await.0, 503);
     assert_eq!(daemon.get("/debug/pprof/profile").await.0, 503);
-    assert!(daemon.get("/").await.1.contains("No samples yet"));
+    assert!(daemon.get("/flamegraph.svg").await.1.contains("No samples"));
+    assert!(daemon.get("/page/view.json").await.1.contains(r#""slots":[]"#));
     daemon.ready().await;
 }
 
@@ -155,7 +164,7 @@ async fn a_starting_daemon_is_alive_but_not_ready() {
 async fn the_page_is_fresh_and_is_the_destination_of_last_resort() {
     let daemon = Daemon::starting("interval: 30m").await.ready().await;
     daemon.take("just_now", 3);
-    assert!(daemon.get("/").await.1.contains("just_now (3 samples"));
+    assert!(daemon.get("/flamegraph.svg").await.1.contains("just_now (3 samples"));
     assert_eq!(daemon.scrape().await.balance("page"), [3, 0, 0]);
 }
 

@@ -1,0 +1,178 @@
+// The flame graph, with its zoom, its search and its keys.
+
+/** @import {View} from "./api.js" */
+/** @import {Frame} from "./tree.js" */
+/** @typedef {import("./vendor/flamegraph.js").Cell<Frame>} Cell */
+import * as colours from "./colours.js";
+import { find, make, part, say } from "./dom.js";
+import { counted, scaledBaseline, share } from "./format.js";
+import * as state from "./state.js";
+import * as tooltip from "./tooltip.js";
+import { link, matcher, matchingWeight } from "./tree.js";
+import { flamegraph, select } from "./vendor/flamegraph.js";
+
+const box = part("flame");
+const search = find("search", HTMLInputElement);
+const reset = find("reset-zoom", HTMLButtonElement);
+
+/** @type {{view: View, root: Cell} | null} */
+let shown = null;
+/** The key of the frame that the keyboard is on. */
+let cursor = 0;
+/** The chart reports the zooms that it is told to make as if they were clicks. */
+let isDrawing = false;
+
+/** @type {import("./vendor/flamegraph.js").Chart<Frame>} */
+const chart = flamegraph();
+chart.inverted(true).cellHeight(19).minFrameSize(1.5).resetHeightOnZoom(true).transitionDuration(0);
+chart.onClick((cell) => isDrawing || zoom(cell));
+chart.tooltip(
+  Object.assign(() => {}, {
+    /** @type {(event: MouseEvent, cell: Cell) => void} */
+    show(event, cell) {
+      if (shown) tooltip.show(cell.data, shown.view, event.clientX, event.clientY);
+    },
+    hide: tooltip.hide,
+  }),
+);
+
+/** @param {Element} element */
+function cellOf(element) {
+  return /** @type {Cell} */ (select(element).datum());
+}
+
+/** @param {Cell} cell */
+function zoom(cell) {
+  cursor = cell.data.key;
+  state.go({ zoom: cell.parent ? cell.data.key.toString(36) : "" });
+}
+
+/** @param {View} view */
+export function draw(view) {
+  const wanted = state.get("search");
+  const matches = matcher(wanted);
+  if (search.value !== wanted) search.value = wanted;
+  drawLegend(view);
+  say("omitted", view.omitted_frames ? `${counted(view.omitted_frames, "narrow frame")} left out.` : "");
+  box.hidden = part("keys").hidden = view.frames.length === 0;
+  if (box.hidden) {
+    [shown, reset.disabled] = [null, true];
+    say("matches", "");
+    return;
+  }
+
+  chart.width(Math.max(1, box.clientWidth)).setColorMapper(({ data: { name, label, weight } }) => {
+    const colour = view.baseline
+      ? colours.ofChange(scaledBaseline(weight, view), weight.range)
+      : colours.ofKind(label?.kind, name);
+    if (!wanted) return colour;
+    return matches(label) ? colours.ofMatch() : colours.dimmed(colour);
+  });
+  if (shown?.view !== view) {
+    chart(select(box).datum(link(view)));
+    shown = { view, root: cellOf(box) };
+  }
+  const key = parseInt(state.get("zoom"), 36);
+  const zoomed = shown.root.descendants().find((cell) => cell.data.key === key) ?? shown.root;
+  for (const cell of zoomed.ancestors()) cell.data.hide = false;
+  isDrawing = true;
+  chart.zoomTo(zoomed);
+  isDrawing = false;
+  reset.disabled = zoomed === shown.root;
+  markCursor();
+  say("matches", wanted && describeMatches(view, matchingWeight(shown.root.data, matches)));
+}
+
+/**
+ * @param {View} view
+ * @param {import("./api.js").Sides} found
+ */
+function describeMatches(view, found) {
+  if (found.range + found.baseline === 0) return "No frame matches";
+  const before = view.baseline ? `, ${share(found.baseline, view.baseline.weight)} in the baseline` : "";
+  return `${view.omitted_frames ? "At least " : ""}${share(found.range, view.range.weight)} matches${before}`;
+}
+
+/** @param {View} view */
+function drawLegend(view) {
+  const entries = view.baseline
+    ? { Less: colours.ofChange(1, 0), Same: colours.ofChange(1, 1), More: colours.ofChange(0, 1) }
+    : {
+        User: colours.ofKind("user", ""),
+        Kernel: colours.ofKind("kernel", ""),
+        "No symbol": colours.ofKind("unnamed", ""),
+      };
+  const items = Object.entries(entries).map(([text, colour]) => {
+    const swatch = make("span");
+    swatch.style.background = colour;
+    return make("li", {}, swatch, text);
+  });
+  part("legend").replaceChildren(...items);
+}
+
+/** The frames that are wide enough to be drawn. */
+function drawn() {
+  return new Map(Array.from(box.querySelectorAll("g"), (element) => [cellOf(element), element]));
+}
+
+/** Returns the cursor's cell and element. A cursor whose frame has gone is on the root. */
+function markCursor() {
+  const all = [...drawn()];
+  const marked = all.find(([cell]) => cell.data.key === cursor) ?? all.find(([cell]) => !cell.parent);
+  box.querySelector("[data-cursor]")?.removeAttribute("data-cursor");
+  marked?.[1].setAttribute("data-cursor", "");
+  return marked;
+}
+
+/**
+ * @param {Cell} cell
+ * @param {string} key
+ * @returns {Cell | null | undefined} Undefined for a key that moves nothing.
+ */
+function neighbour(cell, key) {
+  const visible = drawn();
+  const below = (/** @type {Cell} */ cell) => cell.children?.filter((child) => visible.has(child)) ?? [];
+  if (key === "ArrowUp") return cell.parent;
+  if (key === "ArrowDown") return below(cell).sort((a, b) => b.data.value - a.data.value)[0] ?? null;
+  if (key !== "ArrowLeft" && key !== "ArrowRight") return undefined;
+  let row = cell.ancestors().slice(-1);
+  while (row.length > 0 && !row.includes(cell)) row = row.flatMap(below);
+  return row[row.indexOf(cell) + (key === "ArrowLeft" ? -1 : 1)] ?? null;
+}
+
+box.addEventListener("keydown", (event) => {
+  const [cell] = markCursor() ?? [];
+  if (!cell || !shown || event.altKey || event.ctrlKey || event.metaKey) return;
+  if (event.key === "Enter" || event.key === " ") zoom(cell);
+  else if (event.key === "Escape") state.go({ zoom: "" });
+  else {
+    const next = neighbour(cell, event.key);
+    if (next === undefined) return;
+    cursor = (next ?? cell).data.key;
+    const [, element] = markCursor() ?? [];
+    element?.scrollIntoView({ block: "nearest" });
+    const { left = 0, bottom = 0 } = element?.getBoundingClientRect() ?? {};
+    tooltip.show((next ?? cell).data, shown.view, left, bottom - 8);
+  }
+  event.preventDefault();
+});
+box.addEventListener("blur", tooltip.hide);
+addEventListener("wheel", tooltip.hide, { passive: true });
+reset.addEventListener("click", () => {
+  state.go({ zoom: "" });
+  box.focus({ preventScroll: true });
+});
+search.addEventListener("input", () => state.adjust({ search: search.value }));
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
+  event.preventDefault();
+  search.select();
+  search.focus();
+});
+addEventListener("resize", () => shown && draw(shown.view));
+colours.darkness.addEventListener("change", () => shown && draw(shown.view));
+
+/** Whether a new graph would move under the user's pointer or cursor. */
+export function isInUse() {
+  return !part("tooltip").hidden;
+}
