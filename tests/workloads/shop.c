@@ -3,7 +3,7 @@
 
 static KEEP void parse_order(long us) { SPIN(us); }
 static KEEP void render_receipt(long us) { SPIN(us); }
-static KEEP void sweep_cache(long us) { SPIN(us); }
+static KEEP void settle_books(long us) { SPIN(us); }
 
 static KEEP void markup(long us) __asm__("\"<script>document.title='ran'</script><img src=x>\"");
 static void markup(long us) { SPIN(us); }
@@ -21,8 +21,8 @@ int main(int argc, char **argv) {
       serve(parse_order, us);
     else if (is(task, "render"))
       serve(render_receipt, us);
-    else if (is(task, "sweep"))
-      sweep_cache(us);
+    else if (is(task, "settle"))
+      settle_books(us);
     else
       markup(us);
   }

@@ -25,13 +25,22 @@ fn start(sandbox: &Sandbox, more: &str) -> Result<Daemon> {
     Daemon::configured(sandbox, &format!("{config}\n{more}"))
 }
 
-fn frame(name: &str) -> String {
-    format!("{FRAMES}[name={name:?}] rect")
+/// A selector for a function's widest frame. It has others under any stacks that were cut short.
+fn frame(browser: &Browser, name: &str) -> Result<String> {
+    let place = browser.evaluate(&format!(
+        "[...document.querySelectorAll('{FRAMES}')]
+            .map((g, place) => [g.getAttribute('name'), g.firstChild.getBBox().width, place + 1])
+            .filter(([name]) => name === {name:?}).sort((a, b) => b[1] - a[1])[0]?.[2] ?? 0"
+    ))?;
+    Ok(format!("{FRAMES}:nth-of-type({place}) rect"))
 }
 
-/// Waits for a frame to take this part of the graph's width, give or take a tenth.
+/// Waits for a function's frames to take this part of the graph's width, give or take a tenth.
 fn await_width(browser: &Browser, name: &str, wanted: f64) -> Result<()> {
-    let width = |name| format!("(document.querySelector({:?})?.getBBox().width ?? 0)", frame(name));
+    let width = |name| {
+        let frames = format!("[...document.querySelectorAll('{FRAMES}[name={name}] rect')]");
+        format!("{frames}.reduce((sum, frame) => sum + frame.getBBox().width, 0)")
+    };
     eventually(|| {
         let part = browser.evaluate(&format!("{} / {}", width(name), width("all")))?;
         let part = part.as_f64().context("no graph")?;
@@ -69,7 +78,7 @@ fn is_first(function: &str) -> impl Fn(&[String]) -> bool {
 fn zooms_and_searches_by_mouse_and_by_keyboard_and_keeps_both_in_the_address() -> Result<()> {
     let (sandbox, shop) = (Sandbox::new()?, Workload::new("shop.c").build()?);
     let daemon = start(&sandbox, "")?;
-    sandbox.run(&[&shop, "parse", "400", "render", "200", "sweep", "200"])?;
+    sandbox.run(&[&shop, "parse", "400", "render", "200", "settle", "200"])?;
     let browser = Browser::start()?;
     browser.open(&daemon.url("/"))?;
     browser.click("#services a[title=shop]")?;
@@ -77,7 +86,7 @@ fn zooms_and_searches_by_mouse_and_by_keyboard_and_keeps_both_in_the_address() -
     await_width(&browser, "parse_order", 0.5)?;
     browser.await_texts(FUNCTIONS, is_first("parse_order"))?;
 
-    browser.click(&frame("render_receipt"))?;
+    browser.click(&frame(&browser, "render_receipt")?)?;
     await_width(&browser, "render_receipt", 1.0)?;
     await_width(&browser, "parse_order", 0.0)?;
     browser.back()?;
@@ -85,11 +94,11 @@ fn zooms_and_searches_by_mouse_and_by_keyboard_and_keeps_both_in_the_address() -
     browser.press("#flame", &format!("{UP}{UP}{DOWN}"))?;
     browser.await_text("#tooltip", "serve")?;
     browser.press("#flame", &format!("{RIGHT}{ENTER}"))?;
-    await_width(&browser, "sweep_cache", 1.0)?;
+    await_width(&browser, "settle_books", 1.0)?;
 
     browser.press("#flame", "/RENDER_")?;
     browser.reload()?;
-    await_width(&browser, "sweep_cache", 1.0)?;
+    await_width(&browser, "settle_books", 1.0)?;
     browser.await_texts(FUNCTIONS, |rows| rows.len() == 1 && is_first("render_receipt")(rows))?;
     let matches = browser.texts("#matches")?.concat();
     let percent: f64 = matches.trim_end_matches("% matches").parse().context(matches)?;
@@ -97,7 +106,8 @@ fn zooms_and_searches_by_mouse_and_by_keyboard_and_keeps_both_in_the_address() -
     browser.press("#flame", ESCAPE)?;
     await_width(&browser, "render_receipt", 0.25)?;
     let is_dimmed = |name| {
-        let fill = format!("document.querySelector({:?}).getAttribute('fill')", frame(name));
+        let fill =
+            format!("document.querySelector({:?}).getAttribute('fill')", frame(&browser, name)?);
         browser.evaluate(&format!("{fill}.includes('/')"))
     };
     ensure!(is_dimmed("parse_order")? == true && is_dimmed("render_receipt")? == false);
@@ -178,7 +188,7 @@ fn markup_stays_text_and_the_page_says_what_it_lacks() -> Result<()> {
     browser.await_text("#subject", service)?;
     browser.await_text(FRAMES, MARKUP)?;
     browser.await_texts(FUNCTIONS, is_first(MARKUP))?;
-    browser.hover(&frame(MARKUP))?;
+    browser.hover(&frame(&browser, MARKUP)?)?;
     browser.await_text("#tooltip", MARKUP)?;
     ensure_only_text()?;
     browser.click(&format!("{FUNCTIONS} button"))?;

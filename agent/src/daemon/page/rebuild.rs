@@ -44,8 +44,10 @@ pub fn profile(snapshot: &Snapshot, choice: &Choice, max_bytes: u64) -> (Profile
             weight: total.weight,
             traffic: traffic.get(&total.key()).copied().unwrap_or_default(),
         };
-        bytes += sample.footprint();
-        samples.push(sample);
+        if !sample.is_blank() {
+            bytes += sample.footprint();
+            samples.push(sample);
+        }
     }
     let start = window.slots.first().map_or_else(SystemTime::now, |slot| slot.start);
     let event = snapshot.event.clone();
