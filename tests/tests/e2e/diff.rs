@@ -63,8 +63,9 @@ fn go_tool_pprof_finds_the_same_changes_in_gos_profiles() -> Result<()> {
 fn two_recordings_give_a_table_and_a_flame_graph() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let (red, green) = (actor("red").build()?, actor("green").build()?);
-    let before = sandbox.record(&[&red, "spin", "300", "exec", &green, "spin", "50"])?;
+    let before = sandbox.start_recording(&[&red, "spin", "300", "exec", &green, "spin", "50"])?;
     let after = sandbox.record(&[&red, "spin", "50", "exec", &green, "spin", "400"])?;
+    let before = before.finish()?;
     let files = ["-t", "samples", &before.path, &after.path];
 
     let ours = our_changes(&sandbox, &files)?;
