@@ -24,6 +24,11 @@ export function draw(quality) {
     .map(([reason, count]) => `${reason} ${share(count, samples)}`);
   const cut = reasons.length ? ` Cut short: ${reasons.join(", ")}.` : "";
   say("samples", counted(samples, "sample"));
+  if (samples === 0) {
+    const why = "The stacks on show were sampled outside this range. Widen it to see their quality.";
+    part("quality").replaceChildren(make("p", { class: "note" }, why));
+    return;
+  }
   part("quality").replaceChildren(
     gauge("Named", named, samples, "The innermost function has a symbol."),
     gauge("Whole", whole, samples, `The stack reaches its root.${cut}`),
