@@ -17,12 +17,15 @@ const FUNCTIONS: &str = "#functions tbody tr";
 const MARKUP: &str = "<script>document.title='ran'</script><img src=x>";
 
 /// Leaves the agent out, whose stacks would make up most of each page.
-fn start(sandbox: &Sandbox, more: &str) -> Result<Daemon> {
+fn start(sandbox: &Sandbox, more: &str) -> Result<(Daemon, Browser)> {
     let rule = "{source_labels: [__meta_process_comm], regex: cairn.*, action: drop}";
     let config = format!(
         "interval: 1s\nfrequency: 997\nsymbols: {{lines: false}}\nrelabel_configs: [{rule}]"
     );
-    Daemon::configured(sandbox, &format!("{config}\n{more}"))
+    let browser = thread::spawn(Browser::start);
+    let daemon = Daemon::configured(sandbox, &format!("{config}\n{more}"));
+    let browser = browser.join().ok().context("the browser's thread panicked")?;
+    Ok((daemon?, browser?))
 }
 
 /// A selector for a function's widest frame. It has others under any stacks that were cut short.
@@ -77,9 +80,8 @@ fn is_first(function: &str) -> impl Fn(&[String]) -> bool {
 #[test]
 fn zooms_and_searches_by_mouse_and_by_keyboard_and_keeps_both_in_the_address() -> Result<()> {
     let (sandbox, shop) = (Sandbox::new()?, Workload::new("shop.c").build()?);
-    let daemon = start(&sandbox, "")?;
+    let (daemon, browser) = start(&sandbox, "")?;
     sandbox.run(&[&shop, "parse", "400", "render", "200", "settle", "200"])?;
-    let browser = Browser::start()?;
     browser.open(&daemon.url("/"))?;
     browser.click("#services a[title=shop]")?;
     browser.await_text("#subject", "shop")?;
@@ -126,8 +128,7 @@ fn zooms_and_searches_by_mouse_and_by_keyboard_and_keeps_both_in_the_address() -
 fn compares_two_ranges_and_downloads_each_with_a_token() -> Result<()> {
     let (sandbox, shop) = (Sandbox::new()?, Workload::new("shop.c").build()?);
     let token = sandbox.write("token", "secret")?;
-    let daemon = start(&sandbox, &format!("token_file: {token}"))?;
-    let browser = Browser::start()?;
+    let (daemon, browser) = start(&sandbox, &format!("token_file: {token}"))?;
     sandbox.run(&[&shop, "parse", "300"])?;
     thread::sleep(Duration::from_millis(1200));
     let between = browser.evaluate("Date.now()")?.as_f64().context("no time")?;
@@ -169,12 +170,11 @@ fn compares_two_ranges_and_downloads_each_with_a_token() -> Result<()> {
 #[test]
 fn markup_stays_text_and_the_page_says_what_it_lacks() -> Result<()> {
     let (sandbox, shop) = (Sandbox::new()?, Workload::new("shop.c").build()?);
-    let daemon = start(&sandbox, "")?;
+    let (daemon, browser) = start(&sandbox, "")?;
     let (service, bare) = ("<img src=y>", sandbox.copy(&shop, "<blink>bare")?);
     sandbox.run(&["strip", &bare])?;
     sandbox.run(&[&sandbox.copy(&shop, service)?, "markup", "200"])?;
     sandbox.run(&[&bare, "parse", "200"])?;
-    let browser = Browser::start()?;
     browser.open(&daemon.url("/"))?;
     let ensure_only_text = || {
         let added = "document.querySelector('body script, #view img, #tooltip img, blink')";
