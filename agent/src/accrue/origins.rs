@@ -16,8 +16,11 @@ pub struct Origin {
     pub traffic: RefCell<Traffic>,
 }
 
+type Key = (Arc<Process>, Stack, Option<Tag>);
+
 pub struct Origins {
-    known: HashMap<(Arc<Process>, Stack, Option<Tag>), (Rc<Origin>, u64)>,
+    /// Each with the bytes that it takes.
+    known: HashMap<Key, (Rc<Origin>, u64)>,
     /// Each round names its frames afresh. One copy of each is enough.
     frames: HashSet<Arc<Frame>>,
     bytes: u64,
