@@ -51,6 +51,9 @@ symbols:
     cache_dir: /var/cache/cairn/debuginfod
     cache_size: 1GiB
 
+runtimes:
+  python: true                  # walk CPython's own frames
+
 cgroup_root: /sys/fs/cgroup     # where the host's cgroups are mounted
 
 kubernetes:

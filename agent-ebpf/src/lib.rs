@@ -6,7 +6,9 @@
 #![cfg_attr(not(test), no_std)]
 #![doc(hidden)]
 
+pub mod interpreted;
 pub mod mapping;
+pub mod python;
 pub mod sampling;
 pub mod setup;
 pub mod tracking;
@@ -15,7 +17,7 @@ pub mod waiting;
 
 #[cfg(feature = "user")]
 mod user {
-    use crate::{sampling, setup, tracking, unwind};
+    use crate::{python, sampling, setup, tracking, unwind};
 
     macro_rules! plain_data {
         ($($type:ty),*) => {$(
@@ -25,6 +27,7 @@ mod user {
     }
 
     plain_data!(
+        python::Interpreter,
         sampling::Count,
         sampling::CountKey,
         setup::Setup,

@@ -1,7 +1,7 @@
 //! Counts, and the records that carry stacks.
 //!
 //! A record in the stack ring is a [`SampleHeader`], the name of the mapping that a fault landed
-//! in, then the kernel's frames and the user frames, leaf first. A record in the cold ring is a
+//! in, then the kernel's frames, an interpreter's and the native ones, each leaf first. A record in the cold ring is a
 //! [`ColdHeader`], the same, and a copy of the stack.
 
 use bytemuck::{Pod, Zeroable};
@@ -135,6 +135,9 @@ pub struct SampleHeader {
     pub tag: u8,
     /// 1 for a kernel thread.
     pub kernel_thread: u8,
+    pub interpreted_frames: u32,
+    /// The `Truncation` of those, or zero.
+    pub interpreted_truncation: u32,
 }
 
 /// Where the sampler stopped unwinding, for the agent to go on from.

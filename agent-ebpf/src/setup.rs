@@ -79,6 +79,7 @@ pub struct Offsets {
     pub task_start_time: u32,
     pub task_state: u32,
     pub task_thread_pid: u32,
+    pub task_thread_pointer: u32,
     pub signal_live: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
@@ -116,7 +117,6 @@ pub struct Offsets {
     pub mount_mnt: u32,
     pub mount_parent: u32,
     pub mount_mountpoint: u32,
-    pub padding: u32,
 }
 
 /// One CPU's counters, which only rise. The agent reads them through shared memory.

@@ -22,6 +22,7 @@ mod model;
 mod profile;
 mod profiler;
 mod record;
+mod runtimes;
 mod stats;
 mod subject;
 mod symbols;

@@ -57,6 +57,14 @@ label! {
 }
 
 label! {
+    /// Why an interpreter has native frames only.
+    Fallback {
+        Unsupported = "unsupported",
+        NoRoom = "no_room",
+    }
+}
+
+label! {
     /// The maps, rings and tables that can fill up.
     Fill {
         Counts = "counts",
@@ -82,6 +90,7 @@ pub struct Stats {
     read_bytes: IntCounterVec,
     truncated: IntCounterVec,
     shed: IntCounterVec,
+    fallbacks: IntCounterVec,
     fill: GaugeVec,
     /// The bits of each highest ratio in this round: positive floats sort as their bits do.
     peaks: [AtomicU64; Fill::NAMES.len()],
@@ -154,6 +163,12 @@ impl Stats {
                 "kind",
                 Shed::NAMES,
             )?,
+            fallbacks: counters(
+                "cairn_interpreter_fallbacks_total",
+                "Processes whose interpreter's frames are not walked.",
+                "reason",
+                Fallback::NAMES,
+            )?,
             fill: add(registry, GaugeVec::new(fill, &["name"])?)?,
             peaks: Default::default(),
             lost_records: counter(
@@ -212,6 +227,10 @@ impl Stats {
 
     pub fn count_shed(&self, kind: Shed, count: u64) {
         self.shed.with_label_values(&[Shed::NAMES[kind as usize]]).inc_by(count);
+    }
+
+    pub fn count_fallback(&self, reason: Fallback) {
+        self.fallbacks.with_label_values(&[Fallback::NAMES[reason as usize]]).inc();
     }
 
     pub fn fill(&self, what: Fill, used: usize, capacity: usize) {

@@ -36,8 +36,10 @@ const CPP: &str = r#"
     std::string all(std::vector<std::string> words) { return work<24>(words); }"#;
 
 /// Each name, with a shell command that finds the inputs above in its working directory.
-const WORKLOADS: [(&str, &str); 5] = [
+const WORKLOADS: [(&str, &str); 7] = [
+    ("python3, native frames", "/usr/bin/python3 input.py"),
     ("python3", "/usr/bin/python3 input.py"),
+    ("python3, 30 frames deep", "/usr/bin/python3 deep.py"),
     ("cc1plus", "g++ -O2 -c input.cpp"),
     ("perl", "/usr/bin/perl input.pl"),
     ("xz", "/usr/bin/xz -9e --threads=1 --stdout /usr/bin/python3 /usr/bin/perl >/dev/null"),
@@ -58,20 +60,27 @@ fn main() -> Result<()> {
     );
     println!("|---|---|---|---|---|---|---|---|");
     for (name, command) in wanted {
-        println!("| {name} | {} |", measure(command)?.join(" | "));
+        println!("| {name} | {} |", measure(name, command)?.join(" | "));
     }
     Ok(())
 }
 
-fn measure(command: &str) -> Result<[String; 7]> {
+fn measure(name: &str, command: &str) -> Result<[String; 7]> {
     let sandbox = Sandbox::new()?;
     for (name, text) in [("input.py", PYTHON), ("input.pl", PERL), ("input.cpp", CPP)] {
         sandbox.write(name, text)?;
     }
+    // Thirty different functions, since a recursion's is read only once.
+    let calls = String::from_iter((1..30).map(|n| format!("def level_{n}(): level_{}()\n", n + 1)));
+    let spin = "def level_30():\n    while time.process_time() < 5: sum(range(2000))\n";
+    sandbox.write("deep.py", format!("import time\n{calls}{spin}level_1()"))?;
+    let config = format!("runtimes: {{python: {}}}", !name.contains("native"));
+    let config = sandbox.write("cairn.yaml", config)?;
     // The shell's parent is Cairn, whose descriptors carry its programs' statistics.
     let descriptors = sandbox.path("descriptors");
     let script = format!("{command} && {{ cat /proc/$PPID/fdinfo/* >{descriptors} || true; }}");
-    let Recording { profile, metrics, .. } = sandbox.record(&["sh", "-c", &script])?;
+    let arguments = ["--config", &config, "-F", "997", "--", "sh", "-c", &script];
+    let Recording { profile, metrics, .. } = sandbox.start_recorder(&arguments)?.finish()?;
 
     let taken = metrics.sum("cairn_samples_taken_total")?;
     let with_stacks = profile.only(|sample| !sample.is_between_programs());

@@ -6,15 +6,22 @@ use anyhow::Result;
 
 use crate::build_ebpf::cargo_for_bpf;
 use crate::command::{Checked, cargo};
+use crate::tools::apt::{self, Package};
 use crate::tools::typescript;
 use crate::{dist, paths};
 
+const MYPY: &str = "/usr/bin/mypy";
 const DENY_WARNINGS: [&str; 2] = ["--", "-Dwarnings"];
 
 pub fn run() -> Result<()> {
     cargo().args(["fmt", "--all", "--check"]).run()?;
     Command::new(typescript::compiler()?)
         .args(["--checkJs", "--strict", "--project", "agent/page"])
+        .current_dir(paths::workspace())
+        .run()?;
+    apt::install(&[Package::with_file("mypy", MYPY)])?;
+    Command::new(MYPY)
+        .args(["--strict", "--cache-dir=/dev/null", "tests/workloads"])
         .current_dir(paths::workspace())
         .run()?;
     // The release profile shares its build scripts and macros with `cargo xtask test`.

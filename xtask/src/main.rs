@@ -8,6 +8,7 @@ mod compare;
 mod dist;
 mod lint;
 mod paths;
+mod python;
 mod run;
 mod stamp;
 mod test;
@@ -39,6 +40,8 @@ enum Task {
     Lint,
     /// Rebuild the committed BPF object
     BuildEbpf,
+    /// Rewrite the committed table of CPython's fields
+    PythonLayouts,
     /// Measure the unwinder on real programs, and the cost of each event
     Bench {
         /// Only `events`, or the workloads whose names contain one of these
@@ -58,6 +61,7 @@ fn main() -> ExitCode {
         Task::Test { arguments } => test::run(&arguments),
         Task::Lint => lint::run(),
         Task::BuildEbpf => build_ebpf::run(),
+        Task::PythonLayouts => python::run(),
         Task::Bench { filters } => bench::run(&filters),
         Task::Dist(arguments) => dist::run(arguments),
         Task::Compare => compare::run(),

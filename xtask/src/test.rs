@@ -7,9 +7,9 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::command::{Checked, as_root, cargo, is_root};
-use crate::paths;
 use crate::tools::apt::{self, Package};
 use crate::tools::go;
+use crate::{paths, python};
 
 const PACKAGES: &[Package] = &[
     apt::C_COMPILER,
@@ -22,6 +22,7 @@ const PACKAGES: &[Package] = &[
     Package::with_file("openssl", "/usr/bin/openssl"),
     Package::with_file("perl", "/usr/bin/perl"),
     Package::with_file("python3", "/usr/bin/python3"),
+    Package::with_file("libpython3-dev", "/usr/lib/x86_64-linux-gnu/pkgconfig/python3-embed.pc"),
     Package::with_file("xz-utils", "/usr/bin/xz"),
     Package::with_file("e2fsprogs", "/sbin/mkfs.ext4"),
     Package::with_program("redis-server", "redis-server").service(),
@@ -52,10 +53,15 @@ impl Suite {
         let path = [go.current_folder].into_iter();
         let path = env::join_paths(path.chain(env::split_paths(&inherited)))?;
         let cairn = env::var_os("CAIRN_BIN").unwrap_or(paths::release()?.join("cairn").into());
+        let mut pythons = Vec::new();
+        for minor in python::MINOR_VERSIONS {
+            pythons.extend(python::install(minor)?.map(|prefix| prefix.join("bin/python3")));
+        }
         let suite = Self {
             environment: vec![
                 ("PATH", path),
                 ("CAIRN_TEST_OLD_GO", go.old_program.into()),
+                ("CAIRN_TEST_PYTHONS", env::join_paths(pythons)?),
                 ("CAIRN_BIN", cairn),
             ],
         };

@@ -62,6 +62,14 @@ pub fn read_user(address: u64) -> Option<u64> {
     unsafe { aya_ebpf::helpers::bpf_probe_read_user(address as *const u64) }.ok()
 }
 
+/// Fills the first `bytes` of `words`, at most all, and returns whether it could.
+#[inline(always)]
+pub fn copy_from_user<const N: usize>(words: &mut [u64; N], bytes: u64, address: u64) -> bool {
+    let bytes = core::hint::black_box(bytes).min(N as u64 * 8) as u32;
+    // SAFETY: the words have that much room, and the helper catches faults.
+    unsafe { bpf::bpf_probe_read_user(words.as_mut_ptr().cast(), bytes, address as *const _) == 0 }
+}
+
 /// Runs `body` up to `limit` times. The verifier checks it as one turn, not as `limit` of them.
 #[inline(always)]
 pub fn repeat<F: FnMut(u32) -> ControlFlow<()>>(limit: u32, body: F) {

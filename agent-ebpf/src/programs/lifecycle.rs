@@ -9,10 +9,10 @@ use cairn_ebpf::tracking::{ChangeKind, Generation, ProcessState, Span};
 
 use crate::changes::Thread;
 use crate::helpers::{now, opaque, shared, thread_key, tracepoint_programs};
-use crate::mappings;
 use crate::maps::{CONTROL, FORKS, HOT_RANGES, PROCESSES, setup};
 use crate::process::{State, set_followed, tracked_pid};
 use crate::task::Task;
+use crate::{mappings, python};
 
 tracepoint_programs!(enter_fork);
 
@@ -53,6 +53,7 @@ fn forked(ctx: BtfTracePointContext) {
     if let Some(parent_pid) = parent_pid
         && child.mm() != 0
     {
+        python::inherit(parent_pid, pid);
         if child.mm() == parent.mm() {
             state.owner = State::owner_of(parent_pid).into();
             thread.report(ChangeKind::Shared);
@@ -82,6 +83,7 @@ fn executed(_: BtfTracePointContext) {
         shared!(control.launching).set(0);
     }
     mappings::report_process(Step::Executed, pid);
+    python::forget(pid);
     let code = Span { start: 0, end: task.end_of_code() };
     Thread { pid, tid: pid }.report_spans(ChangeKind::Executed, &code, &code);
     // Replacing an entry needs no room, and a process without one has no generation to go stale.
@@ -99,4 +101,5 @@ fn exited(_: BtfTracePointContext) {
     Thread { pid, tid: pid }.report(ChangeKind::Ended);
     let _ = PROCESSES.remove(pid);
     let _ = HOT_RANGES.remove(pid);
+    python::forget(pid);
 }

@@ -5,6 +5,7 @@ use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, CgroupArray, HashMap, LruHashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
 use cairn_ebpf::mapping::MappingRecord;
+use cairn_ebpf::python::Interpreter;
 use cairn_ebpf::sampling::{Count, CountKey, IGNORED_SLOTS};
 use cairn_ebpf::setup::{Control, Setup, Tally};
 use cairn_ebpf::tracking::{ChangeRecord, Generation, ProcessState};
@@ -132,3 +133,14 @@ pub static COLD: RingBuf<u64, SIZED_BY_AGENT> = RingBuf::new();
 /// One slot for each group of cgroups, then one for the node.
 #[btf_map]
 pub static BUDGETS: Array<Spending, { BUDGET_SLOTS as usize + 1 }> = Array::new();
+
+// Runtimes.
+
+#[btf_map]
+pub static PYTHONS: HashMap<u32, Interpreter, SIZED_BY_AGENT> = HashMap::new();
+
+pub const DESCRIBED_SLOTS: u64 = 16_384;
+
+/// Hashes of a function and a round in which the agent has been told of it.
+#[btf_map]
+pub static DESCRIBED: Array<u64, { DESCRIBED_SLOTS as usize }> = Array::new();

@@ -23,7 +23,7 @@ use crate::process::{State, tracked_pid};
 use crate::scratch::Scratch;
 use crate::task::Task;
 use crate::walk::walk;
-use crate::{cold, landing};
+use crate::{cold, landing, python};
 
 /// The kernel's own default limit.
 const MAX_KERNEL_FRAMES: usize = 127;
@@ -117,6 +117,7 @@ fn take_user_frames(scratch: &mut Scratch) -> Taken {
         scratch.truncate(Truncation::Depth);
     } else if has_user_stack(Task::current(), scratch) {
         date(&mut scratch.header.sample);
+        python::add_frames(scratch);
         scratch.header.registers = scratch.saved.to_registers();
         if !walk(scratch) {
             locate(&mut scratch.header.sample);
@@ -173,6 +174,8 @@ fn describe(Target { pid, round }: Target, occasion: &Occasion, sample: &mut Sam
     sample.kernel_frames = 0;
     sample.user_frames = 0;
     sample.truncation = 0;
+    sample.interpreted_frames = 0;
+    sample.interpreted_truncation = 0;
 }
 
 /// Adds what only a record needs, and a count does not.

@@ -2,11 +2,13 @@
 
 use core::hint::black_box;
 
+use cairn_ebpf::interpreted::InterpretedFrame;
 use cairn_ebpf::sampling::{COLD_STACK_BYTES, ColdHeader, MAX_FRAMES, mix};
 use cairn_ebpf::setup::PAGE_BYTES;
 use cairn_ebpf::unwind::Truncation;
 
 use crate::arch::SavedRegisters;
+use crate::python;
 use crate::rules::RuleCache;
 use crate::stack::Window;
 
@@ -26,6 +28,7 @@ pub struct Scratch {
     pub header: ColdHeader,
     pub words: [u64; Self::WORDS],
     pub rules: RuleCache,
+    pub python: python::Walk,
 }
 
 impl Scratch {
@@ -36,7 +39,7 @@ impl Scratch {
     pub fn frames(&self) -> usize {
         let sample = &self.header.sample;
         let frames = usize::from(sample.kernel_frames) + usize::from(sample.user_frames);
-        black_box(usize::from(sample.landing_words) + frames)
+        black_box(usize::from(sample.landing_words) + sample.interpreted_frames as usize + frames)
     }
 
     #[inline(always)]
@@ -49,6 +52,17 @@ impl Scratch {
         self.header.sample.user_frames += 1;
         self.mix(address);
         Ok(())
+    }
+
+    /// These come before any native frame.
+    #[inline(always)]
+    pub fn push_interpreted(&mut self, frame: InterpretedFrame) {
+        let frames = self.frames();
+        if frames < MAX_FRAMES {
+            self.words[frames] = frame.0;
+            self.header.sample.interpreted_frames += 1;
+            self.mix(frame.0);
+        }
     }
 
     #[inline(always)]

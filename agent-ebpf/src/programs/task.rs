@@ -58,6 +58,12 @@ impl Task {
         field::<u32>(self.0, setup!(offsets.task_state)) == TASK_RUNNING
     }
 
+    /// The base of its thread-local storage.
+    #[inline(always)]
+    pub fn thread_pointer(self) -> u64 {
+        field(self.0, setup!(offsets.task_thread_pointer))
+    }
+
     /// Rises with each exec.
     #[inline(always)]
     pub fn execs(self) -> u64 {

@@ -4,6 +4,7 @@ mod finding;
 mod host;
 mod privileges;
 mod report;
+mod runtimes;
 mod servers;
 mod settings;
 
@@ -23,6 +24,7 @@ pub fn check(config: anyhow::Result<Config>, json: bool) -> anyhow::Result<ExitC
     let effective = config.as_ref().unwrap_or(&defaults);
 
     let mut findings = host::examine(effective);
+    findings.extend(runtimes::examine());
     match &config {
         Ok(config) => {
             findings.extend(settings::examine(config));

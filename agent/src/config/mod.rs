@@ -22,6 +22,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use crate::profile::Event;
 use crate::profiler::{self, Target};
+use crate::runtimes;
 pub use endpoint::{Endpoint, HttpUrl, Patience, Secret, TENANT_HEADER};
 pub use events::{EventChoice, Period, check_events};
 pub use file::{interpret, load, log_section, read};
@@ -62,6 +63,7 @@ pub struct Config {
     pub http: Http,
     pub limits: Limits,
     pub symbols: Symbols,
+    pub runtimes: runtimes::Settings,
     pub cgroup_root: PathBuf,
     pub kubernetes: Kubernetes,
     pub labels: BTreeMap<LabelName, String>,
@@ -89,6 +91,7 @@ impl Default for Config {
             http: Http::default(),
             limits: Limits::default(),
             symbols: Symbols::default(),
+            runtimes: runtimes::Settings::default(),
             cgroup_root: "/sys/fs/cgroup".into(),
             kubernetes: Kubernetes::default(),
             labels: BTreeMap::new(),
@@ -129,6 +132,7 @@ impl Config {
             keeps_exits: mode == Mode::Record,
             limits: self.limits.profiler(mode),
             files: self.symbols.files(self.interval(mode)),
+            runtimes: self.runtimes.clone(),
             allow_unsafe_kernel: self.allow_unsafe_kernel,
             sightings: None,
         }

@@ -29,6 +29,7 @@ use std::time::Duration;
 
 pub use mapped::{Inode, MappedFile, Whereabouts};
 
+use crate::runtimes::Runtime;
 use crate::units::FileOffset;
 use crate::unwind::chunk::{Chunk, ChunkIndex};
 pub use crate::worker::protocol::Symbol;
@@ -59,6 +60,11 @@ pub struct File(Arc<Pin>);
 impl File {
     pub fn id(&self) -> FileId {
         self.0.content.id
+    }
+
+    /// The interpreter that it holds. That is known once it has given any rows.
+    pub fn runtime(&self) -> Option<&Runtime> {
+        self.0.content.summary()?.runtime.as_ref()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Parsers for the files that workloads map. They do no I/O and trust nothing that they read.
 
-mod elf;
+pub mod elf;
 #[cfg(test)]
 pub mod fixtures;
 pub mod go;

@@ -11,10 +11,13 @@ use cairn_ebpf::unwind::{ChunkKey, HotRange, Rule};
 
 use super::backlog::{Backlog, Need, Pending};
 use super::found::{Claim, FoundFiles, Lookup};
-use super::{Ledger, LedgerPlan, Location, RawSample, resolve};
+use super::interpreters::Interpreters;
+use super::{Ledger, LedgerPlan, RawSample, locate, resolve};
 use crate::files::{File, Files, Reply, Whereabouts};
+use crate::kernel::Pythons;
 use crate::model::{Layout, Mapping, Place, Unannounced, View};
 use crate::profile::{Process, Round, Truncation};
+use crate::runtimes::python::Code;
 use crate::stats::{Fill, Stats};
 use crate::units::{Address, Pid, Tid};
 use crate::unwind::chunk::ChunkIndex;
@@ -30,6 +33,7 @@ pub struct Joiner {
     found: FoundFiles,
     rows: Rows,
     hot: HotAddresses,
+    interpreters: Interpreters,
     backlog: Backlog,
     /// The current round's, and the last one's until it is closed.
     ledgers: BTreeMap<Round, Ledger>,
@@ -41,6 +45,7 @@ impl Joiner {
     pub fn new(
         files: Files,
         rows: Rows,
+        pythons: Option<Pythons>,
         plan: LedgerPlan,
         max_waiting_bytes: usize,
         stats: Arc<Stats>,
@@ -50,6 +55,7 @@ impl Joiner {
             found: FoundFiles::default(),
             hot: HotAddresses::new(rows.max_processes()),
             rows,
+            interpreters: Interpreters::new(pythons, Arc::clone(&stats)),
             backlog: Backlog::new(max_waiting_bytes),
             ledgers: BTreeMap::from([(Round(0), Ledger::new(plan))]),
             plan,
@@ -59,6 +65,12 @@ impl Joiner {
 
     pub fn join(&mut self, sample: RawSample, view: Option<View>) {
         self.advance(Pending::new(sample, view));
+    }
+
+    pub fn describe(&mut self, code: Code) {
+        if let Some((_, ledger)) = self.ledgers.range_mut(code.round..).next() {
+            ledger.describe(code);
+        }
     }
 
     /// Keeps a sample until [`Self::snapshot_taken`] is called for its process.
@@ -96,6 +108,7 @@ impl Joiner {
 
     pub fn forget(&mut self, pid: Pid) {
         self.hot.forget(pid);
+        self.interpreters.forget(pid);
     }
 
     pub fn open_round(&mut self, round: Round) {
@@ -207,17 +220,7 @@ impl Joiner {
         };
         let (layout, executable) =
             view.map(|view| (view.layout, view.executable)).unwrap_or_default();
-        let user = layout.mappings_of(&sample.user).zip(&sample.user).map(|(mapping, &address)| {
-            let Some(mapping) = mapping else {
-                return Location::Unknown;
-            };
-            let file = match self.found.get(&mapping.file, moment.pid) {
-                Lookup::Found(file) => Some(file),
-                _ => None,
-            };
-            ledger.locate(&mapping.file, file, mapping.offset_of(address))
-        });
-        let frames = sample.kernel.iter().copied().map(Location::Kernel).chain(user).collect();
+        let (frames, truncation) = locate::frames(&sample, &layout, &self.found, ledger);
         let process = Process {
             pid: moment.pid,
             name: sample.comm(),
@@ -227,7 +230,7 @@ impl Joiner {
             identity: sample.header.identity,
             labels: None,
         };
-        ledger.add(process, sample.circumstances, frames, sample.truncation, sample.counted);
+        ledger.add(process, sample.circumstances, frames, truncation, sample.counted);
     }
 
     /// Tells the sampler the ranges that a sample needed, so that the next one is warm.
@@ -243,7 +246,12 @@ impl Joiner {
                 Place::Between(range) => (range, 0, HotRange::NO_FILE),
                 Place::File(mapping) => {
                     let file = match self.found.get(&mapping.file, moment.pid) {
-                        Lookup::Found(file) => file.id().0,
+                        Lookup::Found(file) => {
+                            if let Some(runtime) = file.runtime() {
+                                self.interpreters.announce(moment.pid, runtime, mapping);
+                            }
+                            file.id().0
+                        }
                         Lookup::Lost => HotRange::UNREADABLE_FILE,
                         Lookup::Generated => HotRange::GENERATED_FILE,
                         Lookup::Searching | Lookup::NotSought => return None,

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use cairn_ebpf::interpreted::{CodeId, InterpretedFrame};
 use cairn_ebpf::sampling::{Count, CountKey, MAX_FRAMES, Ticket};
 use cairn_ebpf::setup::MAX_EVENTS;
 
@@ -11,6 +12,7 @@ use super::sample::{Circumstances, Counted};
 use crate::files::{File, FileId, MappedFile};
 use crate::model::Unannounced;
 use crate::profile::{Process, Truncation};
+use crate::runtimes::python::Code;
 use crate::units::{FileOffset, KernelAddress, Pid, Timestamp};
 
 /// The ledger has room for this many frames for each stack that it has room for.
@@ -25,6 +27,8 @@ pub enum Location {
         source: u32,
         offset: FileOffset,
     },
+    /// Its code is in [`Ledger::codes`].
+    Interpreted(InterpretedFrame),
     Unknown,
 }
 
@@ -61,6 +65,7 @@ pub struct LedgerPlan {
 pub struct Ledger {
     pub sources: Vec<Source>,
     pub totals: HashMap<Arc<Trace>, Totals>,
+    pub codes: HashMap<CodeId, Code>,
     pub tickets: HashMap<Ticket, Arc<Trace>>,
     /// For each event, the samples whose stack there was no room for.
     pub dropped: [u64; MAX_EVENTS],
@@ -78,6 +83,7 @@ impl Ledger {
         Self {
             sources: Vec::new(),
             totals: HashMap::new(),
+            codes: HashMap::new(),
             tickets: HashMap::new(),
             dropped: [0; MAX_EVENTS],
             by_file: HashMap::new(),
@@ -131,6 +137,13 @@ impl Ledger {
             }
         };
         Location::File { source, offset }
+    }
+
+    pub fn describe(&mut self, code: Code) {
+        if !self.is_full() && !self.codes.contains_key(&code.id) {
+            self.frames += code.bytes() / size_of::<Location>();
+            self.codes.insert(code.id, code);
+        }
     }
 
     pub fn add(

@@ -4,8 +4,10 @@
 
 mod backlog;
 mod found;
+mod interpreters;
 mod joiner;
 mod ledger;
+mod locate;
 mod resolve;
 mod sample;
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Decodes the records of the stack ring and the cold ring.
 
+use cairn_ebpf::interpreted::InterpretedFrame;
 use cairn_ebpf::sampling::{ColdHeader, CountKey, SampleHeader};
 use cairn_ebpf::tracking::Generation;
 
@@ -14,6 +15,7 @@ pub struct RawSample {
     pub header: SampleHeader,
     pub circumstances: Circumstances,
     pub kernel: Vec<KernelAddress>,
+    pub interpreted: Vec<InterpretedFrame>,
     pub user: Vec<Address>,
     pub truncation: Option<Truncation>,
     pub counted: Counted,
@@ -68,6 +70,7 @@ impl RawSample {
     fn with_frames(header: SampleHeader, body: &[u8]) -> Option<(Self, &[u8])> {
         let (landing, body) = body.split_at_checked(usize::from(header.landing_words) * 8)?;
         let (kernel, body) = body.split_at_checked(usize::from(header.kernel_frames) * 8)?;
+        let (interpreted, body) = body.split_at_checked(header.interpreted_frames as usize * 8)?;
         let (user, body) = body.split_at_checked(usize::from(header.user_frames) * 8)?;
         let sample = Self {
             header,
@@ -85,6 +88,7 @@ impl RawSample {
                 .enumerate()
                 .map(|(depth, ip)| KernelAddress(ip.wrapping_sub((depth > 0).into())))
                 .collect(),
+            interpreted: words(interpreted).map(InterpretedFrame).collect(),
             user: words(user).map(Address).collect(),
             truncation: Truncation::from_code(header.truncation),
             counted: Counted::InKernel(header.key),
@@ -134,7 +138,7 @@ impl RawSample {
     /// Roughly the memory that it holds.
     pub fn bytes(&self) -> usize {
         size_of::<Self>()
-            + (self.kernel.len() + self.user.len()) * 8
+            + (self.kernel.len() + self.interpreted.len() + self.user.len()) * 8
             + self.rest.as_ref().map_or(0, |rest| rest.bytes.len())
     }
 }

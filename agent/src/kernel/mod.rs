@@ -12,6 +12,7 @@ mod offsets;
 mod perf;
 pub mod preflight;
 mod processes;
+mod pythons;
 mod ring;
 mod settings;
 mod shared;
@@ -29,6 +30,7 @@ pub use ignored::Ignored;
 pub use mappings::{Lost, MappingLosses, MappingStream};
 pub use perf::PerfRing;
 pub use processes::{Followed, Generations};
+pub use pythons::Pythons;
 pub use ring::Ring;
 pub use settings::{Limits, Target};
 pub use tables::UnwindTables;
@@ -53,6 +55,7 @@ pub struct Kernel {
     pub counts: Counts,
     pub tallies: Tallies,
     pub tables: UnwindTables,
+    pub pythons: Pythons,
     pub log: EbpfLogger<&'static dyn log::Log>,
 }
 
@@ -84,6 +87,7 @@ impl Kernel {
             counts: Counts::open(&mut object, limits.stacks)?,
             tallies: Tallies::open(&mut object)?,
             tables: UnwindTables::open(&mut object)?,
+            pythons: Pythons::open(&mut object)?,
             cpus: CpuEvents::new(object.sampler()?, events.to_vec(), limits.tracking_ring_bytes),
         };
         Ok((kernel, Hooks::attach(object, events)?))

@@ -89,6 +89,7 @@ impl Object {
             ("MAPPINGS", ring_bytes(for_mappings(limits.event_ring_bytes))),
             ("MAPPING_LOSSES", for_mappings(LOSS_SLOTS)),
             ("HOT_RANGES", scaled(HOT_PROCESSES)),
+            ("PYTHONS", limits.processes.div_ceil(4)),
             ("CHUNKS", cells / CELLS_PER_CHUNK),
             ("ARENA", cells),
             ("COLD", ring_bytes(limits.cold_ring_bytes)),

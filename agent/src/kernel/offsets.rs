@@ -37,6 +37,7 @@ pub fn read() -> Result<Offsets, StartError> {
         task_start_time: task("start_time")?,
         task_state: task("__state")?,
         task_thread_pid: task("thread_pid")?,
+        task_thread_pointer: task("thread")? + types.offset("thread_struct", "fsbase")?,
         signal_live: types.offset("signal_struct", "live")?,
         pid_level: types.offset("pid", "level")?,
         pid_numbers: types.offset("pid", "numbers")?,
@@ -76,7 +77,6 @@ pub fn read() -> Result<Offsets, StartError> {
         mount_mnt: types.offset("mount", "mnt")?,
         mount_parent: types.offset("mount", "mnt_parent")?,
         mount_mountpoint: types.offset("mount", "mnt_mountpoint")?,
-        padding: 0,
     })
 }
 

@@ -8,6 +8,7 @@ use super::Truncation;
 pub enum FrameKind {
     Native,
     Kernel,
+    Interpreted,
     /// Not code, but a remark such as `[truncated: depth]`, or the mapping that a fault touched.
     Marker,
 }

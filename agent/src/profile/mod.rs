@@ -79,13 +79,14 @@ impl Sample {
     }
 
     /// The frame whose own cost the sample is. Where every stack ends alike, that is the innermost
-    /// function outside the kernel and the C library.
+    /// interpreted function, or else the innermost outside the kernel and the C library.
     pub fn culprit(&self, event: &Event) -> Option<&Frame> {
         let mut frames = self.stack.frames.iter().map(|frame| &**frame);
         let mut code = frames.clone().filter(|frame| frame.kind != FrameKind::Marker);
         let mut user =
             code.clone().filter(|frame| event.ends_alike() && frame.kind != FrameKind::Kernel);
-        let caller = user.clone().find(|frame| !frame.is_in_c_library());
+        let caller = (user.clone().find(|frame| frame.kind == FrameKind::Interpreted))
+            .or_else(|| user.clone().find(|frame| !frame.is_in_c_library()));
         caller.or_else(|| user.next()).or_else(|| code.next()).or_else(|| frames.next())
     }
 }

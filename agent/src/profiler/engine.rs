@@ -18,6 +18,7 @@ use crate::files::Files;
 use crate::join::{Joiner, LedgerPlan, RawSample};
 use crate::kernel::{Kernel, Ring, StartError, TargetCgroup, during};
 use crate::profile::{Batch, Event};
+use crate::runtimes::python::Code;
 use crate::stats::{Fill, Loss, Source, Stats};
 use crate::track::{Snapshots, Taken, Tracker};
 use crate::units::{Pid, Timestamp};
@@ -107,6 +108,7 @@ impl Engine {
             joiner: Joiner::new(
                 files,
                 rows,
+                settings.runtimes.python.then_some(kernel.pythons),
                 plan,
                 kernel.cold.capacity().max(1 << 20) * 2,
                 Arc::clone(&stats),
@@ -216,8 +218,10 @@ impl Engine {
 
     /// Returns whether a ring may have more.
     fn read_samples(&mut self) -> bool {
-        let stacks =
-            self.stacks.read(|record| self.samples.extend(RawSample::from_stack_ring(record)));
+        let stacks = self.stacks.read(|record| match Code::from_stack_ring(record) {
+            Some(code) => self.joiner.describe(code),
+            None => self.samples.extend(RawSample::from_stack_ring(record)),
+        });
         let cold = self.cold.read(|record| {
             self.stats.cold_samples.inc();
             self.samples.extend(RawSample::from_cold_ring(record));

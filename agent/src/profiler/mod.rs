@@ -19,12 +19,12 @@ use std::time::Duration;
 
 pub use crate::kernel::{Limits, StartError, Target};
 
-use crate::files;
 use crate::kernel::{Hooks, Ignored, Kernel, Tallies, during};
 use crate::model::Mapping;
 use crate::profile::{Batch, Cgroups, Event, Round};
 use crate::stats::Stats;
 use crate::units::{AddressRange, FileOffset, Pid};
+use crate::{files, runtimes};
 use engine::Engine;
 use mailbox::{Mailbox, Message, Post};
 
@@ -37,6 +37,7 @@ pub struct Settings {
     pub keeps_exits: bool,
     pub limits: Limits,
     pub files: files::Settings,
+    pub runtimes: runtimes::Settings,
     /// Runs even on a kernel that is known to freeze when BPF reads user memory.
     pub allow_unsafe_kernel: bool,
     /// Is told of each cgroup as soon as it is first sampled, since it may be gone by the next cut.

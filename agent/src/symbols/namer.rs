@@ -5,12 +5,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use cairn_ebpf::interpreted::InterpretedFrame;
 use cairn_ebpf::sampling::Ticket;
 
 use super::kernel::{KernelCodeChange, KernelSymbols};
 use crate::files::{Files, Names, Symbol};
 use crate::join::{Ledger, Location, Source, Trace};
 use crate::profile::{Event, Frame, FrameKind, Line, Module, Sample, Stack, Traffic, Truncation};
+use crate::runtimes::python::Code;
 use crate::units::{FileOffset, KernelAddress, Timestamp};
 
 /// What has happened to the kernel's code since the last round.
@@ -94,6 +96,7 @@ impl Namer {
             let hook =
                 if events[event].ends_alike() { hook_frames(&trace.frames, &frames) } else { 0 };
             let locations = exact_locations(&trace.frames, &frames).skip(hook);
+            let locations = locations.filter(|location| !is_trampoline(location, ledger));
             let named = locations.map(|location| frames.get(&location).unwrap_or(&unknown));
             let lone = (trace.frames.len() == hook && mark.is_none()).then_some(&unknown);
             if !ledger.tickets.is_empty() {
@@ -138,8 +141,12 @@ impl Namer {
 
         let mut in_files = vec![BTreeSet::new(); ledger.sources.len()];
         for location in stacks().flatten() {
-            if let Location::File { source, offset } = *location {
-                in_files[source as usize].insert(offset);
+            match *location {
+                Location::File { source, offset } => drop(in_files[source as usize].insert(offset)),
+                Location::Interpreted(frame) => {
+                    frames.entry(*location).or_insert_with(|| interpreted(frame, ledger).into());
+                }
+                _ => {}
             }
         }
         // Later rounds wait for this one. What it has no time for, they will get to.
@@ -205,6 +212,19 @@ impl Namer {
         });
         frames.collect()
     }
+}
+
+fn interpreted(frame: InterpretedFrame, ledger: &Ledger) -> Frame {
+    let unknown = Frame::unknown(FrameKind::Interpreted);
+    match ledger.codes.get(&frame.code()).and_then(|code| code.line(frame.position())) {
+        Some(line) => Frame { lines: vec![line], named: true, ..unknown },
+        None => unknown,
+    }
+}
+
+fn is_trampoline(location: &Location, ledger: &Ledger) -> bool {
+    let Location::Interpreted(frame) = location else { return false };
+    ledger.codes.get(&frame.code()).is_some_and(Code::is_trampoline)
 }
 
 /// How many frames at the leaf are those of the sampler and of the tracepoint's dispatch to it.

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 
 use memmap2::Mmap;
@@ -11,6 +12,7 @@ use object::{Endianness, Object, ObjectSection, ObjectSegment};
 
 use super::protocol::{Proof, Summary, is_build_id, is_file_name};
 use crate::formats::rows::RowSource;
+use crate::runtimes::Runtime;
 use crate::units::FileOffset;
 
 const FINGERPRINTED_BYTES: usize = 128 << 10;
@@ -34,7 +36,24 @@ impl Image {
         // SAFETY: not sound if the workload changes or truncates the file meanwhile. That is why
         // this is a process of its own, and why the agent drops answers about a file that changed.
         let bytes = unsafe { Mmap::map(&file) }?;
-        Ok(Self { summary: summarize(&bytes), rows: OnceCell::new(), file, bytes })
+        let mut image = Self { summary: summarize(&bytes), rows: OnceCell::new(), file, bytes };
+        image.summary.runtime = Runtime::detect(image.bytes(), |at| image.function_around(at));
+        Ok(image)
+    }
+
+    pub fn function_start(&self, offset: FileOffset) -> Option<FileOffset> {
+        self.rows()?.function_start(self.bytes(), offset)
+    }
+
+    fn function_around(&self, offset: FileOffset) -> Option<Range<FileOffset>> {
+        let (start, mut last) = (self.function_start(offset)?, offset);
+        for bit in (0..24).rev() {
+            let further = FileOffset(last.0 + (1 << bit));
+            if self.function_start(further) == Some(start) {
+                last = further;
+            }
+        }
+        Some(start..FileOffset(last.0 + 1))
     }
 
     pub fn file(&self) -> &File {

@@ -53,14 +53,9 @@ impl Namer {
             let native = || self.native(own.as_ref()?, debug.as_ref(), offset, lines);
             match self.go(offset).or_else(native).and_then(within_limits) {
                 Some(lines) => Symbol::Named(lines),
-                None => Symbol::Unnamed { function: self.function_start(offset) },
+                None => Symbol::Unnamed { function: self.image().function_start(offset) },
             }
         })
-    }
-
-    fn function_start(&self, offset: FileOffset) -> Option<FileOffset> {
-        let image = self.image();
-        image.rows()?.function_start(image.bytes(), offset)
     }
 
     fn go(&self, offset: FileOffset) -> Option<Vec<Line>> {
@@ -82,7 +77,7 @@ impl Namer {
             return Some(vec![Line::function(format!("{target}@plt"))]);
         }
         let is_start = |start| {
-            let function = self.function_start(offset);
+            let function = self.image().function_start(offset);
             function.and_then(|offset| linked_address(own, offset)) == Some(start)
         };
         let symbol = (self.own.symbol(own, at, is_start))

@@ -6,6 +6,7 @@ use cairn_ebpf::unwind::{PackedRule, Row};
 use serde::{Deserialize, Serialize};
 
 use crate::profile::Line;
+use crate::runtimes::Runtime;
 use crate::units::FileOffset;
 use crate::unwind::chunk::{Chunk, ChunkIndex};
 
@@ -62,12 +63,14 @@ pub struct Summary {
     pub build_id: Option<Vec<u8>>,
     /// The name of the debug file.
     pub debuglink: Option<String>,
+    pub runtime: Option<Runtime>,
 }
 
 impl Summary {
     pub fn is_valid(&self) -> bool {
         self.build_id.as_deref().is_none_or(is_build_id)
             && self.debuglink.as_deref().is_none_or(is_file_name)
+            && self.runtime.as_ref().is_none_or(Runtime::is_valid)
     }
 
     pub fn build_id_hex(&self) -> Option<String> {

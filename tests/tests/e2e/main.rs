@@ -23,6 +23,7 @@ mod operation;
 mod page;
 mod perf;
 mod processes;
+mod python;
 mod record;
 mod settings;
 mod swaps;

@@ -24,6 +24,7 @@ const TOO_OLD: &str = "guest::too_old::";
 /// By the start of their names, with the reason.
 const SKIPPED: &[(&str, &str)] = &[
     ("distribution::a_cpp_compile", "takes minutes under emulation"),
+    ("python::so_has_every_other", "a guest does not see the other versions"),
     ("page::", "tests the page in a browser, not the kernel"),
     ("tools::", "tests other programs against Cairn's output, not the kernel"),
     ("diff::go_tool_pprof", "would compile Go's tools in the guest"),
@@ -31,7 +32,7 @@ const SKIPPED: &[(&str, &str)] = &[
 ];
 
 const BUILDER_PORT: u16 = 7000;
-const TIME_LIMIT: Duration = Duration::from_secs(3600);
+const TIME_LIMIT: Duration = Duration::from_secs(2 * 3600);
 
 pub fn run(kernels: &[Kernel], filters: &[String]) -> Result<()> {
     let tests = Tests::build()?;

@@ -1,0 +1,61 @@
+//! Code that is not a file's machine code: what interpreters run.
+//!
+//! A runtime is recognised in a file by the worker, as a [`Runtime`]. The sampler then adds that
+//! runtime's own frames to each stack, and [`weave`] puts them among the native ones.
+
+pub mod python;
+mod weave;
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::FileOffset;
+pub use weave::{Alignment, weave};
+
+/// The `runtimes` section of the configuration.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "keys and values")]
+pub struct Settings {
+    pub python: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { python: true }
+    }
+}
+
+/// An interpreter that a file holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Runtime {
+    Python(python::Build),
+    /// One whose frames Cairn cannot walk, by its name.
+    Unsupported(String),
+}
+
+impl Runtime {
+    /// `function_around` gives the extent of a function from the file's unwind rules.
+    pub fn detect(
+        file: &[u8],
+        function_around: impl Fn(FileOffset) -> Option<Range<FileOffset>>,
+    ) -> Option<Self> {
+        python::detect(file, function_around)
+    }
+
+    /// Whether a worker could have sent it.
+    pub fn is_valid(&self) -> bool {
+        match self {
+            Self::Python(build) => build.is_valid(),
+            Self::Unsupported(name) => name.len() < 64 && name.is_ascii(),
+        }
+    }
+
+    /// Whether a native frame at this offset is one that runs interpreted frames.
+    pub fn is_loop(&self, offset: FileOffset) -> bool {
+        match self {
+            Self::Python(build) => build.loops.iter().any(|part| part.contains(&offset)),
+            Self::Unsupported(_) => false,
+        }
+    }
+}

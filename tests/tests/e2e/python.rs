@@ -1,0 +1,181 @@
+//! CPython's own frames.
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use cairn_tests::pace::rates_hold;
+use cairn_tests::profile::{Profile, Sample};
+use cairn_tests::record::cairn;
+use cairn_tests::sandbox::Sandbox;
+use cairn_tests::workload::{SOURCES, Workload};
+
+/// It is stripped, and not position-independent.
+const DEBIAN: &str = "/usr/bin/python3";
+const LOOP: &str = "_PyEval_EvalFrameDefault";
+
+/// conda-forge's builds, oldest first. A guest does not see them.
+fn others() -> Vec<String> {
+    let list = env::var_os("CAIRN_TEST_PYTHONS").filter(|list| rates_hold() && !list.is_empty());
+    if list.is_none() {
+        eprintln!("skipped for all but the system's Python: CAIRN_TEST_PYTHONS names no others");
+    }
+    let paths = list.iter().flat_map(env::split_paths);
+    paths.map(|path: PathBuf| path.display().to_string()).collect()
+}
+
+fn oldest_debians_and_newest() -> Vec<String> {
+    let others = others();
+    [others.first(), Some(&DEBIAN.to_owned()), others.last()]
+        .into_iter()
+        .flatten()
+        .cloned()
+        .collect()
+}
+
+fn script() -> String {
+    format!("{SOURCES}/script.py")
+}
+
+/// Leaves out the interpreter's start and end, in which the script does not run.
+fn record(python: &[&str], step: &[&str]) -> Result<Profile> {
+    let recording = Sandbox::new()?.record(&[python, &[&script()], step].concat())?;
+    ensure!(recording.metrics.accounts()?.dropped == 0);
+    let is_outside = |sample: &Sample| {
+        let outside = [
+            "PyImport_ImportModuleLevelObject",
+            "Py_InitializeFromConfig",
+            "Py_FinalizeEx",
+            "_dl_start",
+        ];
+        outside.iter().any(|function| sample.has(function))
+    };
+    Ok(recording.profile.only(|sample| !is_outside(sample)))
+}
+
+/// The script's own functions, root first.
+fn chain(sample: &Sample) -> Vec<&str> {
+    let own = sample.frames.iter().rev().filter(|frame| frame.source.ends_with("/script.py"));
+    own.map(|frame| frame.function.as_str()).collect()
+}
+
+fn ensure_chain(python: &[&str], has_qualified_names: bool) -> Result<()> {
+    let profile = record(python, &["chain", "1"])?;
+    let class = if has_qualified_names { "Ordered." } else { "" };
+    let (new, key) = (format!("{class}__init__"), format!("{class}größe"));
+    let expected = ["<module>", "chain", "outer", "inner", "produce", &new, &key, "spin"];
+    let is_whole = |it: &Sample| chain(it) == expected && it.root() == "_start" && !it.has(LOOP);
+    profile.ensure_share(python[0], 95, is_whole)?;
+
+    // Each frame is on the line that makes its call.
+    let source = fs::read_to_string(script())?;
+    let calls =
+        ["globals()", "asyncio.run(", "await inner(", "list(", "yield Ord", "sorted(", " spin("];
+    profile.only(is_whole).ensure_share("lines", 99, |sample| {
+        let own = sample.frames.iter().rev().filter(|frame| frame.source == script());
+        let lines = own.map(|frame| source.lines().nth((frame.line as usize).wrapping_sub(1)));
+        lines.zip(calls).all(|(line, call)| line.is_some_and(|line| line.contains(call)))
+    })
+}
+
+#[test]
+fn debians_python_has_its_whole_call_chain() -> Result<()> {
+    ensure_chain(&[DEBIAN], true)
+}
+
+#[test]
+fn so_has_every_other_version() -> Result<()> {
+    others().iter().try_for_each(|python| {
+        ensure_chain(&[python], !python.contains("-3.9/") && !python.contains("-3.10/"))
+    })
+}
+
+#[test]
+fn so_has_an_interpreter_in_a_library() -> Result<()> {
+    let ask = "import sysconfig; print(sysconfig.get_config_var('INSTSONAME'))";
+    let library = Sandbox::new()?.run(&[DEBIAN, "-c", ask])?;
+    ensure_chain(&[&Workload::new("embed.c").build()?, library.trim()], true)
+}
+
+#[test]
+fn native_code_shows_under_its_python_caller_with_or_without_the_gil() -> Result<()> {
+    for python in oldest_debians_and_newest() {
+        let profile = record(&[&python], &["threads", "1"])?;
+        let in_zlib = profile.only(|sample| sample.has("deflate"));
+        in_zlib.ensure_share("zlib", 99, |sample| {
+            sample.passes(&["start_thread", "squeeze", "deflate"])
+        })?;
+        ensure!(in_zlib.count_of(|sample| sample.has("spin") || sample.has("threads")) == 0);
+        profile.ensure_share("either", 95, |it| matches!(chain(it)[..], ["spin"] | ["squeeze"]))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn forked_workers_are_named_from_their_first_sample() -> Result<()> {
+    let profile = record(&[DEBIAN], &["workers", "0.4"])?;
+    let parent =
+        profile.samples.iter().find(|sample| chain(sample) == ["<module>", "workers", "spin"]);
+    let parent = parent.context("no sample of the parent")?.label("pid");
+    let workers = profile.only(|sample| sample.label("pid") != parent);
+    workers.ensure_share("workers", 98, |sample| sample.has("workers"))
+}
+
+#[test]
+fn a_freed_function_does_not_lend_its_name() -> Result<()> {
+    for python in oldest_debians_and_newest() {
+        let profile = record(&[&python], &["churn", "1.2"])?;
+        let runs = |sample: &Sample, caller: &str, colour: &str| {
+            let is_made =
+                |frame: &&cairn_tests::profile::Frame| frame.function == format!("made_{colour}");
+            let made = sample.frames.iter().find(is_made);
+            sample.has(&format!("call_{caller}"))
+                && made.is_some_and(|it| it.source == format!("{colour}.py"))
+        };
+        let is_right = |sample: &Sample| runs(sample, "red", "red") || runs(sample, "tan", "tan");
+        let wrong = profile.only(|it| (it.has("made_red") || it.has("made_tan")) && !is_right(it));
+        ensure!(wrong.count() == 0, "{wrong}");
+        profile.ensure_share("right", 90, is_right)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_deep_recursion_is_whole_or_says_that_it_was_cut() -> Result<()> {
+    let depth = |sample: &Sample| chain(sample).iter().filter(|&&name| name == "descend").count();
+    let profile = record(&[DEBIAN], &["deep", "0.5", "600"])?;
+    profile
+        .ensure_share("whole", 90, |sample| depth(sample) == 601 && sample.root() == "_start")?;
+    let profile = record(&[DEBIAN], &["deep", "0.5", "1500"])?;
+    profile.ensure_share("cut", 90, |sample| {
+        sample.has("spin") && sample.root() == "[truncated: depth]"
+    })
+}
+
+#[test]
+fn an_unknown_version_has_native_frames_a_counter_and_a_line_in_check() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let old = Workload::new("old_python.c").named("python3.7").flags(&["-rdynamic"]).build()?;
+    let recording = sandbox.record(&[&old])?;
+    recording.profile.ensure_share("native", 90, |sample| sample.has_chain(&["main", LOOP]))?;
+    let fallbacks = r#"cairn_interpreter_fallbacks_total{reason="unsupported"}"#;
+    ensure!(recording.metrics.count(fallbacks)? == 1);
+
+    let mut process = sandbox.spawn(&[&old, "pause"])?;
+    process.await_pause()?;
+    let mut check = sandbox.spawn(&[&cairn()?, "check"])?;
+    check.wait()?;
+    let report = check.stdout()?;
+    ensure!(report.contains(&format!("process {} runs Python 3.7", process.pid())), "{report}");
+    Ok(())
+}
+
+#[test]
+fn it_can_be_turned_off() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let config = sandbox.write("off.yaml", "runtimes: {python: false}")?;
+    let arguments = ["--config", &config, "--", DEBIAN, &script(), "spin", "0.5"];
+    let profile = sandbox.start_recorder(&arguments)?.finish()?.profile;
+    ensure!(profile.count_of(|it| it.has(LOOP)) > 0 && profile.count_of(|it| it.has("spin")) == 0);
+    Ok(())
+}
