@@ -36,7 +36,9 @@ pub struct Setup {
     /// One of the `MAPPINGS_*`.
     pub mappings: u32,
     /// Bit `n` is set if event `n` counts page faults.
-    pub fault_events: u64,
+    pub fault_events: u32,
+    /// Bit `n` is set if event `n` must leave half of the cold ring to CPU time.
+    pub yielding_events: u32,
     pub paces: [PaceSetup; MAX_EVENTS],
     pub offsets: Offsets,
 }
@@ -130,6 +132,8 @@ pub struct Tally {
     /// Waits that were sampled, and whose beginning found no room.
     pub waits_refused: u64,
     pub wait_ends_lost: u64,
+    /// Samples that were drawn by chance, and stand for others.
+    pub thinned: u64,
     /// For an event that goes by a period, its occurrences.
     pub occurrences: [u64; MAX_EVENTS],
 }

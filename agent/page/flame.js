@@ -101,6 +101,7 @@ function drawLegend(view) {
         User: colours.ofKind("user", ""),
         Kernel: colours.ofKind("kernel", ""),
         "No symbol": colours.ofKind("unnamed", ""),
+        Remark: colours.ofKind("marker", ""),
       };
   const items = Object.entries(entries).map(([text, colour]) => {
     const swatch = make("span");

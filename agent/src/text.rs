@@ -21,6 +21,19 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(spelt)
 }
 
+/// Does the same within a line of JSON, which allows some of them to stand as they are.
+pub fn printable_json(line: &str) -> String {
+    let mut spelt = String::with_capacity(line.len());
+    for character in line.chars() {
+        if is_unprintable(character) {
+            spelt.push_str(&format!("\\u{:04x}", u32::from(character)));
+        } else {
+            spelt.push(character);
+        }
+    }
+    spelt
+}
+
 fn is_unprintable(character: char) -> bool {
     let steers_layout = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     character.is_control() || steers_layout || matches!(character, '\u{fffe}' | '\u{ffff}')
@@ -91,6 +104,14 @@ mod tests {
     fn control_characters_are_spelt_out() {
         assert_eq!(printable("a\n\x1b[2J\u{9b}é"), r"a\n\u{1b}[2J\u{9b}é");
         assert_eq!(printable("\u{202e}\u{ffff}"), r"\u{202e}\u{ffff}");
+    }
+
+    #[test]
+    fn json_keeps_its_meaning_without_them() {
+        let text = "é\u{9b}\x7f\n\u{202e}";
+        let json = printable_json(&serde_json::to_string(text).unwrap());
+        assert!(!json.contains(is_unprintable));
+        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
     }
 
     #[test]

@@ -57,7 +57,7 @@ def threads(seconds: float) -> None:
 
 
 def workers(seconds: float) -> None:
-    spin(0.3)
+    spin(0.05)
     for _ in range(20):
         if os.fork() == 0:
             Ordered(seconds / 20)
@@ -95,4 +95,14 @@ def deep(seconds: float) -> None:
     descend(int(sys.argv[3]), seconds)
 
 
+def rename(name: str) -> None:
+    with open("/proc/self/comm", "w") as comm:
+        comm.write(name)
+
+
+# A profiler that has only just started has yet to read the interpreter's file.
+spin(0.1)
+time.sleep(0.3)
+rename("busy")
 globals()[sys.argv[1]](float(sys.argv[2]))
+rename("done")

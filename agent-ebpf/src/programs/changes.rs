@@ -48,6 +48,12 @@ impl Thread {
 /// The flag that wakes the agent only once a ring is a quarter full.
 #[inline(always)]
 pub fn wake_when_filling<T, const N: usize>(ring: &RingBuf<T, N>) -> u64 {
+    if is_filled_to(ring, 4) { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into()
+}
+
+/// Whether one in so many `parts` of a ring is in use.
+#[inline(always)]
+pub fn is_filled_to<T, const N: usize>(ring: &RingBuf<T, N>, parts: u64) -> bool {
     let ring = core::ptr::from_ref(ring).cast_mut().cast();
     // SAFETY: `ring` is a ring buffer map.
     let (used, size) = unsafe {
@@ -56,5 +62,5 @@ pub fn wake_when_filling<T, const N: usize>(ring: &RingBuf<T, N>) -> u64 {
             bpf_ringbuf_query(ring, BPF_RB_RING_SIZE.into()),
         )
     };
-    if used >= size / 4 { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into()
+    used >= size / parts
 }

@@ -10,6 +10,7 @@ use cairn_ebpf::setup::PAGE_BYTES;
 use cairn_ebpf::unwind::Truncation;
 
 use crate::arch::RED_ZONE;
+use crate::changes::is_filled_to;
 use crate::helpers::{Shared, read_user, repeat, shared};
 use crate::maps::{BUDGETS, COLD, setup};
 use crate::scratch::Scratch;
@@ -28,13 +29,18 @@ pub fn send(scratch: &mut Scratch) -> Result<(), Truncation> {
     let sample = &scratch.header.sample;
     let second = sample.time / 1_000_000_000;
     let slot = (sample.key.cgroup % u64::from(BUDGET_SLOTS)) as u32;
-    let (Some(own), Some(all)) = (spent(slot, second), spent(BUDGET_SLOTS, second)) else {
+    let first = sample.key.event.wrapping_mul(BUDGET_SLOTS + 1);
+    let spent = |slot| spent(first.wrapping_add(slot), second);
+    let (Some(own), Some(all)) = (spent(slot), spent(BUDGET_SLOTS)) else {
         return Err(Truncation::ColdBudget);
     };
     // A cgroup may spend as much as is left. So however many are greedy, they get equal shares,
     // and one more share is kept for whoever comes next.
     if own.get() + all.get() >= setup!(cold_bytes_per_second) {
         return Err(Truncation::ColdBudget);
+    }
+    if setup!(yielding_events) >> (sample.key.event % 32) & 1 == 1 && is_filled_to(&COLD, 2) {
+        return Err(Truncation::ColdRing);
     }
 
     copy_stack(scratch);

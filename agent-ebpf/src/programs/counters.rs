@@ -11,17 +11,29 @@ use crate::{arch, pace};
 
 #[perf_event]
 fn sample(ctx: PerfEventContext) {
-    let Some(target) = Target::current() else { return };
-    let event = cookie(&ctx);
     // SAFETY: the context is the event's.
-    let (weight, address) = unsafe { ((*ctx.ctx).sample_period, (*ctx.ctx).addr) };
+    let (period, address) = unsafe { ((*ctx.ctx).sample_period, (*ctx.ctx).addr) };
+    let event = cookie(&ctx);
+    let interval = pace::of(event).interval;
+    let (weight, now) = if interval == 0 {
+        (period, 0)
+    } else {
+        let now = now();
+        (pace::draw(event, interval, now), now)
+    };
+    if weight == 0 {
+        return;
+    }
+    let Some(target) = Target::current() else { return };
     let occasion = Occasion {
         in_kernel: arch::interrupted_the_kernel(&ctx),
-        is_fault: setup!(fault_events) != 0 && setup!(fault_events) >> (event % 64) & 1 == 1,
+        is_fault: setup!(fault_events) != 0 && setup!(fault_events) >> (event % 32) & 1 == 1,
         address,
         ..Occasion::new(event, weight)
     };
-    target.sample(&ctx, &occasion);
+    if target.sample(&ctx, &occasion) != Ticket::NONE {
+        pace::charge(event, interval, now, weight);
+    }
 }
 
 tracepoint_programs!(hit);
@@ -40,6 +52,6 @@ fn hit(ctx: TracePointContext) {
         return;
     }
     if target.sample(&ctx, &Occasion::new(event, weight)) != Ticket::NONE {
-        pace::charge(event, pace.interval, now);
+        pace::charge(event, pace.interval, now, weight);
     }
 }

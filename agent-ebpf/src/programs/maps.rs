@@ -7,7 +7,7 @@ use aya_ebpf::macros::btf_map;
 use cairn_ebpf::mapping::MappingRecord;
 use cairn_ebpf::python::Interpreter;
 use cairn_ebpf::sampling::{Count, CountKey, IGNORED_SLOTS};
-use cairn_ebpf::setup::{Control, Setup, Tally};
+use cairn_ebpf::setup::{Control, MAX_EVENTS, Setup, Tally};
 use cairn_ebpf::tracking::{ChangeRecord, Generation, ProcessState};
 use cairn_ebpf::unwind::{Cell, ChunkKey, ChunkPlace, HotRanges};
 use cairn_ebpf::waiting::WaitRecord;
@@ -130,9 +130,9 @@ pub static ARENA: Array<Cell, SIZED_BY_AGENT, SHARED_MEMORY> = Array::new();
 #[btf_map]
 pub static COLD: RingBuf<u64, SIZED_BY_AGENT> = RingBuf::new();
 
-/// One slot for each group of cgroups, then one for the node.
+/// For each event: one slot for each group of cgroups, then one for the node.
 #[btf_map]
-pub static BUDGETS: Array<Spending, { BUDGET_SLOTS as usize + 1 }> = Array::new();
+pub static BUDGETS: Array<Spending, { (BUDGET_SLOTS as usize + 1) * MAX_EVENTS }> = Array::new();
 
 // Runtimes.
 

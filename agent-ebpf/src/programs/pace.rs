@@ -13,9 +13,12 @@ use crate::maps::{PACES, TALLIES, setup};
 use crate::task::Task;
 
 const SECOND: u64 = 1_000_000_000;
-/// The time between a busy thread's samples doubles with every so many beyond the allowance.
-const DOUBLING: u64 = 32;
-const MAX_DOUBLINGS: u64 = 24;
+/// The longest stride doubles with every so many samples beyond the allowance. A short burst is
+/// then thinned only a little, and not left to a few samples with huge weights.
+const DOUBLING: u64 = 64;
+/// After so many doublings, the time between a busy thread's samples doubles too.
+const GENTLE_DOUBLINGS: u64 = 10;
+const MAX_DOUBLINGS: u64 = 30;
 
 /// Other CPUs may overwrite an update, which changes a chance and so biases nothing.
 #[repr(C)]
@@ -63,13 +66,20 @@ pub fn draw(event: u32, interval: u64, now: u64) -> u64 {
         return 1;
     }
     let doublings = (excess / (DOUBLING * interval).max(1)).min(MAX_DOUBLINGS);
-    let stride = ((interval << doublings) / gap.max(1)).clamp(1, 1 << 20);
+    let wanted = (interval << doublings.saturating_sub(GENTLE_DOUBLINGS)) / gap.max(1);
+    let stride = wanted.min(1 << doublings).max(1);
     if u64::from(random()).is_multiple_of(stride) { stride } else { 0 }
 }
 
-/// Counts a sample against the event's allowance.
+/// Counts a sample against the event's allowance, if it has one.
 #[inline(always)]
-pub fn charge(event: u32, interval: u64, now: u64) {
+pub fn charge(event: u32, interval: u64, now: u64, stride: u64) {
+    if interval == 0 {
+        return;
+    }
+    if let Some(tally) = TALLIES.get_ptr_mut(cpu()) {
+        shared!(tally.thinned).add((stride > 1).into());
+    }
     if let Some(all) = PACES.get_ptr_mut(event) {
         shared!(all.time).set(shared!(all.time).get().max(now) + interval);
     }

@@ -44,7 +44,7 @@ fn begin(ctx: &BtfTracePointContext, preempted: bool, switched: u64) {
     if ticket == Ticket::NONE {
         return;
     }
-    pace::charge(event, interval, switched);
+    pace::charge(event, interval, switched, stride);
     let woken = if tag == Tag::Runnable { switched } else { 0 };
     let mut record =
         WaitRecord { time: 0, round: target.round, thread: task.0, ticket, stride, woken };

@@ -37,7 +37,7 @@ impl Completions {
 
 impl Manual {
     pub fn write(&self) -> anyhow::Result<()> {
-        let mut overview = Command::command().disable_help_subcommand(true);
+        let mut overview = Command::command().disable_help_subcommand(true).propagate_version(true);
         if let Some(directory) = &self.output_dir {
             let written = fs::create_dir_all(directory);
             return written.and_then(|()| clap_mangen::generate_to(overview, directory)).map_err(

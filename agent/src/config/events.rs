@@ -96,6 +96,15 @@ impl FromStr for Kind {
         };
         let is_tracepoint = name.split_once(':').is_some_and(|(a, b)| is_word(a) && is_word(b));
         match name.to_ascii_lowercase().replace('_', "-").as_str() {
+            other
+                if other
+                    .split_once(':')
+                    .is_some_and(|(name, _)| Counter::named(name).is_some()) =>
+            {
+                Err(format!(
+                    "a counter takes no modifier, as in {name:?}; leave out the colon and what follows"
+                ))
+            }
             _ if is_tracepoint => Ok(Self::Tracepoint(name.to_owned())),
             "cpu" | "cpu-clock" => Ok(Self::Cpu),
             "off-cpu" | "offcpu" => Ok(Self::OffCpu),

@@ -46,13 +46,15 @@ impl Comparison {
 
     pub fn add(&mut self, side: Side, source: &Source<'_>, column: Column) -> Result<(), Corrupt> {
         let (mut locations, mut named) = (HashMap::new(), HashMap::new());
-        let mut frames = 0;
+        let (mut frames, mut in_system) = (0, HashMap::new());
         source.each_sample(column.position, |ids, value| {
             if value == 0 {
                 return Ok(());
             }
             let mut stack = Vec::new();
-            for &id in ids {
+            let first =
+                if self.kind.ends_alike() { caller(ids, source, &mut in_system)? } else { 0 };
+            for &id in &ids[first..] {
                 let functions = match locations.entry(id) {
                     Entry::Occupied(known) => known.into_mut(),
                     Entry::Vacant(new) => new.insert(self.resolve(source, id, &mut named)?),
@@ -137,4 +139,22 @@ impl Comparison {
         let (name, before, after) = (&kind.name, kind.show(before), kind.show(after));
         format!("{name}: {before} in {first}{scaled}, {after} in {second}, {change} ({share})")
     }
+}
+
+/// The place of the innermost location outside the kernel and the C library, or else of the leaf.
+fn caller(
+    locations: &[u64],
+    source: &Source<'_>,
+    in_system: &mut HashMap<u64, bool>,
+) -> Result<usize, Corrupt> {
+    for (place, &id) in locations.iter().enumerate() {
+        let is_in_system = match in_system.entry(id) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => *new.insert(source.is_in_system(id)?),
+        };
+        if !is_in_system {
+            return Ok(place);
+        }
+    }
+    Ok(0)
 }

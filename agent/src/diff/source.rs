@@ -10,6 +10,7 @@ use flate2::read::MultiGzDecoder;
 
 use super::kind::Kind;
 use super::wire::{self, Function, Location, Mapping, Sample, Value, ValueType};
+use crate::profile::is_c_library;
 use crate::text::{cause, printable, shortened};
 
 const MAX_BYTES: u64 = 256 << 20;
@@ -142,6 +143,16 @@ impl<'a> Source<'a> {
             symbols.push(Symbol::Unnamed(self.place(&location)?));
         }
         Ok(symbols)
+    }
+
+    /// Whether a location is in the kernel or the C library.
+    pub fn is_in_system(&self, location: u64) -> Result<bool, Corrupt> {
+        let entry = self.locations.get(&location).ok_or(Corrupt("a location is missing"))?;
+        let location: Location = wire::decode(entry)?;
+        let Some(mapping) = self.mappings.get(&location.mapping_id) else { return Ok(false) };
+        let path = self.string(mapping.filename)?;
+        let path = String::from_utf8_lossy(&path[path.len().saturating_sub(MAX_WORD_BYTES)..]);
+        Ok(path.starts_with("[kernel") || location.address >> 63 == 1 || is_c_library(&path))
     }
 
     pub fn string(&self, position: u64) -> Result<&'a [u8], Corrupt> {

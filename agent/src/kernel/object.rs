@@ -14,7 +14,7 @@ use cairn_ebpf::unwind::Cell;
 
 use super::error::during;
 use super::{Limits, StartError, Target, offsets};
-use crate::profile::{Event, Pace};
+use crate::profile::Event;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../agent-ebpf/objects/x86_64.o");
 
@@ -43,7 +43,8 @@ impl Object {
             None => MAPPINGS_OFF,
         };
         let for_mappings = |size| if mappings == MAPPINGS_OFF { 1 } else { size };
-        let paced = off_cpu.or(index_of(|event| matches!(event, Event::Tracepoint { .. })));
+        let paced = off_cpu.or(index_of(|event| event.drawn_frequency().is_some()));
+        let cpu = index_of(|event| matches!(event, Event::Cpu { .. }));
         let online = super::cpus::read_list("online").map_err(during("list the CPUs"))?.len();
         let setup = Setup {
             cold_bytes_per_second: limits.cold_bytes_per_second,
@@ -57,7 +58,8 @@ impl Object {
             off_cpu_event: off_cpu.unwrap_or(0),
             mapping_event: mmap.unwrap_or(0),
             mappings,
-            fault_events: events.iter().zip(0..).map(|(e, n)| u64::from(e.is_fault()) << n).sum(),
+            fault_events: events.iter().zip(0..).map(|(e, n)| u32::from(e.is_fault()) << n).sum(),
+            yielding_events: cpu.map_or(0, |cpu| !(1 << cpu)),
             paces: std::array::from_fn(|index| pace(events.get(index), online as u64)),
             offsets: offsets::read()?,
         };
@@ -128,11 +130,9 @@ impl Object {
 
 fn pace(event: Option<&Event>, cpus: u64) -> PaceSetup {
     let on_the_node = |frequency: u64| PaceSetup { period: 0, interval: 1_000_000_000 / frequency };
-    match event {
-        Some(&Event::OffCpu { frequency }) => on_the_node(frequency.into()),
-        Some(&Event::Tracepoint { pace: Pace::Frequency(each), .. }) => {
-            on_the_node(u64::from(each) * cpus)
-        }
+    match (event, event.and_then(Event::drawn_frequency)) {
+        (Some(&Event::OffCpu { frequency }), _) => on_the_node(frequency.into()),
+        (_, Some(each)) => on_the_node(u64::from(each) * cpus),
         _ => PaceSetup { period: event.map_or(0, Event::period), interval: 0 },
     }
 }

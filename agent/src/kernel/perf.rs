@@ -31,6 +31,9 @@ pub fn attach_to_counter(
             attr.set_exclude_idle(1);
             attr
         }
+        Event::Counter { counter, .. } if event.drawn_frequency().is_some() => {
+            counter_attributes(counter, Pace::Period(1))
+        }
         Event::Counter { counter, pace } => counter_attributes(counter, pace),
         _ => return Ok(None),
     };

@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use super::change::{Change, Kind};
-use crate::text::printable;
+use crate::text::{printable, printable_json};
 use crate::units::{Address, AddressRange, Timestamp};
 
 pub struct Printer<W> {
@@ -93,7 +93,7 @@ impl<W: Write> Printer<W> {
         let hex = |address: Address| format!("{:#x}", address.0);
         let (range, old) = (change.range.as_ref(), change.old_range.as_ref());
         let time = self.start.1 + change.time.since(self.start.0);
-        serde_json::to_string(&Object {
+        let json = serde_json::to_string(&Object {
             time: humantime::format_rfc3339_nanos(time).to_string(),
             kind: change.kind,
             pid: change.pid.0,
@@ -108,7 +108,8 @@ impl<W: Write> Printer<W> {
             contents: change.contents.map(|tag| tag.label().1),
             offset: change.offset.map(|offset| offset.0),
             file: change.file.as_deref(),
-        })
+        });
+        json.map(|json| printable_json(&json))
     }
 }
 

@@ -122,6 +122,18 @@ impl Event {
         *self == Self::Mmap
     }
 
+    /// Its samples a second on each CPU, if the programs see every occurrence and draw among them.
+    /// The kernel's own way to a frequency gives wild weights for an event that comes in bursts.
+    pub fn drawn_frequency(&self) -> Option<u32> {
+        match *self {
+            Self::Tracepoint { pace: Pace::Frequency(each), .. } => Some(each),
+            Self::Counter { counter, pace: Pace::Frequency(each) } if counter.is_software() => {
+                Some(each)
+            }
+            _ => None,
+        }
+    }
+
     pub fn is_fault(&self) -> bool {
         use Counter::{MajorFaults, MinorFaults, PageFaults};
         matches!(self, Self::Counter { counter: PageFaults | MinorFaults | MajorFaults, .. })
@@ -155,6 +167,11 @@ impl Counter {
         (Self::Branches, &["branches", "branch-instructions"]),
         (Self::BranchMisses, &["branch-misses"]),
     ];
+
+    fn is_software(self) -> bool {
+        use Counter::{ContextSwitches, CpuMigrations, MajorFaults, MinorFaults, PageFaults};
+        matches!(self, PageFaults | MinorFaults | MajorFaults | ContextSwitches | CpuMigrations)
+    }
 
     pub fn named(name: &str) -> Option<Self> {
         let known = Self::NAMED.iter().find(|(_, names)| names.contains(&name));

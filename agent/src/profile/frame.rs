@@ -49,11 +49,15 @@ impl Line {
     }
 }
 
+pub fn is_c_library(path: &str) -> bool {
+    let file = path.rsplit('/').next().unwrap_or(path);
+    let starts = ["libc.so", "libc-2.", "libpthread", "ld-linux", "ld-musl-"];
+    starts.iter().any(|start| file.starts_with(start))
+}
+
 impl Frame {
     pub fn is_in_c_library(&self) -> bool {
-        let file = self.module.as_ref().and_then(|module| module.path.rsplit('/').next());
-        let starts = ["libc.so", "libc-2.", "libpthread", "ld-linux", "ld-musl-"];
-        file.is_some_and(|file| starts.iter().any(|start| file.starts_with(start)))
+        self.module.as_ref().is_some_and(|module| is_c_library(&module.path))
     }
 
     /// Code about which nothing is known.

@@ -18,7 +18,7 @@ pub use accounts::{Accounts, DropReason};
 pub use cairn_ebpf::sampling::Tag;
 pub use cairn_ebpf::unwind::Truncation;
 pub use event::{Counter, Event, Pace, Unit};
-pub use frame::{Frame, FrameKind, Line, Module};
+pub use frame::{Frame, FrameKind, Line, Module, is_c_library};
 pub use labels::LabelSet;
 pub use merge::{Footprint, Merger, Profile, count};
 

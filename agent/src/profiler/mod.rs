@@ -136,6 +136,11 @@ impl Profiler {
         self.tallies.read().rounds.iter().flatten().map(|round| round.taken).sum()
     }
 
+    /// Of those, the ones that were drawn by chance and stand for others.
+    pub fn thinned(&self) -> u64 {
+        self.tallies.read().thinned
+    }
+
     /// Stops, or resumes, sampling a process's identity or a [`Cgroups::key`].
     pub fn set_ignored(&self, key: u64, ignored: bool) {
         self.ignored.set(key, ignored);

@@ -91,6 +91,9 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
         file.write(metrics::render(&registry)?.as_bytes())?;
     }
     report(request, &recording, bytes.len());
+    if let Some(caveat) = summary::caveat(&request.event, recording.taken, profiler.thinned()) {
+        say(format!("cairn: {caveat}"));
+    }
     drop((profiler, recording, bytes));
     ending.context("the recording ended early")?;
     ensure!(!broken, "the profiler failed, so the profile is partial; see the log for the cause");

@@ -72,6 +72,25 @@ impl fmt::Display for Summary<'_> {
     }
 }
 
+/// What a reader of the profile might otherwise be misled by.
+pub fn caveat(event: &Event, taken: u64, thinned: u64) -> Option<String> {
+    let name = event.name();
+    let remedy = match event {
+        Event::OffCpu { .. } if taken == 0 => {
+            let advice = "for a thread that is stuck already, read /proc/PID/stack or use gdb";
+            return Some(format!("no thread began a wait during the recording; {advice}"));
+        }
+        Event::OffCpu { frequency } => format!("-e {name}/freq={}/", 10 * u64::from(*frequency)),
+        _ => "-c 1".to_owned(),
+    };
+    (thinned > 0).then(|| {
+        format!(
+            "{thinned} samples were drawn by chance and stand for others, so a rare stack may be \
+             missing or magnified; {remedy} takes more"
+        )
+    })
+}
+
 fn by_reason(reasons: &Reasons) -> String {
     let counts: Vec<_> = reasons
         .iter()

@@ -36,8 +36,8 @@ fn pages(sandbox: &Sandbox) -> Result<String> {
 
 #[test]
 fn sleeps_and_waits_for_a_lock_show_under_their_callers() -> Result<()> {
-    let Recording { profile, stdout, .. } =
-        record(&Sandbox::new()?, "off-cpu", &["sleep", "lock"])?;
+    let sandbox = Sandbox::new()?;
+    let Recording { profile, stdout, path, .. } = record(&sandbox, "off-cpu", &["sleep", "lock"])?;
     ensure!(profile.sample_types == ["samples/count", "offcpu/nanoseconds"]);
     for (caller, figure) in [("nap", "slept"), ("contend", "locked")] {
         let own = profile.only(|sample| sample.passes(&["_start", "main", caller]));
@@ -46,6 +46,10 @@ fn sleeps_and_waits_for_a_lock_show_under_their_callers() -> Result<()> {
         let waiting = own.weight_of(|sample| sample.label("thread_state") == "waiting");
         ensure_share("waiting", waiting, total, 50)?;
     }
+    // `diff` charges the callers too, and not the scheduler.
+    let other = record(&sandbox, "off-cpu", &["ask", "1"])?.path;
+    let table = sandbox.run(&[&cairn()?, "diff", "-n", "3", &other, &path])?;
+    ensure!(table.contains("nap") && !table.contains("schedule"), "{table}");
     let naps = profile.count_of(|sample| sample.has("nap"));
     ensure!(naps >= 500 || !rates_hold(), "only {naps} of 500 sleeps");
     ensure!(profile.frames().all(|frame| !frame.function.contains("bpf_")), "{profile}");
@@ -124,6 +128,57 @@ fn a_counter_is_weighted_by_its_period() -> Result<()> {
 }
 
 #[test]
+fn a_short_burst_adds_up_at_the_default_pace_and_the_summary_says_that_it_was_thinned() -> Result<()>
+{
+    let sandbox = Sandbox::new()?;
+    let pages = pages(&sandbox)?;
+    let (mut found, mut real) = (0, 0);
+    for _ in 0..2 {
+        let Recording { profile, stdout, stderr, .. } =
+            record(&sandbox, "faults", &["touch", &pages])?;
+        ensure!(stderr.contains("drawn by chance") || !rates_hold(), "{stderr}");
+        found += profile.weight_of(|_| true);
+        real += reported(&stdout, "faults")?;
+    }
+    ensure_near("faults", found, real, 30)
+}
+
+#[test]
+fn a_process_that_is_stuck_already_gets_advice() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let mut stuck = sandbox.spawn(&[&waiter()?, "pause"])?;
+    stuck.await_pause()?;
+    let recorder = sandbox.start_recorder(&["-e", "off-cpu", "-d", "100ms", "-p", stuck.pid()])?;
+    ensure!(recorder.finish()?.stderr.contains("no thread began a wait"));
+    Ok(())
+}
+
+#[test]
+fn a_busy_event_leaves_cpu_time_its_cold_samples() -> Result<()> {
+    let (sandbox, receiver) = (Sandbox::new()?, Receiver::start()?);
+    let config = format!(
+        "interval: 1s\nevents: [mmap, cpu]\nlimits: {{cold_budget: 4MiB}}\npyroscope: [url: '{}']",
+        receiver.url()
+    );
+    let daemon = Daemon::configured(&sandbox, &config)?;
+    sandbox.run(&[
+        "sh",
+        "-c",
+        &format!("for _ in $(seq {}); do openssl version; done", scaled(400)),
+    ])?;
+    daemon.stop()?;
+    let refused = |name: &str| {
+        let stored = receiver.stored()?.into_iter().filter(|it| it.labels["__name__"] == name);
+        let refused =
+            stored.map(|it| it.profile.count_of(|sample| sample.root().contains("cold_budget")));
+        anyhow::Ok(refused.sum::<u64>())
+    };
+    ensure!(refused("mmap")? > 0 || !rates_hold(), "mmap did not spend its budget");
+    ensure!(refused("process_cpu")? == 0);
+    Ok(())
+}
+
+#[test]
 fn a_tracepoint_is_sampled_by_period_or_by_frequency() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let asks = |sample: &Sample| sample.passes(&["main", "ask"]);
@@ -144,7 +199,9 @@ fn an_event_that_is_missing_is_an_error_that_lists_others() -> Result<()> {
         let mut process = sandbox.spawn(&[&cairn()?, "record", "-e", event, "--", "true"])?;
         anyhow::Ok((process.wait()?.success(), process.stderr()?))
     };
-    for (event, other) in [("page-fault", "page-faults"), ("sched:no_such", "sched_switch")] {
+    for (event, other) in
+        [("page-fault", "page-faults"), ("sched:no_such", "sched_switch"), ("cs:u", "modifier")]
+    {
         let (succeeded, message) = refusal(event)?;
         ensure!(!succeeded && message.contains(other), "{message}");
     }

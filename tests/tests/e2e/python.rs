@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use cairn_tests::pace::rates_hold;
-use cairn_tests::profile::{Profile, Sample};
+use cairn_tests::profile::{Frame, Profile, Sample};
 use cairn_tests::record::cairn;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::{SOURCES, Workload};
@@ -37,20 +37,11 @@ fn script() -> String {
     format!("{SOURCES}/script.py")
 }
 
-/// Leaves out the interpreter's start and end, in which the script does not run.
+/// Leaves out the interpreter's start and end, at which the script gives the process other names.
 fn record(python: &[&str], step: &[&str]) -> Result<Profile> {
     let recording = Sandbox::new()?.record(&[python, &[&script()], step].concat())?;
     ensure!(recording.metrics.accounts()?.dropped == 0);
-    let is_outside = |sample: &Sample| {
-        let outside = [
-            "PyImport_ImportModuleLevelObject",
-            "Py_InitializeFromConfig",
-            "Py_FinalizeEx",
-            "_dl_start",
-        ];
-        outside.iter().any(|function| sample.has(function))
-    };
-    Ok(recording.profile.only(|sample| !is_outside(sample)))
+    Ok(recording.profile.of_process("busy"))
 }
 
 /// The script's own functions, root first.
@@ -126,8 +117,7 @@ fn a_freed_function_does_not_lend_its_name() -> Result<()> {
     for python in oldest_debians_and_newest() {
         let profile = record(&[&python], &["churn", "1.2"])?;
         let runs = |sample: &Sample, caller: &str, colour: &str| {
-            let is_made =
-                |frame: &&cairn_tests::profile::Frame| frame.function == format!("made_{colour}");
+            let is_made = |frame: &&Frame| frame.function == format!("made_{colour}");
             let made = sample.frames.iter().find(is_made);
             sample.has(&format!("call_{caller}"))
                 && made.is_some_and(|it| it.source == format!("{colour}.py"))

@@ -129,6 +129,8 @@ fn services<'a>(snapshot: &Snapshot, window: &Window<'a>) -> Vec<Service<'a>> {
         service.tally.add(snapshot, &total);
     }
     let mut services = Vec::from_iter(services.into_values());
+    // Most are short programs that have come and gone.
+    services.retain(|service| service.weight > 0 || !snapshot.event.is_level());
     services.sort_unstable_by_key(|service| (Reverse(service.weight), service.name));
     services
 }
