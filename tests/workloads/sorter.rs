@@ -26,7 +26,8 @@ fn cpu_ms() -> u64 {
 
 fn main() {
     let budget: u64 = std::env::args().nth(1).unwrap().parse().unwrap();
-    while cpu_ms() < budget {
+    let start = cpu_ms();
+    while cpu_ms() - start < budget {
         black_box(&mut ledger::Ledger(BTreeMap::new())).fill();
     }
 }

@@ -131,7 +131,7 @@ fn a_hostile_process_name_stays_text() -> Result<()> {
 
     daemon.settled_metrics()?;
     let page = daemon.text("/flamegraph.svg")?;
-    ensure!(page.contains("blink") && !page.contains("<blink"));
+    ensure!(page.contains("blink") && !page.contains("<blink"), "{page}");
     daemon.stop()?;
     let pushed = receiver.profile()?;
     pushed.only(|sample| sample.label("service_name").contains("blink")).ensure_runs("red")

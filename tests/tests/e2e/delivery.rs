@@ -37,9 +37,10 @@ fn await_rise(daemon: &Daemon, selector: &str, more: u64) -> Result<()> {
 #[test]
 fn nothing_is_lost_or_doubled_while_the_server_fails_in_every_way() -> Result<()> {
     let (sandbox, receiver) = (Sandbox::new()?, Receiver::start()?);
-    let timeout = if rates_hold() { "300ms" } else { "3s" };
+    // An emulated machine cannot catch up on five profiles a second.
+    let (timeout, interval) = if rates_hold() { ("300ms", "200ms") } else { ("3s", "1s") };
     let server = format!("url: '{}', timeout: {timeout}, max_backoff: 200ms", receiver.url());
-    let config = format!("interval: 200ms\nfrequency: 997\npyroscope: [{{{server}}}]");
+    let config = format!("interval: {interval}\nfrequency: 997\npyroscope: [{{{server}}}]");
     let mut workload = sandbox.spawn(&[&actor("red").build()?, "pause", "spin", "999000"])?;
     let daemon = Daemon::configured(&sandbox, &config)?;
     let clock = ClockCheck::start()?;
@@ -73,15 +74,16 @@ fn past_the_queues_limit_memory_is_flat_and_the_accounts_balance() -> Result<()>
     receiver.behave(Behaviour::Fail(503));
     // With these labels each profile holds 50 kB, so a queue with no limit would soon show.
     let labels = String::from_iter((0..25).map(|n| format!("l{n}: {}, ", "x".repeat(2000))));
+    let (interval, frequency) = if rates_hold() { ("100ms", 997) } else { ("1s", 97) };
     let config = format!(
-        "interval: 100ms\nfrequency: 997\nlabels: {{{labels}}}\nlimits: {{history_memory: 64KiB}}\n\
+        "interval: {interval}\nfrequency: {frequency}\nlabels: {{{labels}}}\nlimits: {{history_memory: 64KiB}}\n\
          relabel_configs: [{{source_labels: [__process_pid__], target_label: pid}}]\n\
          pyroscope: [{{url: '{}', queue_size: {LIMIT}, max_backoff: 200ms}}]",
         receiver.url()
     );
     let red = actor("red").build()?;
     let daemon = Daemon::configured(&sandbox, &config)?;
-    let workloads = (0..8).map(|_| sandbox.spawn(&[&red, "spin", "999000"]));
+    let workloads = (0..8).map(|_| sandbox.spawn(&["nice", &red, "spin", "999000"]));
     let workloads = workloads.collect::<Result<Vec<_>>>()?;
     let resident = || daemon.metrics()?.count("process_resident_memory_bytes");
 
