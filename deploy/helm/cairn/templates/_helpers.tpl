@@ -27,10 +27,10 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
   "cgroup_root" "/host/sys/fs/cgroup"
   "kubernetes" (dict "enabled" true)
 -}}
-{{- if hasKey .Values.config "metrics_listen" -}}
-{{- fail "the probes would miss config.metrics_listen; set ports.metrics in its place" -}}
-{{- end -}}
 {{- $config = mergeOverwrite $config (deepCopy .Values.config) -}}
+{{- if not (hasSuffix (printf ":%d" (int .Values.ports.metrics)) (toString $config.metrics_listen)) -}}
+{{- fail "the probes would miss config.metrics_listen; give it the port in ports.metrics" -}}
+{{- end -}}
 {{- if .Values.pyroscope.url -}}
 {{- $_ := set $config "pyroscope" (prepend ($config.pyroscope | default list) .Values.pyroscope) -}}
 {{- else if omit .Values.pyroscope "url" -}}
