@@ -32,6 +32,7 @@ limits:
   stack_ring: 1MiB              # the frames of new stacks
   cold_ring: 4MiB               # stacks that the agent has to finish unwinding
   cold_budget: 32MiB            # what those may send in a second
+  jit_names: 32MiB              # the names of generated code
   unwind_rows: 8MiB             # unwind rules in the kernel
   waits: 16384                  # off-cpu: sampled waits under way at once
   event_ring: 1MiB              # off-cpu and mmap: the records of each
@@ -53,6 +54,7 @@ symbols:
 
 runtimes:
   python: true                  # walk CPython's own frames
+  jit: true                     # read perf maps and jitdumps
 
 cgroup_root: /sys/fs/cgroup     # where the host's cgroups are mounted
 

@@ -15,6 +15,10 @@ pub const MAX_FRAMES: usize = 1000;
 /// The most stack that a cold sample carries.
 pub const COLD_STACK_BYTES: usize = 32 << 10;
 
+/// A JIT changes its code with no call that would advance a generation. So the key of a stack that
+/// may have such code also holds the time, in slices of this many nanoseconds.
+pub const SLICE_NANOSECONDS: u64 = 1 << 25;
+
 /// The slots of `IGNORED`. A key can only be in the one that [`ignored_slot`] gives.
 pub const IGNORED_SLOTS: u32 = 8192;
 

@@ -65,6 +65,19 @@ label! {
 }
 
 label! {
+    /// Why a perf map or a jitdump is not used.
+    JitFailure {
+        NotRegular = "not_regular",
+        WrongOwner = "wrong_owner",
+        Stale = "stale",
+        TooLarge = "too_large",
+        Unreadable = "unreadable",
+        Malformed = "malformed",
+        NoRoom = "no_room",
+    }
+}
+
+label! {
     /// The maps, rings and tables that can fill up.
     Fill {
         Counts = "counts",
@@ -79,6 +92,7 @@ label! {
         ColdRing = "cold_ring",
         WaitRing = "wait_ring",
         MappingRing = "mapping_ring",
+        JitNames = "jit_names",
         Backlog = "backlog",
     }
 }
@@ -91,6 +105,7 @@ pub struct Stats {
     truncated: IntCounterVec,
     shed: IntCounterVec,
     fallbacks: IntCounterVec,
+    jit_failures: IntCounterVec,
     fill: GaugeVec,
     /// The bits of each highest ratio in this round: positive floats sort as their bits do.
     peaks: [AtomicU64; Fill::NAMES.len()],
@@ -169,6 +184,12 @@ impl Stats {
                 "reason",
                 Fallback::NAMES,
             )?,
+            jit_failures: counters(
+                "cairn_jit_file_failures_total",
+                "Perf maps and jitdumps that were not used.",
+                "reason",
+                JitFailure::NAMES,
+            )?,
             fill: add(registry, GaugeVec::new(fill, &["name"])?)?,
             peaks: Default::default(),
             lost_records: counter(
@@ -231,6 +252,10 @@ impl Stats {
 
     pub fn count_fallback(&self, reason: Fallback) {
         self.fallbacks.with_label_values(&[Fallback::NAMES[reason as usize]]).inc();
+    }
+
+    pub fn count_jit_failure(&self, reason: JitFailure) {
+        self.jit_failures.with_label_values(&[JitFailure::NAMES[reason as usize]]).inc();
     }
 
     pub fn fill(&self, what: Fill, used: usize, capacity: usize) {

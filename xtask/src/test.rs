@@ -26,6 +26,8 @@ const PACKAGES: &[Package] = &[
     Package::with_file("xz-utils", "/usr/bin/xz"),
     Package::with_file("e2fsprogs", "/sbin/mkfs.ext4"),
     Package::with_program("redis-server", "redis-server").service(),
+    Package::with_program("nodejs", "node"),
+    Package::with_program("default-jdk-headless", "javac"),
     Package::with_program("strace", "strace"),
     Package::with_program("util-linux", "setpriv"),
 ];

@@ -2,7 +2,7 @@
 
 use core::ops::ControlFlow;
 
-use cairn_ebpf::sampling::MAX_FRAMES;
+use cairn_ebpf::sampling::{MAX_FRAMES, SLICE_NANOSECONDS};
 use cairn_ebpf::unwind::{Step, step};
 
 use crate::helpers::repeat;
@@ -19,6 +19,9 @@ pub fn walk(scratch: &mut Scratch) -> bool {
         let Some(&rule) = scratch.rules.rule(address, &scratch.header.sample) else {
             return ControlFlow::Break(());
         };
+        if rule.is_frame_pointer() {
+            scratch.mix(scratch.header.sample.time / SLICE_NANOSECONDS);
+        }
         let outcome = scratch.push(address).and_then(|()| {
             step(rule.unpack(), &mut scratch.header.registers, |address| {
                 scratch.window.read(address)

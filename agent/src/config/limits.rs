@@ -19,6 +19,7 @@ pub struct Limits {
     waits: Option<Count<1, { 1 << 22 }>>,
     event_ring: Option<Size<{ 4 * KIB }, GIB>>,
     mappings: Option<Count<1, { 1 << 26 }>>,
+    jit_names: Option<Size<KIB, GIB>>,
     unwind_rows: Option<Size<{ 64 * KIB }, GIB>>,
     profile_memory: Option<Size<KIB, TIB>>,
     history_memory: Option<Size<KIB, TIB>>,
@@ -46,6 +47,7 @@ impl Limits {
             waits: self.waits.map_or(default.waits, |count| count.0),
             event_ring_bytes: bytes(self.event_ring, default.event_ring_bytes),
             mappings: self.mappings.map_or(default.mappings, |count| count.0),
+            jit_names_bytes: bytes(self.jit_names, default.jit_names_bytes),
             unwind_rows_bytes: bytes(self.unwind_rows, default.unwind_rows_bytes),
         }
     }

@@ -130,6 +130,7 @@ impl Config {
             target,
             events,
             keeps_exits: mode == Mode::Record,
+            names_late: false,
             limits: self.limits.profiler(mode),
             files: self.symbols.files(self.interval(mode)),
             runtimes: self.runtimes.clone(),

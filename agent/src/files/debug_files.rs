@@ -11,7 +11,7 @@ use super::process::Failure;
 use super::reader::Reader;
 use super::stamp::Stamp;
 use super::verify::Route;
-use crate::worker::protocol::{Key, Proof, Request, Summary};
+use crate::worker::protocol::{Key, Links, Proof, Request, Summary};
 
 const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 
@@ -30,7 +30,7 @@ pub fn attach(reader: &mut Reader, pin: &Pin, key: Key) -> Result<(), Failure> {
             continue;
         };
         for (path, proof) in &candidates {
-            if let Some(found) = reader.opener.locate(&root, path, device)?
+            if let Some(found) = reader.opener.locate(&root, path, Links::Follow, device)?
                 && offer(reader, key, &found, *proof)?
             {
                 return Ok(());

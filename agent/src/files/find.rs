@@ -15,9 +15,10 @@ use super::stamp::{Stamp, WallTime};
 use super::verify::{Claim, Route};
 use super::{File, MappedFile, Reply, Shared, Whereabouts, vdso};
 use crate::units::{Address, AddressRange};
+use crate::worker::protocol::Links;
 
 /// Cold samples wait for a search, so a slow path lookup is soon given up.
-const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
+pub const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
 /// How many pieces of a split mapping are tried.
 const MAX_PIECES: usize = 8;
 
@@ -150,7 +151,7 @@ impl<'a> Search<'a> {
         let device = self.claim.device();
         for root in self.shared.roots.around(self.at) {
             // A lookup that hangs under one root would most likely hang under the next.
-            let file = opener.locate(&root.directory, self.path, device).ok()?;
+            let file = opener.locate(&root.directory, self.path, Links::Follow, device).ok()?;
             if let Some(file) = file.and_then(|file| self.consider(file, root.route)) {
                 return Some(file);
             }

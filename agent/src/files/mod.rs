@@ -4,6 +4,7 @@ mod content;
 mod debug_files;
 mod debuginfod;
 mod find;
+mod growing;
 mod mapped;
 mod metrics;
 mod name_cache;
@@ -27,6 +28,7 @@ use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
+pub use growing::{Author, Growing, Growth, Refusal, Tail};
 pub use mapped::{Inode, MappedFile, Whereabouts};
 
 use crate::runtimes::Runtime;
@@ -60,6 +62,10 @@ pub struct File(Arc<Pin>);
 impl File {
     pub fn id(&self) -> FileId {
         self.0.content.id
+    }
+
+    pub fn is_known_not_to_be_elf(&self) -> bool {
+        self.0.content.summary().is_some_and(|summary| !summary.is_elf)
     }
 
     /// The interpreter that it holds. That is known once it has given any rows.
@@ -190,6 +196,11 @@ impl Files {
     /// Names only the offsets that have been named before. Returns at once.
     pub fn name_from_cache(&self, file: &File, offsets: &[FileOffset]) -> Names {
         names::from_cache(&self.0.shared, file, offsets)
+    }
+
+    /// The means to read files that workloads append to, for one thread.
+    pub fn tail(&self) -> Tail {
+        Tail::new(&self.0.shared)
     }
 
     /// How long the files of one round may take together.

@@ -5,14 +5,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{Mode, ResolveFlags, openat2};
 use rustix::io::Errno;
+use serde::de::DeserializeOwned;
 
 use super::Shared;
 use super::process::{Errand, Failure, Process};
 use super::stamp::Device;
+use crate::units::FileOffset;
 use crate::worker::Role;
-use crate::worker::protocol::{OpenerRequest, Request};
+use crate::worker::protocol::{Links, OpenerRequest, Request};
 
 const IDLE: Duration = Duration::from_secs(10);
 
@@ -33,14 +35,15 @@ impl Opener {
         &mut self,
         root: &OwnedFd,
         path: &Path,
+        links: Links,
         device: Device,
     ) -> Result<Option<OwnedFd>, Failure> {
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
         let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS | ResolveFlags::CACHED;
-        match openat2(root, path, flags, Mode::empty(), resolve) {
+        match openat2(root, path, links.flags(), Mode::empty(), resolve) {
             Err(Errno::AGAIN) => {
-                let request = OpenerRequest::Locate(path.into());
-                let mut ask = || self.ask(&request, &[root.as_fd()], Errand::LookUpOn(device));
+                let request = OpenerRequest::Locate(path.into(), links);
+                let mut ask =
+                    || self.ask::<bool>(&request, &[root.as_fd()], Errand::LookUpOn(device));
                 let (_, mut found) = match ask() {
                     Err(Failure::Killed) => ask(),
                     other => other,
@@ -63,6 +66,16 @@ impl Opener {
         Ok(self.ask(&OpenerRequest::Forward(request), &descriptors, Errand::Read(device))?.0)
     }
 
+    /// Some of the bytes from `offset` on. `None` if the file cannot be read.
+    pub fn read(
+        &mut self,
+        pinned: &OwnedFd,
+        offset: FileOffset,
+        device: Device,
+    ) -> Option<Vec<u8>> {
+        self.ask(&OpenerRequest::Read(offset), &[pinned.as_fd()], Errand::Read(device)).ok()?.0
+    }
+
     pub fn tidy(&mut self) {
         self.process.take_if(|_| self.used_at.elapsed() > IDLE);
         if let Some(process) = &mut self.process {
@@ -70,12 +83,12 @@ impl Opener {
         }
     }
 
-    fn ask(
+    fn ask<R: DeserializeOwned>(
         &mut self,
         request: &OpenerRequest,
         descriptors: &[BorrowedFd],
         errand: Errand,
-    ) -> Result<(bool, Vec<OwnedFd>), Failure> {
+    ) -> Result<(R, Vec<OwnedFd>), Failure> {
         if self.shared.stuck.is_on(errand) {
             return Err(Failure::Hung);
         }

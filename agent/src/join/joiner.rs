@@ -17,6 +17,7 @@ use crate::files::{File, Files, Reply, Whereabouts};
 use crate::kernel::Pythons;
 use crate::model::{Layout, Mapping, Place, Unannounced, View};
 use crate::profile::{Process, Round, Truncation};
+use crate::runtimes::jit::{Jit, Sighting, is_jitdump};
 use crate::runtimes::python::Code;
 use crate::stats::{Fill, Stats};
 use crate::units::{Address, Pid, Tid};
@@ -34,6 +35,7 @@ pub struct Joiner {
     rows: Rows,
     hot: HotAddresses,
     interpreters: Interpreters,
+    jit: Option<Jit>,
     backlog: Backlog,
     /// The current round's, and the last one's until it is closed.
     ledgers: BTreeMap<Round, Ledger>,
@@ -46,6 +48,7 @@ impl Joiner {
         files: Files,
         rows: Rows,
         pythons: Option<Pythons>,
+        jit: Option<Jit>,
         plan: LedgerPlan,
         max_waiting_bytes: usize,
         stats: Arc<Stats>,
@@ -56,6 +59,7 @@ impl Joiner {
             hot: HotAddresses::new(rows.max_processes()),
             rows,
             interpreters: Interpreters::new(pythons, Arc::clone(&stats)),
+            jit,
             backlog: Backlog::new(max_waiting_bytes),
             ledgers: BTreeMap::from([(Round(0), Ledger::new(plan))]),
             plan,
@@ -221,6 +225,12 @@ impl Joiner {
         let (layout, executable) =
             view.map(|view| (view.layout, view.executable)).unwrap_or_default();
         let (frames, truncation) = locate::frames(&sample, &layout, &self.found, ledger);
+        for subject in ledger.newcomers.drain(..) {
+            let Some(jit) = &self.jit else { continue };
+            let mut paths = layout.iter().map(|mapping| &mapping.file.path);
+            let jitdump = paths.find(|path| is_jitdump(path)).cloned();
+            jit.follow(Sighting { subject, thread: Tid(sample.header.tid), jitdump });
+        }
         let process = Process {
             pid: moment.pid,
             name: sample.comm(),

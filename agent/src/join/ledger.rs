@@ -12,8 +12,9 @@ use super::sample::{Circumstances, Counted};
 use crate::files::{File, FileId, MappedFile};
 use crate::model::Unannounced;
 use crate::profile::{Process, Truncation};
+use crate::runtimes::jit::{Scene, Subject};
 use crate::runtimes::python::Code;
-use crate::units::{FileOffset, KernelAddress, Pid, Timestamp};
+use crate::units::{Address, FileOffset, KernelAddress, Pid, Timestamp};
 
 /// The ledger has room for this many frames for each stack that it has room for.
 const USUAL_DEPTH: usize = 32;
@@ -29,6 +30,11 @@ pub enum Location {
     },
     /// Its code is in [`Ledger::codes`].
     Interpreted(InterpretedFrame),
+    /// `scene` is an index into [`Ledger::scenes`].
+    Generated {
+        scene: u32,
+        address: Address,
+    },
     Unknown,
 }
 
@@ -66,11 +72,16 @@ pub struct Ledger {
     pub sources: Vec<Source>,
     pub totals: HashMap<Arc<Trace>, Totals>,
     pub codes: HashMap<CodeId, Code>,
+    pub scenes: Vec<Scene>,
+    /// The processes of those that have yet to be followed.
+    pub newcomers: Vec<Subject>,
     pub tickets: HashMap<Ticket, Arc<Trace>>,
     /// For each event, the samples whose stack there was no room for.
     pub dropped: [u64; MAX_EVENTS],
     by_file: HashMap<FileId, u32>,
     by_path: HashMap<PathBuf, u32>,
+    by_scene: HashMap<Scene, u32>,
+    subjects: HashSet<Subject>,
     processes: HashSet<Arc<Process>>,
     keys: HashMap<CountKey, Arc<Trace>>,
     unannounced: BTreeSet<(Pid, Timestamp)>,
@@ -84,6 +95,10 @@ impl Ledger {
             sources: Vec::new(),
             totals: HashMap::new(),
             codes: HashMap::new(),
+            scenes: Vec::new(),
+            newcomers: Vec::new(),
+            by_scene: HashMap::new(),
+            subjects: HashSet::new(),
             tickets: HashMap::new(),
             dropped: [0; MAX_EVENTS],
             by_file: HashMap::new(),
@@ -137,6 +152,18 @@ impl Ledger {
             }
         };
         Location::File { source, offset }
+    }
+
+    pub fn locate_generated(&mut self, scene: Scene, address: Address) -> Location {
+        if self.is_full() && !self.by_scene.contains_key(&scene) {
+            return Location::Unknown;
+        }
+        let scene = *self.by_scene.entry(scene).or_insert_with(|| {
+            self.newcomers.extend(self.subjects.insert(scene.subject).then_some(scene.subject));
+            self.scenes.push(scene);
+            self.scenes.len() as u32 - 1
+        });
+        Location::Generated { scene, address }
     }
 
     pub fn describe(&mut self, code: Code) {

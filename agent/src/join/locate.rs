@@ -4,6 +4,7 @@ use super::found::{FoundFiles, Lookup};
 use super::{Ledger, Location, RawSample};
 use crate::model::Layout;
 use crate::profile::Truncation;
+use crate::runtimes::jit::{Scene, Subject};
 use crate::runtimes::{Alignment, python, weave};
 
 /// Leaf first, and why there are no more.
@@ -15,12 +16,21 @@ pub fn frames(
 ) -> (Vec<Location>, Option<Truncation>) {
     let (pid, is_interpreted) = (sample.moment().pid, !sample.interpreted.is_empty());
     let mut is_on_own_stack = true;
+    let (moment, mut left) = (sample.moment(), sample.user.len());
+    let scene = Scene::new(Subject { pid, born: moment.born }, moment.time);
     let native = layout.mappings_of(&sample.user).zip(&sample.user).map(|(mapping, &address)| {
-        let Some(mapping) = mapping else {
-            return (Location::Unknown, false);
+        left -= 1;
+        let lookup = mapping.map(|mapping| found.get(&mapping.file, pid));
+        let (Some(mapping), false) = (mapping, is_generated(lookup.as_ref())) else {
+            // The sampler dates only the frames that it has a rule for. And during a change, the
+            // address may be that of a file which is being unmapped.
+            let is_dated = left > 0 || !sample.ends_in_a_guess();
+            let is_known = is_dated && moment.generation.is_settled();
+            let generated = is_known.then(|| ledger.locate_generated(scene, address));
+            return (generated.unwrap_or(Location::Unknown), false);
         };
-        let file = match found.get(&mapping.file, pid) {
-            Lookup::Found(file) => Some(file),
+        let file = match lookup {
+            Some(Lookup::Found(file)) => Some(file),
             _ => None,
         };
         let offset = mapping.offset_of(address);
@@ -38,4 +48,13 @@ pub fn frames(
     let user = weave(native, &sample.interpreted, alignment, Location::Interpreted);
     let kernel = sample.kernel.iter().copied().map(Location::Kernel);
     (kernel.chain(user).collect(), cut.or(sample.truncation))
+}
+
+/// Whether the code is in anonymous memory, or in a file that a JIT writes to.
+fn is_generated(lookup: Option<&Lookup<'_>>) -> bool {
+    match lookup {
+        None | Some(Lookup::Generated) => true,
+        Some(Lookup::Found(file)) => file.is_known_not_to_be_elf(),
+        Some(_) => false,
+    }
 }

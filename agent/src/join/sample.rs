@@ -111,6 +111,12 @@ impl RawSample {
             || matches!(self.truncation, Some(Truncation::ColdBudget | Truncation::ColdRing))
     }
 
+    /// Whether its last address has had no rule looked up, or is only a stand-in.
+    pub fn ends_in_a_guess(&self) -> bool {
+        use Truncation::{ColdBudget, ColdRing, UnknownCode};
+        matches!(self.truncation, Some(ColdBudget | ColdRing | UnknownCode))
+    }
+
     pub fn moment(&self) -> Moment {
         let SampleHeader { key, born, time, .. } = self.header;
         Moment {

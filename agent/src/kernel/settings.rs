@@ -38,6 +38,8 @@ pub struct Limits {
     pub event_ring_bytes: u32,
     /// Mappings whose stacks the `mmap` event remembers.
     pub mappings: u32,
+    /// For the names of generated code.
+    pub jit_names_bytes: u32,
     /// For unwind rows. At least 64 KiB.
     pub unwind_rows_bytes: u32,
 }
@@ -54,6 +56,7 @@ impl Limits {
         waits: 16_384,
         event_ring_bytes: 1 << 20,
         mappings: 131_072,
+        jit_names_bytes: 32 << 20,
         unwind_rows_bytes: 8 << 20,
     };
 
@@ -67,6 +70,7 @@ impl Limits {
         cold_bytes_per_second: 512 << 20,
         event_ring_bytes: 16 << 20,
         mappings: 1 << 20,
+        jit_names_bytes: 256 << 20,
         unwind_rows_bytes: 16 << 20,
         ..Self::DAEMON
     };

@@ -9,6 +9,8 @@ pub enum FrameKind {
     Native,
     Kernel,
     Interpreted,
+    /// By a JIT.
+    Generated,
     /// Not code, but a remark such as `[truncated: depth]`, or the mapping that a fault touched.
     Marker,
 }

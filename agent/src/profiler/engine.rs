@@ -18,6 +18,7 @@ use crate::files::Files;
 use crate::join::{Joiner, LedgerPlan, RawSample};
 use crate::kernel::{Kernel, Ring, StartError, TargetCgroup, during};
 use crate::profile::{Batch, Event};
+use crate::runtimes::jit::Jit;
 use crate::runtimes::python::Code;
 use crate::stats::{Fill, Loss, Source, Stats};
 use crate::track::{Snapshots, Taken, Tracker};
@@ -65,6 +66,7 @@ impl Engine {
         settings: &Settings,
         kernel: Kernel,
         files: Files,
+        jit: Option<Jit>,
         mailbox: Mailbox,
         stats: Arc<Stats>,
         deliver: impl FnMut(Batch) + Send + 'static,
@@ -78,7 +80,8 @@ impl Engine {
         let snapshots = Snapshots::start(&kernel.generations, post.wrapping(Message::Snapshot))
             .map_err(failed())?;
         let rows = Rows::new(kernel.tables, Arc::clone(&stats));
-        let output = Output { settings: settings.clone(), files: files.clone(), deliver };
+        let output =
+            Output { settings: settings.clone(), files: files.clone(), jit: jit.clone(), deliver };
         let sequels = SequelReader::new(
             kernel.waits,
             kernel.mappings,
@@ -109,6 +112,7 @@ impl Engine {
                 files,
                 rows,
                 settings.runtimes.python.then_some(kernel.pythons),
+                jit,
                 plan,
                 kernel.cold.capacity().max(1 << 20) * 2,
                 Arc::clone(&stats),

@@ -21,7 +21,8 @@ pub use crate::kernel::{Limits, StartError, Target};
 
 use crate::kernel::{Hooks, Ignored, Kernel, Tallies, during};
 use crate::model::Mapping;
-use crate::profile::{Batch, Cgroups, Event, Round};
+use crate::profile::{Batch, Cgroups, Event, Round, Sample};
+use crate::runtimes::jit::Jit;
 use crate::stats::Stats;
 use crate::units::{AddressRange, FileOffset, Pid};
 use crate::{files, runtimes};
@@ -35,6 +36,8 @@ pub struct Settings {
     pub events: Vec<Event>,
     /// Whether what a process had mapped when it exited counts as still mapped.
     pub keeps_exits: bool,
+    /// Whether [`Profiler::name_late`] is going to be called.
+    pub names_late: bool,
     pub limits: Limits,
     pub files: files::Settings,
     pub runtimes: runtimes::Settings,
@@ -69,6 +72,7 @@ pub struct Profiler {
     post: Post,
     tallies: Tallies,
     ignored: Ignored,
+    jit: Option<Jit>,
     sampling: Arc<AtomicBool>,
     engine: Mutex<Option<JoinHandle<()>>>,
     /// Kept here, so that no output waits for them to be detached.
@@ -100,14 +104,23 @@ impl Profiler {
             .map_err(during("start the workers"))?;
         files.register_metrics(registry).map_err(during("register the metrics"))?;
 
+        let (room, late) = (settings.limits.jit_names_bytes as usize, settings.names_late);
+        let jit = settings
+            .runtimes
+            .jit
+            .then(|| Jit::start(files.clone(), room, late, Arc::clone(&stats)));
+        let jit = jit.transpose().map_err(during("start the engine"))?;
+        let own_jit = jit.clone().filter(|_| late);
+
         let (started, outcome) = mpsc::channel();
-        let run = move || match Engine::start(&settings, kernel, files, mailbox, stats, deliver) {
-            Ok(engine) => {
-                let _ = started.send(Ok(engine.sampling()));
-                engine.run();
-            }
-            Err(error) => drop(started.send(Err(error))),
-        };
+        let run =
+            move || match Engine::start(&settings, kernel, files, jit, mailbox, stats, deliver) {
+                Ok(engine) => {
+                    let _ = started.send(Ok(engine.sampling()));
+                    engine.run();
+                }
+                Err(error) => drop(started.send(Err(error))),
+            };
         let engine = std::thread::Builder::new()
             .name("cairn-engine".to_owned())
             .spawn(run)
@@ -117,6 +130,7 @@ impl Profiler {
             post,
             tallies,
             ignored,
+            jit: own_jit,
             sampling,
             engine: Mutex::new(Some(engine)),
             _hooks: hooks,
@@ -156,6 +170,13 @@ impl Profiler {
         let (reply, answer) = mpsc::channel();
         self.post.send(Message::CodeOf(pid, reply));
         answer.recv_timeout(Duration::from_secs(5)).ok()?
+    }
+
+    /// After the stop, names the generated code that its process has described since its round.
+    pub fn name_late(&self, samples: &mut [Sample]) {
+        if let Some(jit) = &self.jit {
+            jit.name_late(samples);
+        }
     }
 
     /// Stops sampling, and returns once the last batch has been delivered and `deliver` dropped.

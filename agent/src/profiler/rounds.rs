@@ -17,6 +17,7 @@ use crate::files::Files;
 use crate::join::{Joiner, Ledger};
 use crate::kernel::{Counts, Tallies};
 use crate::profile::{Accounts, Batch, DropReason, Round};
+use crate::runtimes::jit::Jit;
 use crate::stats::{Fill, Source, Stats};
 use crate::symbols::{KernelNews, Namer};
 use crate::units::Timestamp;
@@ -64,6 +65,7 @@ pub struct Rounds {
 pub struct Output<D> {
     pub settings: Settings,
     pub files: Files,
+    pub jit: Option<Jit>,
     pub deliver: D,
 }
 
@@ -224,7 +226,8 @@ fn name(
     post: &Post,
     stats: &Stats,
 ) {
-    let (mut namer, mut accruals) = (Namer::new(output.files), Accruals::new(&output.settings));
+    let (mut namer, mut accruals) =
+        (Namer::new(output.files, output.jit), Accruals::new(&output.settings));
     let events = output.settings.events;
     for Closed { ended: Ended { round, start, span, .. }, ledger, accounts, sequels, news } in
         rounds

@@ -19,7 +19,7 @@ use bytesize::ByteSize;
 use crate::config::{Config, Mode};
 use crate::metrics::{self, Ledger, Loss};
 use crate::profile::{self, Batch, Event, Merger, Profile};
-use crate::profiler::Profiler;
+use crate::profiler::{Profiler, Settings};
 use crate::subject::{Subject, Wake, Watch};
 use crate::text::say;
 use output::Format;
@@ -62,6 +62,7 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     let (deliver, batches) = mpsc::channel();
     let merging = thread::Builder::new().spawn(move || merge(batches, merger, &ledger))?;
     let settings = config.profiler(Mode::Record, watch.target.clone(), vec![request.event.clone()]);
+    let settings = Settings { names_late: true, ..settings };
     // A send fails only once the merging thread has panicked, which `join` reports.
     let profiler = Profiler::start(settings, &registry, move |batch| drop(deliver.send(batch)))?;
 
@@ -75,7 +76,8 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     progress.show_naming();
     let stopped_itself = merging.is_finished();
     profiler.stop();
-    let recording = merging.join().map_err(|_| anyhow!("merging failed"))?;
+    let mut recording = merging.join().map_err(|_| anyhow!("merging failed"))?;
+    profiler.name_late(&mut recording.profile.samples);
     drop(progress);
     // Even an idle profiler delivers a last batch, and that has a duration.
     let broken = stopped_itself || recording.profile.duration.is_zero();

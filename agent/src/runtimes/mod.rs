@@ -1,8 +1,9 @@
-//! Code that is not a file's machine code: what interpreters run.
+//! Code that is not a file's machine code: what interpreters run, and what JITs generate.
 //!
-//! A runtime is recognised in a file by the worker, as a [`Runtime`]. The sampler then adds that
+//! An interpreter is recognised in a file by the worker, as a [`Runtime`]. The sampler then adds that
 //! runtime's own frames to each stack, and [`weave`] puts them among the native ones.
 
+pub mod jit;
 pub mod python;
 mod weave;
 
@@ -18,11 +19,12 @@ pub use weave::{Alignment, weave};
 #[serde(default, deny_unknown_fields, expecting = "keys and values")]
 pub struct Settings {
     pub python: bool,
+    pub jit: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { python: true }
+        Self { python: true, jit: true }
     }
 }
 

@@ -12,6 +12,7 @@ use super::kernel::{KernelCodeChange, KernelSymbols};
 use crate::files::{Files, Names, Symbol};
 use crate::join::{Ledger, Location, Source, Trace};
 use crate::profile::{Event, Frame, FrameKind, Line, Module, Sample, Stack, Traffic, Truncation};
+use crate::runtimes::jit::{Jit, Spot};
 use crate::runtimes::python::Code;
 use crate::units::{FileOffset, KernelAddress, Timestamp};
 
@@ -57,12 +58,13 @@ type Frames = HashMap<Location, Arc<Frame>>;
 
 pub struct Namer {
     files: Files,
+    jit: Option<Jit>,
     kernel: KernelSymbols,
 }
 
 impl Namer {
-    pub fn new(files: Files) -> Self {
-        Self { files, kernel: KernelSymbols::new() }
+    pub fn new(files: Files, jit: Option<Jit>) -> Self {
+        Self { files, jit, kernel: KernelSymbols::new() }
     }
 
     /// Returns each event's samples. Blocks while files are parsed. `span` is when they were taken.
@@ -139,6 +141,8 @@ impl Namer {
             .collect();
         self.name_kernel(interrupted, &span, &mut frames);
 
+        self.name_generated(ledger, &mut frames);
+
         let mut in_files = vec![BTreeSet::new(); ledger.sources.len()];
         for location in stacks().flatten() {
             match *location {
@@ -157,6 +161,20 @@ impl Namer {
             frames.extend(locations.zip(self.frames_in(source, &offsets, deadline)));
         }
         frames
+    }
+
+    fn name_generated(&self, ledger: &Ledger, frames: &mut Frames) {
+        let Some(jit) = &self.jit else { return };
+        let locations = ledger.totals.keys().flat_map(|trace| &trace.frames);
+        let spots = locations.filter_map(|&location| match location {
+            Location::Generated { scene, address } => {
+                Some((location, Spot { scene: *ledger.scenes.get(scene as usize)?, address }))
+            }
+            _ => None,
+        });
+        let (locations, spots): (Vec<_>, Vec<_>) =
+            HashMap::<_, _>::from_iter(spots).into_iter().unzip();
+        frames.extend(locations.into_iter().zip(jit.name(&spots).into_iter().map(Arc::new)));
     }
 
     fn name_kernel(

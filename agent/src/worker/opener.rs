@@ -1,4 +1,4 @@
-//! Looks up paths, and opens and closes files.
+//! Looks up paths, and opens, reads and closes files.
 //!
 //! On FUSE each of these can wait beyond the reach of `SIGKILL`. In a thread of the agent that
 //! would keep the whole agent from exiting.
@@ -10,7 +10,8 @@ use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use super::channel::Channel;
-use super::protocol::{OpenerRequest, Request};
+use super::protocol::{MAX_READ_BYTES, OpenerRequest, Request};
+use crate::units::FileOffset;
 
 pub fn serve(agent: &Channel) -> io::Result<()> {
     loop {
@@ -18,14 +19,14 @@ pub fn serve(agent: &Channel) -> io::Result<()> {
         let mut descriptors = descriptors.into_iter();
         let mut next = || descriptors.next().ok_or(ErrorKind::InvalidData);
         match request {
-            OpenerRequest::Locate(path) => {
-                let flags = OFlags::PATH | OFlags::CLOEXEC;
+            OpenerRequest::Locate(path, links) => {
                 let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-                match fs::openat2(next()?, &path, flags, Mode::empty(), resolve) {
+                match fs::openat2(next()?, &path, links.flags(), Mode::empty(), resolve) {
                     Ok(found) => agent.send(&true, &[found.as_fd()])?,
                     Err(_) => agent.send(&false, &[])?,
                 }
             }
+            OpenerRequest::Read(offset) => agent.send(&read(&next()?, offset).ok(), &[])?,
             OpenerRequest::Forward(request) => {
                 let opened = forward(&request, next()?, &Channel::from(next()?))?;
                 agent.send(&opened, &[])?;
@@ -44,6 +45,13 @@ fn forward(request: &Request, pinned: OwnedFd, parser: &Channel) -> io::Result<b
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error),
         _ => Ok(true),
     }
+}
+
+fn read(pinned: &OwnedFd, offset: FileOffset) -> rustix::io::Result<Vec<u8>> {
+    let mut bytes = vec![0; MAX_READ_BYTES];
+    let length = rustix::io::pread(open_for_reading(pinned)?, &mut bytes[..], offset.0)?;
+    bytes.truncate(length);
+    Ok(bytes)
 }
 
 /// Opening a device or a FIFO has effects, as has opening some of the empty files in `/proc`.

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use cairn_ebpf::unwind::{PackedRule, Row};
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::profile::Line;
@@ -11,6 +12,7 @@ use crate::units::FileOffset;
 use crate::unwind::chunk::{Chunk, ChunkIndex};
 
 pub const MAX_TEXT_BYTES: usize = 1024;
+pub const MAX_READ_BYTES: usize = 256 << 10;
 pub const MAX_LINES: usize = 128;
 pub const MAX_BUILD_ID_BYTES: usize = 64;
 
@@ -18,14 +20,34 @@ pub const MAX_BUILD_ID_BYTES: usize = 64;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Ready;
 
-/// The reply is a `bool`: whether it worked.
+/// The reply is a `bool`, whether it worked, unless it says otherwise.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum OpenerRequest {
     /// Comes with a root directory. The reply comes with an `O_PATH` descriptor.
-    Locate(OsString),
+    Locate(OsString, Links),
+    /// Comes with an `O_PATH` descriptor. The reply is an `Option<Vec<u8>>`: the bytes from that
+    /// offset on, up to [`MAX_READ_BYTES`].
+    Read(FileOffset),
     /// Comes with an `O_PATH` descriptor and a parser's socket. The opener opens the first for
     /// reading, and sends it on the second with the request.
     Forward(Request),
+}
+
+/// What a path that ends in a symbolic link stands for.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Links {
+    Follow,
+    Keep,
+}
+
+impl Links {
+    pub fn flags(self) -> OFlags {
+        let pin = OFlags::PATH | OFlags::CLOEXEC;
+        match self {
+            Self::Follow => pin,
+            Self::Keep => pin | OFlags::NOFOLLOW,
+        }
+    }
 }
 
 /// The agent's number for a file that a parser holds.

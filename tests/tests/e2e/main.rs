@@ -12,6 +12,7 @@ mod files;
 mod go;
 mod guest;
 mod harm;
+mod jit;
 mod labels;
 mod layouts;
 mod mappings;

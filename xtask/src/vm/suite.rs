@@ -25,6 +25,9 @@ const TOO_OLD: &str = "guest::too_old::";
 const SKIPPED: &[(&str, &str)] = &[
     ("distribution::a_cpp_compile", "takes minutes under emulation"),
     ("python::so_has_every_other", "a guest does not see the other versions"),
+    ("jit::node", "takes minutes under emulation"),
+    ("jit::java", "takes minutes under emulation"),
+    ("jit::check", "a guest may not see Node.js"),
     ("page::", "tests the page in a browser, not the kernel"),
     ("tools::", "tests other programs against Cairn's output, not the kernel"),
     ("diff::go_tool_pprof", "would compile Go's tools in the guest"),

@@ -121,6 +121,11 @@ impl PackedRule {
     }
 
     #[inline(always)]
+    pub fn is_frame_pointer(&self) -> bool {
+        self.kind == FRAME_POINTER
+    }
+
+    #[inline(always)]
     pub fn unpack(&self) -> Rule {
         let optional = |bits| (bits != NO_REGISTER).then_some(Register::from_low_bits(bits));
         let (base, offset) = (Register::from_low_bits(self.base), self.offset);

@@ -117,7 +117,7 @@ impl<'a> Label<'a> {
             FrameKind::Marker => Kind::Marker,
             _ if !function.named => Kind::Unnamed,
             FrameKind::Kernel => Kind::Kernel,
-            FrameKind::Native | FrameKind::Interpreted => Kind::User,
+            FrameKind::Native | FrameKind::Interpreted | FrameKind::Generated => Kind::User,
         };
         Some(Self { name: &function.name, file: function.file.as_deref(), kind, cost })
     }

@@ -1,0 +1,96 @@
+//! One of a process's files, and the table that it has given so far.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use super::formats::{Dating, Format, Parser};
+use super::table::Table;
+use crate::files::{Author, Growing, Growth, Refusal, Tail};
+use crate::profile::Line;
+use crate::stats::JitFailure;
+use crate::units::{Address, Timestamp};
+
+/// A larger file is not read. A jitdump holds the code too.
+const MAX_FILE_BYTES: u64 = 256 << 20;
+
+pub struct Source {
+    format: Format,
+    file: Growing,
+    parser: Parser,
+    table: Table,
+    born: Timestamp,
+    /// When all of the file was last known, or that there was none.
+    known: Timestamp,
+    /// When it last changed, at the earliest.
+    changed: Timestamp,
+    failure: Option<JitFailure>,
+}
+
+impl Source {
+    pub fn new(format: Format, path: PathBuf, born: Timestamp) -> Self {
+        let (file, parser, table) = (Growing::new(path), Parser::new(format), Table::default());
+        Self { format, file, parser, table, born, known: born, changed: born, failure: None }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.table.bytes() + self.parser.pending_bytes()
+    }
+
+    /// Reads what is new, into at most `room` bytes in all. Returns a failure the first time.
+    pub fn update(&mut self, author: &Author, tail: &mut Tail, room: usize) -> Option<JitFailure> {
+        if matches!(self.failure, Some(JitFailure::Malformed | JitFailure::NoRoom)) {
+            return None;
+        }
+        let (began, mut since, mut fault) = (Timestamp::now(), self.known, None);
+        let outcome = tail.read(author, &mut self.file, MAX_FILE_BYTES, |growth| match growth {
+            Growth::Restarted => {
+                self.parser = Parser::new(self.format);
+                // A map that is written whole says nothing of when each function came.
+                since = self.changed;
+            }
+            Growth::Bytes(_) if fault.is_some() => {}
+            Growth::Bytes(bytes) => {
+                let dating = Dating { born: self.born, written: (since, Timestamp::now()) };
+                fault = self
+                    .parser
+                    .add(bytes, dating, &mut self.table)
+                    .err()
+                    .map(|_| JitFailure::Malformed);
+                fault = fault.or((self.table.bytes() > room).then_some(JitFailure::NoRoom));
+                self.changed = self.known;
+            }
+        });
+        if fault.is_some() {
+            // Without all of its records, the rest may be out of date.
+            (self.parser, self.table) = (Parser::new(self.format), Table::default());
+        } else if matches!(outcome, Ok(()) | Err(Refusal::Stale))
+            || outcome == Err(Refusal::Absent) && self.table.bytes() == 0
+        {
+            self.known = began;
+        }
+        let failure = fault.or(outcome.err().and_then(|refusal| match refusal {
+            Refusal::Absent => None,
+            Refusal::NotRegular => Some(JitFailure::NotRegular),
+            Refusal::WrongOwner => Some(JitFailure::WrongOwner),
+            Refusal::Stale => Some(JitFailure::Stale),
+            Refusal::TooLarge => Some(JitFailure::TooLarge),
+            Refusal::Unreadable => Some(JitFailure::Unreadable),
+        }));
+        let before = std::mem::replace(&mut self.failure, failure);
+        failure.filter(|_| failure != before)
+    }
+
+    /// Its process has ended, so all that the file will ever say has been read.
+    pub fn finish(&mut self) {
+        if self.failure.is_none() {
+            self.known = Timestamp(u64::MAX);
+        }
+    }
+
+    pub fn find(&self, address: Address, during: &Range<Timestamp>) -> Option<Line> {
+        // A slice may go on after the round's end, but then has no more of its samples.
+        let is_known = during.start <= self.known && self.parser.is_complete_at(during.end);
+        let line = self.table.find(address, during).filter(|_| is_known)?;
+        (!line.function.is_empty()).then(|| Line::clone(line))
+    }
+}

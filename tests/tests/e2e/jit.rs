@@ -1,0 +1,132 @@
+//! Generated code, named from perf maps and jitdumps.
+
+use anyhow::{Result, ensure};
+use cairn_tests::daemon::Daemon;
+use cairn_tests::profile::{Profile, Sample};
+use cairn_tests::receiver::Receiver;
+use cairn_tests::record::{Recording, cairn};
+use cairn_tests::sandbox::Sandbox;
+use cairn_tests::workload::{FRAME_POINTERS, Workload};
+
+const NODE: &str = "function hotLoop() {
+    let sum = 0;
+    for (let n = 0; n < 3e6; n++) sum = (sum * 31 + n) % 1000003;
+    return sum;
+}
+process.title = 'busy';
+for (const end = Date.now() + 2000; Date.now() < end; ) hotLoop();
+process.title = 'done';";
+
+const JAVA: &str = r#"public class Hot {
+    static long spin(long sum) {
+        for (int n = 0; n < 100000; n++) sum = (sum * 31 + n) % 1000003;
+        return sum;
+    }
+    public static void main(String[] words) throws Exception {
+        long sum = 0;
+        java.nio.file.Files.writeString(java.nio.file.Path.of("/proc/self/comm"), "busy");
+        for (long end = System.nanoTime() + 2000000000L; System.nanoTime() < end; ) sum = spin(sum);
+        java.nio.file.Files.writeString(java.nio.file.Path.of("/proc/self/comm"), "done" + sum);
+    }
+}"#;
+
+/// Runs a script in PID and mount namespaces of its own, where `/tmp` is empty and `$0` is the
+/// test's JIT. The last command has the PID 1.
+fn contained(script: &str) -> Result<Vec<String>> {
+    let jit = Workload::new("jit.c").flags(FRAME_POINTERS).build()?;
+    // The checkout may be under /tmp.
+    let script =
+        format!("exec 9<{jit}; mount -t tmpfs none /tmp; cat <&9 >$0; chmod +x $0; {script}");
+    let words = ["unshare", "--pid", "--fork", "--mount-proc", "sh", "-ec", &script, "/tmp/jit"];
+    Ok(words.map(String::from).into())
+}
+
+fn record(script: &str) -> Result<Recording> {
+    Sandbox::new()?.record(&contained(script)?)
+}
+
+fn is_right(sample: &Sample) -> bool {
+    let runs = |colour| sample.has_chain(&[&format!("call_{colour}"), &format!("made_{colour}")]);
+    sample.root() == "_start" && (runs("red") || runs("green"))
+}
+
+fn ensure_named(profile: &Profile, percent: u64) -> Result<()> {
+    let own = profile.only(|sample| sample.has("call_red") || sample.has("call_green"));
+    let is_wrong =
+        |sample: &Sample| (sample.has("made_red") || sample.has("made_green")) && !is_right(sample);
+    ensure!(own.count_of(is_wrong) == 0, "{}", own.only(is_wrong));
+    own.ensure_share("right", percent, is_right)
+}
+
+#[test]
+fn a_jitdump_names_a_reused_address_by_time() -> Result<()> {
+    ensure_named(&record("exec $0 dump 3 1000")?.profile, 90)
+}
+
+#[test]
+fn the_daemon_leaves_unnamed_what_a_perf_map_cannot_date() -> Result<()> {
+    let (sandbox, receiver) = (Sandbox::new()?, Receiver::start()?);
+    let daemon = Daemon::start(&sandbox, &["--pyroscope-url", receiver.url()])?;
+    sandbox.run(&Vec::from_iter(contained("exec $0 map 3 1000")?.iter().map(String::as_str)))?;
+    daemon.stop()?;
+    ensure_named(&receiver.profile()?, 60)
+}
+
+#[test]
+fn a_map_that_cannot_be_trusted_costs_a_counter_and_nothing_else() -> Result<()> {
+    let lie = "echo 70000000 100 made_green >";
+    for (reason, make) in [
+        ("too_large", format!("{lie}$map; truncate -s 1G $map")),
+        ("not_regular", "mkfifo $map".to_owned()),
+        ("not_regular", format!("{lie}/tmp/other; ln -s other $map")),
+        ("wrong_owner", format!("{lie}$map; chown 1234 $map")),
+        ("stale", format!("{lie}$map; touch -d '1 minute ago' $map")),
+    ] {
+        let Recording { profile, metrics, .. } =
+            record(&format!("map=/tmp/perf-1.map; {make}; exec $0 none 1 400"))?;
+        let failures =
+            metrics.count(&format!("cairn_jit_file_failures_total{{reason=\"{reason}\"}}"))?;
+        ensure!(failures == 1 && metrics.accounts()?.dropped == 0, "{make}: {failures} failures");
+        let is_unknown = |it: &Sample| it.has_chain(&["main", "call_red", "[unknown]"]);
+        profile.only(|it| it.has("call_red")).ensure_share(reason, 95, is_unknown)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn node_is_named_with_either_flag() -> Result<()> {
+    for flag in ["--perf-basic-prof-only-functions", "--perf-prof"] {
+        let script = format!("cd /tmp; cat >a.js <<'END'\n{NODE}\nEND\nexec node {flag} a.js");
+        record(&script)?.profile.of_process("busy").ensure_share(flag, 90, |sample| {
+            let hot = sample.frames.iter().find(|frame| frame.function == "hotLoop");
+            hot.is_some_and(|it| (&*it.source, it.line) == ("/tmp/a.js", 1))
+                && sample.root() == "_start"
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
+fn java_is_named_from_the_map_that_it_writes_at_its_exit() -> Result<()> {
+    let flags = "-XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit";
+    let script = format!(
+        "cd /tmp; cat >Hot.java <<'END'\n{JAVA}\nEND\njavac Hot.java; exec java {flags} Hot"
+    );
+    let profile = record(&script)?.profile.of_process("busy");
+    profile.ensure_share("in Hot", 90, |sample| {
+        sample.frames.iter().any(|frame| frame.function.contains(" Hot."))
+            && sample.passes(&["start_thread", "JavaMain"])
+    })
+}
+
+#[test]
+fn check_says_which_process_lacks_its_flag() -> Result<()> {
+    let (sandbox, wait) = (Sandbox::new()?, "console.log('paused'); setTimeout(() => 0, 1e6)");
+    let mut bare = sandbox.spawn(&["node", "-e", wait])?;
+    bare.await_pause()?;
+    let mut check = sandbox.spawn(&[&cairn()?, "check"])?;
+    check.wait()?;
+    let report = check.stdout()?;
+    ensure!(report.contains(&format!("process {} runs Node.js", bare.pid())), "{report}");
+    Ok(())
+}

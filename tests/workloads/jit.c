@@ -1,0 +1,56 @@
+// jit FORMAT TURNS MS: puts two functions at one address in turn, and describes them in a `map`, in
+// a `dump`, or in `none`. Each runs for MS milliseconds, under a caller of its own.
+#include "callers.h"
+#include <fcntl.h>
+#include <stdint.h>
+#include <sys/mman.h>
+
+// push %rbp; mov %rsp,%rbp; 1: dec %rdi; jnz 1b; pop %rbp; ret
+static const unsigned char CODE[] = {0x55, 0x48, 0x89, 0xe5, 0x48, 0xff, 0xcf, 0x75, 0xfb, 0x5d, 0xc3};
+
+static uint64_t now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec * 1000000000ULL + time.tv_nsec;
+}
+
+static FILE *begin(const char *format) {
+  char path[64];
+  if (is(format, "none"))
+    return NULL;
+  snprintf(path, sizeof path, is(format, "map") ? "/tmp/perf-%d.map" : "/tmp/jit-%d.dump", getpid());
+  FILE *file = fopen(path, "a+");
+  CHECK(file != NULL);
+  if (is(format, "dump")) {
+    uint32_t header[10] = {0x4a695444, 1, sizeof header, 62, 0, getpid()};
+    fwrite(header, sizeof header, 1, file);
+    CHECK(mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, fileno(file), 0) != MAP_FAILED);
+  }
+  return file;
+}
+
+static void describe(FILE *file, const char *format, void *code, const char *name) {
+  uint64_t at = (uint64_t)code, length = 56 + strlen(name) + 1 + sizeof CODE;
+  uint64_t load[] = {length << 32, now(), 0, at, at, sizeof CODE, 0};
+  if (is(format, "map")) {
+    fprintf(file, "%lx %zx %s\n", at, sizeof CODE, name);
+  } else if (is(format, "dump")) {
+    fwrite(load, sizeof load, 1, file);
+    fwrite(name, strlen(name) + 1, 1, file);
+    fwrite(CODE, sizeof CODE, 1, file);
+  }
+  fflush(file);
+}
+
+int main(int argc, char **argv) {
+  CHECK(argc == 4);
+  FILE *file = begin(argv[1]);
+  int everything = PROT_READ | PROT_WRITE | PROT_EXEC;
+  void *code = mmap((void *)0x70000000, 4096, everything, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  for (int turn = 0; turn < atoi(argv[2]); turn++) {
+    memcpy(code, CODE, sizeof CODE);
+    describe(file, argv[1], code, turn % 2 ? "made_green" : "made_red");
+    FOR_CPU_US(atol(argv[3]) * 1000)
+    (turn % 2 ? call_green : call_red)((entry_fn *)code, 500000);
+  }
+}
