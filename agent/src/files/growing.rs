@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -68,7 +68,9 @@ fn was_born_at(pid: Pid, born: Timestamp) -> Option<bool> {
 
 /// One such file, and how far it has been read.
 pub struct Growing {
-    pub path: PathBuf,
+    path: PathBuf,
+    /// A container's mounts go with its last process, which may write the file as it exits.
+    directory: Option<OwnedFd>,
     seen: Option<Stamp>,
     offset: u64,
     last_bytes: Vec<u8>,
@@ -93,7 +95,12 @@ pub enum Refusal {
 
 impl Growing {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, seen: None, offset: 0, last_bytes: Vec::new() }
+        Self { path, directory: None, seen: None, offset: 0, last_bytes: Vec::new() }
+    }
+
+    /// Lets go of its mount.
+    pub fn close(&mut self) {
+        self.directory = None;
     }
 }
 
@@ -108,7 +115,7 @@ impl Tail {
         self.0.tidy();
     }
 
-    /// Shows `each` what the file has gained. If it has not changed, that takes two system calls.
+    /// Shows `each` what the file has gained. If it has not changed, that takes a few system calls.
     pub fn read(
         &mut self,
         author: &Author,
@@ -158,10 +165,18 @@ impl Tail {
         Ok(())
     }
 
-    fn locate(&mut self, author: &Author, file: &Growing) -> Result<(OwnedFd, Stamp), Refusal> {
-        let device = Stamp::of(&author.root).ok_or(Refusal::Unreadable)?.device;
-        let found = self.0.locate(&author.root, &file.path, Links::Keep, device);
-        let pinned = found.map_err(|_| Refusal::Unreadable)?.ok_or(Refusal::Absent)?;
+    fn locate(&mut self, author: &Author, file: &mut Growing) -> Result<(OwnedFd, Stamp), Refusal> {
+        let mut find = |root: &OwnedFd, path: Option<&Path>, links| {
+            let device = Stamp::of(root).ok_or(Refusal::Unreadable)?.device;
+            let found = self.0.locate(root, path.ok_or(Refusal::Absent)?, links, device);
+            found.map_err(|_| Refusal::Unreadable)?.ok_or(Refusal::Absent)
+        };
+        let directory = find(&author.root, file.path.parent(), Links::Follow);
+        if file.directory.is_none() || !author.has_ended() {
+            file.directory = Some(directory?);
+        }
+        let name = file.path.file_name().map(Path::new);
+        let pinned = find(file.directory.as_ref().ok_or(Refusal::Absent)?, name, Links::Keep)?;
         match Stamp::of(&pinned).ok_or(Refusal::Unreadable)? {
             stamp if !stamp.is_regular => Err(Refusal::NotRegular),
             // A process may have begun the file as root, and then changed its user.

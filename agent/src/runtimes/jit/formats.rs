@@ -108,7 +108,7 @@ impl Parser {
             }
             CODE_MOVE => {
                 let range = span(word(record, 40)?, word(record, 48)?);
-                let line = table.at(Address(word(record, 32)?)).cloned();
+                let line = table.latest_in(&span(word(record, 32)?, 1)).map(|old| old.line.clone());
                 table.add(Function {
                     range,
                     written,

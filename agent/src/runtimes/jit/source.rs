@@ -82,6 +82,7 @@ impl Source {
 
     /// Its process has ended, so all that the file will ever say has been read.
     pub fn finish(&mut self) {
+        self.file.close();
         if self.failure.is_none() {
             self.known = Timestamp(u64::MAX);
         }

@@ -23,9 +23,9 @@ pub struct Function {
 
 #[derive(Default)]
 pub struct Table {
-    /// By the bits of the length, so that a search knows how far back to look, and by start.
+    /// By the bits of the length, so that a search knows how far back to look, and by range.
     /// Each function has its place in the order of the records.
-    functions: BTreeMap<(u32, Address), VecDeque<(u64, Function)>>,
+    functions: BTreeMap<(u32, Address, Address), VecDeque<(u64, Function)>>,
     lengths: u64,
     added: u64,
     bytes: usize,
@@ -39,16 +39,19 @@ impl Table {
     pub fn add(&mut self, function: Function) {
         let length = function.range.end.0.saturating_sub(function.range.start.0);
         let Some(bits) = length.checked_ilog2() else { return };
-        let history = self.functions.entry((bits, function.range.start)).or_default();
-        // A map that is written anew repeats most of itself. The first and last of a run are kept.
-        let is_same =
-            |(_, it): &&(u64, Function)| it.range == function.range && it.line == function.line;
-        let gone = match history.iter().rev().take_while(is_same).count() {
-            2.. => history.pop_back(),
-            _ if history.len() == HISTORY => history.pop_front(),
-            _ => None,
-        };
-        self.bytes -= gone.map_or(0, |(_, gone)| footprint(&gone));
+        let key = (bits, function.range.start, function.range.end);
+        // A map that is written anew repeats most of itself.
+        if self.functions.contains_key(&key)
+            && self.latest_in(&function.range).is_some_and(|latest| {
+                latest.range == function.range && latest.line == function.line
+            })
+        {
+            return;
+        }
+        let history = self.functions.entry(key).or_default();
+        if history.len() == HISTORY {
+            self.bytes -= history.pop_front().map_or(0, |(_, gone)| footprint(&gone));
+        }
         self.added += 1;
         self.bytes += footprint(&function);
         self.lengths |= 1 << bits;
@@ -71,10 +74,9 @@ impl Table {
         (is_sure && rivals.all(is_only)).then_some(&first.line)
     }
 
-    /// The latest function that starts at `start`.
-    pub fn at(&self, start: Address) -> Option<&Rc<Line>> {
-        let latest = self.classes().filter_map(|bits| self.functions.get(&(bits, start))?.back());
-        latest.max_by_key(|(order, _)| order).map(|(_, function)| &function.line)
+    pub fn latest_in(&self, range: &AddressRange) -> Option<&Function> {
+        let now = Timestamp(u64::MAX);
+        self.overlapping(range, &(now..now))?.pop().map(|(_, function)| function)
     }
 
     /// In the order of their records. `None` if those of that time are not all remembered.
@@ -86,7 +88,10 @@ impl Table {
         let (mut found, mut looked_at) = (Vec::new(), 0);
         for bits in self.classes() {
             let earliest = Address(range.start.0.saturating_sub((2_u64 << bits).wrapping_sub(1)));
-            for history in self.functions.range((bits, earliest)..(bits, range.end)).map(|it| it.1)
+            for history in self
+                .functions
+                .range((bits, earliest, Address(0))..(bits, range.end, Address(0)))
+                .map(|it| it.1)
             {
                 looked_at += history.len();
                 let has_forgotten =
