@@ -27,11 +27,12 @@ pub struct Pending {
     /// `None` if it is not known what the process had mapped.
     pub view: Option<View>,
     since: Instant,
+    has_waited: bool,
 }
 
 impl Pending {
     pub fn new(sample: RawSample, view: Option<View>) -> Self {
-        Self { sample, view, since: Instant::now() }
+        Self { sample, view, since: Instant::now(), has_waited: false }
     }
 }
 
@@ -64,11 +65,13 @@ impl Backlog {
     }
 
     /// Gives the sample back if there is no room. One need gets half the room at most, so that a
-    /// file that hangs leaves some for the others.
-    pub fn hold(&mut self, need: Need, pending: Pending) -> Option<Pending> {
+    /// file that hangs leaves some for the others. One that has waited before keeps its room, or
+    /// the end of a burst would push out its beginning.
+    pub fn hold(&mut self, need: Need, mut pending: Pending) -> Option<Pending> {
         let queue = self.queues.entry(need).or_default();
         let bytes = pending.sample.bytes();
-        if self.bytes + (queue.len() + 1) * bytes > self.max_bytes {
+        let is_new = !std::mem::replace(&mut pending.has_waited, true);
+        if is_new && self.bytes + (queue.len() + 1) * bytes > self.max_bytes {
             return Some(pending);
         }
         self.bytes += bytes;
