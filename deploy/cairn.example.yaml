@@ -55,6 +55,7 @@ symbols:
 runtimes:
   python: true                  # walk CPython's own frames
   jit: true                     # read perf maps and jitdumps
+  java_attach: false            # ask running JVMs to write their perf maps
 
 cgroup_root: /sys/fs/cgroup     # where the host's cgroups are mounted
 

@@ -11,7 +11,7 @@
  * @typedef {"service" | "process" | "user" | "kernel" | "unnamed" | "marker"} Kind
  * @typedef {{name: string, file: string | null, kind: Kind, self: Sides, total: Sides}} Label
  * @typedef {{path: string, innermost: number, anywhere: number}} BareFile
- * @typedef {Tally & {truncations: Record<string, number>, files: BareFile[], omitted_files: number}} Quality
+ * @typedef {Tally & {truncations: Record<string, number>, files: BareFile[], omitted_files: number, hints: string[]}} Quality
  *
  * @typedef {object} View
  * @property {string[]} events

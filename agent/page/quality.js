@@ -23,6 +23,7 @@ export function draw(quality) {
     .sort(([, a], [, b]) => b - a)
     .map(([reason, count]) => `${reason} ${share(count, samples)}`);
   const cut = reasons.length ? ` Cut short: ${reasons.join(", ")}.` : "";
+  say("hints", quality.hints.join(" "));
   say("samples", counted(samples, "sample"));
   if (samples === 0) {
     const why = "The stacks on show were sampled outside this range. Widen it to see their quality.";

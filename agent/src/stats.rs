@@ -74,6 +74,7 @@ label! {
         Unreadable = "unreadable",
         Malformed = "malformed",
         NoRoom = "no_room",
+        Attach = "attach",
     }
 }
 

@@ -24,7 +24,7 @@ pub fn check(config: anyhow::Result<Config>, json: bool) -> anyhow::Result<ExitC
     let effective = config.as_ref().unwrap_or(&defaults);
 
     let mut findings = host::examine(effective);
-    findings.extend(runtimes::examine());
+    findings.extend(runtimes::examine(&effective.runtimes));
     match &config {
         Ok(config) => {
             findings.extend(settings::examine(config));

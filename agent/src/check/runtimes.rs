@@ -5,46 +5,52 @@
 use std::fs;
 
 use super::finding::Finding;
-use crate::runtimes::python;
+use crate::runtimes::{Need, Needs, Settings, jit, python};
 use crate::track;
 use crate::units::Pid;
 
 const MOST: usize = 5;
 
-pub fn examine() -> Vec<Finding> {
-    let findings = Vec::from_iter(track::processes().into_iter().filter_map(lack).take(MOST));
+pub fn examine(settings: &Settings) -> Vec<Finding> {
+    let findings = track::processes().into_iter().filter_map(|pid| lack(pid, settings));
+    let findings = Vec::from_iter(findings.take(MOST));
     let all_is_well = || vec![Finding::ok("runtimes", "no process is seen to lack names")];
     if findings.is_empty() { all_is_well() } else { findings }
 }
 
-fn lack(pid: Pid) -> Option<Finding> {
+fn lack(pid: Pid, settings: &Settings) -> Option<Finding> {
     let executable = fs::read_link(format!("/proc/{pid}/exe")).ok()?;
     let name = executable.file_name()?.to_str()?.trim_end_matches(" (deleted)");
     // Each of these runtimes also takes its flags from the environment.
-    let lacks = |flags: &[&str]| {
+    let lacks = |need: &Need| {
         let read = |file| fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
         let text =
             String::from_utf8_lossy(&[read("cmdline"), read("environ")].concat()).replace('_', "-");
-        !flags.iter().any(|flag| text.contains(flag))
+        !need.signs.iter().any(|sign| text.contains(sign))
     };
-    let (what, remedy) = match (name, name.strip_prefix("python")) {
-        (_, Some(version)) if !python::may_support(version) => (
-            format!("Python {version}, which has native frames only"),
-            format!("use {}", python::supported()),
-        ),
-        ("node", _) if lacks(&["--perf-basic-prof", "--perf-prof"]) => (
-            "Node.js with no flag that names its functions".to_owned(),
-            "start it with --perf-basic-prof-only-functions".to_owned(),
-        ),
-        ("java", _) if lacks(&["+PreserveFramePointer"]) => (
-            "Java without frame pointers, so its stacks are cut".to_owned(),
-            "start it with -XX:+PreserveFramePointer".to_owned(),
-        ),
-        ("dotnet", _) if lacks(&["PerfMapEnabled="]) => (
-            ".NET with no setting that names its functions".to_owned(),
-            "start it with DOTNET_PerfMapEnabled=1".to_owned(),
-        ),
-        _ => return None,
+    let warn = |what: String, remedy: &str| {
+        Finding::warning("runtimes", format!("process {pid} runs {what}"), remedy)
     };
-    Some(Finding::warning("runtimes", format!("process {pid} runs {what}"), &remedy))
+    if let Some(version) = name.strip_prefix("python").filter(|it| !python::may_support(it)) {
+        let what = format!("Python {version}, which has native frames only");
+        return Some(warn(what, &format!("use {}", python::supported())));
+    }
+    let Needs { runtime, names, stacks, .. } = Needs::of(name)?;
+    if let Some(stacks) = stacks.as_ref().filter(|need| lacks(need)) {
+        return Some(warn(
+            format!("{runtime} without frame pointers, so its stacks are cut"),
+            stacks.remedy,
+        ));
+    }
+    let is_asked = name == "java" && settings.java_attach;
+    (!is_asked && lacks(names) && !is_describing_code(pid))
+        .then(|| warn(format!("{runtime} with nothing that names its functions"), names.remedy))
+}
+
+/// A process can overwrite its flags, as Node.js does for `process.title`.
+fn is_describing_code(pid: Pid) -> bool {
+    const EARLY_FILES: usize = 64;
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    let mut paths = descriptors.take(EARLY_FILES).filter_map(|it| fs::read_link(it.path()).ok());
+    paths.any(|path| jit::is_jitdump(&path) || path.to_string_lossy().starts_with("/tmp/perf-"))
 }

@@ -1,70 +1,18 @@
 //! Reads files that a process appends to, under its own root. Only the opener touches them.
 
-use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{PidfdFlags, pidfd_open};
-use rustix::time::{ClockId, clock_gettime};
-
-use super::Shared;
 use super::find::LOOKUP_DEADLINE;
 use super::opener::Opener;
-use super::roots::pin;
 use super::stamp::{Stamp, WallTime};
-use crate::units::{FileOffset, Pid, Tid, Timestamp};
+use super::{Author, Shared};
+use crate::units::{FileOffset, Timestamp};
 use crate::worker::protocol::Links;
 
 /// So many of the last bytes are read again, to tell an append from a file that was written anew.
 const OVERLAP: usize = 256;
-
-/// A process that writes such files. This holds its root, and so its mounts.
-pub struct Author {
-    /// Its number in its own PID namespace.
-    pub own_pid: u32,
-    born: Timestamp,
-    users: Vec<u32>,
-    root: OwnedFd,
-    pidfd: OwnedFd,
-}
-
-impl Author {
-    /// `None` if it has gone, or another process has its PID by now.
-    pub fn open(pid: Pid, tid: Tid, born: Timestamp) -> Option<Self> {
-        let raw = rustix::process::Pid::from_raw(pid.0 as i32)?;
-        let pidfd = pidfd_open(raw, PidfdFlags::empty()).ok()?;
-        // The main thread may have left, and so may the sampled one.
-        let root = [pid.0, tid.0]
-            .iter()
-            .find_map(|task| pin(&format!("/proc/{pid}/task/{task}/root")).ok())?;
-        let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let numbers = |name| {
-            let line = status.lines().find_map(|line| line.strip_prefix(name))?;
-            line.split_whitespace().map(|word| word.parse().ok()).collect::<Option<Vec<u32>>>()
-        };
-        let (own_pid, users) = (*numbers("NSpid:")?.last()?, numbers("Uid:")?);
-        was_born_at(pid, born)?.then_some(Self { own_pid, born, users, root, pidfd })
-    }
-
-    pub fn has_ended(&self) -> bool {
-        poll(&mut [PollFd::new(&self.pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
-    }
-}
-
-/// `/proc` dates a process in ticks, on a clock that also counts the time spent suspended.
-fn was_born_at(pid: Pid, born: Timestamp) -> Option<bool> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    let ticks: u64 = after_name.split_ascii_whitespace().nth(19)?.parse().ok()?;
-    let tick = 1_000_000_000 / rustix::param::clock_ticks_per_second();
-    let since_boot = clock_gettime(ClockId::Boottime);
-    let since_boot = since_boot.tv_sec as u64 * 1_000_000_000 + since_boot.tv_nsec as u64;
-    let suspended = since_boot.saturating_sub(Timestamp::now().0);
-    Some(ticks.saturating_mul(tick) <= born.0 + suspended + tick)
-}
 
 /// One such file, and how far it has been read.
 pub struct Growing {
@@ -98,13 +46,19 @@ impl Growing {
         Self { path, directory: None, seen: None, offset: 0, last_bytes: Vec::new() }
     }
 
+    /// When the version that has been read was written.
+    pub fn written(&self) -> Option<Timestamp> {
+        let age = WallTime::now().0 - self.seen?.modified.0;
+        Some(Timestamp(Timestamp::now().0.checked_sub(age.max(0).try_into().ok()?)?))
+    }
+
     /// Lets go of its mount.
     pub fn close(&mut self) {
         self.directory = None;
     }
 }
 
-pub struct Tail(Opener);
+pub struct Tail(pub(super) Opener);
 
 impl Tail {
     pub(super) fn new(shared: &Arc<Shared>) -> Self {
@@ -149,7 +103,9 @@ impl Tail {
                 continue;
             }
             let start = FileOffset(file.offset.saturating_sub(file.last_bytes.len() as u64));
-            let bytes = self.0.read(&pinned, start, stamp.device).ok_or(Refusal::Unreadable)?;
+            let mut bytes = self.0.read(&pinned, start, stamp.device).ok_or(Refusal::Unreadable)?;
+            // What it has gained since its stamp must still be new at the next look.
+            bytes.truncate(stamp.size.saturating_sub(start.0) as usize);
             match bytes.strip_prefix(&file.last_bytes[..]) {
                 Some(new) if !new.is_empty() => {
                     each(Growth::Bytes(new));

@@ -1,5 +1,6 @@
 //! Workloads' files: finding the one that was mapped, and having it parsed at arm's length.
 
+mod author;
 mod content;
 mod debug_files;
 mod debuginfod;
@@ -14,6 +15,7 @@ mod pins;
 mod pool;
 mod process;
 mod reader;
+mod rendezvous;
 mod roots;
 mod rows;
 mod stamp;
@@ -28,7 +30,8 @@ use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
-pub use growing::{Author, Growing, Growth, Refusal, Tail};
+pub use author::Author;
+pub use growing::{Growing, Growth, Refusal, Tail};
 pub use mapped::{Inode, MappedFile, Whereabouts};
 
 use crate::runtimes::Runtime;

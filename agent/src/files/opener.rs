@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::Shared;
 use super::process::{Errand, Failure, Process};
-use super::stamp::Device;
+use super::stamp::{Device, Stamp};
 use crate::units::FileOffset;
 use crate::worker::Role;
 use crate::worker::protocol::{Links, OpenerRequest, Request};
@@ -74,6 +74,14 @@ impl Opener {
         device: Device,
     ) -> Option<Vec<u8>> {
         self.ask(&OpenerRequest::Read(offset), &[pinned.as_fd()], Errand::Read(device)).ok()?.0
+    }
+
+    /// Makes a request about `subject`. If it works, returns the descriptors of the reply.
+    pub fn act(&mut self, request: &OpenerRequest, subject: &OwnedFd) -> Option<Vec<OwnedFd>> {
+        let errand = Errand::LookUpOn(Stamp::of(subject)?.device);
+        let (worked, descriptors): (bool, _) =
+            self.ask(request, &[subject.as_fd()], errand).ok()?;
+        worked.then_some(descriptors)
     }
 
     pub fn tidy(&mut self) {

@@ -17,7 +17,7 @@ use crate::files::{File, Files, Reply, Whereabouts};
 use crate::kernel::Pythons;
 use crate::model::{Layout, Mapping, Place, Unannounced, View};
 use crate::profile::{Process, Round, Truncation};
-use crate::runtimes::jit::{Jit, Sighting, is_jitdump};
+use crate::runtimes::jit::{Jit, Sighting, is_jitdump, is_jvm};
 use crate::runtimes::python::Code;
 use crate::stats::{Fill, Stats};
 use crate::units::{Address, Pid, Tid};
@@ -229,7 +229,8 @@ impl Joiner {
             let Some(jit) = &self.jit else { continue };
             let mut paths = layout.iter().map(|mapping| &mapping.file.path);
             let jitdump = paths.find(|path| is_jitdump(path)).cloned();
-            jit.follow(Sighting { subject, thread: Tid(sample.header.tid), jitdump });
+            let is_jvm = layout.iter().any(|mapping| is_jvm(&mapping.file.path));
+            jit.follow(Sighting { subject, thread: Tid(sample.header.tid), jitdump, is_jvm });
         }
         let process = Process {
             pid: moment.pid,

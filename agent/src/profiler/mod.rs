@@ -22,7 +22,7 @@ pub use crate::kernel::{Limits, StartError, Target};
 use crate::kernel::{Hooks, Ignored, Kernel, Tallies, during};
 use crate::model::Mapping;
 use crate::profile::{Batch, Cgroups, Event, Round, Sample};
-use crate::runtimes::jit::Jit;
+use crate::runtimes::jit::{self, Jit};
 use crate::stats::Stats;
 use crate::units::{AddressRange, FileOffset, Pid};
 use crate::{files, runtimes};
@@ -104,13 +104,14 @@ impl Profiler {
             .map_err(during("start the workers"))?;
         files.register_metrics(registry).map_err(during("register the metrics"))?;
 
-        let (room, late) = (settings.limits.jit_names_bytes as usize, settings.names_late);
-        let jit = settings
-            .runtimes
-            .jit
-            .then(|| Jit::start(files.clone(), room, late, Arc::clone(&stats)));
+        let jit = jit::Settings {
+            max_bytes: settings.limits.jit_names_bytes as usize,
+            is_recording: settings.names_late,
+            attaches: settings.runtimes.java_attach,
+        };
+        let jit = settings.runtimes.jit.then(|| Jit::start(files.clone(), jit, Arc::clone(&stats)));
         let jit = jit.transpose().map_err(during("start the engine"))?;
-        let own_jit = jit.clone().filter(|_| late);
+        let own_jit = jit.clone().filter(|_| settings.names_late);
 
         let (started, outcome) = mpsc::channel();
         let run =

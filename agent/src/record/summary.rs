@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
 use crate::profile::{self, Event, Sample};
+use crate::runtimes::Symptoms;
 use crate::text::{printable, shortened};
 
 const HOTTEST: usize = 10;
@@ -26,7 +27,12 @@ impl fmt::Display for Summary<'_> {
         let (mut named, mut total) = (0, 0_u64);
         let mut truncated = Reasons::new();
         let mut own = HashMap::<&str, u64>::new();
+        let mut symptoms = Symptoms::default();
         for sample in self.samples {
+            let frames = sample.stack.frames.iter();
+            let frames =
+                frames.map(|it| (it.kind, it.named, it.module.as_ref().map(|it| &*it.path)));
+            symptoms.add(frames, sample.stack.truncation.is_some(), sample.count);
             if let Some(reason) = sample.stack.truncation {
                 *truncated.entry(reason.name()).or_default() += sample.count;
             }
@@ -68,7 +74,7 @@ impl fmt::Display for Summary<'_> {
             let share = 100.0 * value as f64 / total as f64;
             write!(f, "\n{share:7.1}% {:>width$}  {name}", show(value))?;
         }
-        Ok(())
+        symptoms.hints().iter().try_for_each(|hint| write!(f, "\n{hint}"))
     }
 }
 

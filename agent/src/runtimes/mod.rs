@@ -4,6 +4,7 @@
 //! runtime's own frames to each stack, and [`weave`] puts them among the native ones.
 
 pub mod jit;
+mod needs;
 pub mod python;
 mod weave;
 
@@ -12,6 +13,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::units::FileOffset;
+pub use needs::{Need, Needs, Symptoms};
 pub use weave::{Alignment, weave};
 
 /// The `runtimes` section of the configuration.
@@ -20,11 +22,12 @@ pub use weave::{Alignment, weave};
 pub struct Settings {
     pub python: bool,
     pub jit: bool,
+    pub java_attach: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { python: true, jit: true }
+        Self { python: true, jit: true, java_attach: false }
     }
 }
 

@@ -6,8 +6,9 @@
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
-use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use super::channel::Channel;
 use super::protocol::{MAX_READ_BYTES, OpenerRequest, Request};
@@ -31,6 +32,17 @@ pub fn serve(agent: &Channel) -> io::Result<()> {
                 let opened = forward(&request, next()?, &Channel::from(next()?))?;
                 agent.send(&opened, &[])?;
             }
+            OpenerRequest::Create(name) => {
+                let flags = OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                agent.send(&fs::openat(next()?, &name, flags, Mode::empty()).is_ok(), &[])?;
+            }
+            OpenerRequest::Remove(name) => {
+                agent.send(&fs::unlinkat(next()?, &name, AtFlags::empty()).is_ok(), &[])?;
+            }
+            OpenerRequest::Connect => match connect(&next()?) {
+                Ok(connection) => agent.send(&true, &[connection.as_fd()])?,
+                Err(_) => agent.send(&false, &[])?,
+            },
         }
     }
 }
@@ -52,6 +64,13 @@ fn read(pinned: &OwnedFd, offset: FileOffset) -> rustix::io::Result<Vec<u8>> {
     let length = rustix::io::pread(open_for_reading(pinned)?, &mut bytes[..], offset.0)?;
     bytes.truncate(length);
     Ok(bytes)
+}
+
+fn connect(pinned: &OwnedFd) -> rustix::io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    net::connect(&socket, &SocketAddrUnix::new(format!("/proc/self/fd/{}", pinned.as_raw_fd()))?)?;
+    Ok(socket)
 }
 
 /// Opening a device or a FIFO has effects, as has opening some of the empty files in `/proc`.

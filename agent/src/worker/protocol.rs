@@ -31,6 +31,11 @@ pub enum OpenerRequest {
     /// Comes with an `O_PATH` descriptor and a parser's socket. The opener opens the first for
     /// reading, and sends it on the second with the request.
     Forward(Request),
+    /// Each comes with a directory, in which it makes an empty file or removes one.
+    Create(OsString),
+    Remove(OsString),
+    /// Comes with an `O_PATH` descriptor of a Unix socket. The reply comes with a connection.
+    Connect,
 }
 
 /// What a path that ends in a symbolic link stands for.

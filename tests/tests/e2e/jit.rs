@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use cairn_tests::daemon::Daemon;
+use cairn_tests::pace::eventually;
 use cairn_tests::profile::{Profile, Sample};
 use cairn_tests::receiver::Receiver;
 use cairn_tests::record::{Recording, cairn};
@@ -45,17 +46,18 @@ fn record(script: &str) -> Result<Recording> {
     Sandbox::new()?.record(&contained(script)?)
 }
 
-fn is_right(sample: &Sample) -> bool {
+fn is_under_its_caller(sample: &Sample) -> bool {
     let runs = |colour| sample.has_chain(&[&format!("call_{colour}"), &format!("made_{colour}")]);
-    sample.root() == "_start" && (runs("red") || runs("green"))
+    runs("red") || runs("green")
 }
 
 fn ensure_named(profile: &Profile, percent: u64) -> Result<()> {
     let own = profile.only(|sample| sample.has("call_red") || sample.has("call_green"));
-    let is_wrong =
-        |sample: &Sample| (sample.has("made_red") || sample.has("made_green")) && !is_right(sample);
+    let is_wrong = |sample: &Sample| {
+        (sample.has("made_red") || sample.has("made_green")) && !is_under_its_caller(sample)
+    };
     ensure!(own.count_of(is_wrong) == 0, "{}", own.only(is_wrong));
-    own.ensure_share("right", percent, is_right)
+    own.ensure_share("right", percent, |it| is_under_its_caller(it) && it.root() == "_start")
 }
 
 #[test]
@@ -113,9 +115,62 @@ fn java_is_named_from_the_map_that_it_writes_at_its_exit() -> Result<()> {
         "cd /tmp; cat >Hot.java <<'END'\n{JAVA}\nEND\njavac Hot.java; exec java {flags} Hot"
     );
     let profile = record(&script)?.profile.of_process("busy");
-    profile.ensure_share("in Hot", 90, |sample| {
-        sample.frames.iter().any(|frame| frame.function.contains(" Hot."))
-            && sample.passes(&["start_thread", "JavaMain"])
+    profile.ensure_share("in Hot", 90, is_in_hot)
+}
+
+fn is_in_hot(sample: &Sample) -> bool {
+    sample.frames.iter().any(|frame| frame.function.contains(" Hot."))
+        && sample.passes(&["start_thread", "JavaMain"])
+}
+
+/// Runs `Hot` for a few seconds beside a daemon that may attach. Returns its output too.
+fn java_beside_the_daemon(flags: &str) -> Result<(Profile, u64, String)> {
+    let (sandbox, receiver) = (Sandbox::new()?, Receiver::start()?);
+    let config = format!(
+        "interval: 1s\nfrequency: 997\nruntimes: {{java_attach: true}}\npyroscope: [{{url: '{}'}}]",
+        receiver.url()
+    );
+    let daemon = Daemon::configured(&sandbox, &config)?;
+    let source = JAVA.replace("+ sum);", "+ sum); Thread.sleep(2500);");
+    let source = source.replace("2000000000L", "5000000000L");
+    let script = format!(
+        "cd /tmp; cat >Hot.java <<'END'\n{source}\nEND\njavac -J-XX:+DisableAttachMechanism Hot.java
+        setpriv --reuid=1234 --regid=1234 --clear-groups java -XX:+PreserveFramePointer {flags} Hot
+        ls -A | grep attach_pid || true"
+    );
+    let output = sandbox.run(&Vec::from_iter(contained(&script)?.iter().map(String::as_str)))?;
+    let refusals = daemon.metrics()?.count("cairn_jit_file_failures_total{reason=\"attach\"}")?;
+    daemon.stop()?;
+    let main_thread = receiver.service("java")?.only(|sample| sample.has("JavaMain"));
+    Ok((main_thread, refusals, output))
+}
+
+#[test]
+fn java_is_asked_for_its_map_while_it_runs() -> Result<()> {
+    let (profile, _, output) = java_beside_the_daemon("")?;
+    ensure!(output.is_empty(), "it was disturbed: {output}");
+    profile.ensure_share("in Hot", 90, is_in_hot)
+}
+
+#[test]
+fn java_that_forbids_it_is_left_alone() -> Result<()> {
+    let (profile, refusals, output) = java_beside_the_daemon("-XX:+DisableAttachMechanism")?;
+    ensure!(output.is_empty() && refusals > 0, "{refusals} refusals, and it said: {output}");
+    ensure!(profile.count() > 0 && profile.count_of(is_in_hot) == 0);
+    Ok(())
+}
+
+#[test]
+fn node_without_its_flag_is_pointed_out_in_a_summary_and_on_the_page() -> Result<()> {
+    const REMEDY: &str = "start it with --perf-basic-prof-only-functions";
+    let sandbox = Sandbox::new()?;
+    let daemon = Daemon::start(&sandbox, &[])?;
+    let summary = sandbox.record(&["node", "-e", NODE])?.stderr;
+    ensure!(summary.contains(REMEDY), "{summary}");
+    eventually(|| {
+        let view = daemon.text("/page/view.json")?;
+        ensure!(view.contains(REMEDY), "no hint");
+        Ok(())
     })
 }
 

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde::Serialize;
 
 use crate::daemon::history::{FunctionId, Snapshot, Total};
+use crate::runtimes::Symptoms;
 
 const MAX_FILES: usize = 20;
 
@@ -24,6 +25,8 @@ pub struct Quality<'a> {
     truncations: BTreeMap<&'static str, u64>,
     files: Vec<File<'a>>,
     omitted_files: usize,
+    /// What a runtime in these stacks seems to lack.
+    hints: Vec<String>,
 }
 
 /// A file that lacks symbols.
@@ -74,6 +77,17 @@ impl<'a> Quality<'a> {
         files.sort_unstable_by_key(|file| (Reverse((file.innermost, file.anywhere)), file.path));
         let omitted_files = files.len().saturating_sub(MAX_FILES);
         files.truncate(MAX_FILES);
-        Self { tally, truncations, files, omitted_files }
+        Self { tally, truncations, files, omitted_files, hints: hints(snapshot, totals) }
     }
+}
+
+fn hints(snapshot: &Snapshot, totals: &[Total<'_>]) -> Vec<String> {
+    let mut symptoms = Symptoms::default();
+    for total in totals {
+        let functions =
+            snapshot.calls(total.stack).filter_map(|(_, it)| snapshot.functions.get(it));
+        let frames = functions.map(|it| (it.kind, it.named, it.file.as_deref()));
+        symptoms.add(frames, total.origin.truncation.is_some(), total.count);
+    }
+    symptoms.hints()
 }

@@ -7,8 +7,9 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use super::formats::Format;
+use super::hotspot::{Failed, Jvm};
 use super::source::Source;
-use super::{Sighting, Spot, Subject};
+use super::{Settings, Sighting, Spot, Subject};
 use crate::files::{Author, Files, Tail};
 use crate::profile::Line;
 use crate::stats::{Fill, JitFailure, Stats};
@@ -20,6 +21,9 @@ const SLOW_POLL: Duration = Duration::from_secs(2);
 /// A process that has had no such sample for this long is forgotten.
 const IDLE: Duration = Duration::from_secs(300);
 const MAX_PROCESSES: usize = 512;
+/// How long a round waits for a JVM's answer, and how often it looks.
+const JVM_PATIENCE: Duration = Duration::from_secs(2);
+const JVM_POLL: Duration = Duration::from_millis(5);
 
 pub enum Order {
     Follow(Sighting),
@@ -31,6 +35,7 @@ struct Followed {
     author: Option<Author>,
     map: Source,
     dump: Option<Source>,
+    jvm: Option<Jvm>,
     seen: Instant,
     /// The rounds that have been named since its end.
     rounds_after: u32,
@@ -39,15 +44,13 @@ struct Followed {
 pub struct Follower {
     files: Files,
     processes: HashMap<Subject, Followed>,
-    max_bytes: usize,
-    /// Whether names may be asked for long after a process's end.
-    keeps_the_dead: bool,
+    settings: Settings,
     stats: Arc<Stats>,
 }
 
 impl Follower {
-    pub fn new(files: Files, max_bytes: usize, keeps_the_dead: bool, stats: Arc<Stats>) -> Self {
-        Self { files, processes: HashMap::new(), max_bytes, keeps_the_dead, stats }
+    pub fn new(files: Files, settings: Settings, stats: Arc<Stats>) -> Self {
+        Self { files, processes: HashMap::new(), settings, stats }
     }
 
     pub fn run(mut self, orders: &Receiver<Order>) {
@@ -56,11 +59,17 @@ impl Follower {
             let (mut tail, mut polled) = (self.files.tail(), Instant::now());
             self.obey(first, &mut tail);
             while !self.processes.is_empty() {
-                let period = if self.bytes() > 0 { POLL } else { SLOW_POLL };
+                let has_jvm = self.processes.values().any(|process| process.jvm.is_some());
+                // A recording's command may end at any time, and can then be asked no more.
+                let keeps_asking = has_jvm && self.settings.is_recording;
+                let period = if self.bytes() > 0 || keeps_asking { POLL } else { SLOW_POLL };
                 match orders.recv_timeout(period.saturating_sub(polled.elapsed())) {
                     Ok(order) => self.obey(order, &mut tail),
                     Err(RecvTimeoutError::Timeout) => {
-                        self.update(&mut tail, |_, process| process.bytes() > 0);
+                        if keeps_asking {
+                            self.ask_jvms(&mut tail, false);
+                        }
+                        self.update(&mut tail, |_, it| it.bytes() > 0 || it.jvm.is_some());
                         polled = Instant::now();
                     }
                     Err(RecvTimeoutError::Disconnected) => return,
@@ -77,18 +86,19 @@ impl Follower {
                 self.update(tail, |&other, _| other == subject);
             }
             Order::Name(spots, reply) => {
+                self.ask_jvms(tail, self.settings.is_recording);
                 self.update(tail, |_, _| true);
                 // Whoever asked may have stopped waiting.
                 let _ = reply.send(spots.iter().map(|spot| self.find(spot)).collect());
                 self.processes.retain(|_, process| {
                     process.rounds_after += u32::from(process.author.is_none());
-                    process.rounds_after < 3 || self.keeps_the_dead && process.bytes() > 0
+                    process.rounds_after < 3 || self.settings.is_recording && process.bytes() > 0
                 });
             }
         }
     }
 
-    fn follow(&mut self, Sighting { subject, thread, jitdump }: Sighting) {
+    fn follow(&mut self, Sighting { subject, thread, jitdump, is_jvm }: Sighting) {
         let has_room = self.processes.len() < MAX_PROCESSES;
         let process = match self.processes.entry(subject) {
             Entry::Occupied(known) => known.into_mut(),
@@ -100,12 +110,40 @@ impl Follower {
                 let path = format!("/tmp/perf-{}.map", author.own_pid).into();
                 let map = Source::new(Format::PerfMap, path, subject.born);
                 let (author, seen) = (Some(author), Instant::now());
-                new.insert(Followed { author, map, dump: None, seen, rounds_after: 0 })
+                new.insert(Followed { author, map, dump: None, jvm: None, seen, rounds_after: 0 })
             }
         };
         process.seen = Instant::now();
+        process.map.is_snapshot = is_jvm;
+        if is_jvm && self.settings.attaches {
+            process.jvm.get_or_insert_default();
+        }
         if process.dump.is_none() {
             process.dump = jitdump.map(|path| Source::new(Format::Jitdump, path, subject.born));
+        }
+    }
+
+    /// Returns once they have written their maps, or have had their time.
+    fn ask_jvms(&mut self, tail: &mut Tail, is_urgent: bool) {
+        let jvms = self.processes.values_mut();
+        let mut asked =
+            Vec::from_iter(jvms.filter_map(|it| it.author.as_ref().zip(it.jvm.as_mut())));
+        let report = |author: &Author, outcome| {
+            if let Err(Failed) = outcome {
+                tracing::warn!("the JVM with PID {} cannot be asked for its perf map", author.pid);
+                self.stats.count_jit_failure(JitFailure::Attach);
+            }
+        };
+        for (author, jvm) in asked.iter_mut().filter(|(author, _)| !author.has_ended()) {
+            report(author, jvm.ask(author, tail, is_urgent));
+        }
+        let patience = JVM_PATIENCE.min(self.files.patience() / 4);
+        while !asked.is_empty() {
+            asked.retain_mut(|(author, jvm)| {
+                report(author, jvm.advance(author, tail));
+                jvm.is_awaited(patience)
+            });
+            std::thread::sleep(JVM_POLL * u32::from(!asked.is_empty()));
         }
     }
 
@@ -120,7 +158,7 @@ impl Follower {
             for source in [&mut process.map].into_iter().chain(&mut process.dump) {
                 used -= source.bytes();
                 if let Some(failure) =
-                    source.update(author, tail, self.max_bytes.saturating_sub(used))
+                    source.update(author, tail, self.settings.max_bytes.saturating_sub(used))
                 {
                     self.stats.count_jit_failure(failure);
                 }
@@ -131,8 +169,9 @@ impl Follower {
             }
             process.author.take_if(|_| has_ended);
         }
-        self.processes.retain(|_, process| self.keeps_the_dead || process.seen.elapsed() < IDLE);
-        self.stats.fill(Fill::JitNames, used, self.max_bytes);
+        self.processes
+            .retain(|_, process| self.settings.is_recording || process.seen.elapsed() < IDLE);
+        self.stats.fill(Fill::JitNames, used, self.settings.max_bytes);
         tail.tidy();
     }
 

@@ -2,6 +2,7 @@
 
 mod follower;
 mod formats;
+mod hotspot;
 mod late;
 mod source;
 mod table;
@@ -21,6 +22,7 @@ use crate::profile::{Frame, FrameKind, Line};
 use crate::stats::Stats;
 use crate::units::{Address, Pid, Tid, Timestamp};
 use follower::{Follower, Order};
+pub use hotspot::is_jvm;
 use late::Late;
 
 const MAX_ORDERS: usize = 4096;
@@ -50,6 +52,15 @@ pub struct Sighting {
     pub subject: Subject,
     pub thread: Tid,
     pub jitdump: Option<PathBuf>,
+    pub is_jvm: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub max_bytes: usize,
+    /// A recording shows nothing before [`Jit::name_late`], so what has ended is remembered for it.
+    pub is_recording: bool,
+    pub attaches: bool,
 }
 
 /// A handle to the thread that reads those files. It ends with the last clone.
@@ -71,18 +82,12 @@ impl Scene {
 }
 
 impl Jit {
-    /// With `names_late`, [`Self::name_late`] must see the samples before anything shows them.
-    pub fn start(
-        files: Files,
-        max_bytes: usize,
-        names_late: bool,
-        stats: Arc<Stats>,
-    ) -> io::Result<Self> {
+    pub fn start(files: Files, settings: Settings, stats: Arc<Stats>) -> io::Result<Self> {
         let (orders, inbox) = mpsc::sync_channel(MAX_ORDERS);
         let patience = files.patience();
-        let follow = move || Follower::new(files, max_bytes, names_late, stats).run(&inbox);
+        let follow = move || Follower::new(files, settings, stats).run(&inbox);
         std::thread::Builder::new().name("cairn-jit".to_owned()).spawn(follow)?;
-        Ok(Self { orders, patience, late: names_late.then(Late::default) })
+        Ok(Self { orders, patience, late: settings.is_recording.then(Late::default) })
     }
 
     /// Returns at once. The files are opened while the process still has its root.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use super::formats::{Dating, Format, Parser};
 use super::table::Table;
@@ -12,6 +13,9 @@ use crate::units::{Address, Timestamp};
 
 /// A larger file is not read. A jitdump holds the code too.
 const MAX_FILE_BYTES: u64 = 256 << 20;
+/// A file that takes longer is then left alone, so that it gets a tenth of the thread at most.
+const SLOW_READ: Duration = Duration::from_millis(200);
+const REST_FACTOR: u32 = 9;
 
 pub struct Source {
     format: Format,
@@ -23,13 +27,29 @@ pub struct Source {
     known: Timestamp,
     /// When it last changed, at the earliest.
     changed: Timestamp,
+    /// Whether it says nothing of the time after it was written.
+    pub is_snapshot: bool,
+    written: Timestamp,
+    resting_until: Instant,
     failure: Option<JitFailure>,
 }
 
 impl Source {
     pub fn new(format: Format, path: PathBuf, born: Timestamp) -> Self {
         let (file, parser, table) = (Growing::new(path), Parser::new(format), Table::default());
-        Self { format, file, parser, table, born, known: born, changed: born, failure: None }
+        Self {
+            format,
+            file,
+            parser,
+            table,
+            born,
+            known: born,
+            changed: born,
+            is_snapshot: false,
+            written: born,
+            resting_until: Instant::now(),
+            failure: None,
+        }
     }
 
     pub fn bytes(&self) -> usize {
@@ -39,6 +59,9 @@ impl Source {
     /// Reads what is new, into at most `room` bytes in all. Returns a failure the first time.
     pub fn update(&mut self, author: &Author, tail: &mut Tail, room: usize) -> Option<JitFailure> {
         if matches!(self.failure, Some(JitFailure::Malformed | JitFailure::NoRoom)) {
+            return None;
+        }
+        if Instant::now() < self.resting_until && !author.has_ended() {
             return None;
         }
         let (began, mut since, mut fault) = (Timestamp::now(), self.known, None);
@@ -60,6 +83,11 @@ impl Source {
                 self.changed = self.known;
             }
         });
+        let took = Timestamp::now().since(began);
+        if took > SLOW_READ {
+            self.resting_until = Instant::now() + took * REST_FACTOR;
+        }
+        self.written = self.file.written().unwrap_or(self.born);
         if fault.is_some() {
             // Without all of its records, the rest may be out of date.
             (self.parser, self.table) = (Parser::new(self.format), Table::default());
@@ -90,7 +118,8 @@ impl Source {
 
     pub fn find(&self, address: Address, during: &Range<Timestamp>) -> Option<Line> {
         // A slice may go on after the round's end, but then has no more of its samples.
-        let is_known = during.start <= self.known && self.parser.is_complete_at(during.end);
+        let known = if self.is_snapshot { self.known.min(self.written) } else { self.known };
+        let is_known = during.start <= known && self.parser.is_complete_at(during.end);
         let line = self.table.find(address, during).filter(|_| is_known)?;
         (!line.function.is_empty()).then(|| Line::clone(line))
     }

@@ -1,0 +1,58 @@
+//! Marks and sockets in a process's own `/tmp`. Only the opener touches them.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use super::stamp::Stamp;
+use super::{Author, Refusal, Tail};
+use crate::units::Pid;
+use crate::worker::protocol::{Links, OpenerRequest};
+
+impl Tail {
+    /// Makes a new, empty file, and returns whether it could.
+    pub fn mark(&mut self, author: &Author, name: &str) -> bool {
+        self.unmark(author, name);
+        self.in_tmp(author, &OpenerRequest::Create(name.into())).is_some()
+    }
+
+    pub fn unmark(&mut self, author: &Author, name: &str) {
+        self.in_tmp(author, &OpenerRequest::Remove(name.into()));
+    }
+
+    /// A connection that does not block, to a socket on which the process itself listens.
+    pub fn connect(&mut self, author: &Author, name: &str) -> Result<UnixStream, Refusal> {
+        let pinned = self.pin(author, &format!("/tmp/{name}"), Links::Keep)?;
+        let socket = self.0.act(&OpenerRequest::Connect, &pinned).and_then(|mut it| it.pop());
+        let socket = socket.ok_or(Refusal::Unreadable)?;
+        if listener(&socket) == author.pid { Ok(socket.into()) } else { Err(Refusal::WrongOwner) }
+    }
+
+    fn in_tmp(&mut self, author: &Author, request: &OpenerRequest) -> Option<Vec<OwnedFd>> {
+        let directory = self.pin(author, "/tmp", Links::Follow).ok()?;
+        self.0.act(request, &directory)
+    }
+
+    fn pin(&mut self, author: &Author, path: &str, links: Links) -> Result<OwnedFd, Refusal> {
+        let device = Stamp::of(&author.root).ok_or(Refusal::Unreadable)?.device;
+        let found = self.0.locate(&author.root, Path::new(path), links, device);
+        found.map_err(|_| Refusal::Unreadable)?.ok_or(Refusal::Absent)
+    }
+}
+
+/// Zero for a process outside the agent's namespace, which rustix's call cannot return.
+fn listener(socket: &OwnedFd) -> Pid {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let (answer, mut length) = ((&raw mut peer).cast(), size_of::<libc::ucred>() as u32);
+    // SAFETY: the kernel writes at most `length` bytes, and none if it fails.
+    unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            answer,
+            &mut length,
+        )
+    };
+    Pid(peer.pid as u32)
+}
