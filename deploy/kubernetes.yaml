@@ -101,7 +101,6 @@ spec:
       enableServiceLinks: false
       terminationGracePeriodSeconds: 30
       nodeSelector:
-        kubernetes.io/arch: amd64
         kubernetes.io/os: linux
       tolerations:
       - operator: Exists

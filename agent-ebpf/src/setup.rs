@@ -12,6 +12,7 @@ pub const SCOPE_FOLLOWED: u32 = 2;
 /// The words of `FOLLOWED`: one bit for each PID that Linux can give out.
 pub const FOLLOWED_WORDS: u32 = (1 << 22) / 64;
 
+/// The smallest page. Stacks are read, and files' offsets counted, in these on every machine.
 pub const PAGE_BYTES: u64 = 4096;
 
 /// The most events that are sampled at once.
@@ -24,6 +25,10 @@ pub const PACE_SLOTS: u32 = 4096;
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Setup {
     pub cold_bytes_per_second: u64,
+    /// This machine's own page size.
+    pub page_bytes: u64,
+    /// The bits that a user address can have.
+    pub address_mask: u64,
     pub scope: u32,
     /// The inode number of the agent's PID namespace.
     pub pid_namespace: u32,

@@ -88,7 +88,8 @@ pub enum ChangeKind {
     Shared,
     /// A new process was copied while its parent's code was changing.
     ForkedInDoubt,
-    /// The process has loaded a new program, whose code ends with `first`.
+    /// The process has loaded a new program, whose code ends with `first`. It starts in a mapping
+    /// that ends with `second`.
     Executed,
     /// The process's last thread is leaving.
     Ended,

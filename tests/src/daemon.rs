@@ -9,7 +9,7 @@ use rustix::process::Signal;
 
 use crate::http;
 use crate::metrics::Metrics;
-use crate::pace::{eventually, rates_hold};
+use crate::pace::{eventually, frequency, rates_hold};
 use crate::process::Process;
 use crate::profile::Profile;
 use crate::record::cairn;
@@ -24,11 +24,11 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// Starts it at 997 Hz with an interval of one second, and waits until it is ready.
+    /// Starts it at the usual frequency with an interval of one second, and waits until it is ready.
     pub fn start(sandbox: &Sandbox, arguments: &[&str]) -> Result<Self> {
         let cairn = cairn()?;
         let mut command = sandbox.command(&[&cairn, "run", "--listen", "127.0.0.1:0"]);
-        command.args(["--interval", "1s", "-F", "997"]).args(arguments);
+        command.args(["--interval", "1s", "-F", &frequency().to_string()]).args(arguments);
         Self::from_command(sandbox, command)
     }
 

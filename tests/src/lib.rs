@@ -15,5 +15,14 @@ pub mod profile;
 pub mod receiver;
 pub mod record;
 pub mod sandbox;
+pub mod shares;
 pub mod terminal;
 pub mod workload;
+
+pub fn page_bytes() -> u64 {
+    rustix::param::page_size() as u64
+}
+
+/// The kernel's function that every system call passes through.
+pub const SYSTEM_CALL_ENTRY: &str =
+    if cfg!(target_arch = "aarch64") { "do_el0_svc" } else { "do_syscall_64" };

@@ -11,6 +11,11 @@ pub fn rates_hold() -> bool {
     env::var_os("CAIRN_TEST_EMULATED").is_none()
 }
 
+/// The tests' usual frequency. At 997 Hz an emulated arm64 would do little but take samples.
+pub fn frequency() -> u32 {
+    if rates_hold() || cfg!(target_arch = "x86_64") { 997 } else { 251 }
+}
+
 /// How long anything may take before its test fails.
 pub fn patience() -> Duration {
     Duration::from_secs(if rates_hold() { 60 } else { 240 })

@@ -5,6 +5,7 @@ use std::{env, fs};
 use anyhow::{Result, ensure};
 
 use crate::metrics::Metrics;
+use crate::pace::frequency;
 use crate::process::Process;
 use crate::profile::Profile;
 use crate::sandbox::Sandbox;
@@ -36,7 +37,7 @@ pub struct Recording {
 }
 
 impl Sandbox {
-    /// Profiles a command at 997 Hz.
+    /// Profiles a command at the usual frequency.
     pub fn record(&self, command: &[impl AsRef<str>]) -> Result<Recording> {
         self.start_recording(command)?.finish()
     }
@@ -47,7 +48,8 @@ impl Sandbox {
     }
 
     pub fn start_recording(&self, command: &[impl AsRef<str>]) -> Result<Recorder> {
-        let mut arguments = vec!["-F", "997", "--"];
+        let frequency = frequency().to_string();
+        let mut arguments = vec!["-F", &frequency, "--"];
         arguments.extend(command.iter().map(AsRef::as_ref));
         self.start_recorder(&arguments)
     }

@@ -13,6 +13,7 @@ use cairn_tests::process::Process;
 use cairn_tests::profile::Profile;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::target_folder;
+use serde_json::Value;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -111,7 +112,7 @@ fn checkout() -> Result<&'static str> {
 #[test]
 fn the_debian_package_records_runs_its_unit_and_leaves_nothing() -> Result<()> {
     let system = System::new()?;
-    let package = system.download(".deb")?;
+    let package = system.download(if ARCH == "aarch64" { "arm64.deb" } else { "amd64.deb" })?;
     // Small images tell dpkg to leave manuals out.
     system.run(&["dpkg", "--path-include=/usr/share/*", "--install", package])?;
     system.ensure_explains_itself("/usr")?;
@@ -139,7 +140,7 @@ fn the_debian_package_records_runs_its_unit_and_leaves_nothing() -> Result<()> {
 #[test]
 fn the_archive_records() -> Result<()> {
     let system = System::new()?;
-    system.run(&["tar", "-xf", system.download(".tar.gz")?, "-C", "/opt"])?;
+    system.run(&["tar", "-xf", system.download(&format!("{ARCH}-linux.tar.gz"))?, "-C", "/opt"])?;
     let folder = format!("/opt/cairn-{VERSION}-{ARCH}-linux");
     for file in ["LICENSE-MIT", "deploy/systemd/cairn.service"] {
         let file = format!("{folder}/{file}");
@@ -156,7 +157,7 @@ fn the_image_records_with_its_own_files_alone() -> Result<()> {
     let archive = system.download("-image.tar")?;
     system.run(&["tar", "-xf", archive, "-C", "/layout"])?;
     let manifest = fs::read(system.path("/layout/manifest.json"))?;
-    let manifest: serde_json::Value = serde_json::from_slice(&manifest)?;
+    let manifest: Value = serde_json::from_slice(&manifest)?;
     let layer = manifest[0]["Layers"][0].as_str().context("no layer")?;
     system.run(&["tar", "-xzf", &format!("/layout/{layer}"), "-C", "/image"])?;
     system.mount_kernel_folders(&format!("{}/image", system.root))?;
@@ -165,6 +166,39 @@ fn the_image_records_with_its_own_files_alone() -> Result<()> {
     let bundle = "/image/etc/ssl/certs/ca-certificates.crt";
     let listing = system.run(&["openssl", "storeutl", "-noout", "-certs", bundle])?;
     ensure!(listing.matches(": Certificate").count() > 100, "{listing}");
+    Ok(())
+}
+
+#[test]
+fn the_image_has_a_whole_platform_for_each_package() -> Result<()> {
+    let system = System::new()?;
+    system.run(&["mkdir", "/layout"])?;
+    system.run(&["tar", "-xf", system.download("-image.tar")?, "-C", "/layout"])?;
+    let read = |file: &str| -> Result<Value> {
+        Ok(serde_json::from_slice(&fs::read(system.path(file))?)?)
+    };
+    let blob = |of: &Value| {
+        format!("/layout/blobs/{}", of["digest"].as_str().unwrap_or("").replace(':', "/"))
+    };
+    let index = read(&blob(&read("/layout/index.json")?["manifests"][0]))?;
+    let sums = fs::read_to_string(target_folder()?.join("dist/SHA256SUMS"))?;
+    let platforms = index["manifests"].as_array().context("no manifests")?;
+    ensure!(platforms.len() == sums.matches(".deb").count(), "{index}");
+    for platform in platforms {
+        let name = platform["platform"]["architecture"].as_str().context("no architecture")?;
+        let manifest = read(&blob(platform))?;
+        ensure!(read(&blob(&manifest["config"]))?["architecture"] == name);
+        system.run(&[
+            "tar",
+            "-xzf",
+            &blob(&manifest["layers"][0]),
+            &format!("--one-top-level=/{name}"),
+        ])?;
+        let facts = system.run(&["readelf", "-hl", &format!("/{name}/usr/bin/cairn")])?;
+        ensure!(facts.contains(if name == "arm64" { "AArch64" } else { "X86-64" }), "{facts}");
+        let loader = facts.split("interpreter: ").nth(1).and_then(|rest| rest.split(']').next());
+        system.run(&["test", "-x", &format!("/{name}{}", loader.context("no loader")?)])?;
+    }
     Ok(())
 }
 

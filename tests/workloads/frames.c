@@ -53,12 +53,13 @@ static KEEP void through_system_call(void) {
 
 // Some CPUs are never interrupted in a stub's one jump, but they do fault there once its page
 // is dropped. The stubs follow `_init`, and this function lies in another page.
-static KEEP __attribute__((aligned(4096))) void through_plt(int drop_stubs) {
+static KEEP __attribute__((aligned(1 << 16))) void through_plt(int drop_stubs) {
   extern char _init[];
+  const long page = PAGE;
   static const char *volatile text = "";
   FOR_CPU_US(budget_us) for (int call = 0; call < 1000; call++) {
     if (drop_stubs)
-      CHECK(madvise((void *)((size_t)_init & -4096), 4096, MADV_DONTNEED) == 0);
+      CHECK(madvise((void *)((size_t)_init & -page), page, MADV_DONTNEED) == 0);
     size_t result = strlen(text);
     __asm__ volatile("" : : "r"(result) : "memory");
   }

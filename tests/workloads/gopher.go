@@ -47,7 +47,7 @@ func main() {
 	if err != nil {
 		panic(err)
 	}
-	for cpuMilliseconds() < budget {
+	for end := cpuMilliseconds() + budget; cpuMilliseconds() < end; {
 		scenes[os.Args[1]]()
 	}
 }

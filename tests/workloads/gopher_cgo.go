@@ -4,9 +4,15 @@ package main
 /*
 #cgo CFLAGS: -O2 -Wall -Wno-unused-variable -Werror -fomit-frame-pointer
 
+#ifdef __aarch64__
+#define FRAME_POINTER "x29"
+#else
+#define FRAME_POINTER "rbp"
+#endif
+
 __attribute__((noipa)) void c_inner(void) {
 	for (int round = 0; round < 2000000; round++)
-		__asm__ volatile("" : : : "rbp");
+		__asm__ volatile("" : : : FRAME_POINTER);
 }
 
 __attribute__((noipa)) void c_outer(void) {

@@ -5,8 +5,13 @@
 #include <stdint.h>
 #include <sys/mman.h>
 
+#ifdef __aarch64__
+// stp x29, x30, [sp, #-16]!; mov x29, sp; 1: subs x0, x0, #1; b.ne 1b; ldp x29, x30, [sp], #16; ret
+static const uint32_t CODE[] = {0xa9bf7bfd, 0x910003fd, 0xf1000400, 0x54ffffe1, 0xa8c17bfd, 0xd65f03c0};
+#else
 // push %rbp; mov %rsp,%rbp; 1: dec %rdi; jnz 1b; pop %rbp; ret
 static const unsigned char CODE[] = {0x55, 0x48, 0x89, 0xe5, 0x48, 0xff, 0xcf, 0x75, 0xfb, 0x5d, 0xc3};
+#endif
 
 static uint64_t now(void) {
   struct timespec time;
@@ -49,6 +54,7 @@ int main(int argc, char **argv) {
   void *code = mmap((void *)0x70000000, 4096, everything, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
   for (int turn = 0; turn < atoi(argv[2]); turn++) {
     memcpy(code, CODE, sizeof CODE);
+    __builtin___clear_cache(code, (char *)code + sizeof CODE);
     describe(file, argv[1], code, turn % 2 ? "made_green" : "made_red");
     FOR_CPU_US(atol(argv[3]) * 1000)
     (turn % 2 ? call_green : call_red)((entry_fn *)code, 500000);

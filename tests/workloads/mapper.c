@@ -11,7 +11,6 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
-#define PAGE 4096L
 #define MIB (1L << 20)
 #define RW (PROT_READ | PROT_WRITE)
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-enum { PAGE = 4096, ARENA_PAGES = 192, CALLS_PER_ROUND = 60, CODE = PROT_READ | PROT_EXEC };
+enum { ARENA_PAGES = 192, CALLS_PER_ROUND = 60, CODE = PROT_READ | PROT_EXEC };
 
 static char *const arena = (char *)0x200000000000;
 static int files[2];

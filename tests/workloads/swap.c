@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-enum { TURN_US = 5000, SIZE = 3 * 4096, CODE = PROT_READ | PROT_EXEC };
+enum { TURN_US = 5000, SIZE = 1 << 16, CODE = PROT_READ | PROT_EXEC };
 
 struct library {
   const char *entry_name;

@@ -16,7 +16,6 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
-#define PAGE 4096L
 #define PAGES 2000
 
 static long long now_us(void) {

@@ -10,6 +10,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#define PAGE ((long)getpagesize())
+
 // A function that keeps its name and its frame.
 #define KEEP __attribute__((noipa, used))
 
@@ -34,7 +36,7 @@
   for (int round = 0; round < 50000; round++)                                  \
   __asm__ volatile("")
 
-// Calls nothing on x86-64, so that code which spins can run wherever it is mapped.
+// Calls nothing on a 64-bit machine, so that code which spins can run wherever it is mapped.
 static inline __attribute__((always_inline)) long long thread_cpu_us(void) {
   struct timespec now;
 #ifdef __x86_64__
@@ -43,6 +45,11 @@ static inline __attribute__((always_inline)) long long thread_cpu_us(void) {
                    : "+a"(result), "=m"(now)
                    : "D"((long)CLOCK_THREAD_CPUTIME_ID), "S"(&now)
                    : "rcx", "r11");
+#elif defined(__aarch64__)
+  register long first __asm__("x0") = CLOCK_THREAD_CPUTIME_ID;
+  register void *second __asm__("x1") = &now;
+  register long number __asm__("x8") = SYS_clock_gettime;
+  __asm__ volatile("svc 0" : "+r"(first), "=m"(now) : "r"(second), "r"(number));
 #else
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
 #endif

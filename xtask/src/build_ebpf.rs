@@ -1,4 +1,4 @@
-//! `cargo xtask build-ebpf`: rebuilds the committed BPF object.
+//! `cargo xtask build-ebpf`: rebuilds the committed BPF objects.
 
 use std::ffi::OsString;
 use std::fs;
@@ -8,20 +8,28 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::arch::Arch;
 use crate::command::{Checked, cargo};
 use crate::tools::rust;
 use crate::{paths, stamp};
 
-pub const OBJECT: &str = "agent-ebpf/objects/x86_64.o";
 pub const TARGET: &str = "bpfel-unknown-none";
 pub const PACKAGE: [&str; 4] = ["--package=cairn-ebpf", "--features=programs", "--target", TARGET];
-pub const RUSTFLAGS: [&str; 3] =
-    ["--cfg=bpf_target_arch=\"x86_64\"", "-Ctarget-cpu=v3", "-Clink-arg=--btf"];
+pub const RUSTFLAGS: [&str; 2] = ["-Ctarget-cpu=v3", "-Clink-arg=--btf"];
+
+pub fn object(arch: Arch) -> String {
+    format!("agent-ebpf/objects/{}.o", arch.machine())
+}
 
 pub fn run() -> Result<()> {
+    Arch::ALL.into_iter().try_for_each(build)?;
+    stamp::write()
+}
+
+fn build(arch: Arch) -> Result<()> {
     let mut linker = OsString::from("-Clinker=");
     linker.push(rust::bpf_linker()?);
-    cargo_for_bpf("build", &[linker])?.run()?;
+    cargo_for_bpf("build", arch, &[linker])?.run()?;
 
     let built = paths::release()?.with_file_name(TARGET).join("bpf");
     let stripped = built.join("cairn-ebpf.stripped");
@@ -35,18 +43,18 @@ pub fn run() -> Result<()> {
         );
     }
 
-    let object = paths::workspace().join(OBJECT);
-    fs::create_dir_all(object.parent().unwrap_or(&object))?;
-    fs::write(&object, &bytes).with_context(|| format!("cannot write {OBJECT}"))?;
-    stamp::write()?;
-    eprintln!("wrote {OBJECT} ({} KiB)", bytes.len().div_ceil(1024));
+    let object = object(arch);
+    fs::write(paths::workspace().join(&object), &bytes)
+        .with_context(|| format!("cannot write {object}"))?;
+    eprintln!("wrote {object} ({} KiB)", bytes.len().div_ceil(1024));
     Ok(())
 }
 
 /// A cargo subcommand on the BPF programs. Their target has no prebuilt `core`, and building one
 /// is unstable.
-pub fn cargo_for_bpf(subcommand: &str, more_flags: &[OsString]) -> Result<Command> {
+pub fn cargo_for_bpf(subcommand: &str, arch: Arch, more_flags: &[OsString]) -> Result<Command> {
     let mut flags: Vec<OsString> = RUSTFLAGS.iter().map(OsString::from).collect();
+    flags.push(format!("--cfg=bpf_target_arch=\"{}\"", arch.machine()).into());
     flags.extend_from_slice(more_flags);
     for (local, name) in remapped_paths()? {
         flags.push(format!("--remap-path-prefix={}={name}", local.display()).into());

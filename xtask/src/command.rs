@@ -67,3 +67,8 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Result<Command> {
     command.arg("--preserve-env").arg(program);
     Ok(command)
 }
+
+/// One word for a shell.
+pub fn quote(word: impl AsRef<OsStr>) -> String {
+    format!("'{}'", word.as_ref().to_string_lossy().replace('\'', r"'\''"))
+}

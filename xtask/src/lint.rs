@@ -4,6 +4,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use crate::arch::Arch;
 use crate::build_ebpf::cargo_for_bpf;
 use crate::command::{Checked, cargo};
 use crate::tools::apt::{self, Package};
@@ -30,6 +31,8 @@ pub fn run() -> Result<()> {
         .args(["--workspace", "--all-targets"])
         .args(DENY_WARNINGS)
         .run()?;
-    cargo_for_bpf("clippy", &[])?.args(DENY_WARNINGS).run()?;
+    for arch in Arch::ALL {
+        cargo_for_bpf("clippy", arch, &[])?.args(DENY_WARNINGS).run()?;
+    }
     dist::lint::run()
 }

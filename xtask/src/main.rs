@@ -1,5 +1,6 @@
 //! `cargo xtask`: builds, runs, tests and measures Cairn.
 
+mod arch;
 mod bench;
 mod build_ebpf;
 mod cluster;
@@ -38,7 +39,7 @@ enum Task {
     },
     /// Check formatting, run clippy on everything with warnings denied, and check deploy/
     Lint,
-    /// Rebuild the committed BPF object
+    /// Rebuild the committed BPF objects
     BuildEbpf,
     /// Rewrite the committed table of CPython's fields
     PythonLayouts,
@@ -49,8 +50,11 @@ enum Task {
     },
     /// Build the release archive, the Debian package and the container image, in target/dist
     Dist(dist::Arguments),
-    /// Profile real programs with Cairn and perf at once, and compare the two
-    Compare,
+    /// Profile real programs with Cairn and with perf or py-spy at once, and compare the two
+    Compare {
+        #[arg(value_parser = ["perf", "py-spy"])]
+        peer: Option<String>,
+    },
     /// Test on other kernels, under QEMU
     Vm(vm::Arguments),
 }
@@ -64,7 +68,7 @@ fn main() -> ExitCode {
         Task::PythonLayouts => python::run(),
         Task::Bench { filters } => bench::run(&filters),
         Task::Dist(arguments) => dist::run(arguments),
-        Task::Compare => compare::run(),
+        Task::Compare { peer } => compare::run(peer),
         Task::Vm(arguments) => vm::run(arguments),
     };
     if let Err(error) = outcome {

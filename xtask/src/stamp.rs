@@ -1,7 +1,7 @@
-//! Says whether the committed BPF object was built from the sources beside it.
+//! Says whether the committed BPF objects were built from the sources beside them.
 //!
 //! Rebuilding and comparing bytes would need the very compiler that built it. So a stamp beside
-//! the object lists the digest of each input but the compiler, and of the object itself.
+//! the objects lists the digest of each input but the compiler, and of the objects themselves.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use sha1_smol::Sha1;
 
-use crate::build_ebpf::{OBJECT, PACKAGE, RUSTFLAGS};
+use crate::arch::Arch;
+use crate::build_ebpf::{PACKAGE, RUSTFLAGS, object};
 use crate::command::{Checked, cargo};
 use crate::paths;
 use crate::tools::rust::BPF_LINKER_VERSION;
@@ -21,11 +22,12 @@ pub fn write() -> Result<()> {
 }
 
 fn path() -> PathBuf {
-    paths::workspace().join(OBJECT).with_extension("stamp")
+    paths::workspace().join("agent-ebpf/objects/stamp")
 }
 
 fn current() -> Result<String> {
-    let mut files = BTreeSet::from([OBJECT.into(), "agent-ebpf/Cargo.toml".into()]);
+    let mut files = BTreeSet::from(Arch::ALL.map(|arch| object(arch).into()));
+    files.insert("agent-ebpf/Cargo.toml".into());
     collect_sources(Path::new("agent-ebpf/src"), &mut files)?;
 
     let line = |name: &str, content: &[u8]| format!("{}  {name}\n", Sha1::from(content).digest());
@@ -82,7 +84,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_committed_bpf_object_is_fresh() {
+    fn the_committed_bpf_objects_are_fresh() {
         let (stored, current) = (fs::read_to_string(path()).unwrap(), current().unwrap());
         let stored: BTreeSet<&str> = stored.lines().collect();
         let current: BTreeSet<&str> = current.lines().collect();
@@ -92,7 +94,7 @@ mod tests {
             .collect();
         assert!(
             changed.is_empty(),
-            "{OBJECT} is stale, since {changed:?} changed; run `cargo xtask build-ebpf`"
+            "the BPF objects are stale, since {changed:?} changed; run `cargo xtask build-ebpf`"
         );
     }
 }

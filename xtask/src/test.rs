@@ -19,6 +19,7 @@ const PACKAGES: &[Package] = &[
     Package::with_program("lld", "ld.lld"),
     Package::with_program("mold", "mold"),
     Package::with_program("musl-tools", "musl-gcc"),
+    Package::with_file("libstdc++6-arm64-cross", "/usr/aarch64-linux-gnu/lib/libstdc++.so.6"),
     Package::with_file("openssl", "/usr/bin/openssl"),
     Package::with_file("perl", "/usr/bin/perl"),
     Package::with_file("python3", "/usr/bin/python3"),

@@ -12,13 +12,13 @@ use aya_log_ebpf::warn;
 use cairn_ebpf::mapping::{
     MAP_ANONYMOUS, MAP_FIXED, MREMAP_DONTUNMAP, MREMAP_FIXED, PROT_EXEC, PROT_READ,
 };
-use cairn_ebpf::setup::PAGE_BYTES;
 use cairn_ebpf::tracking::{ChangeKind, Generation, Span};
 use cairn_ebpf::unwind::HotRange;
 
+use crate::arch::UNTAGGED;
 use crate::changes::Thread;
 use crate::helpers::{thread_key, tracepoint_programs};
-use crate::maps::CALLS;
+use crate::maps::{CALLS, setup};
 use crate::process::{State, tracked_pid};
 use crate::rules::hot_range;
 use crate::task::Task;
@@ -263,10 +263,11 @@ pub fn is_executable(protection: u64) -> bool {
 #[inline(always)]
 pub fn pages(start: u64, length: u64) -> Span {
     const LIMIT: u64 = 1 << 56;
-    if !start.is_multiple_of(PAGE_BYTES) || start >= LIMIT || length >= LIMIT {
+    let (start, within_page) = (start & UNTAGGED, setup!(page_bytes).wrapping_sub(1));
+    if start & within_page != 0 || start >= LIMIT || length >= LIMIT {
         return Span::EMPTY;
     }
-    Span { start, end: (start + length + PAGE_BYTES - 1) & !(PAGE_BYTES - 1) }
+    Span { start, end: (start + length).wrapping_add(within_page) & !within_page }
 }
 
 /// An argument at a system call's entry. At its exit, the first is the result.

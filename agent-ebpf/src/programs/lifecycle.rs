@@ -12,7 +12,7 @@ use crate::helpers::{now, opaque, shared, thread_key, tracepoint_programs};
 use crate::maps::{CONTROL, FORKS, HOT_RANGES, PROCESSES, setup};
 use crate::process::{State, set_followed, tracked_pid};
 use crate::task::Task;
-use crate::{mappings, python};
+use crate::{arch, mappings, python, vmas};
 
 tracepoint_programs!(enter_fork);
 
@@ -85,7 +85,8 @@ fn executed(_: BtfTracePointContext) {
     mappings::report_process(Step::Executed, pid);
     python::forget(pid);
     let code = Span { start: 0, end: task.end_of_code() };
-    Thread { pid, tid: pid }.report_spans(ChangeKind::Executed, &code, &code);
+    let end = vmas::find(arch::next_instruction()).map_or(0, |entry| entry.end);
+    Thread { pid, tid: pid }.report_spans(ChangeKind::Executed, &code, &Span { start: 0, end });
     // Replacing an entry needs no room, and a process without one has no generation to go stale.
     let _ = PROCESSES.insert(pid, ProcessState::settled(now()), 0);
 }

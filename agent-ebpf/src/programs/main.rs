@@ -20,6 +20,9 @@
     reason = "a key or value that is passed by value is copied onto a stack of 512 bytes"
 )]
 
+#[cfg_attr(bpf_target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(bpf_target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
 mod calls;
 mod changes;
 mod cold;
@@ -41,9 +44,6 @@ mod task;
 mod vmas;
 mod waits;
 mod walk;
-mod x86_64;
-
-use x86_64 as arch;
 
 /// The kernel lends its memory-reading helpers only to programs that may be used under the GPL.
 #[unsafe(link_section = "license")]

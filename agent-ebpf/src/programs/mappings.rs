@@ -10,7 +10,6 @@ use cairn_ebpf::mapping::{
     Step, SystemCall,
 };
 use cairn_ebpf::sampling::{Tag, Ticket};
-use cairn_ebpf::setup::PAGE_BYTES;
 
 use crate::arch;
 use crate::calls::{argument, is_executable, pages};
@@ -61,7 +60,8 @@ fn describe_mapping(ctx: TracePointContext) {
                 record.tag = if code == Search::Present { Tag::Code as u8 } else { tag_of(&vma) };
                 description.flags = vma.flags as u32;
                 let skipped = address.wrapping_sub(vma.start);
-                description.offset = vma.first_page.wrapping_mul(PAGE_BYTES).wrapping_add(skipped);
+                description.offset =
+                    vma.first_page.wrapping_mul(setup!(page_bytes)).wrapping_add(skipped);
                 vma.file
             }),
         })

@@ -5,7 +5,6 @@ use core::ops::ControlFlow;
 use core::ptr;
 
 use aya_ebpf::helpers::generated::{bpf_find_vma, bpf_get_current_task_btf};
-use cairn_ebpf::setup::PAGE_BYTES;
 use cairn_ebpf::tracking::Span;
 
 use crate::helpers::{opaque, repeat};
@@ -72,7 +71,7 @@ pub fn visit(
                 let part = Span { start: next, end: vma.end.min(end) };
                 if visitor(part, vma.contents()).is_break() { FOUND } else { part.end }
             }
-            Err(ENOENT) => next.wrapping_add(PAGE_BYTES),
+            Err(ENOENT) => next.wrapping_add(setup!(page_bytes)),
             Err(_) => next,
         });
         ControlFlow::Continue(())

@@ -13,6 +13,12 @@ use crate::helpers::{opaque, read_kernel};
 /// The bytes below the stack pointer that a function may use, and a rule may therefore read.
 pub const RED_ZONE: u64 = 128;
 
+/// How far below the thread pointer `pthread_self()` may be.
+pub const THREAD_DESCRIPTOR_BYTES: u64 = 0;
+
+/// The bits of an address that system calls heed.
+pub const UNTAGGED: u64 = u64::MAX;
+
 const EXECVE: u64 = 59;
 const EXECVEAT: u64 = 322;
 const USER_32_CS: u16 = 0x23;
@@ -34,6 +40,14 @@ pub fn system_call_arguments() -> [u64; 6] {
     let [r10, r9, r8, _, _, dx, si, di]: [u64; 8] =
         read_kernel(saved.wrapping_add(offset_of!(SavedRegisters, r10) as u64));
     [di, si, dx, r10, r8, r9]
+}
+
+/// Where the current thread will go on in user mode.
+#[inline(always)]
+pub fn next_instruction() -> u64 {
+    // SAFETY: the task is the current one.
+    let saved = opaque(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as u64);
+    read_kernel(saved.wrapping_add(offset_of!(SavedRegisters, ip) as u64))
 }
 
 /// The kernel's `struct pt_regs`.

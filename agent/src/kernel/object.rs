@@ -16,6 +16,9 @@ use super::error::during;
 use super::{Limits, StartError, Target, offsets};
 use crate::profile::Event;
 
+#[cfg(target_arch = "aarch64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../agent-ebpf/objects/aarch64.o");
+#[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../agent-ebpf/objects/x86_64.o");
 
 /// Processes whose hot ranges the kernel holds, for each CPU and beyond those.
@@ -48,6 +51,8 @@ impl Object {
         let online = super::cpus::read_list("online").map_err(during("list the CPUs"))?.len();
         let setup = Setup {
             cold_bytes_per_second: limits.cold_bytes_per_second,
+            page_bytes: rustix::param::page_size() as u64,
+            address_mask: address_mask(),
             scope: match target {
                 Target::All => SCOPE_ALL,
                 Target::Cgroup(_) => SCOPE_CGROUP,
@@ -126,6 +131,11 @@ impl Object {
     pub fn logger(&mut self) -> Result<EbpfLogger<&'static dyn log::Log>, StartError> {
         EbpfLogger::init(&mut self.0).map_err(during("open the BPF programs' log"))
     }
+}
+
+/// The kernel puts a program's name at the top of its stack, and that near the top of its addresses.
+fn address_mask() -> u64 {
+    u64::MAX >> (rustix::param::linux_execfn().as_ptr() as u64 | 1).leading_zeros()
 }
 
 fn pace(event: Option<&Event>, cpus: u64) -> PaceSetup {

@@ -10,6 +10,9 @@ const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
 /// The helpers that the programs call and that the oldest kernels lack.
 const HELPERS: [&str; 3] = ["bpf_loop", "bpf_find_vma", "bpf_task_pt_regs"];
 
+/// The field of `thread_struct` that holds it, or begins with it.
+const THREAD_POINTER: &str = if cfg!(target_arch = "aarch64") { "uw" } else { "fsbase" };
+
 pub fn read() -> Result<Offsets, StartError> {
     let lacking = |cause: String| StartError::Lacking(format!("BTF ({VMLINUX}: {cause})"));
     // Read at once: btf-rs would make a system call for each type.
@@ -37,7 +40,7 @@ pub fn read() -> Result<Offsets, StartError> {
         task_start_time: task("start_time")?,
         task_state: task("__state")?,
         task_thread_pid: task("thread_pid")?,
-        task_thread_pointer: task("thread")? + types.offset("thread_struct", "fsbase")?,
+        task_thread_pointer: task("thread")? + types.offset("thread_struct", THREAD_POINTER)?,
         signal_live: types.offset("signal_struct", "live")?,
         pid_level: types.offset("pid", "level")?,
         pid_numbers: types.offset("pid", "numbers")?,

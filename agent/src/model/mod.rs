@@ -150,7 +150,8 @@ impl Model {
         let Some(process) = self.processes.get(&pid) else {
             return false;
         };
-        if process.latest_since().max(process.latest().space.borrow().last_heard()) > snapshot.time
+        if process.latest_since() > snapshot.time
+            || process.latest().space.borrow().outdates(snapshot.time)
         {
             return false;
         }

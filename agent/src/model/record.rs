@@ -38,7 +38,10 @@ pub enum SpaceChange {
     Covered(AddressRange),
     /// The program is loaded.
     Loaded {
+        /// Rounded up to a page.
         end_of_code: Address,
+        /// Of the mapping in which it starts, which is usually the dynamic linker's. Zero if unknown.
+        end_of_entry: Address,
     },
     /// A thread has begun a call that may unmap or replace both ranges, or move `target`.
     Began {

@@ -7,7 +7,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cairn_ebpf::setup::PAGE_BYTES;
 use cairn_ebpf::tracking::Generation;
 
 use super::timeline::Timeline;
@@ -90,9 +89,9 @@ impl Space {
         Some(self.versions.oldest()).filter(|version| version.snapshot == Some(generation))
     }
 
-    /// The time of the latest record that a snapshot must not be older than.
-    pub fn last_heard(&self) -> Timestamp {
-        self.last_heard
+    /// Whether records have overtaken a snapshot from `time`, or it shows half of an exec.
+    pub fn outdates(&self, time: Timestamp) -> bool {
+        self.last_heard > time || self.loading && time.since(self.last_heard) < LONGEST_CALL
     }
 
     pub fn is_at_rest(&self) -> bool {
@@ -146,8 +145,14 @@ impl Space {
                 self.loading || replaced.iter().all(|old| old.agrees_with(&mapping))
             }
             SpaceChange::Covered(range) => layout.remove(&range).is_empty() || self.loading,
-            SpaceChange::Loaded { end_of_code } => {
+            SpaceChange::Loaded { end_of_code, end_of_entry } => {
                 self.trim_executable(layout, end_of_code);
+                // The kernel maps the dynamic linker likewise, whose first segment is code on arm64.
+                let last = Address(end_of_entry.0.saturating_sub(1))..end_of_entry;
+                let ends = layout.overlapping(&last).map(|mapping| mapping.range.end).max();
+                if let Some(end) = ends.filter(|&end| end > end_of_entry) {
+                    layout.remove(&(end_of_entry..end));
+                }
                 std::mem::take(&mut self.loading)
             }
             SpaceChange::Began { thread, target, destination } => {
@@ -186,7 +191,7 @@ impl Space {
     /// The kernel maps a program's first segment at the length of the whole program, and takes the
     /// excess away again without a record.
     fn trim_executable(&self, layout: &mut Layout, end_of_code: Address) {
-        let beyond = Address(end_of_code.0.next_multiple_of(PAGE_BYTES))..Address(u64::MAX);
+        let beyond = end_of_code..Address(u64::MAX);
         let is_executable = |mapping: &&Mapping| {
             self.executable.as_ref().is_some_and(|file| Arc::ptr_eq(file, &mapping.file))
         };

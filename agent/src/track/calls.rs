@@ -1,7 +1,6 @@
 //! What a mapping call asks for, and what came of it.
 
 use cairn_ebpf::mapping::{MREMAP_DONTUNMAP, MappingRecord, SystemCall};
-use cairn_ebpf::setup::PAGE_BYTES;
 
 use crate::units::{Address, AddressRange};
 
@@ -67,6 +66,7 @@ fn pages(start: u64, length: u64) -> AddressRange {
     Address(start)..page_end(start.saturating_add(length)).max(Address(start))
 }
 
-fn page_end(address: u64) -> Address {
-    Address(address.saturating_add(PAGE_BYTES - 1) & !(PAGE_BYTES - 1))
+pub(super) fn page_end(address: u64) -> Address {
+    let within_page = rustix::param::page_size() as u64 - 1;
+    Address(address.saturating_add(within_page) & !within_page)
 }

@@ -2,6 +2,7 @@
 
 use cairn_ebpf::tracking::{ChangeKind, ChangeRecord, Span};
 
+use super::calls::page_end;
 use crate::model::{Change, Record, SpaceChange};
 use crate::units::{Address, Pid, Tid, Timestamp};
 
@@ -24,7 +25,10 @@ pub fn decode(bytes: &[u8]) -> Option<(&'static str, Record)> {
             space("unmap_end", SpaceChange::Finished { thread, certain: false })
         }
         ChangeKind::ForkedInDoubt => space("fork_race", SpaceChange::Doubted),
-        ChangeKind::Executed => space("exec", SpaceChange::Loaded { end_of_code: first.end }),
+        ChangeKind::Executed => space(
+            "exec",
+            SpaceChange::Loaded { end_of_code: page_end(first.end.0), end_of_entry: second.end },
+        ),
         ChangeKind::Shared => ("vfork", Change::Shared),
         ChangeKind::Ended => ("process_end", Change::Ended),
     };

@@ -1,10 +1,11 @@
-//! Names for x86-64 PLT stubs, from the slot that each one jumps through.
+//! Names for PLT stubs, from the slot that each one jumps through.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
 
 use object::{
-    Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolIndex,
+    Architecture, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget,
+    SymbolIndex,
 };
 
 use super::image::{Elf, LinkedAddress};
@@ -35,13 +36,37 @@ fn slot(elf: &Elf, name: &str, at: LinkedAddress) -> Option<u64> {
     let section = elf.section_by_name(name)?;
     let code = section.data().ok()?;
     let within = usize::try_from(at.0.checked_sub(section.address())?).ok()?;
+    match elf.architecture() {
+        Architecture::Aarch64 => aarch64_slot(code, section.address(), within),
+        _ => x86_64_slot(name, code, section.address(), within),
+    }
+}
+
+/// A stub has `adrp x16, PAGE; ldr x17, [x16, OFFSET]`, perhaps after a `bti`, and ends in `br x17`.
+fn aarch64_slot(code: &[u8], address: u64, within: usize) -> Option<u64> {
+    const BR_X17: [u8; 4] = 0xd61f_0220_u32.to_le_bytes();
+    let (words, _) = code.as_chunks::<4>();
+    let end = within / 4 + words.get(within / 4..)?.iter().take(5).position(|it| *it == BR_X17)?;
+    (end.saturating_sub(4)..end.checked_sub(1)?).find_map(|at| {
+        let [adrp, ldr] = [at, at + 1].map(|at| u32::from_le_bytes(words[at]));
+        if adrp & 0x9f00_001f != 0x9000_0010 || ldr & 0xffc0_03ff != 0xf940_0211 {
+            return None;
+        }
+        let pages = i64::from((adrp << 8).cast_signed() >> 13 << 2) | i64::from(adrp >> 29 & 3);
+        let page =
+            (address.checked_add(4 * at as u64)? & !0xfff).checked_add_signed(pages << 12)?;
+        page.checked_add(u64::from(ldr >> 10 & 0xfff) * 8)
+    })
+}
+
+fn x86_64_slot(name: &str, code: &[u8], address: u64, within: usize) -> Option<u64> {
     let is_short = name == ".plt.got" && !code.starts_with(&ENDBR64);
     let stub_bytes = if is_short { 8 } else { 16 };
     let stub = code.chunks(stub_bytes).nth(within / stub_bytes)?;
     let jump = stub.windows(JUMP_BYTES).position(|w| w.starts_with(&JUMP))?;
     let displacement = i32::from_le_bytes(*stub[jump + JUMP.len()..].first_chunk()?);
     let next = within - within % stub_bytes + jump + JUMP_BYTES;
-    let next = section.address().checked_add(next as u64)?;
+    let next = address.checked_add(next as u64)?;
     next.checked_add_signed(displacement.into())
 }
 

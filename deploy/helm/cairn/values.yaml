@@ -71,7 +71,6 @@ cacheSize: 2Gi
 
 nodeSelector:
   kubernetes.io/os: linux
-  kubernetes.io/arch: amd64
 tolerations:
   - operator: Exists
 affinity: {}

@@ -1,5 +1,5 @@
-//! Builds one workload for a test in a guest, where compilers are slow. The request comes on the
-//! standard input, and the answer goes to the standard output.
+//! Builds one workload for a test in a guest, where compilers are slow. The argument is the folder
+//! to build in. The request comes on the standard input, and the answer goes to the standard output.
 
 use std::{env, io};
 
@@ -8,8 +8,7 @@ use cairn_tests::workload::Workload;
 
 fn main() -> Result<()> {
     let request = io::stdin().lines().next().context("no request")??;
-    let program = env::current_exe()?;
-    let target = program.ancestors().nth(2).context("no target folder")?;
-    println!("{}", Workload::from_request(&request)?.build_in(target)?);
+    let target = env::args_os().nth(1).context("no target folder")?;
+    println!("{}", Workload::from_request(&request)?.build_in(target.as_ref())?);
     Ok(())
 }

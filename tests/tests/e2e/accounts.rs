@@ -8,7 +8,7 @@ use cairn_tests::cgroup::Cgroup;
 use cairn_tests::colours::swap;
 use cairn_tests::daemon::{Daemon, INTERVAL};
 use cairn_tests::metrics::{Accounts, Metrics};
-use cairn_tests::pace::{ClockCheck, eventually, rates_hold};
+use cairn_tests::pace::{ClockCheck, eventually, frequency, rates_hold};
 use cairn_tests::process::{Process, reported};
 use cairn_tests::profile::Sample;
 use cairn_tests::receiver::{Behaviour, Receiver};
@@ -55,7 +55,7 @@ impl Node {
         let accounts = metrics.accounts()?;
         let received = self.receiver.profile()?.count();
         ensure!(accounts.exported == received, "{accounts:?}, but {received} were received");
-        let taken = Duration::from_secs(accounts.taken) / 997;
+        let taken = Duration::from_secs(accounts.taken) / frequency();
         self.clock.ensure_within_4_percent("taken", taken, self.cgroup.cpu_time()?)?;
         Ok((accounts, metrics))
     }

@@ -3,13 +3,13 @@
 use anyhow::{Result, ensure};
 use cairn_tests::daemon::Daemon;
 use cairn_tests::pace::{eventually, scaled};
+use cairn_tests::page_bytes;
 use cairn_tests::process::reported;
 use cairn_tests::profile::{Profile, Sample};
 use cairn_tests::record::Recording;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::Workload;
 
-const PAGE: u64 = 4096;
 const MIB: u64 = 1 << 20;
 
 fn mapper() -> Result<String> {
@@ -60,11 +60,11 @@ fn bytes_still_mapped_are_the_growth_of_proc_maps() -> Result<()> {
 #[test]
 fn mappings_are_labelled_by_what_they_hold() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    let file = sandbox.write("file", [0; 4 * PAGE as usize])?;
+    let file = sandbox.write("file", vec![0; 4 * page_bytes() as usize])?;
     let profile = record(&sandbox, &["tour", &file])?.profile;
     for (label, pages) in [("code", [2, 1, 1]), ("file", [3, 1, 2]), ("anonymous", [705, 5, 700])] {
         let found = under("tour", &profile.only(|sample| sample.label("mapping") == label));
-        ensure!(found[1..] == pages.map(|pages| pages * PAGE), "{label}: {found:?}");
+        ensure!(found[1..] == pages.map(|pages| pages * page_bytes()), "{label}: {found:?}");
     }
     Ok(())
 }
@@ -73,7 +73,8 @@ fn mappings_are_labelled_by_what_they_hold() -> Result<()> {
 fn threads_that_reuse_one_anothers_addresses_lose_nothing() -> Result<()> {
     let pages = scaled(4000);
     let profile = record(&Sandbox::new()?, &["threads", &pages.to_string()])?.profile;
-    let expected = [2 * pages + 100, (pages + 100) * PAGE, pages * PAGE, 100 * PAGE];
+    let expected =
+        [2 * pages + 100, (pages + 100) * page_bytes(), pages * page_bytes(), 100 * page_bytes()];
     // A burst like this may outrun the budget for cold samples.
     let found =
         totals(&profile.only(|it| it.has("compete") || it.root().starts_with("[truncated")));

@@ -6,11 +6,11 @@ use anyhow::{Context, Result, ensure};
 use cairn_tests::daemon::Daemon;
 use cairn_tests::elf::hex;
 use cairn_tests::pace::{eventually, scaled};
+use cairn_tests::page_bytes;
 use cairn_tests::process::{Process, reported};
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::Workload;
 
-const PAGE: u64 = 4096;
 const SNAPSHOTS: &str = "cairn_proc_snapshots_total";
 
 /// For each page of file-backed code: its offset, inode and path.
@@ -19,7 +19,7 @@ type Pages = BTreeMap<u64, (u64, u64, String)>;
 fn add_pages(pages: &mut Pages, [range, offset, inode, path]: [&str; 4]) -> Result<()> {
     let (start, end) = range.split_once('-').context("no range")?;
     let (start, end, offset) = (hex(start)?, hex(end)?, hex(offset)?);
-    for page in (start..end).step_by(PAGE as usize) {
+    for page in (start..end).step_by(page_bytes() as usize) {
         let old = pages.insert(page, (offset + page - start, inode.parse()?, path.into()));
         ensure!(old.is_none(), "two mappings hold {page:#x}");
     }
@@ -71,7 +71,7 @@ fn shuffle(sandbox: &Sandbox, seed: &str, rounds: &str) -> Result<Process> {
 
 fn shuffle_under(sandbox: &Sandbox, wrapper: &[&str], seed: &str, rounds: &str) -> Result<Process> {
     let program = Workload::new("shuffle.c").build()?;
-    let content = vec![0; 64 * PAGE as usize];
+    let content = vec![0; 64 * page_bytes() as usize];
     let first = sandbox.write(&format!("{seed}-first"), &content)?;
     let second = sandbox.write(&format!("{seed}-second"), &content)?;
     sandbox.spawn(&[wrapper, &[&program, seed, rounds, &first, &second]].concat())
@@ -104,7 +104,8 @@ fn equals_proc_after_random_calls_without_reading_it() -> Result<()> {
         ensure!(reported(&workload.finish()?, "failed")? > 20, "too few calls failed");
     }
     let metrics = daemon.metrics()?;
-    ensure!(metrics.count("cairn_tracking_losses_total")? == 0);
+    let losses = Vec::from_iter(metrics.named("cairn_tracking_losses_total"));
+    ensure!(metrics.count("cairn_tracking_losses_total")? == 0, "{losses:?}");
     ensure!(
         metrics.count(SNAPSHOTS)? == snapshots,
         "the agent read /proc: {snapshots} times at the start, then {:?}",

@@ -38,7 +38,7 @@ fn kernel_frames_are_named_and_lie_below_the_users() -> Result<()> {
     let frames = Workload::new("frames.c").build()?;
     let profile = Sandbox::new()?.record(&[&frames, "system-call", "300"])?.profile;
     profile.ensure_share("in vfs_read", 50, |sample| {
-        sample.passes(&["main", "through_system_call", "do_syscall_64", "vfs_read"])
+        sample.passes(&["main", "through_system_call", cairn_tests::SYSTEM_CALL_ENTRY, "vfs_read"])
     })?;
     let kallsyms = std::fs::read_to_string("/proc/kallsyms")?;
     let known: BTreeSet<_> =

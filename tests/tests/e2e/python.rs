@@ -131,6 +131,24 @@ fn a_freed_function_does_not_lend_its_name() -> Result<()> {
 }
 
 #[test]
+fn a_subinterpreter_does_not_pass_for_its_host() -> Result<()> {
+    let script = r#"
+import time
+try: import _xxsubinterpreters as interpreters
+except ImportError: import _interpreters as interpreters
+inner = "import time\ndef inner(end):\n while time.thread_time() < end: sum(range(2000))\ninner(time.thread_time() + 0.5)"
+def host():
+    other = interpreters.create()
+    open("/proc/self/comm", "w").write("busy")
+    interpreters.run_string(other, inner)
+    open("/proc/self/comm", "w").write("done")
+time.sleep(0.3)
+host()"#;
+    let profile = Sandbox::new()?.record(&[DEBIAN, "-c", script])?.profile.of_process("busy");
+    profile.ensure_share("both or neither", 95, |it| it.has("inner") == it.has("host"))
+}
+
+#[test]
 fn a_deep_recursion_is_whole_or_says_that_it_was_cut() -> Result<()> {
     let depth = |sample: &Sample| chain(sample).iter().filter(|&&name| name == "descend").count();
     let profile = record(&[DEBIAN], &["deep", "0.5", "600"])?;

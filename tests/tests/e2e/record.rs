@@ -26,7 +26,11 @@ fn a_command_and_its_children_and_nothing_else() -> Result<()> {
     let profile = sandbox.record(&[&red, "fork", "fork", "spin", "300"])?.profile;
     ensure_red_alone(&profile)?;
     ensure!(profile.sample_types == ["samples/count", "cpu/nanoseconds"]);
-    ensure!(profile.period == 1_000_000_000 / 997, "{}", profile.period);
+    ensure!(
+        profile.period == 1_000_000_000 / u64::from(cairn_tests::pace::frequency()),
+        "{}",
+        profile.period
+    );
     Ok(())
 }
 

@@ -81,6 +81,15 @@ fn through_a_frame_that_is_found_by_a_dereference() -> Result<()> {
 }
 
 #[test]
+#[cfg(target_arch = "aarch64")]
+fn through_signed_return_addresses() -> Result<()> {
+    ensure!(std::fs::read_to_string("/proc/cpuinfo")?.contains(" paca"), "this CPU signs nothing");
+    let program = Workload::new("frames.c").flags(&["-mbranch-protection=pac-ret+leaf"]).build()?;
+    let profile = Sandbox::new()?.record(&[&program, "deep", "1000", "5"])?.profile;
+    profile.ensure_share("whole", 99, |it| it.root() == "_start" && depth_in(it, "descend") == 5)
+}
+
+#[test]
 fn a_stack_of_700_frames_is_whole() -> Result<()> {
     let profile = record("deep", "700")?.profile;
     profile.ensure_whole(99)?;

@@ -5,15 +5,17 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use crate::arch::Arch;
 use crate::command::Checked;
+use crate::dist::Build;
 use crate::dist::image::Image;
 use crate::dist::tree::Tree;
 use crate::tools::apt;
 use crate::{dist, paths, vm};
 
 /// Writes Cairn's image and the workloads' into `folder`, as `*.tar`.
-pub fn build(cairn: &Path, folder: &Path) -> Result<()> {
-    dist::container_image(cairn, folder)?;
+pub fn build(cairn: Build, folder: &Path) -> Result<()> {
+    dist::container_image(&[cairn], folder)?;
     apt::install(&[apt::C_COMPILER])?;
     let program = folder.join("program");
     for name in ["pause", "web", "distroless", "job", "dropped"] {
@@ -29,12 +31,12 @@ pub fn build(cairn: &Path, folder: &Path) -> Result<()> {
         let tree = Tree::new()?;
         if has_distribution {
             tree.copy_with_libraries(&program, "program")?;
-            tree.copy(vm::tools::busybox()?, "bin/busybox")?;
+            tree.copy(vm::tools::busybox(Arch::HOST)?, "bin/busybox")?;
         } else {
             tree.copy(&program, "program")?;
         }
         let image = Image { name, tag: "test", entrypoint: &["/program"], arguments: &[] };
-        image.write(&tree, &folder.join(format!("{name}.tar")))?;
+        image.write(&[(Arch::HOST, tree)], &folder.join(format!("{name}.tar")))?;
     }
     Ok(())
 }

@@ -17,6 +17,7 @@ use tempfile::TempDir;
 
 use self::control_plane::ControlPlane;
 use self::credentials::Credentials;
+use crate::arch::Arch;
 use crate::command::Checked;
 use crate::tools::{apt, conda};
 use crate::vm::debian;
@@ -98,14 +99,14 @@ pub fn run(kernel: Kernel, arguments: Arguments) -> Result<()> {
     let folder = TempDir::with_prefix("cairn-cluster-")?;
     let logs = paths::release()?.with_file_name("cluster");
     fs::create_dir_all(&logs)?;
-    images::build(&dist::binary(arguments.binary)?, folder.path())?;
+    images::build(dist::Build::for_this_machine(arguments.binary)?, folder.path())?;
     let ports = Ports::free()?;
     let credentials = Credentials::create(folder.path())?;
     let kubeconfig = credentials.kubeconfig("127.0.0.1", ports.api)?;
     node::describe(folder.path(), &ports, &credentials, &runtime, &kubernetes)?;
 
     eprintln!("starting the cluster; its logs go to {}", logs.display());
-    let mut guest = Guest::new(kernel);
+    let mut guest = Guest::new(Arch::HOST, kernel);
     guest.memory_mebibytes = 3072;
     guest.modules = vec!["bridge", "veth"];
     guest.shares =

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::tree::{Tree, source_date};
-use super::{VERSION, architecture, manual};
+use super::{Build, VERSION, manual};
 use crate::command::Checked;
 use crate::paths;
 
@@ -23,13 +23,13 @@ const FILES: [(&str, &str); 6] = [
     ("LICENSE-APACHE", "usr/share/doc/cairn/LICENSE-APACHE"),
 ];
 
-pub fn build(binary: &Path, folder: &Path) -> Result<PathBuf> {
+pub fn build(Build { arch, binary, .. }: &Build, manual: &Path, folder: &Path) -> Result<PathBuf> {
     let tree = Tree::new()?;
     tree.copy_executable(binary, "usr/bin/cairn")?;
     for (source, name) in FILES {
         tree.copy(paths::workspace().join(source), name)?;
     }
-    manual::add(binary, &tree, "usr")?;
+    manual::add(manual, &tree, "usr")?;
     for script in ["postinst", "prerm"] {
         let source = paths::workspace().join("deploy/debian").join(script);
         tree.copy_executable(source, &format!("DEBIAN/{script}"))?;
@@ -37,7 +37,7 @@ pub fn build(binary: &Path, folder: &Path) -> Result<PathBuf> {
     tree.write("DEBIAN/conffiles", format!("/{CONFIGURATION}\n"))?;
 
     // In Debian's order, only a tilde puts a pre-release before its release.
-    let (version, architecture) = (VERSION.replacen('-', "~", 1), architecture());
+    let (version, architecture) = (VERSION.replacen('-', "~", 1), arch.name());
     let (major, minor) = least_glibc(binary)?;
     let kibibytes = fs::metadata(binary)?.len().div_ceil(1024);
     let control = format!(

@@ -1,20 +1,22 @@
 //! `cargo xtask dist`: the release archive, the Debian package and the container image.
 
+mod build;
 mod deb;
 pub mod image;
 pub mod lint;
 mod manual;
 pub mod tree;
 
-use std::env::consts::ARCH;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
+pub use self::build::Build;
 use self::image::Image;
 use self::tree::Tree;
+use crate::arch::Arch;
 use crate::command::{Checked, as_root, cargo};
 use crate::paths;
 use crate::tools::apt::{self, Package};
@@ -27,7 +29,7 @@ const PUBLIC_AUTHORITIES: &str = "/usr/share/ca-certificates/mozilla";
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Package this binary, and build none
+    /// Package this binary alone, which is for this machine, and build none
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
     /// Then install each file in a private mount namespace, and record a profile with it
@@ -49,18 +51,21 @@ pub fn run(arguments: Arguments) -> Result<()> {
         Package::with_file("ca-certificates", PUBLIC_AUTHORITIES),
         Package::with_program("binutils", "readelf"),
     ])?;
-    let binary = binary(arguments.binary)?;
+    let builds_arm64 = arguments.binary.is_none() && Arch::HOST != Arch::Arm64;
+    let mut builds = vec![Build::for_this_machine(arguments.binary)?];
+    builds.extend(builds_arm64.then(Build::for_arm64).transpose()?);
     let folder = paths::release()?.with_file_name("dist");
     if folder.exists() {
         fs::remove_dir_all(&folder)?;
     }
     fs::create_dir_all(&folder)?;
 
-    let files = [
-        archive(&binary, &folder)?,
-        deb::build(&binary, &folder)?,
-        container_image(&binary, &folder)?,
-    ];
+    let mut files = Vec::new();
+    for build in &builds {
+        let manual = &builds[0].binary;
+        files.extend([archive(build, manual, &folder)?, deb::build(build, manual, &folder)?]);
+    }
+    files.push(container_image(&builds, &folder)?);
     let sums = Command::new("sha256sum")
         .args(files.iter().filter_map(|file| file.file_name()))
         .current_dir(&folder)
@@ -79,22 +84,6 @@ pub fn run(arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
-/// The binary that the user chose, or else a fresh one.
-pub fn binary(chosen: Option<PathBuf>) -> Result<PathBuf> {
-    let Some(chosen) = chosen else {
-        let build = ["build", "--locked", "--release", "--package=cairn"];
-        cargo().args(build).run()?;
-        return Ok(paths::release()?.join("cairn"));
-    };
-    let version = Command::new(&chosen).arg("--version").read()?;
-    ensure!(
-        version == format!("cairn {VERSION}"),
-        "{} is {version}, and this checkout is cairn {VERSION}",
-        chosen.display()
-    );
-    Ok(chosen)
-}
-
 /// Builds one of the programs in `tests/tests`, and returns its path.
 pub fn build_test(name: &str) -> Result<PathBuf> {
     let messages = cargo()
@@ -108,23 +97,33 @@ pub fn build_test(name: &str) -> Result<PathBuf> {
         .with_context(|| format!("cargo built no test named {name}"))
 }
 
-fn archive(binary: &Path, folder: &Path) -> Result<PathBuf> {
-    let name = format!("cairn-{VERSION}-{ARCH}-linux");
+/// `manual` is a binary that runs here, and prints the manual.
+fn archive(build: &Build, manual: &Path, folder: &Path) -> Result<PathBuf> {
+    let name = format!("cairn-{VERSION}-{}-linux", build.arch.machine());
     let tree = Tree::new()?;
-    tree.copy(binary, format!("{name}/cairn"))?;
+    tree.copy(&build.binary, format!("{name}/cairn"))?;
     for entry in LICENCES.into_iter().chain(["README.md", "deploy", "docs"]) {
         tree.copy(paths::workspace().join(entry), format!("{name}/{entry}"))?;
     }
-    manual::add(binary, &tree, &name)?;
+    manual::add(manual, &tree, &name)?;
     let file = folder.join(format!("{name}.tar.gz"));
     tree.pack(&file)?;
     Ok(file)
 }
 
-/// Holds the agent, this system's C library and the public certificate authorities.
-pub fn container_image(binary: &Path, folder: &Path) -> Result<PathBuf> {
+pub fn container_image(builds: &[Build], folder: &Path) -> Result<PathBuf> {
+    let platforms = builds.iter().map(|build| Ok((build.arch, image_files(build)?)));
+    let file = folder.join(format!("cairn-{VERSION}-image.tar"));
+    let image =
+        Image { name: "cairn", tag: VERSION, entrypoint: &["/usr/bin/cairn"], arguments: &["run"] };
+    image.write(&platforms.collect::<Result<Vec<_>>>()?, &file)?;
+    Ok(file)
+}
+
+/// The agent, its C library and the public certificate authorities.
+fn image_files(build: &Build) -> Result<Tree> {
     let tree = Tree::new()?;
-    tree.copy_with_libraries(binary, "usr/bin/cairn")?;
+    build.copy_with_libraries(&tree, "usr/bin/cairn")?;
 
     let authorities = tree::entries(Path::new(PUBLIC_AUTHORITIES))?;
     let authorities = authorities.iter().map(fs::read_to_string);
@@ -139,19 +138,5 @@ pub fn container_image(binary: &Path, folder: &Path) -> Result<PathBuf> {
         let source = paths::workspace().join(licence);
         tree.copy(source, format!("usr/share/doc/cairn/{licence}"))?;
     }
-
-    let file = folder.join(format!("cairn-{VERSION}-{ARCH}-image.tar"));
-    let image =
-        Image { name: "cairn", tag: VERSION, entrypoint: &["/usr/bin/cairn"], arguments: &["run"] };
-    image.write(&tree, &file)?;
-    Ok(file)
-}
-
-/// This machine's architecture, as Debian and container images call it.
-fn architecture() -> &'static str {
-    match ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        other => other,
-    }
+    Ok(tree)
 }

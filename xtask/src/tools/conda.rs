@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 use crate::command::Checked;
 use crate::paths;
 
-/// The cache folder `name`, with `package` installed in it unless `proof` exists there already.
+/// The cache folder `name`, with `packages` installed in it unless `proof` exists there already.
 /// `None` if that would take micromamba, and there is none.
-pub fn install(name: &str, package: &str, proof: &str) -> Result<Option<PathBuf>> {
+pub fn install(name: &str, packages: &str, proof: &str) -> Result<Option<PathBuf>> {
     let prefix = paths::cached(name)?;
     if prefix.join(proof).exists() {
         return Ok(Some(prefix));
@@ -19,17 +19,18 @@ pub fn install(name: &str, package: &str, proof: &str) -> Result<Option<PathBuf>
     let Some(micromamba) = paths::program("micromamba") else {
         return Ok(None);
     };
-    eprintln!("installing {package} into {}", prefix.display());
+    eprintln!("installing {packages} into {}", prefix.display());
     if prefix.exists() {
         fs::remove_dir_all(&prefix)?;
     }
     let mut command = Command::new(micromamba);
     command
         .args(["create", "--yes", "--quiet", "--override-channels"])
-        .args(["--channel", "conda-forge", package, "--prefix"])
-        .arg(&prefix);
-    // The source alone is wanted, not a second compiler.
-    if package.starts_with("rust-src") {
+        .args(["--channel", "conda-forge", "--prefix"])
+        .arg(&prefix)
+        .args(packages.split(' '));
+    // These would bring a C compiler, which the system has.
+    if packages.starts_with("rust") {
         command.arg("--no-deps");
     }
     command.run()?;

@@ -2,6 +2,7 @@
 
 pub mod apt;
 pub mod conda;
+pub mod cross;
 pub mod go;
 pub mod rust;
 pub mod typescript;

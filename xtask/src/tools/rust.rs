@@ -32,7 +32,7 @@ pub fn library_source() -> Result<PathBuf> {
     let version = rustc("--version")?;
     let version = version.split(' ').nth(1).unwrap_or_default();
     let name = format!("rust-src-{version}");
-    if own.exists() || (!paths::cached(&name)?.exists() && rustup_adds_source()) {
+    if own.exists() || (!paths::cached(&name)?.exists() && rustup_adds("component", "rust-src")) {
         return Ok(own);
     }
     let prefix = conda::install(&name, &format!("rust-src={version}"), LIBRARY)?.context(
@@ -42,9 +42,9 @@ pub fn library_source() -> Result<PathBuf> {
     Ok(prefix.join(LIBRARY))
 }
 
-fn rustup_adds_source() -> bool {
+pub fn rustup_adds(kind: &str, name: &str) -> bool {
     Command::new("rustup")
-        .args(["component", "add", "rust-src"])
+        .args([kind, "add", name])
         .stderr(Stdio::null())
         .status()
         .is_ok_and(|status| status.success())
@@ -63,7 +63,7 @@ pub fn objcopy() -> Result<Command> {
         .context("llvm-objcopy is missing; install the llvm package")
 }
 
-fn sysroot() -> Result<PathBuf> {
+pub fn sysroot() -> Result<PathBuf> {
     rustc("--print=sysroot").map(PathBuf::from)
 }
 

@@ -2,11 +2,13 @@
 
 use std::env;
 use std::fs::{self, File};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::arch::Arch;
 use crate::command::Checked;
 use crate::paths;
 
@@ -28,7 +30,16 @@ pub fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Path
 
 /// Unpacks packages of this system's release, with the dependencies that the system lacks.
 pub fn unpack_with_libraries(packages: &[&str], into: &Path) -> Result<()> {
-    Apt::new(Sources::System)?.unpack_with_libraries(packages, into)
+    Apt::new(Sources::System, Arch::HOST)?.unpack_with_libraries(packages, into)
+}
+
+/// Unpacks packages for another machine, with all that they need, and with `/usr` merged.
+pub fn unpack_system(arch: Arch, packages: &[&str], into: &Path) -> Result<()> {
+    for folder in ["bin", "lib", "sbin"] {
+        fs::create_dir_all(into.join("usr").join(folder))?;
+        symlink(Path::new("usr").join(folder), into.join(folder))?;
+    }
+    Apt::new(Sources::System, arch)?.unpack_with_libraries(packages, into)
 }
 
 /// Like [`unpack_with_libraries`], but on Debian 12 from its backports.
@@ -38,13 +49,14 @@ pub fn unpack_backported(packages: &[&str], into: &Path) -> Result<()> {
         true => Sources::Preferring("bookworm-backports"),
         false => Sources::System,
     };
-    Apt::new(sources)?.unpack_with_libraries(packages, into)
+    Apt::new(sources, Arch::HOST)?.unpack_with_libraries(packages, into)
 }
 
-/// Unpacks the kernel of a Debian release. It is the generic one, as the cloud kernel lacks 9p.
-pub fn unpack_kernel(release: &str, into: &Path) -> Result<()> {
-    let apt = Apt::new(Sources::Only(release))?;
-    let needs = (apt.command("apt-cache")).args(["depends", "linux-image-amd64"]).read()?;
+/// Unpacks the kernel that a Debian release has as `linux-image-FLAVOUR`.
+pub fn unpack_kernel(release: &str, arch: Arch, flavour: &str, into: &Path) -> Result<()> {
+    let apt = Apt::new(Sources::Only(release), arch)?;
+    let needs =
+        apt.command("apt-cache").args(["depends", &format!("linux-image-{flavour}")]).read()?;
     let package = (needs.lines())
         .find_map(|line| line.trim().strip_prefix("Depends: "))
         .with_context(|| format!("Debian {release} lists no kernel"))?;
@@ -66,7 +78,7 @@ struct Apt {
 }
 
 impl Apt {
-    fn new(sources: Sources) -> Result<Self> {
+    fn new(sources: Sources, arch: Arch) -> Result<Self> {
         paths::program("apt-get").context("guests are made of Debian packages, and need apt")?;
         let folder = tempfile::tempdir()?;
         let path = folder.path().display().to_string();
@@ -79,6 +91,13 @@ impl Apt {
             // apt's own user cannot enter a temporary folder.
             "APT::Sandbox::User=root".into(),
         ];
+        if arch != Arch::HOST {
+            options.extend([
+                format!("APT::Architecture={}", arch.name()),
+                format!("APT::Architectures={}", arch.name()),
+                "Dir::State::status=/dev/null".into(),
+            ]);
+        }
         if let Sources::Only(release) | Sources::Preferring(release) = sources {
             let mut list = format!("deb [signed-by={KEYRING}] {} {release} main\n", mirror()?);
             if let Sources::Only(_) = sources {
@@ -120,8 +139,13 @@ impl Apt {
         for entry in fs::read_dir(&self.folder)? {
             let path = entry?.path();
             if path.extension().is_some_and(|ending| ending == "deb") {
-                let mut dpkg = Command::new("dpkg-deb");
-                dpkg.arg("--extract").args([&path, into]).run()?;
+                // Unlike `dpkg-deb --extract`, this keeps the links of a merged /usr.
+                let script =
+                    r#"dpkg-deb --fsys-tarfile "$0" | tar -xC "$1" --keep-directory-symlink"#;
+                Command::new("bash")
+                    .args(["-o", "pipefail", "-c", script])
+                    .args([&path, into])
+                    .run()?;
             }
         }
         Ok(())

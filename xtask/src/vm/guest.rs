@@ -1,6 +1,7 @@
 //! A virtual machine under software emulation that runs one command.
 //!
 //! Its root is a tmpfs with the host's `/usr` and `/etc`, so the host's programs run in it.
+//! A guest of another architecture has those of a small Debian system.
 //! Writes to `/etc` stay in the guest. BusyBox's programs are in `/busybox`, last on `PATH`.
 //! It has cgroup v2, loads modules on demand, and has no tracefs mounted.
 
@@ -17,7 +18,8 @@ use tempfile::TempDir;
 
 use super::kernel::Kernel;
 use super::{initramfs, tools};
-use crate::command::Checked;
+use crate::arch::Arch;
+use crate::command::{Checked, quote};
 
 /// The guest's own address, on `eth0`.
 pub const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
@@ -25,6 +27,7 @@ pub const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
 pub const HOST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 100);
 
 pub struct Guest {
+    pub arch: Arch,
     pub kernel: Kernel,
     pub cpus: u32,
     pub memory_mebibytes: u32,
@@ -39,17 +42,21 @@ pub struct Guest {
     pub output: Option<PathBuf>,
 }
 
-/// A folder of the host, at the same absolute path in the guest.
+/// A folder of the host.
 #[derive(Clone)]
 pub struct Share {
     pub path: PathBuf,
+    /// Where the guest has it.
+    pub point: PathBuf,
     /// The guest caches a read-only share, and misses changes that the host makes later.
     pub writable: bool,
 }
 
 impl Share {
+    /// At the same absolute path in the guest.
     pub fn read_only(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), writable: false }
+        let path = path.into();
+        Self { point: path.clone(), path, writable: false }
     }
 }
 
@@ -76,8 +83,9 @@ pub struct ScratchDisk {
 }
 
 impl Guest {
-    pub fn new(kernel: Kernel) -> Self {
+    pub fn new(arch: Arch, kernel: Kernel) -> Self {
         Self {
+            arch,
             kernel,
             cpus: 2,
             memory_mebibytes: 2048,
@@ -92,29 +100,32 @@ impl Guest {
 
     /// Boots, and runs `command` as root with its arguments, its folder and the variables set on it.
     pub fn start(&self, command: &Command) -> Result<Running> {
-        let kernel = self.kernel.fetch()?;
+        let kernel = self.kernel.fetch(self.arch)?;
         let folder = TempDir::with_prefix("cairn-guest-")?;
         let file = |name| folder.path().join(name);
 
-        let system = [Path::new("/usr"), Path::new("/etc"), &kernel.modules];
-        let mut shares = Vec::from(system.map(Share::read_only));
+        let root = if self.arch == Arch::HOST { "/".into() } else { tools::system(self.arch)? };
+        let system = |name| Share { path: root.join(name), ..Share::read_only(format!("/{name}")) };
+        let mut shares = vec![system("usr"), system("etc"), Share::read_only(&kernel.modules)];
         shares.extend(self.shares.iter().cloned());
         // A folder is mounted before those inside it.
-        shares.sort_by(|one, other| one.path.cmp(&other.path));
+        shares.sort_by(|one, other| one.point.cmp(&other.point));
         let initramfs = initramfs::build(self, &kernel, &shares, command, folder.path())?;
 
-        let mut qemu = tools::qemu()?;
+        let mut qemu = tools::qemu(self.arch)?;
+        let (machine, arguments) = machine(self.arch);
         qemu.args(["-nodefaults", "-no-reboot", "-display", "none"])
-            .args(["-accel", tools::accelerator()?, "-cpu", CPU])
+            .args(["-accel", tools::accelerator(self.arch)?])
+            .args(machine.split(' '))
             .args(["-smp", &self.cpus.to_string()])
             .args(["-m", &self.memory_mebibytes.to_string()])
             .args([Path::new("-kernel"), &kernel.image])
             .args([Path::new("-initrd"), &initramfs])
             .arg("-append")
-            .arg([&KERNEL_ARGUMENTS, &*self.kernel_arguments].concat().join(" "))
+            .arg([&[KERNEL_ARGUMENTS, arguments], &*self.kernel_arguments].concat().join(" "))
             .args(["-serial", &format!("file:{}", file("console").display())])
-            .args(["-serial", "stdio"])
-            .args(["-serial", &format!("file:{}", file("status").display())]);
+            .args(["-chardev", "stdio,id=output"])
+            .args(["-chardev", &format!("file,id=status,path={}", escape(file("status")))]);
         for (tag, share) in shares.iter().enumerate() {
             qemu.arg("-virtfs").arg(format!(
                 "local,path={},mount_tag=share{tag},security_model=none,multidevs=remap{}",
@@ -141,14 +152,14 @@ impl Guest {
     }
 
     fn network(&self) -> Result<String> {
-        let busybox = escape(tools::busybox()?);
+        let busybox = escape(tools::busybox(Arch::HOST)?);
         let rules = self.forwards.iter().map(|forward| match forward {
             // QEMU's own forwarding carries one connection only, so each gets a process.
             Forward::ToHost { port } => {
                 format!(",guestfwd=tcp:{HOST_ADDRESS}:{port}-cmd:'{busybox}' nc 127.0.0.1 {port}")
             }
             Forward::Program { port, words } => {
-                let line = Vec::from_iter(words.iter().map(initramfs::quote)).join(" ");
+                let line = Vec::from_iter(words.iter().map(quote)).join(" ");
                 format!(",guestfwd=tcp:{HOST_ADDRESS}:{port}-cmd:{}", escape(line))
             }
             Forward::ToGuest { host_port, guest_port } => {
@@ -160,19 +171,25 @@ impl Guest {
     }
 }
 
-/// x86-64-v2, and no more: wider vectors are slow to emulate.
-const CPU: &str = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt";
+const KERNEL_ARGUMENTS: &str = "loglevel=5 panic=-1 mitigations=off cryptomgr.notests";
 
-const KERNEL_ARGUMENTS: [&str; 7] = [
-    "console=ttyS0",
-    "loglevel=5",
-    "panic=-1",
-    "mitigations=off",
-    "cryptomgr.notests",
-    // A busy host makes the emulated clocks look broken.
-    "no_timer_check",
-    "tsc=reliable",
-];
+/// QEMU's options for a machine whose `ttyS1` is `output` and whose `ttyS2` is `status`, and its
+/// kernel's arguments. Neither has wide vectors, which are slow to emulate.
+fn machine(arch: Arch) -> (&'static str, &'static str) {
+    match arch {
+        Arch::Amd64 => (
+            "-cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt \
+             -device isa-serial,index=1,chardev=output -device isa-serial,index=2,chardev=status",
+            // A busy host makes the emulated clocks look broken.
+            "console=ttyS0 no_timer_check tsc=reliable",
+        ),
+        Arch::Arm64 => (
+            "-machine virt,gic-version=3 -cpu max,pauth-impdef=on,sve=off,sme=off,lpa2=off \
+             -device pci-serial-4x,chardev2=output,chardev3=status",
+            "console=ttyAMA0",
+        ),
+    }
+}
 
 /// A value in one of QEMU's lists of options.
 fn escape(value: impl AsRef<OsStr>) -> String {

@@ -1,6 +1,5 @@
 //! What a guest does between its boot and its command.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +10,8 @@ use anyhow::{Result, ensure};
 use super::guest::{GUEST_ADDRESS, Guest, Share};
 use super::kernel::Unpacked;
 use super::tools;
+use crate::arch::Arch;
+use crate::command::quote;
 
 /// What it takes to reach the host's files, the other modules among them.
 const BOOT_MODULES: [&str; 4] = ["virtio_pci", "9pnet_virtio", "9p", "overlay"];
@@ -25,7 +26,7 @@ pub fn build(
     command: &Command,
     folder: &Path,
 ) -> Result<PathBuf> {
-    let (root, busybox) = (folder.join("initramfs"), tools::busybox()?);
+    let (root, busybox) = (folder.join("initramfs"), tools::busybox(guest.arch)?);
     let mut names = String::from("init\nmain\n");
     let mut add = |source: &Path, name: &Path| -> Result<()> {
         let mut parents: Vec<_> = name.ancestors().skip(1).collect();
@@ -53,7 +54,7 @@ pub fn build(
 
     let (list, archive) = (folder.join("names"), folder.join("initramfs.cpio"));
     fs::write(&list, names)?;
-    let status = Command::new(busybox)
+    let status = Command::new(tools::busybox(Arch::HOST)?)
         .args(["cpio", "-o", "-H", "newc"])
         .current_dir(root)
         .stdin(File::open(list)?)
@@ -78,7 +79,7 @@ fn make_root(kernel: &Unpacked, shares: &[Share]) -> Vec<String> {
         "mkdir -m 1777 tmp var/tmp".into(),
     ];
     for (tag, share) in shares.iter().enumerate() {
-        let point = quote(format!("/new{}", share.path.display()));
+        let point = quote(format!("/new{}", share.point.display()));
         let mode = if share.writable { "cache=mmap" } else { "ro,cache=loose" };
         steps.push(format!("mkdir -p {point}"));
         steps.push(format!(
@@ -149,8 +150,4 @@ fn run_command(guest: &Guest, command: &Command) -> Vec<String> {
         "poweroff -f".into(),
     ]);
     steps
-}
-
-pub fn quote(word: impl AsRef<OsStr>) -> String {
-    format!("'{}'", word.as_ref().to_string_lossy().replace('\'', r"'\''"))
 }

@@ -8,6 +8,7 @@ use std::{fmt, fs};
 use anyhow::{Context, Result};
 
 use super::{debian, tools};
+use crate::arch::Arch;
 use crate::command::Checked;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -44,13 +45,19 @@ impl Kernel {
         }
     }
 
-    pub(super) fn fetch(self) -> Result<Unpacked> {
-        let root = debian::cached(&format!("linux-{self}"), |root| {
-            debian::unpack_kernel(self.debian_release(), root)?;
+    /// Never the cloud kernel, which lacks 9p. One of arm64's has pages of 16 KiB.
+    fn flavour(self, arch: Arch) -> &'static str {
+        if (self, arch) == (Self::V6_12, Arch::Arm64) { "arm64-16k" } else { arch.name() }
+    }
+
+    pub(super) fn fetch(self, arch: Arch) -> Result<Unpacked> {
+        let flavour = self.flavour(arch);
+        let root = debian::cached(&format!("linux-{self}-{flavour}"), |root| {
+            debian::unpack_kernel(self.debian_release(), arch, flavour, root)?;
             if !root.join("lib").exists() {
                 symlink("usr/lib", root.join("lib"))?;
             }
-            let mut depmod = Command::new(tools::busybox()?);
+            let mut depmod = Command::new(tools::busybox(Arch::HOST)?);
             depmod.args(["depmod", "-b"]).arg(root);
             depmod.arg(release(root)?).run()
         })?;

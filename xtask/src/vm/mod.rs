@@ -15,6 +15,7 @@ use anyhow::{Result, ensure};
 
 use self::guest::{Guest, Share};
 use self::kernel::Kernel;
+use crate::arch::Arch;
 use crate::{cluster, paths};
 
 #[derive(clap::Args)]
@@ -22,6 +23,9 @@ pub struct Arguments {
     /// The kernel to boot [default: each in turn for the tests, else 6.1]
     #[arg(long, global = true)]
     kernel: Option<Kernel>,
+    /// The guests' architecture
+    #[arg(long, global = true, default_value = "amd64")]
+    arch: Arch,
     /// Only the end-to-end tests whose names contain one of these
     filters: Vec<String>,
     #[command(subcommand)]
@@ -43,20 +47,22 @@ enum Task {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let kernel = arguments.kernel.unwrap_or(Kernel::V6_1);
+    let (arch, kernel) = (arguments.arch, arguments.kernel.unwrap_or(Kernel::V6_1));
     match arguments.task {
-        None if arguments.kernel.is_some() => suite::run(&[kernel], &arguments.filters),
-        None => suite::run(&Kernel::ALL, &arguments.filters),
-        Some(Task::Smoke) => suite::run(&[kernel], &[suite::SMOKE.into()]),
-        Some(Task::Cluster(arguments)) => cluster::run(kernel, arguments),
+        None if arguments.kernel.is_some() => suite::run(arch, &[kernel], &arguments.filters),
+        None => suite::run(arch, &Kernel::ALL, &arguments.filters),
+        Some(Task::Smoke) => suite::run(arch, &[kernel], &[suite::SMOKE.into()]),
+        Some(Task::Cluster(arguments)) => {
+            ensure!(arch == Arch::HOST, "the cluster has this machine's architecture only");
+            cluster::run(kernel, arguments)
+        }
         Some(Task::Exec { program, arguments }) => {
-            exec(kernel, Command::new(program).args(arguments))
+            exec(Guest::new(arch, kernel), Command::new(program).args(arguments))
         }
     }
 }
 
-fn exec(kernel: Kernel, command: &mut Command) -> Result<()> {
-    let mut guest = Guest::new(kernel);
+fn exec(mut guest: Guest, command: &mut Command) -> Result<()> {
     guest.shares.push(Share::read_only(paths::workspace()));
     command.current_dir(paths::workspace());
     let status = guest.start(command)?.wait(Duration::MAX)?;

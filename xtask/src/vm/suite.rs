@@ -10,9 +10,12 @@ use anyhow::{Context, Result, ensure};
 
 use super::guest::{Forward, Guest, HOST_ADDRESS, ScratchDisk, Share};
 use super::kernel::Kernel;
+use super::tools;
+use crate::arch::Arch;
 use crate::command::Checked;
 use crate::paths;
 use crate::test::Suite;
+use crate::tools::cross::Cross;
 
 pub const SMOKE: &str = "guest::smoke::";
 
@@ -34,16 +37,30 @@ const SKIPPED: &[(&str, &str)] = &[
     ("go::names_and_lines_agree_with_go_tool_addr2line", "would compile Go's tools in the guest"),
 ];
 
+/// What an arm64 guest runs unless it is given filters: all that depends on the machine.
+const OF_THE_MACHINE: &str = "accounts:: distribution:: go:: guest::smoke:: jit:: layouts:: \
+    mappings:: model:: names:: processes:: python:: swaps:: unwinding::";
+
+const SKIPPED_ON_ARM64: &[(&str, &str)] = &[
+    ("layouts::a_32_bit", "there is no compiler for 32-bit Arm"),
+    ("go::old_go", "Go 1.18 leaves no way back from its system stack"),
+];
+
 const BUILDER_PORT: u16 = 7000;
 const TIME_LIMIT: Duration = Duration::from_secs(2 * 3600);
 
-pub fn run(kernels: &[Kernel], filters: &[String]) -> Result<()> {
-    let tests = Tests::build()?;
-    let names = tests.names(filters)?;
+pub fn run(arch: Arch, kernels: &[Kernel], filters: &[String]) -> Result<()> {
+    let tests = Tests::build(arch)?;
+    let names = match (arch, filters) {
+        (Arch::Arm64, []) => {
+            tests.names(&Vec::from_iter(OF_THE_MACHINE.split(' ').map(String::from)))
+        }
+        _ => tests.names(filters),
+    }?;
     let mut outcomes = Vec::new();
     for &kernel in kernels {
         let suits = |name: &&String| name.starts_with(TOO_OLD) == (kernel == Kernel::V5_10);
-        let names = without_skipped(names.iter().filter(suits));
+        let names = without_skipped(arch, names.iter().filter(suits));
         if !names.is_empty() {
             eprintln!("testing on Linux {kernel}");
             outcomes.push((kernel, tests.run(kernel, &names)));
@@ -61,42 +78,72 @@ pub fn run(kernels: &[Kernel], filters: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn without_skipped<'a>(names: impl Iterator<Item = &'a String>) -> Vec<&'a String> {
+fn without_skipped<'a>(arch: Arch, names: impl Iterator<Item = &'a String>) -> Vec<&'a String> {
     let runs = |name: &&String| {
-        let skip = SKIPPED.iter().find(|(start, _)| name.starts_with(start));
+        let more = if arch == Arch::Arm64 { SKIPPED_ON_ARM64 } else { &[] };
+        let skip = SKIPPED.iter().chain(more).find(|(start, _)| name.starts_with(start));
         skip.inspect(|(_, reason)| eprintln!("test {name} ... skipped, {reason}")).is_none()
     };
     names.filter(runs).collect()
 }
 
 struct Tests {
+    arch: Arch,
     program: PathBuf,
     environment: Vec<(&'static str, OsString)>,
+    /// The folder that workloads are built in, and their compilers' variables.
+    workloads: PathBuf,
+    compilers: Vec<(&'static str, OsString)>,
 }
 
 impl Tests {
-    fn build() -> Result<Self> {
+    fn build(arch: Arch) -> Result<Self> {
         let suite = Suite::prepare()?;
-        let messages = (suite.cargo("test"))
-            .args(["--test=e2e", "--no-run", "--message-format=json"])
-            .read()?;
+        let (mut cargo, mut compilers) = (suite.cargo("test"), suite.environment.clone());
+        let mut environment = suite.environment;
+        let mut workloads = paths::release()?.with_file_name("");
+        if arch != Arch::HOST {
+            let cross = Cross::install()?;
+            cross.add_musl(&tools::system(arch)?)?;
+            cargo = cross.cargo("test");
+            let path = compilers.iter().filter(|(name, _)| *name == "PATH");
+            let path = path.flat_map(|(_, path)| env::split_paths(path));
+            let path = env::join_paths([cross.programs()].into_iter().chain(path))?;
+            compilers.extend([("PATH", path), ("GOARCH", arch.name().into())]);
+            environment.retain(|(name, _)| *name != "CAIRN_BIN");
+            environment.push(("CAIRN_BIN", cross.build_agent()?.into()));
+            workloads = cross.folder;
+        }
+        let messages = cargo.args(["--test=e2e", "--no-run", "--message-format=json"]).read()?;
         let program = (messages.split(r#""executable":""#).skip(1))
             .filter_map(|rest| rest.split('"').next())
             .find(|path| path.contains("/deps/e2e-"))
             .context("cargo built no end-to-end tests")?;
-        Ok(Self { program: program.into(), environment: suite.environment })
+        Ok(Self { arch, program: program.into(), environment, workloads, compilers })
     }
 
     fn names(&self, filters: &[String]) -> Result<Vec<String>> {
         let list = |flags: &[&str]| -> Result<Vec<String>> {
             let mut command = Command::new(&self.program);
-            let text = command.arg("--list").args(flags).args(filters).read()?;
+            let text = self.output_of(command.arg("--list").args(flags).args(filters))?;
             let names = text.lines().filter_map(|line| line.strip_suffix(": test"));
             Ok(names.map(String::from).collect())
         };
         let (mut names, ignored) = (list(&[])?, list(&["--ignored"])?);
         names.retain(|name| name.starts_with(GUEST_ONLY) || !ignored.contains(name));
         Ok(names)
+    }
+
+    fn output_of(&self, command: &mut Command) -> Result<String> {
+        if self.arch == Arch::HOST {
+            return command.read();
+        }
+        let (mut guest, output) = (self.guest(Kernel::V6_1)?, tempfile::NamedTempFile::new()?);
+        guest.output = Some(output.path().into());
+        let status = guest.start(command)?.wait(TIME_LIMIT)?;
+        let text = std::fs::read_to_string(output)?;
+        ensure!(status == 0, "the tests do not start in the guest: {text}");
+        Ok(text)
     }
 
     fn run(&self, kernel: Kernel, names: &[&String]) -> Result<()> {
@@ -113,12 +160,15 @@ impl Tests {
         let mut guest = self.guest(kernel)?.start(&command)?;
         let (status, console) = (guest.wait(TIME_LIMIT)?, guest.console());
         ensure!(status == 0, "tests failed; the console said:\n{console}");
-        ensure!(!console.contains("Call Trace:"), "the kernel complained:\n{console}");
+        ensure!(
+            !console.to_lowercase().contains("call trace:"),
+            "the kernel complained:\n{console}"
+        );
         Ok(())
     }
 
     fn guest(&self, kernel: Kernel) -> Result<Guest> {
-        let mut guest = Guest::new(kernel);
+        let mut guest = Guest::new(self.arch, kernel);
         // The tests that change the whole machine look for this.
         guest.kernel_arguments.push("cairn.guest");
         guest.disk = Some(ScratchDisk { mount_point: "/var/tmp", gibibytes: 8 });
@@ -134,10 +184,11 @@ impl Tests {
         }
         guest.shares.extend(folders.iter().map(Share::read_only));
 
-        let variables = self.environment.iter();
+        let variables = self.compilers.iter();
         let mut words = vec!["env".to_owned()];
         words.extend(variables.map(|(name, value)| format!("{name}={}", value.display())));
         words.push(release.join("build-workload").display().to_string());
+        words.push(self.workloads.display().to_string());
         guest.forwards.push(Forward::Program { port: BUILDER_PORT, words });
         Ok(guest)
     }

@@ -1,34 +1,35 @@
-//! QEMU and BusyBox.
+//! QEMU, and the programs that guests run.
 
-use std::env;
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
+use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::debian;
+use crate::arch::Arch;
 use crate::command::Checked;
 use crate::paths;
 
-const QEMU: &str = "qemu-system-x86_64";
-
 /// A QEMU that ends when the calling thread does: the one on `PATH`, or else Debian's.
-pub fn qemu() -> Result<Command> {
+pub fn qemu(arch: Arch) -> Result<Command> {
+    let name = format!("qemu-system-{}", arch.machine());
     let mut command = Command::new("setpriv");
     command.arg("--pdeathsig=KILL");
-    if let Some(installed) = paths::program(QEMU) {
+    if let Some(installed) = paths::program(&name) {
         command.arg(installed);
         return Ok(command);
     }
-    let root = debian::cached("qemu-system", |folder| {
-        let packages = ["qemu-system-x86", "qemu-system-data", "seabios"];
-        debian::unpack_backported(&packages, folder)
+    let root = debian::cached(&name, |folder| {
+        let emulator = if arch == Arch::Arm64 { "qemu-system-arm" } else { "qemu-system-x86" };
+        debian::unpack_backported(&[emulator, "qemu-system-data", "seabios"], folder)
     })?;
     let libraries = ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu"];
     let libraries = libraries.map(|folder| root.join(folder));
     command.env("QEMU_MODULE_DIR", libraries[0].join("qemu"));
     command.env("LD_LIBRARY_PATH", env::join_paths(libraries)?);
-    command.arg(root.join("usr/bin").join(QEMU));
+    command.arg(root.join("usr/bin").join(name));
     for firmware in ["usr/share/qemu", "usr/share/seabios"] {
         command.arg("-L").arg(root.join(firmware));
     }
@@ -37,8 +38,8 @@ pub fn qemu() -> Result<Command> {
 
 /// Before version 8.1, a QEMU thread can go on running code that another has changed. The kernel
 /// changes its code whenever a tracepoint is attached to, and then locks up.
-pub fn accelerator() -> Result<&'static str> {
-    let banner = qemu()?.arg("--version").read()?;
+pub fn accelerator(arch: Arch) -> Result<&'static str> {
+    let banner = qemu(arch)?.arg("--version").read()?;
     let numbers = banner.split(|c: char| !c.is_ascii_digit());
     let version: Vec<u32> = numbers.filter_map(|it| it.parse().ok()).take(2).collect();
     Ok(match version[..] >= [8, 1][..] {
@@ -47,13 +48,26 @@ pub fn accelerator() -> Result<&'static str> {
     })
 }
 
-/// A static BusyBox, which runs on the host and in guests.
-pub fn busybox() -> Result<PathBuf> {
-    let root = debian::cached("busybox", |folder| {
-        debian::unpack_with_libraries(&["busybox-static"], folder)
+/// The programs that the tests run, for a guest that cannot run the host's.
+pub fn system(arch: Arch) -> Result<PathBuf> {
+    const PACKAGES: &str = "base-files bash binutils coreutils dash findutils grep libpython3-dev \
+        libstdc++6 mount musl-dev openssl perl procps python3 redis-tools sed strace util-linux \
+        xz-utils";
+    debian::cached(&format!("system-{}", arch.name()), |root| {
+        debian::unpack_system(arch, &Vec::from_iter(PACKAGES.split(' ')), root)?;
+        // What the packages' scripts would have done.
+        fs::write(root.join("etc/passwd"), "root:x:0:0::/root:/bin/sh\n")?;
+        symlink("redis-check-rdb", root.join("usr/bin/redis-server"))?;
+        let mut python = Command::new("/usr/bin/python3");
+        python.args(["-m", "compileall", "-qq", "-s"]).arg(root).args(["-p", "/"]);
+        python.arg(root.join("usr/lib")).args(["-x", "/test/"]).run()
+    })
+}
+
+/// A static BusyBox.
+pub fn busybox(arch: Arch) -> Result<PathBuf> {
+    let root = debian::cached(&format!("busybox-{}", arch.name()), |folder| {
+        debian::unpack_system(arch, &["busybox-static"], folder)
     })?;
-    (["bin/busybox", "usr/bin/busybox"].iter())
-        .map(|path| root.join(path))
-        .find(|path| path.exists())
-        .context("busybox-static has no busybox")
+    Ok(root.join("usr/bin/busybox"))
 }

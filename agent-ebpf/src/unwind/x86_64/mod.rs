@@ -8,4 +8,4 @@ mod tests;
 
 pub use registers::{Register, Registers};
 pub use rule::{Cfa, PackedRule, ReturnAddress, Rule, Saved};
-pub use step::{Step, step};
+pub use step::step;

@@ -1,14 +1,5 @@
 use super::{Cfa, Register, Registers, ReturnAddress, Rule, Saved};
-use crate::unwind::Truncation;
-
-/// Where a step led.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
-    /// The registers are now the caller's.
-    Caller,
-    /// The frame has no caller: the stack is whole.
-    Outermost,
-}
+use crate::unwind::{Step, Truncation, is_user_address};
 
 /// Moves `registers` from a frame to its caller, reading the stack a word at a time.
 #[inline(always)]
@@ -47,11 +38,6 @@ pub fn step(
             Ok(Step::Caller)
         }
     }
-}
-
-#[inline(always)]
-fn is_user_address(address: u64) -> bool {
-    (4096..1 << 56).contains(&address)
 }
 
 #[inline(always)]

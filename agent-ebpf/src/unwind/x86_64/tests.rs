@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::unwind::Truncation;
+use crate::unwind::{Step, Truncation};
 
 const IP: u64 = 0x40_1000;
 const CALLER: u64 = 0x40_2005;

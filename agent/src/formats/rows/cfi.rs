@@ -2,13 +2,12 @@
 
 use std::ops::Range;
 
-use cairn_ebpf::unwind::Rule;
 use gimli::{
     BaseAddresses, CieOrFde, EhFrameHdr, EndianSlice, FrameDescriptionEntry, LittleEndian,
     ParsedEhFrameHdr, UnwindContext, UnwindSection,
 };
 
-use super::arch;
+use super::architecture::Architecture;
 use super::spans::Spans;
 use crate::formats::elf::{Elf, Layout};
 
@@ -61,9 +60,15 @@ impl EhFrame {
         Some(eh_frame)
     }
 
-    pub fn describe(&self, data: &[u8], addresses: Range<u64>, spans: &mut Spans) {
-        if let Some(table) = self.table(data) {
-            table.describe(addresses, spans);
+    pub fn describe<A: Architecture>(
+        &self,
+        data: &[u8],
+        addresses: Range<u64>,
+        spans: &mut Spans<A::Rule>,
+    ) {
+        if let Some(mut table) = self.table(data) {
+            table.section.set_vendor(A::VENDOR);
+            table.describe::<A>(addresses, spans);
         }
     }
 
@@ -112,8 +117,10 @@ impl DebugFrame {
         Some(Self { bytes, entries })
     }
 
-    pub fn describe(&self, addresses: Range<u64>, spans: &mut Spans) {
-        self.table().describe(addresses, spans);
+    pub fn describe<A: Architecture>(&self, addresses: Range<u64>, spans: &mut Spans<A::Rule>) {
+        let mut table = self.table();
+        table.section.set_vendor(A::VENDOR);
+        table.describe::<A>(addresses, spans);
     }
 
     pub fn function_start(&self, address: u64) -> Option<u64> {
@@ -166,7 +173,7 @@ struct Table<'a, S> {
 }
 
 impl<'a, S: UnwindSection<Bytes<'a>>> Table<'a, S> {
-    fn describe(&self, addresses: Range<u64>, spans: &mut Spans) {
+    fn describe<A: Architecture>(&self, addresses: Range<u64>, spans: &mut Spans<A::Rule>) {
         let mut context = None;
         let mut described = 0;
         let entries = (self.position(addresses.start)..)
@@ -177,19 +184,19 @@ impl<'a, S: UnwindSection<Bytes<'a>>> Table<'a, S> {
             if fde.end_address() > described.max(addresses.start) {
                 described = fde.end_address();
                 let context = context.get_or_insert_with(UnwindContext::new);
-                if self.run(&fde, context, addresses.end, spans).is_err() {
-                    spans.push(fde.initial_address()..described, Rule::Unsupported);
+                if self.run::<A>(&fde, context, addresses.end, spans).is_err() {
+                    spans.push(fde.initial_address()..described, A::UNSUPPORTED);
                 }
             }
         }
     }
 
-    fn run(
+    fn run<A: Architecture>(
         &self,
         fde: &Fde<'a>,
         context: &mut UnwindContext<usize>,
         end: u64,
-        spans: &mut Spans,
+        spans: &mut Spans<A::Rule>,
     ) -> gimli::Result<()> {
         let mut rows = fde.rows(&self.section, &self.bases, context)?;
         while let Some(row) = rows.next_row()?
@@ -197,7 +204,7 @@ impl<'a, S: UnwindSection<Bytes<'a>>> Table<'a, S> {
         {
             spans.push(
                 row.start_address()..row.end_address().min(fde.end_address()),
-                arch::translate(row, fde.is_signal_trampoline(), &self.section),
+                A::translate(row, fde.is_signal_trampoline(), &self.section),
             );
         }
         Ok(())

@@ -1,9 +1,13 @@
 //! Compiles a file's unwind information into rows, a chunk at a time.
 
+#[cfg(any(test, target_arch = "aarch64"))]
+mod aarch64;
+mod architecture;
 mod cfi;
 mod spans;
 #[cfg(test)]
 mod tests;
+#[cfg(target_arch = "x86_64")]
 mod x86_64;
 
 use std::ops::Range;
@@ -11,9 +15,9 @@ use std::sync::OnceLock;
 
 use cairn_ebpf::unwind::Rule;
 
+use self::architecture::{Architecture, Native};
 use self::cfi::{DebugFrame, EhFrame};
 use self::spans::{ChunkBuilder, Spans};
-use self::x86_64 as arch;
 pub use super::elf::ParseError;
 use super::elf::{Elf, Layout, Segment};
 use super::go::GoTable;
@@ -34,8 +38,12 @@ pub struct RowSource {
 
 impl RowSource {
     pub fn parse(data: &[u8]) -> Result<Self, ParseError> {
+        Self::parse_for::<Native>(data)
+    }
+
+    fn parse_for<A: Architecture>(data: &[u8]) -> Result<Self, ParseError> {
         let elf = Elf::parse(data)?;
-        if elf.machine() != arch::MACHINE {
+        if elf.machine() != A::MACHINE {
             return Err(ParseError::Foreign);
         }
         Ok(Self {
@@ -56,7 +64,7 @@ impl RowSource {
             if wanted.is_empty() {
                 continue;
             }
-            for (address, rule) in self.rules(data, segment, wanted).starts() {
+            for (address, rule) in self.rules::<Native>(data, segment, wanted).starts() {
                 chunk.push(segment.offset_of(address), rule);
             }
             chunk.push(segment.offset_of(segment.addresses.end), Rule::FramePointer);
@@ -75,53 +83,68 @@ impl RowSource {
         self.layout.offset_of(start)
     }
 
-    fn rules(&self, data: &[u8], segment: &Segment, wanted: Range<u64>) -> Spans {
-        let mut spans = self.described(data, segment, wanted.clone());
+    fn rules<A: Architecture>(
+        &self,
+        data: &[u8],
+        segment: &Segment,
+        wanted: Range<u64>,
+    ) -> Spans<A::Rule> {
+        let mut spans = self.described::<A>(data, segment, wanted.clone());
         spans.fill_gaps(|gap, spans| {
-            if gap.start != wanted.start && arch::is_padding(segment.bytes(data, &gap)) {
+            if gap.start != wanted.start && A::is_padding(segment.bytes(data, &gap)) {
                 return;
             }
             let code = if gap.start == wanted.start || gap.end == wanted.end {
-                self.widen(data, segment, gap)
+                self.widen::<A>(data, segment, gap)
             } else {
                 gap
             };
-            arch::infer(segment.bytes(data, &code), code.start, self.entry, spans);
+            A::infer(segment.bytes(data, &code), code.start, self.entry, spans);
         });
         spans
     }
 
     /// The rules that the file states, from the best source that has any for each address.
-    fn described(&self, data: &[u8], segment: &Segment, wanted: Range<u64>) -> Spans {
+    fn described<A: Architecture>(
+        &self,
+        data: &[u8],
+        segment: &Segment,
+        wanted: Range<u64>,
+    ) -> Spans<A::Rule> {
         let mut spans = Spans::new(wanted);
         if let Some(go) = &self.go {
             spans.fill_gaps(|gap, spans| {
                 // A signal's trampoline also claims the byte before it.
                 for function in go.functions(data, gap.start..gap.end + 1) {
                     let code = segment.bytes(data, &function.addresses);
-                    arch::describe_go(&function, code, spans);
+                    A::describe_go(&function, code, spans);
                 }
             });
         }
         if let Some(eh_frame) = &self.eh_frame {
-            spans.fill_gaps(|gap, spans| eh_frame.describe(data, gap, spans));
+            spans.fill_gaps(|gap, spans| eh_frame.describe::<A>(data, gap, spans));
         }
         spans.fill_gaps(|gap, spans| {
-            if !arch::is_padding(segment.bytes(data, &gap))
+            if !A::is_padding(segment.bytes(data, &gap))
                 && let Some(debug_frame) = self.debug_frame(data)
             {
-                debug_frame.describe(gap, spans);
+                debug_frame.describe::<A>(gap, spans);
             }
         });
         spans
     }
 
     /// Extends a gap that the edge of a chunk may have cut.
-    fn widen(&self, data: &[u8], segment: &Segment, gap: Range<u64>) -> Range<u64> {
+    fn widen<A: Architecture>(
+        &self,
+        data: &[u8],
+        segment: &Segment,
+        gap: Range<u64>,
+    ) -> Range<u64> {
         let start = gap.start.saturating_sub(INFERENCE_MARGIN);
         let end = gap.end + INFERENCE_MARGIN;
         let around = start.max(segment.addresses.start)..end.min(segment.addresses.end);
-        let wider = self.described(data, segment, around).gaps();
+        let wider = self.described::<A>(data, segment, around).gaps();
         wider.into_iter().find(|wider| wider.contains(&gap.start)).unwrap_or(gap)
     }
 

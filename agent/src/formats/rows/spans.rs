@@ -9,18 +9,18 @@ use crate::units::FileOffset;
 use crate::unwind::chunk::{Chunk, ChunkIndex};
 
 /// Rules for some of the addresses within bounds, in order and without overlap.
-pub struct Spans {
+pub struct Spans<R> {
     bounds: Range<u64>,
-    spans: Vec<(Range<u64>, Rule)>,
+    spans: Vec<(Range<u64>, R)>,
 }
 
-impl Spans {
+impl<R: Copy + PartialEq> Spans<R> {
     pub fn new(bounds: Range<u64>) -> Self {
         Self { bounds, spans: Vec::new() }
     }
 
     /// Sets the rule for those of `addresses` that are in bounds and past every earlier span.
-    pub fn push(&mut self, addresses: Range<u64>, rule: Rule) {
+    pub fn push(&mut self, addresses: Range<u64>, rule: R) {
         let last = self.spans.last_mut();
         let free = last.as_ref().map_or(self.bounds.start, |last| last.0.end);
         let addresses = addresses.start.max(free)..addresses.end.min(self.bounds.end);
@@ -62,7 +62,7 @@ impl Spans {
 
     /// Where each rule starts. A gap goes to the rule before it, which saves a row for the
     /// padding after each function.
-    pub fn starts(self) -> impl Iterator<Item = (u64, Rule)> {
+    pub fn starts(self) -> impl Iterator<Item = (u64, R)> {
         self.spans.into_iter().map(|(at, rule)| (at.start, rule))
     }
 }

@@ -76,12 +76,16 @@ fn an_unknown_outcome_leaves_doubt_only_if_there_was_code() {
 }
 
 #[test]
-fn a_program_ends_where_its_code_does() {
+fn a_program_and_its_loader_end_where_their_code_does() {
     let mut feed = Feed::new();
     feed.send(1, Change::Exec);
     feed.map(1, 10..20, A);
-    feed.map(1, 30..31, B);
-    feed.edit(1, SpaceChange::Loaded { end_of_code: Address(12 * PAGE + 1) });
+    feed.map(1, 30..35, B);
+    feed.edit(
+        1,
+        SpaceChange::Loaded { end_of_code: Address(13 * PAGE), end_of_entry: Address(31 * PAGE) },
+    );
+    assert_eq!(feed.sees(1, 31).unwrap(), None);
     assert_eq!([12, 13, 30].map(|page| feed.sees(1, page).unwrap()), [Some((1, 2)), None, Some(B)]);
     let moment = feed.sample(1);
     assert_eq!(feed.model.view(moment).unwrap().executable.unwrap().inode.number, 1);
@@ -156,12 +160,24 @@ fn a_snapshot_that_records_have_overtaken_is_refused() {
 }
 
 #[test]
+fn a_snapshot_from_inside_an_exec_is_refused() {
+    let mut feed = Feed::new();
+    feed.send(1, Change::Exec);
+    let snapshot = snapshot(&mut feed, 1, A);
+    assert!(!feed.model.restore(Pid(1), snapshot));
+    feed.edit(1, SpaceChange::Loaded { end_of_code: Address(0), end_of_entry: Address(0) });
+    assert!(feed.model.take_unannounced().is_empty());
+}
+
+#[test]
 fn records_that_contradict_one_another_show_a_missed_call() {
     let cases: [fn(&mut Feed); 5] = [
         |feed| feed.map(1, 10..11, B),
         |feed| feed.edit(1, SpaceChange::Covered(pages(10..11))),
         |feed| feed.finish(1, 1),
-        |feed| feed.edit(1, SpaceChange::Loaded { end_of_code: Address(0) }),
+        |feed| {
+            feed.edit(1, SpaceChange::Loaded { end_of_code: Address(0), end_of_entry: Address(0) })
+        },
         |feed| {
             feed.begin(1, 1, 30..31, 0..0);
             feed.now += 2_000_000_000;

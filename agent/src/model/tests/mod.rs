@@ -76,7 +76,7 @@ impl Feed {
 
     fn exec(&mut self, pid: u32) {
         self.send(pid, Change::Exec);
-        self.edit(pid, SpaceChange::Loaded { end_of_code: Address(0) });
+        self.edit(pid, SpaceChange::Loaded { end_of_code: Address(0), end_of_entry: Address(0) });
     }
 
     fn begin(&mut self, pid: u32, thread: u32, target: Range<u64>, destination: Range<u64>) {

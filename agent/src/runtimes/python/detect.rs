@@ -75,7 +75,7 @@ fn offsets(version: &Version, runtime: &[u8]) -> Option<Offsets> {
 }
 
 /// A profile-guided build moves the loop's cold code elsewhere, where a stripped file has no name
-/// for it. Conditional branches lead there, and to no other function.
+/// for it. Branches lead there, and hardly to any other function.
 fn loops(
     elf: &Elf,
     main: Range<u64>,
@@ -101,7 +101,18 @@ fn loops(
     Some([main].into_iter().chain(cold.map(|(part, _)| part)).take(MAX_LOOP_PARTS).collect())
 }
 
-/// Where each x86-64 `jcc rel32` leads, and some bytes that only look like one.
+/// Where each `b` leads: a conditional branch cannot reach that far.
+#[cfg(target_arch = "aarch64")]
+fn far_branches(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
+    let words = code.as_chunks().0.iter().map(|&word| i32::from_le_bytes(word));
+    let branches = words.zip((0_u64..).step_by(4)).filter(|(word, _)| word >> 26 == 0b101);
+    branches.map(move |(word, at)| {
+        address.wrapping_add(at).wrapping_add_signed((word << 6 >> 4).into())
+    })
+}
+
+/// Where each `jcc rel32` leads, and some bytes that only look like one.
+#[cfg(target_arch = "x86_64")]
 fn far_branches(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
     code.windows(6).zip(6_u64..).filter_map(move |(bytes, end)| match *bytes {
         [0x0f, 0x80..=0x8f, a, b, c, d] => Some(

@@ -78,10 +78,11 @@ impl Listing {
 fn parse_code_symbol(line: &[u8]) -> Option<(KernelAddress, &str, Option<&str>)> {
     let mut fields = str::from_utf8(line).ok()?.split_ascii_whitespace();
     let address = KernelAddress(u64::from_str_radix(fields.next()?, 16).ok()?);
-    let ("t" | "T" | "w" | "W") = fields.next()? else {
+    let (kind, name) = (fields.next()?, fields.next()?);
+    // On arm64 the end of the code has the type of the data after it.
+    if !matches!(kind, "t" | "T" | "w" | "W") && name != "_etext" {
         return None;
-    };
-    let name = fields.next()?;
+    }
     let owner = fields.next().map(|owner| owner.trim_matches(['[', ']']));
     Some((address, name, owner))
 }
@@ -150,4 +151,15 @@ fn is_function(name: &str) -> bool {
         && ["_text_start", "_text_end"].iter().any(|end| name.ends_with(end));
     let padding = name.starts_with("__pfx_") || name.starts_with("__cfi_");
     !(bound || padding || matches!(name, "_text" | "_stext" | "_etext"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_code_may_end_at_a_data_symbol() {
+        let listing = Listing::read(&b"1000 T _stext\n1000 t first\n2000 D _etext\n"[..], true);
+        assert_eq!(listing.unwrap().core.unwrap().name(KernelAddress(0x1fff)), Some("first"));
+    }
 }

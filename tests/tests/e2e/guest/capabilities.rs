@@ -33,7 +33,7 @@ fn bounding_set(capabilities: &[&str]) -> String {
 /// Another user's process, whose library is deleted and whose program only that user may read.
 fn start_tenant(sandbox: &Sandbox) -> Result<Process> {
     let script = r#"mkdir -p app; mount -t tmpfs -o mode=700,uid=1000 none app; cd app
-        install -m 700 -o 1000 "$0" red; cp /lib/x86_64-linux-gnu/libc.so.6 .
+        install -m 700 -o 1000 "$0" red; cp /lib/$(uname -m)-linux-gnu/libc.so.6 .
         LD_LIBRARY_PATH=. exec setpriv --reuid=1000 --regid=1000 --clear-groups ./red pause spin 999000"#;
     let red = actor("red").build()?;
     let mut tenant = sandbox.spawn(&["unshare", "--mount", "sh", "-ec", script, &red])?;
@@ -53,7 +53,7 @@ fn ensure_sufficient(sandbox: &Sandbox, capabilities: &[&str]) -> Result<()> {
     profile.ensure_share("through the deleted library", 90, |sample| {
         sample.passes(&["_start", "__libc_start_main", "main"])
     })?;
-    profile.ensure_share("named in the kernel", 0, |it| it.has("do_syscall_64"))
+    profile.ensure_share("named in the kernel", 0, |it| it.has(cairn_tests::SYSTEM_CALL_ENTRY))
 }
 
 #[test]

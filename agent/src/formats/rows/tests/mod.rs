@@ -1,3 +1,4 @@
+mod aarch64;
 mod readelf;
 mod stepped;
 mod tracee;
@@ -115,7 +116,7 @@ proptest! {
     #[test]
     fn any_bytes_as_code_get_rules_throughout(code in prop::collection::vec(any::<u8>(), 0..512)) {
         let mut spans = Spans::new(0..code.len() as u64);
-        arch::infer(&code, 0, 0, &mut spans);
+        Native::infer(&code, 0, 0, &mut spans);
         prop_assert_eq!(spans.gaps(), []);
     }
 }

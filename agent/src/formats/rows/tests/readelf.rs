@@ -20,21 +20,22 @@ pub fn library(name: &str) -> String {
 
 /// A row as `readelf --debug-dump=frames-interp` prints it.
 #[derive(Clone, Debug)]
-struct Expected<'a> {
+pub struct Expected<'a> {
     function: u64,
-    addresses: Range<u64>,
-    cfa: &'a str,
-    return_address: &'a str,
-    bp: &'a str,
+    pub addresses: Range<u64>,
+    pub cfa: &'a str,
+    pub return_address: &'a str,
+    /// Or arm64's frame pointer.
+    pub bp: &'a str,
     bx: &'a str,
 }
 
-fn dump(path: &str) -> String {
+pub fn dump(path: &str) -> String {
     let flags = ["--debug-dump=frames-interp", "--debug-dump=no-follow-links"];
     output(Command::new("readelf").args(flags).arg(path))
 }
 
-fn expected_rows(dump: &str) -> Vec<Expected<'_>> {
+pub fn expected_rows(dump: &str) -> Vec<Expected<'_>> {
     let hex = |text| u64::from_str_radix(text, 16).unwrap();
     let mut initial = HashMap::new();
     let mut all = Vec::new();
@@ -53,7 +54,7 @@ fn expected_rows(dump: &str) -> Vec<Expected<'_>> {
                     addresses: hex(cells[0])..0,
                     cfa: cell("CFA"),
                     return_address: cell("ra"),
-                    bp: cell("rbp"),
+                    bp: cell(if columns.contains(&"x29") { "x29" } else { "rbp" }),
                     bx: cell("rbx"),
                 }
             })

@@ -5,16 +5,14 @@ use std::ops::Range;
 use cairn_ebpf::unwind::{Cfa, Register, ReturnAddress, Rule, Saved};
 
 use super::instruction::decode;
-use super::signal_return;
+use super::{Spans, signal_return};
 use crate::formats::go::Function;
-use crate::formats::rows::spans::Spans;
 
 const PUSH_RBP: u8 = 0x55;
 /// `add rsp, imm8`, without its operand.
 const ADD_RSP: &[u8] = b"\x48\x83\xc4";
 
-/// Gives rules to `function`, whose bytes are `code`, and to the padding after it.
-pub fn describe_go(function: &Function, code: &[u8], spans: &mut Spans) {
+pub fn describe(function: &Function, code: &[u8], spans: &mut Spans) {
     let Range { start, end } = function.addresses;
     if signal_return(code).is_some() {
         // A handler returns to the first byte, so its caller is looked up in the one before.

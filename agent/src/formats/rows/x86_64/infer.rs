@@ -5,8 +5,7 @@ use cairn_ebpf::unwind::{Cfa, Register, ReturnAddress, Rule, Saved};
 use super::frame::Frame;
 use super::graph::frames;
 use super::instruction::{Flow, decode};
-use super::signal_return;
-use crate::formats::rows::spans::Spans;
+use super::{Spans, signal_return};
 
 /// How musl's `clone` starts a thread: `xor ebp, ebp; pop rdi; call r9`.
 const THREAD_START: &[u8] = b"\x31\xed\x5f\x41\xff\xd1";
@@ -20,7 +19,6 @@ const IN_VFORK: Rule = Rule::Frame {
     bx: Saved::Unchanged,
 };
 
-/// Gives a rule to each instruction of `code`, which is loaded at `address`.
 pub fn infer(code: &[u8], address: u64, entry: u64, spans: &mut Spans) {
     let mut outermost = false;
     for (instruction, frame) in frames(decode(code, address).collect()) {

@@ -7,12 +7,44 @@ mod graph;
 mod infer;
 mod instruction;
 
-pub use dwarf::translate;
-pub use go::describe_go;
-pub use infer::infer;
-pub use instruction::is_padding;
+use cairn_ebpf::unwind::Rule;
+use gimli::{UnwindSection, UnwindTableRow, Vendor};
 
-pub const MACHINE: object::elf::Machine = object::elf::EM_X86_64;
+use super::architecture::Architecture;
+use super::cfi::Bytes;
+use crate::formats::go::Function;
+
+type Spans = super::spans::Spans<Rule>;
+
+pub struct X86_64;
+
+impl Architecture for X86_64 {
+    type Rule = Rule;
+
+    const MACHINE: object::elf::Machine = object::elf::EM_X86_64;
+    const VENDOR: Vendor = Vendor::Default;
+    const UNSUPPORTED: Rule = Rule::Unsupported;
+
+    fn translate<'a>(
+        row: &UnwindTableRow<usize>,
+        signal_trampoline: bool,
+        section: &impl UnwindSection<Bytes<'a>>,
+    ) -> Rule {
+        dwarf::translate(row, signal_trampoline, section)
+    }
+
+    fn describe_go(function: &Function, code: &[u8], spans: &mut Spans) {
+        go::describe(function, code, spans);
+    }
+
+    fn infer(code: &[u8], address: u64, entry: u64, spans: &mut Spans) {
+        infer::infer(code, address, entry, spans);
+    }
+
+    fn is_padding(code: &[u8]) -> bool {
+        instruction::is_padding(code)
+    }
+}
 
 /// The length of the `rt_sigreturn` call that `code` starts with, if it does.
 fn signal_return(code: &[u8]) -> Option<u64> {

@@ -1,0 +1,44 @@
+use bytemuck::{Pod, Zeroable};
+
+/// One frame's registers. Zero stands for an `fp` or an `lr` that is not known.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Registers {
+    pub(super) ip: u64,
+    pub(super) sp: u64,
+    /// `x29`
+    pub(super) fp: u64,
+    /// `x30`. Only an interrupted frame has it.
+    pub(super) lr: u64,
+    /// The bits of an address. Pointer authentication keeps its signature in the others.
+    pub(super) address_mask: u64,
+    /// 1 if `ip` is a return address, 0 if it is the instruction that was interrupted.
+    pub(super) returns: u32,
+    /// 1 after a step by frame pointer, which does not tell how large the callee's frame was.
+    pub(super) sp_is_lower_bound: u32,
+}
+
+impl Registers {
+    #[inline(always)]
+    pub const fn interrupted(ip: u64, sp: u64, fp: u64, lr: u64, address_mask: u64) -> Self {
+        Self { ip, sp, fp, lr, address_mask, returns: 0, sp_is_lower_bound: 0 }
+    }
+
+    /// An address inside the instruction that the frame is executing.
+    ///
+    /// For a caller that is the call itself: the return address may belong to the next function.
+    #[inline(always)]
+    pub const fn instruction(&self) -> u64 {
+        self.ip.wrapping_sub(self.returns as u64)
+    }
+
+    #[inline(always)]
+    pub const fn stack_pointer(&self) -> u64 {
+        self.sp
+    }
+
+    #[inline(always)]
+    pub(super) fn return_to(&mut self, ip: u64, sp: u64, fp: u64) {
+        *self = Self { returns: 1, ..Self::interrupted(ip, sp, fp, 0, self.address_mask) };
+    }
+}

@@ -1,0 +1,110 @@
+use super::{Cfa, Registers, Rule, Saved};
+use crate::unwind::{Step, Truncation, is_user_address};
+
+/// Moves `registers` from a frame to its caller, reading the stack a word at a time.
+#[inline(always)]
+pub fn step(
+    rule: Rule,
+    registers: &mut Registers,
+    mut read: impl FnMut(u64) -> Option<u64>,
+) -> Result<Step, Truncation> {
+    match rule {
+        Rule::Unsupported => Err(Truncation::UnsupportedRule),
+        Rule::Unreadable => Err(Truncation::UnreadableFile),
+        Rule::Outermost => Ok(Step::Outermost),
+        Rule::FramePointer => follow_frame_pointer(registers, &mut read).ok_or(Truncation::NoRules),
+        Rule::Signal => {
+            leave_signal_handler(registers, &mut read).ok_or(Truncation::UnreadableStack)
+        }
+        Rule::Frame { cfa, lr, fp } => {
+            let cfa = match cfa {
+                Cfa::Sp(offset) => above_sp(offset, lr, fp, registers),
+                Cfa::Fp(_) if registers.fp == 0 => return Err(Truncation::LostRegister),
+                Cfa::Fp(offset) => registers.fp.wrapping_add_signed(offset.into()),
+                Cfa::Goroutine(offset) => goroutine_sp(registers.sp, &mut read)
+                    .ok_or(Truncation::UnreadableStack)?
+                    .wrapping_add_signed(offset.into()),
+            };
+            let signed = match lr {
+                Saved::Unchanged if registers.returns == 0 => registers.lr,
+                Saved::AtCfa(offset) => read(cfa.wrapping_add_signed(offset.into()))
+                    .ok_or(Truncation::UnreadableStack)?,
+                _ => return Err(Truncation::LostRegister),
+            };
+            let return_address = signed & registers.address_mask;
+            // Some coroutines' stacks end so, but so does a walk by a wrong rule.
+            if return_address == 0 {
+                return Err(Truncation::NullReturn);
+            }
+            if !is_user_address(return_address) {
+                return Err(Truncation::UnreadableStack);
+            }
+            // A frame pointer that is lost stops the walk only when a later rule needs it.
+            let fp = match fp {
+                Saved::Unchanged => registers.fp,
+                Saved::AtCfa(offset) => read(cfa.wrapping_add_signed(offset.into())).unwrap_or(0),
+                Saved::Lost => 0,
+            };
+            registers.return_to(return_address, cfa, fp);
+            Ok(Step::Caller)
+        }
+    }
+}
+
+/// Where `sp` is only bounded, a frame that has a frame record is found by that.
+#[inline(always)]
+fn above_sp(offset: i32, lr: Saved, fp: Saved, registers: &Registers) -> u64 {
+    let least = registers.sp.wrapping_add_signed(offset.into());
+    match (registers.sp_is_lower_bound, lr, fp) {
+        (1, Saved::AtCfa(lr), Saved::AtCfa(record)) if lr.wrapping_sub(record) == 8 => {
+            registers.fp.wrapping_sub(i64::from(record) as u64).max(least)
+        }
+        _ => least,
+    }
+}
+
+/// The two words at `sp` are the goroutine and how deep its stack was, or zero and the pointer.
+#[inline(always)]
+fn goroutine_sp(sp: u64, read: &mut impl FnMut(u64) -> Option<u64>) -> Option<u64> {
+    const TOP_OF_STACK: u64 = 8;
+    let (goroutine, second) = (read(sp)?, read(sp.wrapping_add(8))?);
+    if goroutine == 0 {
+        return Some(second);
+    }
+    Some(read(goroutine.wrapping_add(TOP_OF_STACK))?.wrapping_sub(second))
+}
+
+/// The chain may lead to a lower address: Go's system stack links back to the goroutine's.
+#[inline(always)]
+fn follow_frame_pointer(
+    registers: &mut Registers,
+    read: &mut impl FnMut(u64) -> Option<u64>,
+) -> Option<Step> {
+    let fp = registers.fp;
+    if !fp.is_multiple_of(8) || !is_user_address(fp) {
+        return None;
+    }
+    let return_address = read(fp + 8)? & registers.address_mask;
+    let callers_fp = read(fp)?;
+    if !is_user_address(return_address) || callers_fp == fp {
+        return None;
+    }
+    registers.return_to(return_address, fp + 16, callers_fp);
+    registers.sp_is_lower_bound = 1;
+    Some(Step::Caller)
+}
+
+#[inline(always)]
+fn leave_signal_handler(
+    registers: &mut Registers,
+    read: &mut impl FnMut(u64) -> Option<u64>,
+) -> Option<Step> {
+    /// Past the `siginfo_t`, the start of the `ucontext_t`, the fault's address and `x0` to `x28`.
+    const SAVED_FP: u64 = 128 + 176 + 8 + 29 * 8;
+
+    let at = registers.sp.wrapping_add(SAVED_FP);
+    let (fp, lr) = (read(at)?, read(at.wrapping_add(8))?);
+    let (sp, ip) = (read(at.wrapping_add(16))?, read(at.wrapping_add(24))?);
+    *registers = Registers::interrupted(ip, sp, fp, lr, registers.address_mask);
+    Some(Step::Caller)
+}

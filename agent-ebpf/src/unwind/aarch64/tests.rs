@@ -1,0 +1,86 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::unwind::{Step, Truncation};
+
+const CALLER: u64 = 0x40_2004;
+const OUTER: u64 = 0x40_3008;
+const SP: u64 = 0x7000_0000;
+const FP: u64 = SP + 0x100;
+const SIGNATURE: u64 = 0x5a << 48;
+
+fn leaf() -> Registers {
+    Registers::interrupted(0x40_1000, SP, FP, CALLER | SIGNATURE, (1 << 48) - 1)
+}
+
+/// The instruction and the stack pointer after these rules, on a stack of only the given words.
+fn walk(rules: &[Rule], stack: &[(u64, u64)]) -> Result<(u64, u64), Truncation> {
+    let mut registers = leaf();
+    for &rule in rules {
+        let read = |address| Some(stack.iter().find(|word| word.0 == address)?.1);
+        assert_eq!(step(rule.pack().unpack(), &mut registers, read)?, Step::Caller);
+    }
+    Ok((registers.instruction(), registers.stack_pointer()))
+}
+
+fn with_record(cfa: Cfa, record: i32) -> Rule {
+    Rule::Frame { cfa, lr: Saved::AtCfa(record + 8), fp: Saved::AtCfa(record) }
+}
+
+#[test]
+fn only_an_interrupted_frame_returns_by_its_link_register() {
+    assert_eq!(walk(&[Rule::LEAF], &[]), Ok((CALLER - 1, SP)));
+    assert_eq!(walk(&[Rule::LEAF, Rule::LEAF], &[]), Err(Truncation::LostRegister));
+}
+
+#[test]
+fn a_saved_return_address_loses_its_signature() {
+    let stack = [(FP, 0), (FP + 8, OUTER | SIGNATURE)];
+    for rule in
+        [with_record(Cfa::Sp(0x110), -16), with_record(Cfa::Fp(16), -16), Rule::FramePointer]
+    {
+        assert_eq!(walk(&[rule], &stack), Ok((OUTER - 1, FP + 16)));
+    }
+}
+
+#[test]
+fn after_a_frame_pointer_the_callers_frame_is_found_by_its_record() {
+    let stack = [(FP, FP + 0x80), (FP + 8, CALLER), (FP + 0x88, OUTER)];
+    let rules = [Rule::FramePointer, with_record(Cfa::Sp(48), -48)];
+    assert_eq!(walk(&rules, &stack), Ok((OUTER - 1, FP + 0x80 + 48)));
+}
+
+#[test]
+fn a_signal_frame_gives_back_the_link_register() {
+    let stack = [(SP + 544, 0), (SP + 552, OUTER), (SP + 560, 0x9000), (SP + 568, CALLER)];
+    assert_eq!(walk(&[Rule::Signal], &stack), Ok((CALLER, 0x9000)));
+    assert_eq!(walk(&[Rule::Signal, Rule::LEAF], &stack), Ok((OUTER - 1, 0x9000)));
+}
+
+#[test]
+fn a_call_into_c_leads_back_to_its_goroutine() {
+    let stack = [(SP, 0x5000), (SP + 8, 0x100), (0x5008, 0x9100), (0x9000, OUTER)];
+    assert_eq!(walk(&[with_record(Cfa::Goroutine(16), -24)], &stack), Ok((OUTER - 1, 0x9010)));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        failure_persistence: None,
+        rng_seed: RngSeed::Fixed(1),
+        ..ProptestConfig::with_cases(2000)
+    })]
+
+    #[test]
+    fn any_bits_are_a_rule_that_steps_over_any_stack(
+        kind in 0..9_u8, mut bits: [u8; 16], words: [u64; 4], word: Option<u64>,
+    ) {
+        bits[..4].copy_from_slice(&[kind, 0, word.unwrap_or(0) as u8 % 3, words[0] as u8 % 3]);
+        let rule = bytemuck::cast::<_, PackedRule>(bits).unpack();
+        prop_assert_eq!(rule.pack().unpack(), rule);
+        let mut registers = Registers::interrupted(words[0], words[1], words[2], words[3], u64::MAX >> 16);
+        if step(rule, &mut registers, |_| word) == Ok(Step::Caller) && rule != Rule::Signal {
+            prop_assert!(registers.instruction() < 1 << 48);
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! What compiling rows needs to know of a machine.
+
+use gimli::{UnwindSection, UnwindTableRow, Vendor};
+
+use super::cfi::Bytes;
+use super::spans::Spans;
+use crate::formats::go::Function;
+
+#[cfg(target_arch = "aarch64")]
+pub type Native = super::aarch64::Aarch64;
+#[cfg(target_arch = "x86_64")]
+pub type Native = super::x86_64::X86_64;
+
+pub trait Architecture {
+    type Rule: Copy + PartialEq;
+
+    const MACHINE: object::elf::Machine;
+    const VENDOR: Vendor;
+    const UNSUPPORTED: Self::Rule;
+
+    fn translate<'a>(
+        row: &UnwindTableRow<usize>,
+        signal_trampoline: bool,
+        section: &impl UnwindSection<Bytes<'a>>,
+    ) -> Self::Rule;
+
+    /// Gives rules to `function`, whose bytes are `code`, and to the padding after it.
+    fn describe_go(function: &Function, code: &[u8], spans: &mut Spans<Self::Rule>);
+
+    /// Gives a rule to each instruction of `code`, which is loaded at `address`.
+    fn infer(code: &[u8], address: u64, entry: u64, spans: &mut Spans<Self::Rule>);
+
+    fn is_padding(code: &[u8]) -> bool;
+}

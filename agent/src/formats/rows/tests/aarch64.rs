@@ -1,0 +1,90 @@
+//! arm64's rules against `readelf`'s reading of Debian's libraries for it.
+
+use cairn_ebpf::unwind::aarch64::{Cfa, Rule, Saved};
+
+use super::readelf::{Expected, dump, expected_rows};
+use super::*;
+use crate::formats::rows::aarch64::Aarch64;
+
+const LIBRARIES: [&str; 2] =
+    ["/usr/aarch64-linux-gnu/lib/libc.so.6", "/usr/aarch64-linux-gnu/lib/libstdc++.so.6"];
+
+/// Shows `compare` each of readelf's rows, with the rule at its start.
+fn each_row(path: &str, hides_tables: bool, mut compare: impl FnMut(&Expected, Rule)) {
+    let data = std::fs::read(path).unwrap();
+    let mut source = RowSource::parse_for::<Aarch64>(&data).unwrap();
+    source.eh_frame.take_if(|_| hides_tables);
+    let segment = source.layout.code().next().unwrap();
+    let rules = source.rules::<Aarch64>(&data, segment, segment.addresses.clone());
+    let rules = Vec::from_iter(rules.starts());
+    let dump = dump(path);
+    let rows = expected_rows(&dump);
+    assert!(rows.len() > 1000);
+    for row in rows {
+        let after = rules.partition_point(|&(start, _)| start <= row.addresses.start);
+        compare(&row, rules[after - 1].1);
+    }
+}
+
+fn texts(rule: Rule) -> Option<[String; 3]> {
+    let Rule::Frame { cfa, lr, fp } = rule else { return None };
+    let cfa = match cfa {
+        Cfa::Sp(offset) => format!("sp{offset:+}"),
+        Cfa::Fp(offset) => format!("x29{offset:+}"),
+        Cfa::Goroutine(_) => return None,
+    };
+    let saved = |saved| match saved {
+        Saved::AtCfa(offset) => format!("c{offset:+}"),
+        _ => "u".to_owned(),
+    };
+    Some([cfa, saved(lr), saved(fp)])
+}
+
+#[test]
+fn the_tables_agree() {
+    for path in LIBRARIES {
+        let mut exceptions = 0;
+        each_row(path, false, |row, rule| match texts(rule) {
+            Some(texts) if !row.return_address.starts_with('r') => {
+                assert_eq!(texts, [row.cfa, row.return_address, row.bp], "{row:x?}");
+            }
+            _ => exceptions += 1,
+        });
+        assert!(exceptions < 30, "{path}: {exceptions} rows have no rule");
+    }
+}
+
+#[test]
+fn inferred_rules_agree_with_the_compilers() {
+    for path in LIBRARIES {
+        let (mut right, mut wrong, mut all) = (0, 0, 0);
+        each_row(path, true, |row, rule| {
+            let length = row.addresses.end - row.addresses.start;
+            all += length;
+            // A frame can be described from either of two registers.
+            match texts(rule) {
+                Some([cfa, lr, _])
+                    if lr == row.return_address && (cfa == row.cfa || cfa[..2] != row.cfa[..2]) =>
+                {
+                    right += length
+                }
+                Some(_) => wrong += length,
+                None => {}
+            }
+        });
+        let shares = format!("{path}: {right} bytes right and {wrong} wrong of {all}");
+        println!("{shares}");
+        assert!(right * 100 > all * 92 && wrong * 100 < all, "{shares}");
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(2000))]
+
+    #[test]
+    fn any_bytes_as_code_get_rules_throughout(code in prop::collection::vec(any::<u8>(), 0..512), address in 0..8_u64) {
+        let mut spans = Spans::new(address..address + code.len() as u64);
+        Aarch64::infer(&code, address, 0, &mut spans);
+        prop_assert_eq!(spans.gaps(), []);
+    }
+}
