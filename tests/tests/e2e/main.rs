@@ -24,6 +24,7 @@ mod operation;
 mod page;
 mod perf;
 mod processes;
+mod py_spy;
 mod python;
 mod record;
 mod settings;

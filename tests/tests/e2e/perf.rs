@@ -12,10 +12,9 @@ use cairn_tests::pace::eventually;
 use cairn_tests::profile::{Profile, Sample};
 use cairn_tests::record::Recorder;
 use cairn_tests::sandbox::Sandbox;
+use cairn_tests::shares::{LEAST_PER_FUNCTION, MOST_STANDARD_ERRORS, standard_errors};
 
 const LEAST_SAMPLES: usize = 10_000;
-const LEAST_PER_FUNCTION: usize = 200;
-const MOST_STANDARD_ERRORS: f64 = 4.0;
 
 /// Where one sample was taken.
 #[derive(Clone)]
@@ -103,11 +102,9 @@ fn compare(sandbox: &Sandbox, recorder: Recorder) -> Result<()> {
         let name = names.first().map_or("(no sample)", |((_, name), _)| name);
         let own = in_file().filter(|leaf| leaf.function == name).count();
 
-        let share = |count: usize, all: &[Leaf]| count as f64 / all.len() as f64;
-        let (theirs, ours) = (share(offsets.len(), &perf), share(own, &cairn));
-        let variance = |share: f64, all: &[Leaf]| share * (1.0 - share) / all.len() as f64;
-        let errors = (ours - theirs) / (variance(theirs, &perf) + variance(ours, &cairn)).sqrt();
-        let (theirs, ours) = (100.0 * theirs, 100.0 * ours);
+        let errors = standard_errors((offsets.len(), perf.len()), (own, cairn.len()));
+        let percent = |count: usize, all: &[Leaf]| 100.0 * count as f64 / all.len() as f64;
+        let (theirs, ours) = (percent(offsets.len(), &perf), percent(own, &cairn));
         println!("{theirs:5.2}%  {ours:5.2}%  {errors:+6.1}  {function:40.40}  {name:.60}");
         compared += 1;
         apart += usize::from(errors.abs() > MOST_STANDARD_ERRORS);
