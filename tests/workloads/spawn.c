@@ -8,11 +8,11 @@
 #include <sys/sendfile.h>
 #include <sys/wait.h>
 
-enum { REUSED_PID = 5000 };
+static pid_t wanted_pid = 5000;
 
 static void choose_next_pid(void) {
   FILE *last = fopen("/proc/sys/kernel/ns_last_pid", "w");
-  CHECK(last && fprintf(last, "%d", REUSED_PID - 1) > 0 && fclose(last) == 0);
+  CHECK(last && fprintf(last, "%d", wanted_pid - 1) > 0 && fclose(last) == 0);
 }
 
 static void exec_from_memfd(char **command) {
@@ -38,7 +38,8 @@ int main(int argc, char **argv) {
     }
     int status;
     CHECK(waitpid(child, &status, 0) == child && status == 0);
-    reused += child == REUSED_PID;
+    reused += child == wanted_pid;
+    wanted_pid = child;
   }
   struct rusage used;
   CHECK(getrusage(RUSAGE_CHILDREN, &used) == 0);

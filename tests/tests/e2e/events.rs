@@ -222,7 +222,12 @@ fn the_daemon_pushes_and_serves_each_of_its_events() -> Result<()> {
     );
     let daemon = Daemon::configured(&sandbox, &config)?;
     let (waiter, pages) = (waiter()?, pages(&sandbox)?);
-    let mut workload = sandbox.spawn(&[&waiter, "touch", &pages, "ask", "9999", "pause"])?;
+    let mut workload =
+        sandbox.spawn(&[&waiter, "pause", "touch", &pages, "ask", "9999", "pause"])?;
+    workload.await_pause()?;
+    // A slow machine must have read the files before five events' samples all wait for them.
+    daemon.profile(1)?;
+    workload.resume()?;
     workload.await_pause()?;
     let expected = BTreeSet::from([
         "mmap still_mapped/bytes",

@@ -132,7 +132,7 @@ fn a_reused_pid_has_the_code_of_its_time() -> Result<()> {
     let (red, green) = red_and_green()?;
     let spawn = Workload::new("spawn.c").build()?;
     let recording = Sandbox::new()?.record(&[&spawn, "one-pid", "40", "20", &red, &green])?;
-    // Now and then a thread of the agent takes the PID.
+    // Now and then a thread of the agent takes the PID, and the workload moves to another.
     ensure!(reported(&recording.stdout, "reused")? > 20);
     ensure_red_and_green(&recording.profile)
 }

@@ -121,7 +121,9 @@ fn plain_text_agrees_with_the_commands_clock_and_has_its_status() -> Result<()> 
     let sandbox = Sandbox::new()?;
     let (cairn, red, clock) = (cairn()?, actor("red").build()?, ClockCheck::start()?);
     let flags = [&cairn, "top", "-F", "997", "-i", "200ms", "-w", "10m", "-n", "999", "--"];
-    let mut top = sandbox.spawn(&[&flags[..], &[&red, "spin", "600", "exit", "7"]].concat())?;
+    // An emulated machine takes seconds to name its first table.
+    let spin = if cairn_tests::pace::rates_hold() { "600" } else { "6000" };
+    let mut top = sandbox.spawn(&[&flags[..], &[&red, "spin", spin, "exit", "7"]].concat())?;
     ensure!(top.wait()?.code() == Some(7), "{}", top.stderr()?);
     let text = top.stdout()?;
     ensure!(text.matches("CPU time in red: ").count() > 1 && !text.contains('\x1b'), "{text}");
