@@ -133,7 +133,7 @@ fn quality_counts_names_whole_stacks_and_files_without_symbols() {
     let view = view_of(&snapshot(&EVENT, vec![samples]), "service=a");
     let expected = json!({
         "samples": 7, "named": 6, "whole": 3, "truncations": {"depth": 4}, "omitted_files": 0,
-        "files": [{"path": "/lib/bare.so", "innermost": 1, "anywhere": 3}],
+        "files": [{"path": "/lib/bare.so", "innermost": 1, "anywhere": 3}], "hints": [],
     });
     assert_eq!(view["quality"], expected);
     assert_eq!([&view["services"][1]["named"], &view["services"][1]["whole"]], [6, 3]);
