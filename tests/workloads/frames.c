@@ -106,7 +106,8 @@ BRANCH(right)
 
 static KEEP void branch(int depth) {
   unsigned paths = 1u << depth, path = 0;
-  FOR_CPU_US(budget_us) left(paths | path++ % paths);
+  // Paths that came in order could keep step with the sampler.
+  FOR_CPU_US(budget_us) left(paths | ((path = path * 1103515245 + 12345) >> 16) % paths);
 }
 
 int main(int argc, char **argv) {

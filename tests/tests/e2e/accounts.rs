@@ -68,7 +68,7 @@ fn frames() -> Result<String> {
 #[test]
 fn thousands_of_stacks_add_up_to_the_cpu_clock_in_a_recording() -> Result<()> {
     let (frames, clock) = (frames()?, ClockCheck::start()?);
-    let recording = Sandbox::new()?.record(&[&frames, "branches", "3000", "12"])?;
+    let recording = Sandbox::new()?.record(&[&frames, "branches", "3000", "13"])?;
     let used = Duration::from_micros(reported(&recording.stdout, "cpu_us")?);
     clock.ensure_within_4_percent("profiled", recording.profile.cpu_time(), used)?;
 

@@ -48,7 +48,8 @@ fn a_root_of_its_own() -> Result<()> {
 fn processes_that_are_gone_before_the_agent_hears_of_them() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let red = actor("red").build()?;
-    let script = r#"mkdir app; mount -t tmpfs none app; cp "$0" app/red
+    // Found by its path, a file must be a clock tick older than its mapping.
+    let script = r#"mkdir app; mount -t tmpfs none app; cp "$0" app/red; sleep 0.05
         echo paused; read line; app/red spin 300; echo paused; read line; sleep 1"#;
     let mut recorder =
         sandbox.start_recording(&["unshare", "--mount", "sh", "-ec", script, &red])?;

@@ -52,6 +52,16 @@ fn await_width(browser: &Browser, name: &str, wanted: f64) -> Result<()> {
     })
 }
 
+/// A function's part of the shop's samples, from the daemon's own pprof. The workload's clock says
+/// only roughly what that is, since samples also fall in the time that a hypervisor takes away.
+fn part_of_the_shop(daemon: &Daemon, function: &str) -> Result<f64> {
+    let url = format!("http://anyone:secret@{}/page/profile.pb.gz?service=shop", daemon.address);
+    let profile = Profile::decode(&http::get(&url)?.bytes()?)?;
+    let part = profile.count_of(|sample| sample.has(function)) as f64 / profile.count() as f64;
+    ensure!((0.1..0.9).contains(&part), "{function} has {part:.2} of\n{profile}");
+    Ok(part)
+}
+
 enum Side {
     Start,
     End,
@@ -81,18 +91,21 @@ fn is_first(function: &str) -> impl Fn(&[String]) -> bool {
 fn zooms_and_searches_by_mouse_and_by_keyboard_and_keeps_both_in_the_address() -> Result<()> {
     let (sandbox, shop) = (Sandbox::new()?, Workload::new("shop.c").build()?);
     let (daemon, browser) = start(&sandbox, "")?;
-    sandbox.run(&[&shop, "parse", "400", "render", "200", "settle", "200"])?;
+    sandbox.run(&[&shop, "parse", "600", "render", "200", "settle", "200"])?;
+    daemon.profile(1)?;
+    let parsing = part_of_the_shop(&daemon, "parse_order")?;
+    let rendering = part_of_the_shop(&daemon, "render_receipt")?;
     browser.open(&daemon.url("/"))?;
     browser.click("#services a[title=shop]")?;
     browser.await_text("#subject", "shop")?;
-    await_width(&browser, "parse_order", 0.5)?;
+    await_width(&browser, "parse_order", parsing)?;
     browser.await_texts(FUNCTIONS, is_first("parse_order"))?;
 
     browser.click(&frame(&browser, "render_receipt")?)?;
     await_width(&browser, "render_receipt", 1.0)?;
     await_width(&browser, "parse_order", 0.0)?;
     browser.back()?;
-    await_width(&browser, "parse_order", 0.5)?;
+    await_width(&browser, "parse_order", parsing)?;
     browser.press("#flame", &format!("{UP}{UP}{DOWN}"))?;
     browser.await_text("#tooltip", "serve")?;
     browser.press("#flame", &format!("{RIGHT}{ENTER}"))?;
@@ -104,9 +117,9 @@ fn zooms_and_searches_by_mouse_and_by_keyboard_and_keeps_both_in_the_address() -
     browser.await_texts(FUNCTIONS, |rows| rows.len() == 1 && is_first("render_receipt")(rows))?;
     let matches = browser.texts("#matches")?.concat();
     let percent: f64 = matches.trim_end_matches("% matches").parse().context(matches)?;
-    ensure!((15.0..35.0).contains(&percent), "{percent}% matches");
+    ensure!((percent - 100.0 * rendering).abs() < 1.0, "{percent}% matches");
     browser.press("#flame", ESCAPE)?;
-    await_width(&browser, "render_receipt", 0.25)?;
+    await_width(&browser, "render_receipt", rendering)?;
     let is_dimmed = |name| {
         let fill =
             format!("document.querySelector({:?}).getAttribute('fill')", frame(&browser, name)?);
@@ -134,9 +147,11 @@ fn compares_two_ranges_and_downloads_each_with_a_token() -> Result<()> {
     let between = browser.evaluate("Date.now()")?.as_f64().context("no time")?;
     thread::sleep(Duration::from_millis(1200));
     sandbox.run(&[&shop, "render", "300"])?;
+    http::get(&format!("http://anyone:secret@{}/debug/pprof/profile?seconds=1", daemon.address))?;
+    let parsing = part_of_the_shop(&daemon, "parse_order")?;
 
     browser.open(&format!("http://anyone:secret@{}/?service=shop", daemon.address))?;
-    await_width(&browser, "render_receipt", 0.5)?;
+    await_width(&browser, "render_receipt", 1.0 - parsing)?;
     browser.click("#compare")?;
     browser.await_text("#baseline", "Baseline: ")?;
     browser.press("#range [aria-label$=start]", HOME)?;
@@ -163,7 +178,7 @@ fn compares_two_ranges_and_downloads_each_with_a_token() -> Result<()> {
 
     browser.click("#compare")?;
     browser.press("#range .handle", HOME)?;
-    await_width(&browser, "parse_order", 0.5)?;
+    await_width(&browser, "parse_order", parsing)?;
     browser.ensure_no_complaints()
 }
 

@@ -94,7 +94,8 @@ fn native_code_shows_under_its_python_caller_with_or_without_the_gil() -> Result
         let profile = record(&[&python], &["threads", "1"])?;
         let in_zlib = profile.only(|sample| sample.has("deflate"));
         in_zlib.ensure_share("zlib", 99, |sample| {
-            sample.passes(&["start_thread", "squeeze", "deflate"])
+            let root = sample.frames.last().map(|frame| frame.file_name());
+            root == Some("libc.so.6") && sample.passes(&["squeeze", "deflate"])
         })?;
         ensure!(in_zlib.count_of(|sample| sample.has("spin") || sample.has("threads")) == 0);
         profile.ensure_share("either", 95, |it| matches!(chain(it)[..], ["spin"] | ["squeeze"]))?;
