@@ -29,9 +29,14 @@ impl Architecture for Aarch64 {
         signal_trampoline: bool,
         _: &impl UnwindSection<Bytes<'a>>,
     ) -> Rule {
+        // The dynamic linker's resolver leaves the pair that the PLT has pushed out of its frame.
+        let is_resolver = row.register(AArch64::X30) == Some(RegisterRule::Offset(8));
+        let pushed = if is_resolver { 16 } else { 0 };
         let saved = |register| match row.register(register) {
             None | Some(RegisterRule::SameValue) => Saved::Unchanged,
-            Some(RegisterRule::Offset(at)) => at.try_into().map_or(Saved::Lost, Saved::AtCfa),
+            Some(RegisterRule::Offset(at)) => {
+                at.wrapping_sub(pushed).try_into().map_or(Saved::Lost, Saved::AtCfa)
+            }
             Some(_) => Saved::Lost,
         };
         if row.register(AArch64::X30) == Some(RegisterRule::Undefined) {
@@ -42,10 +47,10 @@ impl Architecture for Aarch64 {
         }
         let cfa = match *row.cfa() {
             CfaRule::RegisterAndOffset { register: AArch64::SP, offset } => {
-                offset.try_into().ok().map(Cfa::Sp)
+                offset.wrapping_add(pushed).try_into().ok().map(Cfa::Sp)
             }
             CfaRule::RegisterAndOffset { register: AArch64::X29, offset } => {
-                offset.try_into().ok().map(Cfa::Fp)
+                offset.wrapping_add(pushed).try_into().ok().map(Cfa::Fp)
             }
             _ => None,
         };
