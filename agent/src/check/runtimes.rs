@@ -5,7 +5,7 @@
 use std::fs;
 
 use super::finding::Finding;
-use crate::runtimes::{Need, Needs, Settings, jit, python};
+use crate::runtimes::{Need, Needs, Settings, flags_of, jit, python};
 use crate::track;
 use crate::units::Pid;
 
@@ -21,11 +21,8 @@ pub fn examine(settings: &Settings) -> Vec<Finding> {
 fn lack(pid: Pid, settings: &Settings) -> Option<Finding> {
     let executable = fs::read_link(format!("/proc/{pid}/exe")).ok()?;
     let name = executable.file_name()?.to_str()?.trim_end_matches(" (deleted)");
-    // Each of these runtimes also takes its flags from the environment.
     let lacks = |need: &Need| {
-        let read = |file| fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
-        let text =
-            String::from_utf8_lossy(&[read("cmdline"), read("environ")].concat()).replace('_', "-");
+        let text = flags_of(pid).replace('_', "-");
         !need.signs.iter().any(|sign| text.contains(sign))
     };
     let warn = |what: String, remedy: &str| {

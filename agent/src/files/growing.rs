@@ -48,8 +48,7 @@ impl Growing {
 
     /// When the version that has been read was written.
     pub fn written(&self) -> Option<Timestamp> {
-        let age = WallTime::now().0 - self.seen?.modified.0;
-        Some(Timestamp(Timestamp::now().0.checked_sub(age.max(0).try_into().ok()?)?))
+        self.seen?.modified.to_timestamp()
     }
 
     /// Lets go of its mount.
@@ -121,11 +120,20 @@ impl Tail {
         Ok(())
     }
 
+    pub(super) fn pin(
+        &mut self,
+        root: &OwnedFd,
+        path: &Path,
+        links: Links,
+    ) -> Result<OwnedFd, Refusal> {
+        let device = Stamp::of(root).ok_or(Refusal::Unreadable)?.device;
+        let found = self.0.locate(root, path, links, device);
+        found.map_err(|_| Refusal::Unreadable)?.ok_or(Refusal::Absent)
+    }
+
     fn locate(&mut self, author: &Author, file: &mut Growing) -> Result<(OwnedFd, Stamp), Refusal> {
         let mut find = |root: &OwnedFd, path: Option<&Path>, links| {
-            let device = Stamp::of(root).ok_or(Refusal::Unreadable)?.device;
-            let found = self.0.locate(root, path.ok_or(Refusal::Absent)?, links, device);
-            found.map_err(|_| Refusal::Unreadable)?.ok_or(Refusal::Absent)
+            self.pin(root, path.ok_or(Refusal::Absent)?, links)
         };
         let directory = find(&author.root, file.path.parent(), Links::Follow);
         if file.directory.is_none() || !author.has_ended() {

@@ -4,7 +4,6 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use super::stamp::Stamp;
 use super::{Author, Refusal, Tail};
 use crate::units::Pid;
 use crate::worker::protocol::{Links, OpenerRequest};
@@ -22,21 +21,15 @@ impl Tail {
 
     /// A connection that does not block, to a socket on which the process itself listens.
     pub fn connect(&mut self, author: &Author, name: &str) -> Result<UnixStream, Refusal> {
-        let pinned = self.pin(author, &format!("/tmp/{name}"), Links::Keep)?;
+        let pinned = self.pin(&author.root, &Path::new("/tmp").join(name), Links::Keep)?;
         let socket = self.0.act(&OpenerRequest::Connect, &pinned).and_then(|mut it| it.pop());
         let socket = socket.ok_or(Refusal::Unreadable)?;
         if listener(&socket) == author.pid { Ok(socket.into()) } else { Err(Refusal::WrongOwner) }
     }
 
     fn in_tmp(&mut self, author: &Author, request: &OpenerRequest) -> Option<Vec<OwnedFd>> {
-        let directory = self.pin(author, "/tmp", Links::Follow).ok()?;
+        let directory = self.pin(&author.root, Path::new("/tmp"), Links::Follow).ok()?;
         self.0.act(request, &directory)
-    }
-
-    fn pin(&mut self, author: &Author, path: &str, links: Links) -> Result<OwnedFd, Refusal> {
-        let device = Stamp::of(&author.root).ok_or(Refusal::Unreadable)?.device;
-        let found = self.0.locate(&author.root, Path::new(path), links, device);
-        found.map_err(|_| Refusal::Unreadable)?.ok_or(Refusal::Absent)
     }
 }
 

@@ -35,6 +35,12 @@ impl WallTime {
         Self(Self::now().0 - age.as_nanos() as i128)
     }
 
+    /// At most now. `None` before the machine started.
+    pub fn to_timestamp(self) -> Option<Timestamp> {
+        let age = (Self::now().0 - self.0).max(0).try_into().ok()?;
+        Timestamp::now().0.checked_sub(age).map(Timestamp)
+    }
+
     /// Files are dated by a clock that lags by up to a tick.
     pub fn a_tick_earlier(self) -> Self {
         Self(self.0 - nanos(clock_getres(ClockId::RealtimeCoarse)))

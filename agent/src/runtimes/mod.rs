@@ -13,7 +13,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::units::FileOffset;
-pub use needs::{Need, Needs, Symptoms};
+pub use needs::{Need, Needs, Symptoms, flags_of};
 pub use weave::{Alignment, weave};
 
 /// The `runtimes` section of the configuration.

@@ -3,6 +3,13 @@
 use std::collections::BTreeMap;
 
 use crate::profile::FrameKind;
+use crate::units::Pid;
+
+/// A process's command line and environment, since each of these runtimes takes flags from both.
+pub fn flags_of(pid: Pid) -> String {
+    let read = |file| std::fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    String::from_utf8_lossy(&[read("cmdline"), read("environ")].concat()).into()
+}
 
 pub struct Needs {
     pub runtime: &'static str,

@@ -10,7 +10,7 @@ use crate::command::Checked;
 use crate::paths;
 
 /// The cache folder `name`, with `packages` installed in it unless `proof` exists there already.
-/// `None` if that would take micromamba, and there is none.
+/// They may come with micromamba's flags. `None` if that would take micromamba, and there is none.
 pub fn install(name: &str, packages: &str, proof: &str) -> Result<Option<PathBuf>> {
     let prefix = paths::cached(name)?;
     if prefix.join(proof).exists() {
@@ -29,10 +29,6 @@ pub fn install(name: &str, packages: &str, proof: &str) -> Result<Option<PathBuf
         .args(["--channel", "conda-forge", "--prefix"])
         .arg(&prefix)
         .args(packages.split(' '));
-    // These would bring a C compiler, which the system has.
-    if packages.starts_with("rust") {
-        command.arg("--no-deps");
-    }
     command.run()?;
     Ok(Some(prefix))
 }

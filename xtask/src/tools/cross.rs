@@ -103,7 +103,8 @@ fn rustc() -> Result<PathBuf> {
     }
     let packages = ["rust", "rust-std-x86_64-unknown-linux-gnu", &format!("rust-std-{TARGET}")];
     let packages = packages.map(|package| format!("{package}={RUST}.0")).join(" ");
-    let prefix = conda::install(&name, &packages, &library)?.with_context(|| {
+    // Their dependencies would be a C compiler, which the system has.
+    let prefix = conda::install(&name, &format!("--no-deps {packages}"), &library)?.with_context(|| {
         format!("Rust's library for {TARGET} is missing, and rustup cannot add it; install it, or put micromamba on PATH")
     })?;
     Ok(prefix.join("bin/rustc"))

@@ -1,4 +1,4 @@
-//! What a stable Rust toolchain lacks for building BPF programs.
+//! What a stable Rust toolchain lacks for building BPF programs, and tools from crates.io.
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -14,14 +14,16 @@ pub const BPF_LINKER_VERSION: &str = "0.10.4";
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
 pub fn bpf_linker() -> Result<PathBuf> {
-    let root = paths::cached(&format!("bpf-linker-{BPF_LINKER_VERSION}"))?;
-    let program = root.join("bin/bpf-linker");
+    install("bpf-linker", BPF_LINKER_VERSION, &[])
+}
+
+/// Builds a crate's program into the cache, unless it is there.
+pub fn install(name: &str, version: &str, flags: &[&str]) -> Result<PathBuf> {
+    let root = paths::cached(&format!("{name}-{version}"))?;
+    let program = root.join("bin").join(name);
     if !program.exists() {
-        cargo()
-            .args(["install", "bpf-linker", "--locked", "--version"])
-            .args([BPF_LINKER_VERSION, "--root"])
-            .arg(&root)
-            .run()?;
+        let install = ["install", name, "--locked", "--version", version, "--root"];
+        cargo().args(install).arg(&root).args(flags).run()?;
     }
     Ok(program)
 }
@@ -35,10 +37,11 @@ pub fn library_source() -> Result<PathBuf> {
     if own.exists() || (!paths::cached(&name)?.exists() && rustup_adds("component", "rust-src")) {
         return Ok(own);
     }
-    let prefix = conda::install(&name, &format!("rust-src={version}"), LIBRARY)?.context(
-        "the source of Rust's standard library is missing, and rustup cannot add it; install \
+    let prefix = conda::install(&name, &format!("--no-deps rust-src={version}"), LIBRARY)?
+        .context(
+            "the source of Rust's standard library is missing, and rustup cannot add it; install \
          your toolchain's rust-src, or put micromamba on PATH",
-    )?;
+        )?;
     Ok(prefix.join(LIBRARY))
 }
 

@@ -142,9 +142,6 @@ fn is_ready(pid: Pid) -> bool {
 /// It heeds a mark only from one whom it sees as root.
 fn would_listen(pid: Pid) -> bool {
     let users = |process: &str| fs::read_link(format!("/proc/{process}/ns/user")).ok();
-    let is_off = ["cmdline", "environ"].into_iter().any(|file| {
-        let text = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
-        String::from_utf8_lossy(&text).contains("+DisableAttachMechanism")
-    });
+    let is_off = crate::runtimes::flags_of(pid).contains("+DisableAttachMechanism");
     !is_off && rustix::process::geteuid().is_root() && users(&pid.to_string()) == users("self")
 }
