@@ -10,6 +10,8 @@ events: [cpu]                   # also off-cpu, mmap, page-faults and more: see 
 #  - name: page-faults
 #    period: 100                # or `frequency`
 cgroup: null                    # profile only this cgroup v2 directory and those below it
+memory_budget: null             # 256MiB and 1MiB for each CPU, within the cgroup's limit
+hooks: auto                     # where mapping calls are watched: mmap_lock or syscalls
 allow_unsafe_kernel: false      # run on a kernel that can freeze when BPF reads user memory
 shutdown_timeout: 5s            # for naming the last samples, and again for delivering them
 
@@ -23,29 +25,29 @@ http:
   max_connections: 128
   client_timeout: 10s           # to send a request, and again to read the answer
 
-# At a limit Cairn sheds detail, and counts that in its metrics.
+# At a limit Cairn sheds detail, and counts that in its metrics. The budget sets those that are null.
 limits:
-  stacks: 16384                 # distinct stacks that the kernel counts between two reads
-  processes: 16384              # processes that the kernel keeps track of
-  tracking_ring: 128KiB         # each CPU's records of mmap, exec, fork and exit
-  change_ring: 256KiB           # records of munmap and mremap
-  stack_ring: 1MiB              # the frames of new stacks
-  cold_ring: 4MiB               # stacks that the agent has to finish unwinding
+  stacks: null                  # distinct stacks that the kernel counts between two reads
+  processes: null               # processes that the kernel keeps track of
+  tracking_ring: null           # each CPU's records of mmap, exec, fork and exit
+  change_ring: null             # records of munmap and mremap
+  stack_ring: null              # the frames of new stacks
+  cold_ring: null               # stacks that the agent has to finish unwinding
   cold_budget: 32MiB            # what those may send in a second
-  jit_names: 32MiB              # the names of generated code
-  unwind_rows: 8MiB             # unwind rules in the kernel
-  waits: 16384                  # off-cpu: sampled waits under way at once
-  event_ring: 1MiB              # off-cpu and mmap: the records of each
-  mappings: 131072              # mmap: mappings whose stacks are remembered
-  profile_memory: 64MiB         # one profile while it is being merged
-  history_memory: 16MiB         # the samples behind the page
+  jit_names: null               # the names of generated code
+  unwind_rows: null             # unwind rules in the kernel
+  waits: null                   # off-cpu: sampled waits under way at once
+  event_ring: null              # off-cpu and mmap: the records of each
+  mappings: null                # mmap: mappings whose stacks are remembered
+  profile_memory: null          # one profile while it is being merged
+  history_memory: null          # the samples behind the page
   services: 100                 # series of cairn_profiled_cpu_seconds_total, besides "other"
 
 symbols:
   lines: true                   # source files, lines and inlined calls, from DWARF
   open_files: 4096              # executables and libraries held open
-  cache_size: 32MiB             # names kept in memory
-  worker_memory: 1GiB           # for each process that parses files
+  cache_size: null              # names kept in memory
+  worker_memory: null           # for each process that parses files
   worker_deadline: 10s          # for one request to such a process
   debuginfod:
     urls: []                    # servers to ask for missing debug information
@@ -88,7 +90,7 @@ pyroscope: []
 #     timeout: 10s              # for one request
 #     min_backoff: 500ms
 #     max_backoff: 30s
-#     queue_size: 32MiB         # beyond this, the oldest profiles are dropped
+#     queue_size: null          # beyond this, the oldest profiles are dropped
 #     headers: {}
 #     # tenant: team-a
 #     # basic_auth:

@@ -35,8 +35,6 @@ data:
     log:
       format: json
     metrics_listen: :7421
-    symbols:
-      worker_memory: 384MiB
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -93,7 +91,7 @@ spec:
         app.kubernetes.io/instance: "cairn"
         app.kubernetes.io/version: "0.1.0"
       annotations:
-        checksum/config: "a093bfeb464748362ac8a5356afa04db61c8cdc10bc2a783fd9312af4f32b2bd"
+        checksum/config: "4e82e3fab0a2b40541860e8eb95b0b0bf3ea1eee62fee5be9da8ac576db36d70"
     spec:
       serviceAccountName: cairn
       hostPID: true
@@ -133,10 +131,10 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             limits:
-              memory: 1Gi
+              memory: 640Mi
             requests:
-              cpu: 50m
-              memory: 192Mi
+              cpu: 20m
+              memory: 96Mi
           securityContext:
             runAsUser: 0
             runAsGroup: 0

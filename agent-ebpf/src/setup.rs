@@ -46,6 +46,8 @@ pub struct Setup {
     pub yielding_events: u32,
     pub paces: [PaceSetup; MAX_EVENTS],
     pub offsets: Offsets,
+    pub lock: LockLayout,
+    pub padding: u32,
 }
 
 /// How often an event is sampled, if the programs see every occurrence and choose among them.
@@ -67,6 +69,29 @@ pub struct Control {
     pub sampling: u64,
     /// The launcher's child until it has loaded the command: it is still Cairn's code.
     pub launching: u64,
+    /// 1 while the agent waits with no timer, and must be woken for a new stack.
+    pub asleep: u64,
+    /// At least the mapping calls that have an entry in `CALLS`. At zero, no hook looks there.
+    pub calls: u64,
+}
+
+/// The pivots of a maple tree's leaves, and of its other nodes.
+pub const LEAF_PIVOTS: usize = 15;
+pub const BRANCH_PIVOTS: usize = 9;
+
+/// What the `mmap_lock` hooks need to know of the running kernel.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct LockLayout {
+    /// 1 if the tracepoints' second argument is a cgroup's path, which the kernel is slow to make.
+    pub has_cgroup_path: u32,
+    /// The offset of the tree in `mm_struct`.
+    pub mm_tree: u32,
+    /// That of the root in the tree.
+    pub tree_root: u32,
+    /// Values of `enum maple_type`.
+    pub leaf_kind: u32,
+    pub branch_kind: u32,
 }
 
 /// Where the running kernel keeps the fields that the programs read, named `struct_field`.

@@ -3,6 +3,7 @@
 //! `docs/architecture.md` describes the flow that the modules follow.
 
 mod accrue;
+mod budget;
 mod check;
 mod cli;
 mod config;
@@ -13,6 +14,8 @@ mod encode;
 mod export;
 mod files;
 mod formats;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod join;
 mod kernel;
 mod label;

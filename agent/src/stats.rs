@@ -2,9 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use prometheus::core::Collector;
-use prometheus::{GaugeVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry};
+use prometheus::{GaugeVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry};
 
+use crate::metrics::register;
 use crate::profile::Truncation;
 
 /// Declares the values of a label.
@@ -107,6 +107,7 @@ pub struct Stats {
     shed: IntCounterVec,
     fallbacks: IntCounterVec,
     jit_failures: IntCounterVec,
+    hooks: IntGaugeVec,
     fill: GaugeVec,
     /// The bits of each highest ratio in this round: positive floats sort as their bits do.
     peaks: [AtomicU64; Fill::NAMES.len()],
@@ -122,24 +123,22 @@ pub struct Stats {
 
 impl Stats {
     pub fn register(registry: &Registry) -> prometheus::Result<Self> {
-        fn add<C: Collector + Clone + 'static>(
-            registry: &Registry,
-            metric: C,
-        ) -> prometheus::Result<C> {
-            registry.register(Box::new(metric.clone())).map(|()| metric)
-        }
-        let counter = |name, help| add(registry, IntCounter::new(name, help)?);
-        let gauge = |name, help| add(registry, IntGauge::new(name, help)?);
+        let counter = |name, help| register(registry, IntCounter::new(name, help)?);
+        let gauge = |name, help| register(registry, IntGauge::new(name, help)?);
         let counters = |name, help, label, values: &[&str]| {
             let counters = IntCounterVec::new(Opts::new(name, help), &[label])?;
             for value in values {
                 counters.with_label_values(&[value]);
             }
-            add(registry, counters)
+            register(registry, counters)
         };
         let fill = Opts::new(
             "cairn_fill_ratio",
             "The fullest that each map, ring or table was in the last round.",
+        );
+        let hooks = Opts::new(
+            "cairn_tracking_hooks_info",
+            "Always 1, labelled with where mapping calls are watched.",
         );
 
         let stats = Self {
@@ -191,7 +190,8 @@ impl Stats {
                 "reason",
                 JitFailure::NAMES,
             )?,
-            fill: add(registry, GaugeVec::new(fill, &["name"])?)?,
+            fill: register(registry, GaugeVec::new(fill, &["name"])?)?,
+            hooks: register(registry, IntGaugeVec::new(hooks, &["hooks"])?)?,
             peaks: Default::default(),
             lost_records: counter(
                 "cairn_tracking_lost_records_total",
@@ -225,6 +225,10 @@ impl Stats {
         };
         stats.publish_fills();
         Ok(stats)
+    }
+
+    pub fn show_hooks(&self, name: &str) {
+        self.hooks.with_label_values(&[name]).set(1);
     }
 
     pub fn count_record(&self, name: &str) {

@@ -144,3 +144,17 @@ tests:
             exp_annotations:
               summary: Cairn on a labels new pods by container ID alone.
               description: Check that it can reach the API server, and may list and watch pods.
+
+  - name: detail that stays shed fires, and detail that came back does not
+    interval: 1m
+    input_series:
+      - {series: 'cairn_memory_shedding{instance="a", detail="lines"}', values: 1x20}
+      - {series: 'cairn_memory_shedding{instance="a", detail="caches"}', values: 1x10 0x9}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: CairnSheddingDetail
+        exp_alerts:
+          - exp_labels: {severity: info, instance: a, detail: lines}
+            exp_annotations:
+              summary: Cairn on a is at its memory budget, and sheds lines.
+              description: Raise memory_budget, and the memory limit with it.

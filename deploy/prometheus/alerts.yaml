@@ -88,6 +88,14 @@ groups:
           summary: Cairn on {{ $labels.instance }} cuts {{ $value | humanizePercentage }} of its stacks short.
           description: cairn_truncated_samples_total gives the reasons.
 
+      - alert: CairnSheddingDetail
+        expr: cairn_memory_shedding > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: Cairn on {{ $labels.instance }} is at its memory budget, and sheds {{ $labels.detail }}.
+          description: Raise memory_budget, and the memory limit with it.
+
       - alert: CairnWorkersStuck
         expr: cairn_workers_stuck > 0
         for: 15m

@@ -47,6 +47,12 @@ impl Cgroup {
         [&["sh", "-c", &self.script, "sh"], words].concat()
     }
 
+    /// By their numbers outside any sandbox.
+    pub fn processes(&self) -> Result<Vec<u32>> {
+        let list = fs::read_to_string(format!("{}/cgroup.procs", self.path))?;
+        Ok(list.lines().map(str::parse).collect::<Result<_, _>>()?)
+    }
+
     /// The CPU time of everything that has run in it.
     pub fn cpu_time(&self) -> Result<Duration> {
         let stat = fs::read_to_string(format!("{}/cpu.stat", self.path))?;

@@ -4,10 +4,13 @@
 //! other colours' files have `idle` functions, which never run. See `workloads/colour.c`.
 
 use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::Write;
 
 use anyhow::{Result, bail};
 
 use crate::profile::{Frame, Profile, Sample};
+use crate::sandbox::Sandbox;
 use crate::workload::Workload;
 
 const COLOURS: [&str; 3] = ["red", "green", "blue"];
@@ -15,6 +18,24 @@ const COLOURS: [&str; 3] = ["red", "green", "blue"];
 /// `actor.c`, named after its colour. It is not PIE, so all colours share their addresses.
 pub fn actor(colour: &str) -> Workload {
     coloured("actor.c", colour).named(colour).flags(&["-no-pie"])
+}
+
+/// `dozer.c`, named after its colour.
+pub fn dozer(colour: &str) -> Workload {
+    coloured("dozer.c", colour).named(colour)
+}
+
+/// Makes `count` files of different contents from `programs` in turn, each under its program's name.
+/// Returns their paths from the sandbox's folder.
+pub fn variants(sandbox: &Sandbox, programs: &[String], count: usize) -> Result<Vec<String>> {
+    let variant = |(number, program): (usize, &String)| {
+        let path = format!("v{number}/{}", program.rsplit('/').next().unwrap_or_default());
+        fs::create_dir(sandbox.path(&format!("v{number}")))?;
+        fs::copy(program, sandbox.path(&path))?;
+        write!(File::options().append(true).open(sandbox.path(&path))?, "{number}")?;
+        Ok(path)
+    };
+    programs.iter().cycle().take(count).enumerate().map(variant).collect()
 }
 
 /// `colour.c` as a library, with its entry function as the ELF entry point.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use rustix::process::Signal;
 
+use crate::cgroup::Cgroup;
 use crate::http;
 use crate::metrics::Metrics;
 use crate::pace::{eventually, frequency, rates_hold};
@@ -35,6 +36,13 @@ impl Daemon {
     /// Starts it with this text in the sandbox's `cairn.yaml`.
     pub fn configured(sandbox: &Sandbox, config: &str) -> Result<Self> {
         Self::from_command(sandbox, Self::command(sandbox, config)?)
+    }
+
+    /// Starts it as `configured` does, in a cgroup that then holds its workers too.
+    pub fn metered(sandbox: &Sandbox, cgroup: &Cgroup, config: &str) -> Result<Self> {
+        let (cairn, file) = (cairn()?, sandbox.write("cairn.yaml", config)?);
+        let words = [&cairn, "run", "--listen", "127.0.0.1:0", "--config", &file];
+        Self::from_command(sandbox, sandbox.command(&cgroup.around(&words)))
     }
 
     pub fn command(sandbox: &Sandbox, config: &str) -> Result<Command> {

@@ -1,12 +1,12 @@
 //! The harness of the end-to-end tests. It shares no code with the agent: what it decodes and
 //! checks, it knows from the formats' and the servers' own definitions.
 
-pub mod bench;
 pub mod browser;
 pub mod cgroup;
 pub mod colours;
 pub mod daemon;
 pub mod elf;
+pub mod footprint;
 pub mod http;
 pub mod metrics;
 pub mod pace;

@@ -102,6 +102,7 @@ impl Sandbox {
                 command.env_remove(name);
             }
         }
+        command.envs(env::var_os("CAIRN_TEST_HOOKS").map(|hooks| ("CAIRN_HOOKS", hooks)));
         command
     }
 

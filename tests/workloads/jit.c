@@ -1,5 +1,6 @@
-// jit FORMAT TURNS MS: puts two functions at one address in turn, and describes them in a `map`, in
-// a `dump`, or in `none`. Each runs for MS milliseconds, under a caller of its own.
+// jit FORMAT TURNS MS [twice]: puts two functions at one address in turn, and describes them in a
+// `map`, in a `dump`, or in `none`. Each runs for MS milliseconds, under a caller of its own. With
+// `twice` the code is in a memfd that is mapped once to be written and once to be run.
 #include "callers.h"
 #include <fcntl.h>
 #include <stdint.h>
@@ -48,12 +49,19 @@ static void describe(FILE *file, const char *format, void *code, const char *nam
 }
 
 int main(int argc, char **argv) {
-  CHECK(argc == 4);
+  CHECK(argc == 4 || (argc == 5 && is(argv[4], "twice")));
   FILE *file = begin(argv[1]);
   int everything = PROT_READ | PROT_WRITE | PROT_EXEC;
-  void *code = mmap((void *)0x70000000, 4096, everything, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  void *code = mmap((void *)0x70000000, PAGE, everything, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  void *written = code;
+  if (argc == 5) {
+    int memory = memfd_create("code", 0);
+    CHECK(ftruncate(memory, PAGE) == 0);
+    CHECK(mmap(code, PAGE, PROT_READ | PROT_EXEC, MAP_SHARED | MAP_FIXED, memory, 0) == code);
+    written = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
+  }
   for (int turn = 0; turn < atoi(argv[2]); turn++) {
-    memcpy(code, CODE, sizeof CODE);
+    memcpy(written, CODE, sizeof CODE);
     __builtin___clear_cache(code, (char *)code + sizeof CODE);
     describe(file, argv[1], code, turn % 2 ? "made_green" : "made_red");
     FOR_CPU_US(atol(argv[3]) * 1000)

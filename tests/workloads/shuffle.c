@@ -1,4 +1,4 @@
-// shuffle SEED ROUNDS FILE FILE: random mapping calls, partial and failing ones among them.
+// shuffle SEED ROUNDS FILE FILE anywhere|fixed: random mapping calls, partial and failing ones too.
 //
 // After each round the process reports its PID and pauses. Every third round is a new child's.
 // With the seed `data` it changes anonymous memory alone, and with `many` it maps 60,000 pages.
@@ -12,6 +12,8 @@ enum { ARENA_PAGES = 192, CALLS_PER_ROUND = 60, CODE = PROT_READ | PROT_EXEC };
 
 static char *const arena = (char *)0x200000000000;
 static int files[2];
+// Whether mremap may leave the new address to the kernel, or make a second view.
+static int moves_anywhere;
 
 static long below(long limit) { return random() % limit; }
 
@@ -33,6 +35,8 @@ static int some_call(void) {
   char *address = some_address();
   size_t length = some_length();
   int protection = some_protection();
+  if (length == 0 && !moves_anywhere)
+    length = PAGE;
   switch (below(10)) {
   case 0:
   case 1:
@@ -53,7 +57,7 @@ static int some_call(void) {
   case 6:
     return mprotect(address, length, protection) == 0;
   case 7: {
-    int flags = below(2) ? MREMAP_MAYMOVE : 0;
+    int flags = below(2) && moves_anywhere ? MREMAP_MAYMOVE : 0;
     return mremap(address, length, some_length(), flags) != MAP_FAILED;
   }
   default: {
@@ -108,7 +112,8 @@ static void map_many(long count) {
 }
 
 int main(int argc, char **argv) {
-  CHECK(argc == 5);
+  CHECK(argc == 6);
+  moves_anywhere = is(argv[5], "anywhere");
   files[0] = open(argv[3], O_RDONLY);
   files[1] = open(argv[4], O_RDONLY);
   CHECK(files[0] >= 0 && files[1] >= 0);

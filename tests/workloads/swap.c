@@ -117,6 +117,19 @@ static void as_data(struct library *library) {
   run_slot(green, TURN_US);
 }
 
+// As a program does that puts its code on huge pages: green runs from a copy moved over red.
+static void as_copy(struct library *library) {
+  if (library == red) {
+    by_map_fixed(red);
+    return;
+  }
+  char *copy = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  CHECK(copy != MAP_FAILED && pread(green->file, copy, SIZE, 0) > 0);
+  CHECK(mprotect(copy, SIZE, CODE) == 0);
+  CHECK(mremap(copy, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, slot) == slot);
+  run_slot(green, TURN_US);
+}
+
 static void *keep_mapping(void *unused) {
   for (int turn = 0; !done; turn++) {
     map(&libraries[turn % 2], slot, CODE);
@@ -163,6 +176,7 @@ static const struct {
     {"mprotect", by_mprotect, NULL},
     {"across-cpus", across_cpus, NULL},
     {"as-data", as_data, NULL},
+    {"as-copy", as_copy, NULL},
     {"fork-beside-thread", in_child, keep_mapping},
 };
 

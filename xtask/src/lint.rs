@@ -16,6 +16,7 @@ const DENY_WARNINGS: [&str; 2] = ["--", "-Dwarnings"];
 
 pub fn run() -> Result<()> {
     cargo().args(["fmt", "--all", "--check"]).run()?;
+    cargo().args(["fmt", "--check", "--manifest-path=tests/fuzz/Cargo.toml"]).run()?;
     Command::new(typescript::compiler()?)
         .args(["--checkJs", "--strict", "--project", "agent/page"])
         .current_dir(paths::workspace())

@@ -7,6 +7,7 @@ mod cluster;
 mod command;
 mod compare;
 mod dist;
+mod fuzz;
 mod lint;
 mod paths;
 mod python;
@@ -43,10 +44,27 @@ enum Task {
     BuildEbpf,
     /// Rewrite the committed table of CPython's fields
     PythonLayouts,
-    /// Measure the unwinder on real programs, and the cost of each event
+    /// Measure what Cairn costs, beside perf and lightswitch
     Bench {
-        /// Only `events`, or the workloads whose names contain one of these
+        /// Only these tables
+        #[arg(value_parser = bench::SECTIONS)]
+        sections: Vec<String>,
+    },
+    /// Run the tests that take too long for the suite
+    Soak {
+        /// How long the storm lasts
+        #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
+        minutes: u32,
+        /// Only the tests whose names contain one of these
         filters: Vec<OsString>,
+    },
+    /// Fuzz Cairn's own parsers
+    Fuzz {
+        /// For each parser
+        #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+        seconds: u32,
+        /// Only these, by their folders in tests/fuzz/inputs
+        parsers: Vec<String>,
     },
     /// Build the release archive, the Debian package and the container image, in target/dist
     Dist(dist::Arguments),
@@ -66,7 +84,9 @@ fn main() -> ExitCode {
         Task::Lint => lint::run(),
         Task::BuildEbpf => build_ebpf::run(),
         Task::PythonLayouts => python::run(),
-        Task::Bench { filters } => bench::run(&filters),
+        Task::Bench { sections } => bench::run(&sections),
+        Task::Soak { minutes, filters } => bench::soak(minutes, &filters),
+        Task::Fuzz { seconds, parsers } => fuzz::run(seconds, &parsers),
         Task::Dist(arguments) => dist::run(arguments),
         Task::Compare { peer } => compare::run(peer),
         Task::Vm(arguments) => vm::run(arguments),

@@ -33,12 +33,21 @@ const PACKAGES: &[Package] = &[
     Package::with_program("util-linux", "setpriv"),
 ];
 
+/// The tests of names and of the model.
+const OF_THE_HOOKS: [&str; 5] = ["model::", "names::", "processes::", "swaps::", "--skip=thousand"];
+
 pub fn run(arguments: &[OsString]) -> Result<()> {
     apt::install_chromium()?;
-    let suite = Suite::prepare()?;
+    let mut suite = Suite::prepare()?;
     // Those of files, workers and kernel symbols need root too.
     suite.run_as_root(&["--no-fail-fast", "--lib", "--bins", "--"], arguments)?;
-    suite.run_end_to_end(arguments)
+    suite.run_end_to_end(arguments)?;
+    if arguments.iter().any(|argument| !argument.to_string_lossy().starts_with('-')) {
+        return Ok(());
+    }
+    // The kernel has had its choice of hooks. On a new one, these would otherwise go untested.
+    suite.environment.push(("CAIRN_TEST_HOOKS", "syscalls".into()));
+    suite.run_end_to_end(&[arguments, &OF_THE_HOOKS.map(OsString::from)].concat())
 }
 
 /// The tests, built, with their tools installed.

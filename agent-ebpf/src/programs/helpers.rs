@@ -8,6 +8,7 @@ use core::ptr;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated as bpf;
+use aya_ebpf::programs::TracePointContext;
 use bytemuck::Pod;
 
 #[inline(always)]
@@ -143,6 +144,14 @@ pub(crate) use shared;
 #[inline(always)]
 pub fn opaque(number: u64) -> u64 {
     read_kernel(ptr::from_ref(&number) as u64)
+}
+
+/// An argument at a system call's entry. At its exit, the first is the result.
+#[inline(always)]
+pub fn argument(ctx: &TracePointContext, index: usize) -> u64 {
+    // SAFETY: these tracepoints' records are two words and then the arguments, and the kernel
+    // refuses to attach a program that reads past them.
+    unsafe { ctx.as_ptr().cast::<u64>().add(2 + index).read_volatile() }
 }
 
 /// Declares programs for classic tracepoints.

@@ -1,27 +1,23 @@
 //! Watches processes begin, load programs and end.
 
-use aya_ebpf::macros::btf_tracepoint;
-use aya_ebpf::programs::{BtfTracePointContext, TracePointContext};
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
 use cairn_ebpf::mapping::Step;
 use cairn_ebpf::setup::SCOPE_FOLLOWED;
 use cairn_ebpf::tracking::{ChangeKind, Generation, ProcessState, Span};
 
 use crate::changes::Thread;
-use crate::helpers::{now, opaque, shared, thread_key, tracepoint_programs};
+use crate::helpers::{now, shared, thread_key};
 use crate::maps::{CONTROL, FORKS, HOT_RANGES, PROCESSES, setup};
 use crate::process::{State, set_followed, tracked_pid};
 use crate::task::Task;
-use crate::{arch, mappings, python, vmas};
+use crate::{mappings, python, registers, vmas};
 
-tracepoint_programs!(enter_fork);
-
-/// The entry of `fork`, `clone` and `clone3`.
-///
 /// The kernel copies the address space some time before it reports the fork, and another thread
 /// may change the code in between. The generation from here shows whether one did.
 #[inline(always)]
-fn enter_fork(_: TracePointContext) {
+pub fn begin_fork() {
     let Some(pid) = tracked_pid(Task::current()) else {
         return;
     };
@@ -30,9 +26,9 @@ fn enter_fork(_: TracePointContext) {
     let _ = FORKS.insert(thread_key(), generation, 0);
 }
 
-#[btf_tracepoint(function = "sched_process_fork")]
-fn forked(ctx: BtfTracePointContext) {
-    let (parent, child) = (Task::current(), Task(opaque(ctx.arg(1))));
+#[raw_tracepoint]
+fn forked(ctx: RawTracePointContext) {
+    let (parent, child) = (Task::current(), Task(ctx.arg(1)));
     if child.leader() != child {
         return;
     }
@@ -73,8 +69,8 @@ fn changed_while_forking(pid: u32) -> bool {
     before.is_none() || before != State::of(pid).and_then(State::generation)
 }
 
-#[btf_tracepoint(function = "sched_process_exec")]
-fn executed(_: BtfTracePointContext) {
+#[raw_tracepoint]
+fn executed(_: RawTracePointContext) {
     let task = Task::current();
     let Some(pid) = tracked_pid(task) else { return };
     if let Some(control) = CONTROL.get_ptr_mut(0)
@@ -85,14 +81,14 @@ fn executed(_: BtfTracePointContext) {
     mappings::report_process(Step::Executed, pid);
     python::forget(pid);
     let code = Span { start: 0, end: task.end_of_code() };
-    let end = vmas::find(arch::next_instruction()).map_or(0, |entry| entry.end);
+    let end = vmas::find(registers::next_instruction()).map_or(0, |entry| entry.end);
     Thread { pid, tid: pid }.report_spans(ChangeKind::Executed, &code, &Span { start: 0, end });
     // Replacing an entry needs no room, and a process without one has no generation to go stale.
     let _ = PROCESSES.insert(pid, ProcessState::settled(now()), 0);
 }
 
-#[btf_tracepoint(function = "sched_process_exit")]
-fn exited(_: BtfTracePointContext) {
+#[raw_tracepoint]
+fn exited(_: RawTracePointContext) {
     let task = Task::current();
     if task.live_threads() != 0 {
         return;

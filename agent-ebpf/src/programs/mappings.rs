@@ -11,13 +11,13 @@ use cairn_ebpf::mapping::{
 };
 use cairn_ebpf::sampling::{Tag, Ticket};
 
-use crate::arch;
-use crate::calls::{argument, is_executable, pages};
+use crate::calls::{is_executable, pages};
 use crate::changes::wake_when_filling;
-use crate::helpers::{cookie, cpu, now, shared, tracepoint_programs};
+use crate::helpers::{argument, cookie, cpu, now, shared, tracepoint_programs};
 use crate::maps::{MAPPING_LOSSES, MAPPINGS, SCRATCH, setup};
 use crate::paths::Draft;
 use crate::process::State;
+use crate::registers;
 use crate::sampler::{Occasion, Target, current_round};
 use crate::scratch::Scratch;
 use crate::task::Task;
@@ -112,7 +112,7 @@ fn record(step: Step, Target { pid, round }: Target) -> MappingRecord {
 #[inline(always)]
 fn read_call(ctx: &TracePointContext, record: &mut MappingRecord) -> bool {
     record.call = cookie(ctx) as u8;
-    record.arguments = arch::system_call_arguments();
+    record.arguments = registers::system_call().1;
     let [address, _, protection, flags, ..] = record.arguments;
     match record.call() {
         SystemCall::Mmap if is_executable(protection) => record.tag = Tag::Code as u8,

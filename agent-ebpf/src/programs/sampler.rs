@@ -4,7 +4,7 @@ use core::hint::black_box;
 use core::ops::ControlFlow;
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::bindings::{BPF_NOEXIST, BPF_RB_FORCE_WAKEUP};
 use aya_ebpf::helpers::generated::{
     bpf_current_task_under_cgroup, bpf_get_current_cgroup_id, bpf_get_stack, bpf_ringbuf_output,
 };
@@ -234,6 +234,17 @@ fn has_user_stack(task: Task, scratch: &mut Scratch) -> bool {
     true
 }
 
+/// Whether the agent must be woken. It then reads on by its timer, until the node is quiet again.
+#[inline(always)]
+fn rouse() -> bool {
+    let Some(control) = CONTROL.get_ptr_mut(0) else { return false };
+    let is_asleep = shared!(control.asleep).get() == 1;
+    if is_asleep {
+        shared!(control.asleep).set(0);
+    }
+    is_asleep
+}
+
 /// Returns whether there was room.
 #[inline(always)]
 fn count(ctx: &impl EbpfContext, scratch: &mut Scratch, tally: *mut RoundTally) -> bool {
@@ -247,7 +258,7 @@ fn count(ctx: &impl EbpfContext, scratch: &mut Scratch, tally: *mut RoundTally) 
         locate(sample);
         // The frames go first, so that no count is ever without them.
         let ring = core::ptr::from_ref(&STACKS).cast_mut().cast();
-        let wake = wake_when_filling(&STACKS);
+        let wake = if rouse() { BPF_RB_FORCE_WAKEUP.into() } else { wake_when_filling(&STACKS) };
         // No call may come between this bound and its use: older verifiers lose the bounds of a
         // number that waits on the stack.
         let length = (size_of::<SampleHeader>() + scratch.frames().min(MAX_FRAMES) * 8) as u64;

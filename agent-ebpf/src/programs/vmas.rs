@@ -33,6 +33,25 @@ pub enum Search {
     Inconclusive,
 }
 
+/// The most mappings and gaps that a hook looks at.
+pub const MANY_STEPS: u32 = 4096;
+
+/// From an address to the end of its mapping, or of a part of its gap. Empty if that is not known.
+pub struct Stretch {
+    pub end: u64,
+    pub is_wanted: bool,
+}
+
+/// The kernel finds only the mapping at an address, so a gap takes a step for each page.
+#[inline(always)]
+pub fn step(address: u64, wanted: Contents) -> Stretch {
+    match find(address) {
+        Ok(vma) => Stretch { end: vma.end, is_wanted: vma.contents() == wanted },
+        Err(ENOENT) => Stretch { end: address.wrapping_add(setup!(page_bytes)), is_wanted: false },
+        Err(_) => Stretch { end: address, is_wanted: false },
+    }
+}
+
 /// A call waits for this search, so it is short.
 #[inline(always)]
 pub fn search(span: &Span, wanted: Contents) -> Search {
@@ -43,20 +62,17 @@ pub fn search(span: &Span, wanted: Contents) -> Search {
 #[inline(never)]
 extern "C" fn search_mappings(start: u64, end: u64, wanted: Contents) -> Search {
     const STEPS: u32 = 32;
-    visit(start, end, STEPS, |_, contents| {
-        if contents == wanted { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    })
+    visit(start, end, STEPS, |address| step(address, wanted), |_| ControlFlow::Break(()))
 }
 
-/// Shows `visitor` each mapping's part of a span, until it has found what it is looking for.
-///
-/// The kernel finds only the mapping at an address, so a gap takes a step for each page.
+/// Shows `visitor` each wanted part of a span, until it has found what it is looking for.
 #[inline(always)]
 pub fn visit(
     start: u64,
     end: u64,
     steps: u32,
-    mut visitor: impl FnMut(Span, Contents) -> ControlFlow<()>,
+    step: impl Fn(u64) -> Stretch,
+    mut visitor: impl FnMut(Span) -> ControlFlow<()>,
 ) -> Search {
     /// In place of the next address, once the visitor is satisfied.
     const FOUND: u64 = u64::MAX;
@@ -66,20 +82,48 @@ pub fn visit(
         if next >= end {
             return ControlFlow::Break(());
         }
-        next = opaque(match find(next) {
-            Ok(vma) => {
-                let part = Span { start: next, end: vma.end.min(end) };
-                if visitor(part, vma.contents()).is_break() { FOUND } else { part.end }
-            }
-            Err(ENOENT) => next.wrapping_add(setup!(page_bytes)),
-            Err(_) => next,
-        });
+        let stretch = step(next);
+        let part = Span { start: next, end: stretch.end.min(end) };
+        next = opaque(if stretch.is_wanted && visitor(part).is_break() { FOUND } else { part.end });
         ControlFlow::Continue(())
     });
     match opaque(next) {
         FOUND => Search::Present,
         next if next >= end => Search::Absent,
         _ => Search::Inconclusive,
+    }
+}
+
+/// The address of a `vm_area_struct`.
+#[derive(Clone, Copy)]
+pub struct VmaAddress(pub u64);
+
+impl VmaAddress {
+    #[inline(always)]
+    pub fn end(self) -> u64 {
+        field(self.0, setup!(offsets.vma_end))
+    }
+
+    /// `wanted` is one of a file's kinds.
+    #[inline(always)]
+    pub fn holds(self, wanted: Contents) -> bool {
+        let is_code = self.flags() & VM_EXEC != 0;
+        is_code == (wanted == Contents::FileCode) && self.file() | self.operations() != 0
+    }
+
+    #[inline(always)]
+    fn flags(self) -> u64 {
+        field(self.0, setup!(offsets.vma_flags))
+    }
+
+    #[inline(always)]
+    fn file(self) -> u64 {
+        field(self.0, setup!(offsets.vma_file))
+    }
+
+    #[inline(always)]
+    fn operations(self) -> u64 {
+        field(self.0, setup!(offsets.vma_ops))
     }
 }
 
@@ -132,15 +176,15 @@ extern "C" fn await_lock(address: u64) -> u32 {
 #[inline(always)]
 pub fn find(address: u64) -> Result<Vma, i64> {
     unsafe extern "C" fn copy(_task: *mut c_void, vma: *mut c_void, out: *mut Vma) -> i64 {
-        let vma = opaque(vma as u64);
-        let file = field(vma, setup!(offsets.vma_file));
+        let vma = VmaAddress(opaque(vma as u64));
+        let file = vma.file();
         let found = Vma {
-            start: field(vma, setup!(offsets.vma_start)),
-            end: field(vma, setup!(offsets.vma_end)),
-            flags: field(vma, setup!(offsets.vma_flags)),
-            first_page: field(vma, setup!(offsets.vma_pgoff)),
+            start: field(vma.0, setup!(offsets.vma_start)),
+            end: vma.end(),
+            flags: vma.flags(),
+            first_page: field(vma.0, setup!(offsets.vma_pgoff)),
             file,
-            backing: file | field::<u64>(vma, setup!(offsets.vma_ops)),
+            backing: file | vma.operations(),
         };
         // SAFETY: `out` is the variable below.
         unsafe { out.write(found) };

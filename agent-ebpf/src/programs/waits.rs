@@ -1,7 +1,7 @@
 //! Samples the stack of a thread that leaves its CPU, and reports when it is back.
 
-use aya_ebpf::macros::btf_tracepoint;
-use aya_ebpf::programs::BtfTracePointContext;
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
 use cairn_ebpf::sampling::{Tag, Ticket};
 use cairn_ebpf::waiting::WaitRecord;
 
@@ -12,15 +12,15 @@ use crate::pace;
 use crate::sampler::{Occasion, Target, current_round};
 use crate::task::Task;
 
-#[btf_tracepoint(function = "sched_switch")]
-fn switched(ctx: BtfTracePointContext) {
+#[raw_tracepoint]
+fn switched(ctx: RawTracePointContext) {
     let now = now();
     end(ctx.arg(2), now);
     begin(&ctx, ctx.arg::<u64>(0) & 1 == 1, now);
 }
 
-#[btf_tracepoint(function = "sched_wakeup")]
-fn woken(ctx: BtfTracePointContext) {
+#[raw_tracepoint]
+fn woken(ctx: RawTracePointContext) {
     if let Some(woken) = WAITING.get_ptr_mut(ctx.arg::<u64>(0))
         && shared!(woken).get() == 0
     {
@@ -29,7 +29,7 @@ fn woken(ctx: BtfTracePointContext) {
 }
 
 #[inline(always)]
-fn begin(ctx: &BtfTracePointContext, preempted: bool, switched: u64) {
+fn begin(ctx: &RawTracePointContext, preempted: bool, switched: u64) {
     let event = setup!(off_cpu_event);
     let interval = pace::of(event).interval;
     let stride = pace::draw(event, interval, switched);

@@ -1,14 +1,9 @@
-//! The user registers that the kernel saved on entry.
+//! What is particular to this architecture: its saved registers and its system calls.
 
 use core::mem::offset_of;
 
-use aya_ebpf::helpers::generated::{
-    bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_task_pt_regs,
-};
 use aya_ebpf::programs::PerfEventContext;
 use cairn_ebpf::unwind::Registers;
-
-use crate::helpers::{opaque, read_kernel};
 
 /// The bytes below the stack pointer that a function may use, and a rule may therefore read.
 pub const RED_ZONE: u64 = 128;
@@ -19,8 +14,17 @@ pub const THREAD_DESCRIPTOR_BYTES: u64 = 0;
 /// The bits of an address that system calls heed.
 pub const UNTAGGED: u64 = u64::MAX;
 
-const EXECVE: u64 = 59;
-const EXECVEAT: u64 = 322;
+/// The numbers of system calls.
+pub mod call {
+    pub const MMAP: u32 = 9;
+    pub const MUNMAP: u32 = 11;
+    pub const MREMAP: u32 = 25;
+    pub const MPROTECT: u32 = 10;
+    pub const PKEY_MPROTECT: u32 = 329;
+    pub const FORKS: [u32; 3] = [56, 57, 435];
+    pub const EXECS: [u32; 2] = [59, 322];
+}
+
 const USER_32_CS: u16 = 0x23;
 const LOCAL_SEGMENT: u16 = 0x4;
 
@@ -30,24 +34,6 @@ pub fn interrupted_the_kernel(ctx: &PerfEventContext) -> bool {
     // SAFETY: the context is the event's.
     let selector = unsafe { (&raw const (*ctx.ctx).regs.cs).read_volatile() };
     selector & PRIVILEGE_LEVEL == 0
-}
-
-/// The arguments of the system call that the current thread is entering.
-#[inline(always)]
-pub fn system_call_arguments() -> [u64; 6] {
-    // SAFETY: the task is the current one.
-    let saved = opaque(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as u64);
-    let [r10, r9, r8, _, _, dx, si, di]: [u64; 8] =
-        read_kernel(saved.wrapping_add(offset_of!(SavedRegisters, r10) as u64));
-    [di, si, dx, r10, r8, r9]
-}
-
-/// Where the current thread will go on in user mode.
-#[inline(always)]
-pub fn next_instruction() -> u64 {
-    // SAFETY: the task is the current one.
-    let saved = opaque(unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as u64);
-    read_kernel(saved.wrapping_add(offset_of!(SavedRegisters, ip) as u64))
 }
 
 /// The kernel's `struct pt_regs`.
@@ -68,33 +54,23 @@ pub struct SavedRegisters {
     dx: u64,
     si: u64,
     di: u64,
-    system_call: u64,
-    ip: u64,
+    pub system_call: u64,
+    pub ip: u64,
     cs: u64,
     flags: u64,
     sp: u64,
 }
 
 impl SavedRegisters {
-    #[inline(always)]
-    pub fn read_current(&mut self) {
-        // SAFETY: the helper writes no more than `self` holds, and any bytes are valid for it.
-        unsafe {
-            let saved = bpf_task_pt_regs(bpf_get_current_task_btf());
-            bpf_probe_read_kernel(
-                core::ptr::from_mut(self).cast(),
-                size_of::<Self>() as u32,
-                saved as *const _,
-            );
-        }
-    }
-
-    /// Not so inside `execve`, where the registers and the address space are of different
-    /// programs, nor in a thread that the kernel made for its own use.
-    #[inline(always)]
-    pub fn describe_a_stack(&self) -> bool {
-        self.ip != 0 && self.system_call != EXECVE && self.system_call != EXECVEAT
-    }
+    /// The offsets of a system call's arguments.
+    pub const ARGUMENTS: [usize; 6] = [
+        offset_of!(Self, di),
+        offset_of!(Self, si),
+        offset_of!(Self, dx),
+        offset_of!(Self, r10),
+        offset_of!(Self, r8),
+        offset_of!(Self, r9),
+    ];
 
     #[inline(always)]
     pub fn is_32_bit(&self) -> bool {

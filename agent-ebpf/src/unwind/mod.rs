@@ -24,6 +24,16 @@ pub enum Step {
 }
 
 #[inline(always)]
+fn check_return_address(address: u64) -> Result<(), Truncation> {
+    match address {
+        // Some coroutines' stacks end so, but so does a walk by a wrong rule.
+        0 => Err(Truncation::NullReturn),
+        _ if is_user_address(address) => Ok(()),
+        _ => Err(Truncation::UnreadableStack),
+    }
+}
+
+#[inline(always)]
 fn is_user_address(address: u64) -> bool {
     (4096..1 << 56).contains(&address)
 }

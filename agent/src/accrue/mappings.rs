@@ -1,9 +1,9 @@
 //! Follows each mapping from the stack that made it to the call that removes it.
 
-use std::collections::HashMap;
 use std::rc::Rc;
 
 use cairn_ebpf::mapping::{MappingRecord, Step};
+use foldhash::HashMap;
 
 use super::origins::{Origin, Origins};
 use super::regions::{Region, Regions};
@@ -47,7 +47,7 @@ impl Mappings {
     /// With `keeps_exits`, what a process has mapped as it exits counts as still mapped.
     pub fn new(max_regions: usize, keeps_exits: bool) -> Self {
         Self {
-            spaces: HashMap::new(),
+            spaces: HashMap::default(),
             origins: Origins::new((max_regions as u64 * STACK_BYTES).max(1 << 20)),
             regions: 0,
             max_regions,
@@ -66,7 +66,7 @@ impl Mappings {
         named: &mut Named,
         has_lost_records: impl Fn(Pid) -> bool,
     ) -> u64 {
-        let mut found = Found::new();
+        let mut found = Found::default();
         for record in records {
             let is_of_call = matches!(record.step(), Step::Entered | Step::Returned);
             let pid = Pid(if is_of_call { record.owner } else { record.pid });

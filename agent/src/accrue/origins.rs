@@ -1,9 +1,10 @@
 //! The stacks that have mapped memory, kept for as long as any of it is mapped.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
 
 use crate::profile::{Footprint, Frame, Process, Sample, Stack, Tag, Traffic};
 
@@ -29,7 +30,7 @@ pub struct Origins {
 
 impl Origins {
     pub fn new(max_bytes: u64) -> Self {
-        Self { known: HashMap::new(), frames: HashSet::new(), bytes: 0, max_bytes }
+        Self { known: HashMap::default(), frames: HashSet::default(), bytes: 0, max_bytes }
     }
 
     /// `None` if it is new and there is no room.

@@ -1,9 +1,8 @@
 //! Adds the time that each sampled wait lasts to the stack that began it.
 
-use std::collections::HashMap;
-
 use cairn_ebpf::sampling::Ticket;
 use cairn_ebpf::waiting::WaitRecord;
+use foldhash::HashMap;
 
 use crate::profile::{Sample, Tag};
 use crate::symbols::Named;
@@ -28,7 +27,7 @@ impl Waits {
     pub fn accrue(&mut self, records: &[WaitRecord], named: &mut Named, end: Timestamp) {
         let Named { samples, tickets } = named;
         // The places of the runnable halves of samples that began by waiting.
-        let mut halves = HashMap::new();
+        let mut halves = HashMap::default();
         let mut add = |samples: &mut Vec<Sample>, wait: &mut Wait, tag, until: Timestamp| {
             let weight = (until.since(wait.since).as_nanos() as u64).saturating_mul(wait.stride);
             wait.since = wait.since.max(until);
@@ -98,7 +97,7 @@ mod tests {
             for round in 0..12 {
                 let (start, end) = (round * ROUND, (round + 1) * ROUND);
                 let blocked = Sample { tag: Some(Tag::Waiting), weight: 0, ..sample("a", &["f"], 1) };
-                let mut named = Named { samples: vec![blocked], tickets: [(Ticket(1), 0)].into() };
+                let mut named = Named { samples: vec![blocked], tickets: [(Ticket(1), 0)].into_iter().collect() };
                 let own = Vec::from_iter(records.iter().copied().filter(|r| r.round == round));
                 open.accrue(&own, &mut named, Timestamp(end));
 

@@ -2,11 +2,13 @@
 
 use std::fs;
 
+use bytesize::ByteSize;
+
 use super::finding::Finding;
 use super::privileges;
 use crate::config::{Config, Mode};
 use crate::discovery;
-use crate::kernel::{StartError, Target, preflight};
+use crate::kernel::{CodeHooks, StartError, Target, preflight};
 use crate::profile::{Counter, Event};
 
 const NEWER_KERNEL: &str = "use Linux 5.17 or later, built with BTF and system call tracepoints";
@@ -20,21 +22,24 @@ pub fn examine(config: &Config) -> Vec<Finding> {
 
     let mut findings = vec![version(config), Finding::of("btf", btf, NEWER_KERNEL), namespaces()];
     findings.extend(privileges::examine());
-    findings.push(match preflight::check_tracepoints() {
-        Err(StartError::Denied { .. }) if !is_privileged => {
-            Finding::skipped("tracepoints", UNPRIVILEGED)
+    let programs = (is_privileged && has_btf).then(|| programs(config));
+    let hooks = programs.as_ref().and_then(|outcome| outcome.as_ref().ok().copied());
+    findings.push(tracepoints(config, hooks, is_privileged));
+    findings.push(match programs {
+        None => Finding::skipped("bpf", if is_privileged { "needs BTF" } else { UNPRIVILEGED }),
+        Some(outcome) => {
+            let accepted = outcome.map(|_| "the kernel accepts the maps and the sampler");
+            Finding::of("bpf", accepted, SEE_THE_LOG)
         }
-        outcome => Finding::of(
-            "tracepoints",
-            outcome.map(|()| "tracefs has those of system calls"),
-            "run as root, or mount tracefs at /sys/kernel/tracing",
-        ),
     });
-    findings.push(match (is_privileged, has_btf) {
-        (false, _) => Finding::skipped("bpf", UNPRIVILEGED),
-        (_, false) => Finding::skipped("bpf", "needs BTF"),
-        _ => sampler(config),
-    });
+    findings.extend(hooks.map(|hooks| {
+        let cost = match hooks {
+            CodeHooks::MmapLock => "only calls that change mappings",
+            CodeHooks::Syscalls => "every system call a little",
+        };
+        Finding::ok("hooks", format!("{}, which slows {cost}", hooks.name()))
+    }));
+    findings.push(memory(config));
     findings.push(if is_privileged {
         counters()
     } else {
@@ -79,10 +84,37 @@ fn namespaces() -> Finding {
     Finding::of("namespaces", preflight::check_proc().map(|()| scope), "mount /proc")
 }
 
-fn sampler(config: &Config) -> Finding {
+fn programs(config: &Config) -> Result<CodeHooks, StartError> {
     let settings = config.profiler(Mode::Daemon, Target::All, config.events());
-    let outcome = preflight::check_sampler(&settings.events, &settings.limits);
-    Finding::of("bpf", outcome.map(|()| "the kernel accepts the maps and the sampler"), SEE_THE_LOG)
+    preflight::check_programs(&settings.events, &settings.limits, settings.hooks)
+}
+
+fn tracepoints(config: &Config, hooks: Option<CodeHooks>, is_privileged: bool) -> Finding {
+    let are_needed = hooks != Some(CodeHooks::MmapLock) || config.events().contains(&Event::Mmap);
+    match preflight::check_tracepoints() {
+        Err(_) if !are_needed => Finding::skipped("tracepoints", "these settings need no tracefs"),
+        Err(StartError::Denied { .. }) if !is_privileged => {
+            Finding::skipped("tracepoints", UNPRIVILEGED)
+        }
+        outcome => Finding::of(
+            "tracepoints",
+            outcome.map(|()| "tracefs has those of system calls"),
+            "run as root, or mount tracefs at /sys/kernel/tracing",
+        ),
+    }
+}
+
+fn memory(config: &Config) -> Finding {
+    let budget = config.budget(Mode::Daemon);
+    let size = ByteSize(budget.bytes());
+    match budget.exceeded_limit() {
+        None => Finding::ok("memory", format!("the budget is {size}")),
+        Some(limit) => Finding::warning(
+            "memory",
+            format!("Cairn may need {size}, and its cgroup allows {}", ByteSize(limit)),
+            "raise the memory limit",
+        ),
+    }
 }
 
 fn counters() -> Finding {

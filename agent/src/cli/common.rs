@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 
-use crate::config::{self, Config, Frequency, Log, LogFormat, LogLevel};
+use crate::config::{self, Config, Frequency, Log, LogFormat, LogLevel, MemoryBudget};
+use crate::profiler::HookChoice;
 
 #[derive(Clone, Debug, Args)]
 #[command(next_display_order = 100)]
@@ -16,6 +17,13 @@ pub struct Common {
     /// Samples a second on each CPU [default: 19 in run, 99 otherwise]
     #[arg(short = 'F', long, value_name = "HZ", env = "CAIRN_FREQUENCY")]
     frequency: Option<Frequency>,
+    /// The most memory to use, in the kernel and outside it [default: in run, 256MiB and 1MiB for
+    /// each CPU; otherwise 2GiB]
+    #[arg(long, value_name = "SIZE", env = "CAIRN_MEMORY_BUDGET")]
+    memory_budget: Option<MemoryBudget>,
+    /// Where to watch the calls that change code [default: auto]
+    #[arg(long, env = "CAIRN_HOOKS", ignore_case = true)]
+    hooks: Option<HookChoice>,
     /// The least severe messages to log [default: info]
     #[arg(long, value_name = "LEVEL", env = "CAIRN_LOG_LEVEL", ignore_case = true)]
     log_level: Option<LogLevel>,
@@ -48,6 +56,8 @@ impl Common {
 
     pub fn apply(&self, mut config: Config) -> Config {
         config.frequency = self.frequency.or(config.frequency);
+        config.memory_budget = self.memory_budget.or(config.memory_budget);
+        config.hooks = self.hooks.unwrap_or(config.hooks);
         config.log.level = self.log_level.unwrap_or(config.log.level);
         config.log.format = self.log_format.unwrap_or(config.log.format);
         if let Some(allow) = self.allow_unsafe_kernel {

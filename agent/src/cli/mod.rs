@@ -18,6 +18,7 @@ mod top;
 use std::env;
 use std::process::ExitCode;
 
+use crate::budget::heap;
 use crate::top::Transcript;
 use crate::{daemon, worker};
 use command::Command;
@@ -25,6 +26,7 @@ use command::Command;
 /// Runs the command that the process's arguments name. Call it on the main thread, before any
 /// other thread exists.
 pub fn main() -> ExitCode {
+    heap::configure();
     if env::args_os().nth(1).is_some_and(|word| word == worker::SUBCOMMAND) {
         return worker::main();
     }

@@ -58,7 +58,8 @@ pub struct Tls {
 pub struct Patience {
     pub min_backoff: Duration,
     pub max_backoff: Duration,
-    pub queue_bytes: u64,
+    /// `None` for its share of the memory budget.
+    pub queue_bytes: Option<u64>,
 }
 
 impl Default for Patience {
@@ -66,7 +67,7 @@ impl Default for Patience {
         Self {
             min_backoff: Duration::from_millis(500),
             max_backoff: Duration::from_secs(30),
-            queue_bytes: 32 * MIB,
+            queue_bytes: None,
         }
     }
 }
@@ -108,7 +109,7 @@ impl Endpoint {
         Patience {
             min_backoff,
             max_backoff: max.unwrap_or(default.max_backoff.max(min_backoff)),
-            queue_bytes: self.queue_size.map_or(default.queue_bytes, |size| size.0),
+            queue_bytes: self.queue_size.map(|size| size.0),
         }
     }
 }

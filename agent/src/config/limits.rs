@@ -1,9 +1,8 @@
-//! The `limits` section. Most defaults differ between the daemon and a recording.
+//! The `limits` section. Each key overrides what the memory budget gives.
 
 use serde::Deserialize;
 
-use super::Mode;
-use super::values::{Count, GIB, KIB, MIB, Size, TIB};
+use super::values::{Count, GIB, KIB, Size, TIB};
 use crate::profiler;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -21,20 +20,16 @@ pub struct Limits {
     mappings: Option<Count<1, { 1 << 26 }>>,
     jit_names: Option<Size<KIB, GIB>>,
     unwind_rows: Option<Size<{ 64 * KIB }, GIB>>,
-    profile_memory: Option<Size<KIB, TIB>>,
-    history_memory: Option<Size<KIB, TIB>>,
+    pub(super) profile_memory: Option<Size<KIB, TIB>>,
+    pub(super) history_memory: Option<Size<KIB, TIB>>,
     services: Option<Count<0, 100_000>>,
 }
 
 impl Limits {
-    pub fn profiler(&self, mode: Mode) -> profiler::Limits {
+    pub fn over(&self, default: profiler::Limits) -> profiler::Limits {
         fn bytes<const MIN: u64>(size: Option<Size<MIN, GIB>>, default: u32) -> u32 {
             size.map_or(default, |size| size.0 as u32)
         }
-        let default = match mode {
-            Mode::Daemon => profiler::Limits::DAEMON,
-            Mode::Record => profiler::Limits::RECORD,
-        };
         let cold_budget = self.cold_budget.map(|size| size.0);
         profiler::Limits {
             stacks: self.stacks.map_or(default.stacks, |count| count.0),
@@ -47,23 +42,10 @@ impl Limits {
             waits: self.waits.map_or(default.waits, |count| count.0),
             event_ring_bytes: bytes(self.event_ring, default.event_ring_bytes),
             mappings: self.mappings.map_or(default.mappings, |count| count.0),
+            model_bytes: default.model_bytes,
             jit_names_bytes: bytes(self.jit_names, default.jit_names_bytes),
             unwind_rows_bytes: bytes(self.unwind_rows, default.unwind_rows_bytes),
         }
-    }
-
-    /// For one profile while its batches are merged.
-    pub fn profile_bytes(&self, mode: Mode) -> u64 {
-        let default = match mode {
-            Mode::Daemon => 64 * MIB,
-            Mode::Record => 512 * MIB,
-        };
-        self.profile_memory.map_or(default, |size| size.0)
-    }
-
-    /// For the batches behind the page.
-    pub fn history_bytes(&self) -> u64 {
-        self.history_memory.map_or(16 * MIB, |size| size.0)
     }
 
     /// Services with a series of their own in the metrics.

@@ -15,13 +15,16 @@ use std::collections::{BTreeMap, HashSet};
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ValueEnum;
 use serde::{Deserialize, Deserializer, de};
 
+pub use crate::budget::Mode;
+use crate::budget::{Budget, Governor, Host, Part};
 use crate::profile::Event;
-use crate::profiler::{self, Target};
+use crate::profiler::{self, HookChoice, Target};
 use crate::runtimes;
 pub use endpoint::{Endpoint, HttpUrl, Patience, Secret, TENANT_HEADER};
 pub use events::{EventChoice, Period, check_events};
@@ -30,21 +33,15 @@ pub use kubernetes::{Enabled, Kubernetes};
 use limits::Limits;
 pub use relabel::{Action, LabelName, Rule};
 use symbols::Symbols;
-use values::{Count, GIB, HOUR_MS, KIB, SECOND_MS, Size, TIB};
+use values::{Count, GIB, HOUR_MS, KIB, MIB, SECOND_MS, Size, TIB};
 pub use values::{Listen, Span};
 
 pub type Frequency = Count<1, 100_000>;
+pub type MemoryBudget = Size<{ 48 * MIB }, TIB>;
 pub type Interval = Span<{ SECOND_MS / 10 }, { HOUR_MS / 2 }>;
 
 /// The `destination` of the samples that go to `output_dir`.
 pub const DIRECTORY_DESTINATION: &str = "directory";
-
-/// Which command the defaults are for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Daemon,
-    Record,
-}
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "keys and values")]
@@ -57,6 +54,8 @@ pub struct Config {
     #[serde(deserialize_with = "events::list")]
     pub events: Vec<EventChoice>,
     pub cgroup: Option<PathBuf>,
+    pub memory_budget: Option<MemoryBudget>,
+    pub hooks: HookChoice,
     pub allow_unsafe_kernel: bool,
     pub shutdown_timeout: Span<0, HOUR_MS>,
     pub log: Log,
@@ -85,6 +84,8 @@ impl Default for Config {
             frequency: None,
             events: vec![EventChoice::CPU],
             cgroup: None,
+            memory_budget: None,
+            hooks: HookChoice::Auto,
             allow_unsafe_kernel: false,
             shutdown_timeout: Span(Duration::from_secs(5)),
             log: Log::default(),
@@ -125,14 +126,33 @@ impl Config {
         }
     }
 
+    pub fn budget(&self, mode: Mode) -> Budget {
+        Budget::new(self.memory_budget.map(|size| size.0), mode, Host::get())
+    }
+
+    /// For one profile while its batches are merged.
+    pub fn profile_bytes(&self, mode: Mode) -> u64 {
+        self.limits.profile_memory.map_or(self.budget(mode).share(Part::Profile), |size| size.0)
+    }
+
+    /// For the batches behind the page.
+    pub fn history_bytes(&self) -> u64 {
+        let share = self.budget(Mode::Daemon).share(Part::History);
+        self.limits.history_memory.map_or(share, |size| size.0)
+    }
+
     pub fn profiler(&self, mode: Mode, target: Target, events: Vec<Event>) -> profiler::Settings {
+        let budget = self.budget(mode);
+        let governor = Arc::new(Governor::new(budget.bytes()));
         profiler::Settings {
             target,
+            limits: self.limits.over(budget.limits(&events)),
             events,
+            hooks: self.hooks,
             keeps_exits: mode == Mode::Record,
             names_late: false,
-            limits: self.limits.profiler(mode),
-            files: self.symbols.files(self.interval(mode)),
+            files: self.symbols.files(self.interval(mode), budget, Arc::clone(&governor)),
+            governor,
             runtimes: self.runtimes.clone(),
             allow_unsafe_kernel: self.allow_unsafe_kernel,
             sightings: None,
@@ -198,6 +218,15 @@ impl FromStr for LogFormat {
     }
 }
 
+impl FromStr for HookChoice {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        values::choice(text)
+    }
+}
+
+values::deserialize_parsed!(HookChoice);
 values::deserialize_parsed!(LogLevel);
 values::deserialize_parsed!(LogFormat);
 

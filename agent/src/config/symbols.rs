@@ -1,12 +1,14 @@
 //! The `symbols` section.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
 
 use super::HttpUrl;
 use super::values::{Count, GIB, HOUR_MS, KIB, MIB, Size, Span, TIB};
+use crate::budget::{Budget, Governor, Part};
 use crate::files;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -14,8 +16,8 @@ use crate::files;
 pub struct Symbols {
     lines: bool,
     open_files: Count<1, { 1 << 20 }>,
-    cache_size: Size<KIB, TIB>,
-    worker_memory: Size<{ 16 * MIB }, TIB>,
+    cache_size: Option<Size<KIB, TIB>>,
+    worker_memory: Option<Size<{ 16 * MIB }, TIB>>,
     worker_deadline: Span<10, HOUR_MS>,
     debuginfod: Debuginfod,
 }
@@ -33,8 +35,8 @@ impl Default for Symbols {
         Self {
             lines: true,
             open_files: Count(4096),
-            cache_size: Size(32 * MIB),
-            worker_memory: Size(GIB),
+            cache_size: None,
+            worker_memory: None,
             worker_deadline: Span(Duration::from_secs(10)),
             debuginfod: Debuginfod::default(),
         }
@@ -52,14 +54,23 @@ impl Default for Debuginfod {
 }
 
 impl Symbols {
-    pub(super) fn files(&self, linger: Duration) -> files::Settings {
+    pub(super) fn files(
+        &self,
+        linger: Duration,
+        budget: Budget,
+        governor: Arc<Governor>,
+    ) -> files::Settings {
         let servers = &self.debuginfod;
         let base = |url: &HttpUrl| url.0.as_str().trim_end_matches('/').to_owned();
         files::Settings {
             linger,
             max_open_files: self.open_files.0 as usize,
-            name_cache_bytes: self.cache_size.0,
-            worker_memory_bytes: self.worker_memory.0,
+            name_cache_bytes: self.cache_size.map_or(budget.share(Part::Names), |size| size.0),
+            worker_memory: match self.worker_memory {
+                Some(size) => files::WorkerMemory::Fixed(size.0),
+                None => files::WorkerMemory::WithinBudget(budget.share(Part::Parser)),
+            },
+            governor,
             worker_deadline: self.worker_deadline.0,
             lines: self.lines,
             debuginfod: (!servers.urls.is_empty()).then(|| files::Debuginfod {

@@ -10,12 +10,11 @@ fn read(text: &str) -> Config {
 
 /// What the daemon acts on, with every default filled in.
 fn in_effect(config: Config) -> String {
-    let (mode, limits) = (Mode::Daemon, &config.limits);
-    let profiler = config.profiler(mode, Target::All, config.events());
-    let memory = (limits.profile_bytes(mode), limits.history_bytes());
-    let services = limits.services();
+    let (frequency, services) = (config.frequency(Mode::Daemon), config.limits.services());
+    let limits = config.limits.over(config.budget(Mode::Daemon).limits(&config.events()));
+    let memory = (config.profile_bytes(Mode::Daemon), config.history_bytes());
     let rest = Config { frequency: None, limits: Limits::default(), ..config };
-    format!("{:#?}", (profiler, memory, services, rest))
+    format!("{:#?}", (frequency, limits, memory, services, rest))
 }
 
 #[test]
@@ -110,11 +109,11 @@ fn an_event_has_its_own_pace_or_the_default_that_suits_it() {
 }
 
 #[test]
-fn a_limit_that_is_not_given_has_its_commands_default() {
+fn a_limit_that_is_not_given_comes_from_the_budget() {
     let limits = read("limits: {stacks: 1, stack_ring: 4KiB}").limits;
-    let expected =
-        profiler::Limits { stacks: 1, stack_ring_bytes: 4096, ..profiler::Limits::RECORD };
-    assert_eq!(limits.profiler(Mode::Record), expected);
+    let sized = Config::default().budget(Mode::Record).limits(&[]);
+    let expected = profiler::Limits { stacks: 1, stack_ring_bytes: 4096, ..sized.clone() };
+    assert_eq!(limits.over(sized), expected);
 }
 
 #[test]

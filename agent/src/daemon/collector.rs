@@ -14,6 +14,7 @@ use super::feed::{self, Feed};
 use super::labeller::Labeller;
 use super::reload::Reloader;
 use super::usage::Usage;
+use crate::budget::{Detail, Governor};
 use crate::config::{Config, Mode};
 use crate::export::Exporter;
 use crate::label::Policy;
@@ -31,6 +32,7 @@ pub struct Collector {
     labeller: Labeller,
     batches: mpsc::Receiver<Batch>,
     feed: Arc<Feed>,
+    governor: Arc<Governor>,
     usage: Usage,
     ledger: Ledger,
     exporter: Exporter,
@@ -39,6 +41,7 @@ pub struct Collector {
     /// In the order in which each round's batches come.
     mergers: Vec<(Event, Merger)>,
     profile_bytes: u64,
+    history_bytes: u64,
 }
 
 impl Collector {
@@ -47,23 +50,26 @@ impl Collector {
         config: &Config,
         labeller: Labeller,
         feed: Arc<Feed>,
+        governor: Arc<Governor>,
         registry: &Registry,
     ) -> anyhow::Result<(Self, Deliver)> {
         let ledger = Ledger::new(registry)?;
         let exporter = Exporter::start(config, &ledger, registry)?;
-        let profile_bytes = config.limits.profile_bytes(Mode::Daemon);
+        let profile_bytes = config.profile_bytes(Mode::Daemon);
         let merger = |event: Event| (event.clone(), Merger::new(event, profile_bytes));
         let (sender, batches) = mpsc::channel(feed::BACKLOG * config.events.len());
         let collector = Self {
             labeller,
             batches,
             feed,
+            governor,
             usage: Usage::new(registry, config.limits.services())?,
             ledger: ledger.clone(),
             page: (!exporter.has_destinations()).then(|| ledger.open(PAGE)),
             exporter,
             mergers: config.events().into_iter().map(merger).collect(),
             profile_bytes,
+            history_bytes: config.history_bytes(),
         };
         let deliver = move |batch: Batch| {
             ledger.enter(&batch);
@@ -97,7 +103,7 @@ impl Collector {
                 _ = ticks.tick() => {
                     last_round.get_or_insert(engine.cut());
                 }
-                _ = reviews.tick() => self.labeller.review(engine),
+                _ = reviews.tick(), if self.labeller.ignores_any() => self.labeller.review(engine),
                 Some(config) = reloader.next() => match self.reconfigure(&config, engine).await {
                     Ok(()) => reloader.applied(config),
                     Err(error) => reloader.postpone(config, &error),
@@ -163,6 +169,7 @@ impl Collector {
         self.ledger.lose(Loss::Relabel, dropped);
         let batch = Arc::new(batch);
         self.usage.add(&batch, Instant::now().into_std());
+        self.feed.history().set_limit(self.governor.allowance(Detail::History, self.history_bytes));
         self.feed.publish(batch.clone());
         match &self.page {
             Some(page) => {
@@ -187,6 +194,9 @@ impl Collector {
             if !profile.samples.is_empty() {
                 self.exporter.export(profile).await;
             }
+        }
+        if self.governor.sheds(Detail::Queue) {
+            self.exporter.shed();
         }
     }
 }

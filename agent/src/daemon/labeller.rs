@@ -52,6 +52,10 @@ impl Labeller {
         dropped
     }
 
+    pub fn ignores_any(&self) -> bool {
+        !self.ignored.is_empty()
+    }
+
     /// Samples again what the rules no longer drop, because its pod has changed or become known.
     pub fn review(&mut self, engine: &dyn Engine) {
         self.ignored.retain(|_, ignored| {

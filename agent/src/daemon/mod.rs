@@ -14,16 +14,18 @@ mod server;
 #[cfg(test)]
 mod tests;
 mod token;
+mod trigger;
 mod usage;
 
 use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::Context;
+use bytesize::ByteSize;
 use prometheus::Registry;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::config::{Config, Mode, Secret};
 use crate::discovery::Discovery;
@@ -81,8 +83,11 @@ async fn serve<E: Engine + 'static>(
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let registry = metrics::registry()?;
+    if let Some(limit) = config.budget(Mode::Daemon).exceeded_limit() {
+        warn!("a memory limit of {} may be too low for this node; raise it", ByteSize(limit));
+    }
     let mut reloader = Reloader::start(config, source, &registry)?;
-    let history = History::new(config.events(), config.limits.history_bytes(), &registry)?;
+    let history = History::new(config.events(), config.history_bytes(), &registry)?;
     let feed = Arc::new(Feed::new(history));
     if let Some(file) = &config.token_file {
         Secret::read(file).context("token_file")?;
@@ -90,7 +95,10 @@ async fn serve<E: Engine + 'static>(
     let discovery = Discovery::start(config, &registry).await?;
     let sightings = Some(discovery.sightings());
     let labeller = Labeller::new(discovery, Policy::new(config));
-    let (mut collector, deliver) = Collector::new(config, labeller, feed.clone(), &registry)?;
+    let target = config.cgroup.clone().map_or(Target::All, Target::Cgroup);
+    let settings = Settings { sightings, ..config.profiler(Mode::Daemon, target, config.events()) };
+    let (mut collector, deliver) =
+        Collector::new(config, labeller, feed.clone(), settings.governor.clone(), &registry)?;
     let site = Arc::new(Site::new(config, feed, &registry)?);
     let server = Server::new(config.http, &registry)?;
     let address = listener.local_addr()?;
@@ -103,8 +111,6 @@ async fn serve<E: Engine + 'static>(
         tokio::spawn(server.serve(listener, site.clone().probes()));
     }
 
-    let target = config.cgroup.clone().map_or(Target::All, Target::Cgroup);
-    let settings = Settings { sightings, ..config.profiler(Mode::Daemon, target, config.events()) };
     let mut stop = pin!(stop);
     let running = tokio::select! {
         running = engine::start(move || start(settings, registry, deliver)) => running?,

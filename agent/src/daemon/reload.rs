@@ -9,14 +9,15 @@ use prometheus::{IntCounterVec, IntGauge, Opts, Registry};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{error, info, warn};
 
+use super::trigger::Trigger;
 use crate::config::{self, Config};
 use crate::metrics::register;
 
-/// Contents are compared, since a ConfigMap changes by a swap of symbolic links.
-const POLL: Duration = Duration::from_secs(1);
+/// The least time between two readings that nobody asked for.
+const PAUSE: Duration = Duration::from_secs(1);
 
 /// A secret may be mounted later than the file that names it.
 const RETRY: Duration = Duration::from_secs(3);
@@ -136,15 +137,28 @@ impl Reloader {
 
 async fn watch(source: Arc<Source>, mut hangups: Signal, updates: mpsc::Sender<Update>) {
     let (mut previous, mut handled) = (None, None);
+    let (mut trigger, mut is_steady) = (Trigger::new(&source.file), false);
     loop {
-        let asked = timeout(POLL, hangups.recv()).await.is_ok();
-        let reader = source.clone();
-        let Ok(read) = spawn_blocking(move || reader.read()).await else {
-            return;
+        let changed = async {
+            if is_steady {
+                trigger.wait().await;
+            }
+            sleep(PAUSE).await;
         };
+        let asked = tokio::select! {
+            _ = hangups.recv() => true,
+            () = changed => false,
+        };
+        let reader = source.clone();
+        let reading = spawn_blocking(move || {
+            trigger.arm();
+            (reader.read(), trigger)
+        });
+        let Ok((read, armed)) = reading.await else { return };
+        trigger = armed;
         let contents = Some(read.as_ref().ok().cloned());
         // A file that is written in place is empty or cut short for a moment, and may be valid so.
-        let is_steady = std::mem::replace(&mut previous, contents.clone()) == contents;
+        is_steady = std::mem::replace(&mut previous, contents.clone()) == contents;
         // One that stays empty is more likely a failed write than a wish to drop every server.
         let is_empty = read.as_ref().is_ok_and(|bytes| bytes.is_empty());
         if asked || (is_steady && !is_empty && contents != handled) {

@@ -60,7 +60,7 @@ impl Site {
             registry: registry.clone(),
             events: config.events(),
             max_duration: config.http.max_profile_duration.0,
-            profile_bytes: config.limits.profile_bytes(Mode::Daemon),
+            profile_bytes: config.profile_bytes(Mode::Daemon),
             profiles: Arc::new(Semaphore::new(max_profiles)),
             left_out: metrics::register(registry, left_out)?,
         })

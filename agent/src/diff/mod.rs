@@ -81,3 +81,18 @@ fn blame(path: &Path) -> impl Fn(Corrupt) -> anyhow::Error {
         )
     }
 }
+
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    let (before, after, output, sample_type) = Default::default();
+    let request = Request {
+        before,
+        after,
+        output,
+        sample_type,
+        normalize: true,
+        order: Order::Total,
+        lines: 9,
+    };
+    let _ = compare(&request, [bytes, bytes]);
+}

@@ -186,3 +186,8 @@ impl Shared {
 pub fn layout(root: &Path) -> Option<&'static str> {
     Hierarchies::under(root).layout()
 }
+
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    Cgroup::at(&String::from_utf8_lossy(bytes));
+}

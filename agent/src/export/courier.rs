@@ -12,6 +12,7 @@ use super::outcome::{Failure, Outcome};
 use super::parcel::Parcel;
 use super::queue::{Entry, Queue};
 use super::report::Report;
+use crate::budget::REMNANT;
 use crate::config::Patience;
 
 /// A place that takes parcels.
@@ -33,11 +34,15 @@ pub enum Order<S> {
     Deliver(Vec<Arc<Parcel>>),
     /// What is queued goes to the new sink too.
     Redirect(S, Patience),
+    /// The agent is at its memory budget.
+    Shed,
 }
 
 pub struct Courier<S> {
     sink: Arc<S>,
     queue: Queue,
+    /// The queue's limit where the sink sets none.
+    usual_bytes: u64,
     backoff: Backoff,
     report: Report,
     sending: JoinSet<(Entry, Sent)>,
@@ -49,11 +54,12 @@ pub struct Courier<S> {
 }
 
 impl<S: Sink> Courier<S> {
-    pub fn new(sink: S, queue: Queue, backoff: Backoff, report: Report) -> Self {
+    pub fn new(sink: S, queue: Queue, usual_bytes: u64, backoff: Backoff, report: Report) -> Self {
         report.queued(queue.bytes(), queue.max_bytes);
         Self {
             sink: Arc::new(sink),
             queue,
+            usual_bytes,
             backoff,
             report,
             sending: JoinSet::new(),
@@ -70,12 +76,14 @@ impl<S: Sink> Courier<S> {
         while open || self.queue.has_waiting() || !self.sending.is_empty() {
             let can_start = self.queue.has_waiting() && self.sending.len() < self.width;
             let next_start = self.next_start();
+            let mut is_shedding = false;
             tokio::select! {
                 order = inbox.recv(), if open => match order {
                     Some(Order::Deliver(parcels)) => {
                         parcels.into_iter().for_each(|parcel| self.queue.push(parcel));
                     }
                     Some(Order::Redirect(sink, patience)) => self.redirect(sink, patience),
+                    Some(Order::Shed) => is_shedding = true,
                     None => {
                         open = false;
                         self.hurry();
@@ -88,7 +96,7 @@ impl<S: Sink> Courier<S> {
                 () = sleep_until(next_start), if can_start => {}
             }
             self.dispatch();
-            if self.queue.trim() {
+            if self.queue.trim(self.queue.max_bytes / if is_shedding { REMNANT } else { 1 }) {
                 self.report.overflowed();
             }
             self.report.queued(self.queue.bytes(), self.queue.max_bytes);
@@ -101,7 +109,7 @@ impl<S: Sink> Courier<S> {
 
     fn redirect(&mut self, sink: S, patience: Patience) {
         self.sink = Arc::new(sink);
-        self.queue.max_bytes = patience.queue_bytes;
+        self.queue.max_bytes = patience.queue_bytes.unwrap_or(self.usual_bytes);
         self.backoff = Backoff::new(patience, fastrand::Rng::new());
         self.allowed = Instant::now();
         self.width = 1;

@@ -24,10 +24,17 @@ pub struct Destination<S> {
 }
 
 impl<S: Sink> Destination<S> {
-    pub fn start(sink: S, patience: Patience, account: Account, metrics: &Metrics) -> Self {
+    pub fn start(
+        sink: S,
+        patience: Patience,
+        usual_bytes: u64,
+        account: Account,
+        metrics: &Metrics,
+    ) -> Self {
         let courier = Courier::new(
             sink,
-            Queue::new(patience.queue_bytes, account.clone()),
+            Queue::new(patience.queue_bytes.unwrap_or(usual_bytes), account.clone()),
+            usual_bytes,
             Backoff::new(patience, fastrand::Rng::new()),
             metrics.report(account.destination()),
         );
@@ -40,6 +47,11 @@ impl<S: Sink> Destination<S> {
             let samples = parcels.iter().map(|parcel| parcel.samples).sum();
             self.account.lose(Loss::Backlog, samples);
         }
+    }
+
+    pub fn shed(&self) {
+        // A courier that has ended holds nothing.
+        let _ = self.inbox.send(Order::Shed);
     }
 
     pub fn redirect(&self, sink: S, patience: Patience) {

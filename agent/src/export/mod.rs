@@ -19,7 +19,8 @@ use prometheus::Registry;
 use tokio::task::{self, JoinSet};
 use tracing::info;
 
-use crate::config::{Config, DIRECTORY_DESTINATION, Endpoint, Patience};
+use crate::budget::Part;
+use crate::config::{Config, DIRECTORY_DESTINATION, Endpoint, Mode, Patience};
 use crate::metrics::{Ledger, Loss};
 use crate::profile::{self, Profile};
 use destination::Destination;
@@ -38,6 +39,8 @@ pub struct Exporter {
     leaving: JoinSet<()>,
     ledger: Ledger,
     metrics: Metrics,
+    /// For a destination that sets no limit of its own.
+    queue_bytes: u64,
 }
 
 /// A change of servers that can no longer fail.
@@ -55,6 +58,7 @@ impl Exporter {
             leaving: JoinSet::new(),
             ledger: ledger.clone(),
             metrics: Metrics::new(registry)?,
+            queue_bytes: config.budget(Mode::Daemon).share(Part::Queue),
         };
         if let Some(plan) = exporter.plan(&config.pyroscope)? {
             exporter.follow(plan, Duration::ZERO);
@@ -63,6 +67,7 @@ impl Exporter {
             exporter.directory = Some(Destination::start(
                 Directory::open(path, config.output_dir_size.0)?,
                 Patience::default(),
+                exporter.queue_bytes,
                 ledger.open(DIRECTORY_DESTINATION),
                 &exporter.metrics,
             ));
@@ -104,9 +109,13 @@ impl Exporter {
                     destination.redirect(server, patience);
                     destination
                 }
-                None => {
-                    Destination::start(server, patience, self.ledger.open(&name), &self.metrics)
-                }
+                None => Destination::start(
+                    server,
+                    patience,
+                    self.queue_bytes,
+                    self.ledger.open(&name),
+                    &self.metrics,
+                ),
             };
             self.servers.insert(name, (endpoint, destination));
         }
@@ -130,6 +139,12 @@ impl Exporter {
         if let Some(directory) = &self.directory {
             directory.deliver(&shipment.parcels);
         }
+    }
+
+    /// Has each destination drop the oldest of what it has queued.
+    pub fn shed(&self) {
+        self.servers.values().for_each(|(_, server)| server.shed());
+        self.directory.iter().for_each(Destination::shed);
     }
 
     /// Gives the destinations this long, side by side, to accept what is queued.

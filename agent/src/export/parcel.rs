@@ -1,8 +1,10 @@
 //! Cuts an interval's profile into pieces that a Pyroscope server with default limits accepts.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+
+use foldhash::HashMap;
 
 use crate::encode::pprof::{self, Options};
 use crate::label;
@@ -45,7 +47,7 @@ pub struct Shipment {
 pub fn pack(mut profile: Profile, bounds: Bounds) -> Shipment {
     let samples = std::mem::take(&mut profile.samples);
     let options = Options { process_labels: false, ..Options::of(&profile) };
-    let mut by_process = HashMap::<_, Vec<_>>::new();
+    let mut by_process = HashMap::<_, Vec<_>>::default();
     for sample in samples {
         let process = sample.process.clone();
         by_process.entry(process).or_default().push(sample);

@@ -69,10 +69,10 @@ impl Queue {
         }
     }
 
-    /// Drops the oldest waiting parcels until the queue is within its limit. Says if it did.
-    pub fn trim(&mut self) -> bool {
+    /// Drops the oldest waiting parcels until the queue is within `max_bytes`. Says if it did.
+    pub fn trim(&mut self, max_bytes: u64) -> bool {
         let before = self.bytes;
-        while self.bytes > self.max_bytes
+        while self.bytes > max_bytes
             && let Some(Entry { parcel, .. }) = self.take_oldest()
         {
             self.bytes -= footprint(&parcel);

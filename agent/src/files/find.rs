@@ -9,7 +9,7 @@ use super::content::Freshness;
 use super::metrics::count;
 use super::opener::Opener;
 use super::pins::Origin;
-use super::pool::{Job, Lane};
+use super::pool::{Holding, Job, Lane};
 use super::roots::pin;
 use super::stamp::{Stamp, WallTime};
 use super::verify::{Claim, Route};
@@ -82,8 +82,8 @@ impl Lane<FindJob> for Finder {
         file
     }
 
-    fn tidy(&mut self) {
-        self.opener.tidy();
+    fn tidy(&mut self) -> Holding {
+        self.opener.tidy()
     }
 }
 

@@ -34,6 +34,7 @@ pub use author::Author;
 pub use growing::{Growing, Growth, Refusal, Tail};
 pub use mapped::{Inode, MappedFile, Whereabouts};
 
+use crate::budget::{Detail, Governor};
 use crate::runtimes::Runtime;
 use crate::units::FileOffset;
 use crate::unwind::chunk::{Chunk, ChunkIndex};
@@ -83,12 +84,21 @@ pub struct Settings {
     pub linger: Duration,
     pub max_open_files: usize,
     pub name_cache_bytes: u64,
-    pub worker_memory_bytes: u64,
+    pub worker_memory: WorkerMemory,
+    pub governor: Arc<Governor>,
     /// How long a worker may spend on one request.
     pub worker_deadline: Duration,
     /// Whether to read source files, lines and inlined calls from DWARF.
     pub lines: bool,
     pub debuginfod: Option<Debuginfod>,
+}
+
+/// The limit on each parser, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub enum WorkerMemory {
+    Fixed(u64),
+    /// Or what is left of the budget when it starts, if that is less.
+    WithinBudget(u64),
 }
 
 #[derive(Clone, Debug)]
@@ -127,9 +137,14 @@ struct Shared {
 }
 
 impl Shared {
-    /// How often idle things are looked for. A file is let go in steps, each taking up to one tick.
+    /// How often idle things are looked for. A file is let go two ticks after its last use, and a
+    /// parser closes it with the third.
     fn tick(&self) -> Duration {
-        (self.settings.linger / 8).clamp(Duration::from_millis(5), Duration::from_secs(1))
+        (self.settings.linger / 4).min(self.settings.worker_deadline).max(Duration::from_millis(5))
+    }
+
+    fn sheds(&self, detail: Detail) -> bool {
+        self.settings.governor.sheds(detail)
     }
 
     /// How long a request may take in all, with its time in the queue and its second attempts.
@@ -161,7 +176,7 @@ impl Files {
             reply: Box::new(reply),
             pins: Pins::new(settings.max_open_files, &metrics),
             roots: Roots::new()?,
-            names: NameCache::new(settings.name_cache_bytes, &metrics),
+            names: NameCache::new(&settings, &metrics),
             downloads: (debuginfod.map(|d| Downloads::start(d, &metrics))).transpose()?,
             stuck: Stuck::default(),
             metrics,
@@ -229,7 +244,7 @@ fn sweep(stage: &Weak<Stage>) {
         stage.finds.expire();
         stage.rows.expire();
         stage.names.expire();
-        shared.pins.release_idle(shared.settings.linger / 2);
+        shared.pins.release_idle(shared.settings.linger / 3);
         shared.metrics.stuck_workers.set(shared.stuck.reap() as i64);
         let tick = shared.tick();
         drop(stage);

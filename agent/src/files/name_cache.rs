@@ -1,12 +1,15 @@
 //! The names of the offsets that were asked for lately.
 
+use std::sync::Arc;
+
 use lru::LruCache;
 use parking_lot::Mutex;
 use prometheus::IntGauge;
 
 use super::content::Content;
 use super::metrics::Metrics;
-use super::{FileId, Symbol};
+use super::{FileId, Settings, Symbol};
+use crate::budget::{Detail, Governor};
 use crate::units::FileOffset;
 
 /// The key, the value, the cache's links and the allocator's headers.
@@ -30,14 +33,16 @@ struct Entries {
 pub struct NameCache {
     entries: Mutex<Entries>,
     limit: u64,
+    governor: Arc<Governor>,
     gauge: IntGauge,
 }
 
 impl NameCache {
-    pub fn new(limit: u64, metrics: &Metrics) -> Self {
+    pub fn new(settings: &Settings, metrics: &Metrics) -> Self {
         Self {
             entries: Mutex::new(Entries { symbols: LruCache::unbounded(), bytes: 0 }),
-            limit,
+            limit: settings.name_cache_bytes,
+            governor: Arc::clone(&settings.governor),
             gauge: metrics.name_cache_bytes.clone(),
         }
     }
@@ -48,12 +53,13 @@ impl NameCache {
 
     pub fn put(&self, edition: Edition, offset: FileOffset, symbol: Symbol) {
         let cost = |symbol: &Symbol| ENTRY_BYTES + symbol.heap_bytes() as u64;
+        let limit = self.governor.allowance(Detail::Caches, self.limit);
         let mut entries = self.entries.lock();
         entries.bytes += cost(&symbol);
         if let Some(replaced) = entries.symbols.put((edition, offset), symbol) {
             entries.bytes -= cost(&replaced);
         }
-        while entries.bytes > self.limit
+        while entries.bytes > limit
             && let Some((_, evicted)) = entries.symbols.pop_lru()
         {
             entries.bytes -= cost(&evicted);

@@ -7,9 +7,10 @@ use std::time::Instant;
 
 use super::content::{Ability, Content, Freshness};
 use super::name_cache::Edition;
-use super::pool::{Job, Lane, Pool};
+use super::pool::{Holding, Job, Lane, Pool};
 use super::reader::{Reader, Setback};
 use super::{File, Names, Shared, Symbol, debug_files};
+use crate::budget::Detail;
 use crate::units::FileOffset;
 use crate::worker::protocol::{Key, Request, Summary, Symbols};
 
@@ -111,21 +112,26 @@ impl Job for NameJob {
     }
 }
 
-pub struct NameLane(Reader);
+pub struct NameLane {
+    reader: Reader,
+    has_read_lines: bool,
+}
 
 impl NameLane {
     pub fn new(shared: &Arc<Shared>) -> Self {
-        Self(Reader::new(shared))
+        Self { reader: Reader::new(shared), has_read_lines: false }
     }
 }
 
 impl Lane<NameJob> for NameLane {
     fn run(&mut self, NameJob { file, offsets, .. }: &NameJob) -> Vec<Symbol> {
-        let (shared, content) = (Arc::clone(&self.0.shared), &file.0.content);
+        let (shared, content) = (Arc::clone(&self.reader.shared), &file.0.content);
         let started = Instant::now();
         let mut symbols = Vec::with_capacity(offsets.len());
         // What has failed is not tried again here, even if the file was not to blame.
-        let (mut lines, mut debug_file) = (shared.settings.lines, true);
+        let (mut lines, mut debug_file) =
+            (shared.settings.lines && !shared.sheds(Detail::Lines), true);
+        self.has_read_lines |= lines;
         while content.has(Ability::Symbols) && started.elapsed() < shared.patience() {
             let rest = &offsets[symbols.len()..];
             let batch = &rest[..rest.len().min(BATCH)];
@@ -133,7 +139,7 @@ impl Lane<NameJob> for NameLane {
             let in_time = started.elapsed() < shared.settings.worker_deadline;
             lines &= content.has(Ability::Lines);
             debug_file &= content.has(Ability::DebugFile);
-            let named = self.0.with(file, |reader, key| {
+            let named = self.reader.with(file, |reader, key| {
                 if reader.needs_preparing(key) && debug_file {
                     let attached = debug_files::attach(reader, &file.0, key);
                     attached.map_err(|failure| (Ability::DebugFile, failure))?;
@@ -161,8 +167,12 @@ impl Lane<NameJob> for NameLane {
         symbols
     }
 
-    fn tidy(&mut self) {
-        self.0.tidy();
+    fn tidy(&mut self) -> Holding {
+        // Only its end makes a parser give up the DWARF that it has read.
+        if self.reader.shared.sheds(Detail::Lines) && std::mem::take(&mut self.has_read_lines) {
+            self.reader.stop();
+        }
+        self.reader.tidy()
     }
 }
 

@@ -10,6 +10,7 @@ use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 
 use super::Shared;
+use super::pool::Holding;
 use super::process::{Errand, Failure, Process};
 use super::stamp::{Device, Stamp};
 use crate::units::FileOffset;
@@ -84,11 +85,9 @@ impl Opener {
         worked.then_some(descriptors)
     }
 
-    pub fn tidy(&mut self) {
+    pub fn tidy(&mut self) -> Holding {
         self.process.take_if(|_| self.used_at.elapsed() > IDLE);
-        if let Some(process) = &mut self.process {
-            process.measure();
-        }
+        self.process.as_mut().map_or(Holding::Nothing, Process::tidy)
     }
 
     fn ask<R: DeserializeOwned>(

@@ -33,12 +33,19 @@ pub trait Job: Send + Sync + 'static {
     fn finish(&self, shared: &Shared, outcome: Option<Self::Outcome>);
 }
 
+/// Whether a lane has a worker that it must end some day.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Holding {
+    Nothing,
+    Worker,
+}
+
 /// What one thread keeps between jobs.
 pub trait Lane<J: Job>: Send + 'static {
     fn run(&mut self, job: &J) -> J::Outcome;
 
-    /// Called once a tick, between jobs.
-    fn tidy(&mut self);
+    /// Called once a tick, between jobs, until it says that nothing is left.
+    fn tidy(&mut self) -> Holding;
 }
 
 struct Running<J> {
@@ -134,18 +141,21 @@ impl<J: Job> Inner<J> {
     }
 
     fn serve(&self, index: usize, mut lane: impl Lane<J>) {
-        let mut next_tidy = Instant::now();
+        let mut next_tidy = None;
         loop {
-            if Instant::now() >= next_tidy {
-                lane.tidy();
-                next_tidy = Instant::now() + self.shared.tick();
+            if next_tidy.is_some_and(|due| Instant::now() >= due) {
+                next_tidy =
+                    (lane.tidy() == Holding::Worker).then(|| Instant::now() + self.shared.tick());
             }
             let mut state = self.state.lock();
             if state.closed {
                 return;
             }
             if state.queue.is_empty() {
-                self.wake[index].wait_until(&mut state, next_tidy);
+                match next_tidy {
+                    Some(due) => _ = self.wake[index].wait_until(&mut state, due),
+                    None => self.wake[index].wait(&mut state),
+                }
                 if index == 0 || state.queue.is_empty() {
                     continue;
                 }
@@ -162,6 +172,7 @@ impl<J: Job> Inner<J> {
             };
             self.wake_first_free(state);
             let outcome = lane.run(&job);
+            next_tidy.get_or_insert_with(|| Instant::now() + self.shared.tick());
             let running = self.state.lock().lanes[index].take();
             if running.is_some_and(|running| !running.given_up) {
                 job.finish(&self.shared, Some(outcome));

@@ -10,11 +10,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rustix::param::{clock_ticks_per_second, page_size};
 
 use super::Shared;
 use super::metrics::count;
+use super::pool::Holding;
 use super::stamp::Device;
+use crate::budget::Resident;
 use crate::worker::channel::Channel;
 use crate::worker::protocol::Ready;
 use crate::worker::{Role, SUBCOMMAND};
@@ -88,8 +89,8 @@ pub struct Process {
     shared: Arc<Shared>,
     child: Option<Child>,
     pub channel: Channel,
-    cpu_ticks: u64,
-    resident_bytes: i64,
+    cpu: Duration,
+    resident: Resident,
 }
 
 impl Process {
@@ -128,8 +129,8 @@ impl Process {
             shared: Arc::clone(shared),
             child: Some(child),
             channel: OwnedFd::from(ours).into(),
-            cpu_ticks: 0,
-            resident_bytes: 0,
+            cpu: Duration::ZERO,
+            resident: Resident::default(),
         };
         let Ready = process.channel.receive(Some(Instant::now() + START_DEADLINE))?;
         Ok(process)
@@ -151,23 +152,29 @@ impl Process {
         failure
     }
 
-    /// Brings the metrics of CPU time and memory up to date.
-    pub fn measure(&mut self) {
-        if let Some((ticks, pages)) = self.child.as_ref().and_then(usage) {
-            let seconds = ticks.saturating_sub(self.cpu_ticks) as f64;
-            (self.shared.metrics.worker_cpu).inc_by(seconds / clock_ticks_per_second() as f64);
-            self.cpu_ticks = ticks;
-            self.set_resident((pages * page_size() as u64) as i64);
-        }
+    pub fn tidy(&mut self) -> Holding {
+        self.measure();
+        Holding::Worker
     }
 
-    fn set_resident(&mut self, bytes: i64) {
-        self.shared.metrics.worker_memory.add(bytes - self.resident_bytes);
-        self.resident_bytes = bytes;
+    /// Brings the metrics of CPU time and memory up to date.
+    fn measure(&mut self) {
+        let Some(pid) = self.child.as_ref().map(Child::id) else { return };
+        // A worker that has not run has not changed.
+        let Some(cpu) = cpu_time(pid).filter(|&cpu| cpu > self.cpu) else { return };
+        self.shared.metrics.worker_cpu.inc_by((cpu - self.cpu).as_secs_f64());
+        self.cpu = cpu;
+        self.set_resident(Resident::of(pid).unwrap_or_default());
+    }
+
+    fn set_resident(&mut self, now: Resident) {
+        let before = std::mem::replace(&mut self.resident, now);
+        self.shared.metrics.worker_memory.add(now.all as i64 - before.all as i64);
+        self.shared.settings.governor.charge_worker(now.anonymous as i64 - before.anonymous as i64);
     }
 
     fn end(&mut self, errand: Option<Errand>) {
-        self.set_resident(0);
+        self.set_resident(Resident::default());
         if let Some(mut child) = self.child.take()
             && (child.kill().is_err() || await_exit(&mut child).is_none())
         {
@@ -199,10 +206,12 @@ fn await_exit(child: &mut Child) -> Option<ExitStatus> {
     None
 }
 
-/// CPU time in clock ticks, and resident pages.
-fn usage(child: &Child) -> Option<(u64, u64)> {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", child.id())).ok()?;
-    let after_name = stat.rsplit_once(") ")?.1;
-    let field = |number: usize| after_name.split(' ').nth(number - 3)?.parse::<u64>().ok();
-    Some((field(14)? + field(15)?, field(24)?))
+fn cpu_time(pid: u32) -> Option<Duration> {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: both calls write only to the locals that they are given.
+    let is_read = unsafe {
+        libc::clock_getcpuclockid(pid as i32, &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }

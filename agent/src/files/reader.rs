@@ -11,9 +11,11 @@ use serde::de::DeserializeOwned;
 use super::content::{Ability, Freshness};
 use super::opener::Opener;
 use super::pins::Pin;
+use super::pool::Holding;
 use super::process::{Errand, Failure, Process};
 use super::stamp::Device;
-use super::{File, Shared};
+use super::{File, Shared, WorkerMemory};
+use crate::budget::Detail;
 use crate::worker::Role;
 use crate::worker::protocol::{Key, Request, Summary};
 
@@ -119,20 +121,17 @@ impl Reader {
     }
 
     /// Closes the files that are gone or idle. A parser with nothing to do ends.
-    pub fn tidy(&mut self) {
-        self.opener.tidy();
+    pub fn tidy(&mut self) -> Holding {
         let stale = self.loaded.iter().filter(|(_, loaded)| {
             loaded.pin.strong_count() == 0 || loaded.used_at.elapsed() > IDLE
         });
         for key in stale.map(|(&key, _)| key).collect::<Vec<_>>() {
             self.close(key);
         }
-        if self.used_at.elapsed() > IDLE {
+        if self.used_at.elapsed() > IDLE || self.shared.sheds(Detail::Caches) {
             self.stop();
         }
-        if let Some(parser) = &mut self.parser {
-            parser.measure();
-        }
+        self.parser.as_mut().map_or(Holding::Nothing, Process::tidy).max(self.opener.tidy())
     }
 
     fn load(&mut self, File(pin): &File) -> Result<Key, Failure> {
@@ -171,7 +170,10 @@ impl Reader {
             self.close(oldest);
         }
         if self.parser.is_none() {
-            let memory_bytes = self.shared.settings.worker_memory_bytes;
+            let memory_bytes = match self.shared.settings.worker_memory {
+                WorkerMemory::Fixed(bytes) => bytes,
+                WorkerMemory::WithinBudget(most) => most.min(self.shared.settings.governor.room()),
+            };
             self.parser = Some(Process::start(&self.shared, Role::Parser { memory_bytes })?);
         }
         Ok(())
@@ -184,7 +186,7 @@ impl Reader {
         }
     }
 
-    fn stop(&mut self) {
+    pub fn stop(&mut self) {
         self.parser = None;
         self.loaded.clear();
     }

@@ -7,7 +7,7 @@ use cairn_ebpf::unwind::Rule;
 use super::content::Ability;
 use super::find::is_memfd;
 use super::names::NameJob;
-use super::pool::{Job, Lane, Pool};
+use super::pool::{Holding, Job, Lane, Pool};
 use super::process::Failure;
 use super::reader::Reader;
 use super::stamp::Device;
@@ -85,7 +85,7 @@ impl Lane<RowJob> for RowLane {
         chunk
     }
 
-    fn tidy(&mut self) {
-        self.reader.tidy();
+    fn tidy(&mut self) -> Holding {
+        self.reader.tidy()
     }
 }

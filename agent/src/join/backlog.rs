@@ -1,10 +1,10 @@
 //! The samples that wait for a snapshot, a file or rows.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::time::{Duration, Instant};
 
 use cairn_ebpf::unwind::ChunkKey;
+use foldhash::HashMap;
 
 use super::RawSample;
 use super::found::Claim;
@@ -45,7 +45,7 @@ pub struct Backlog {
 
 impl Backlog {
     pub fn new(max_bytes: usize) -> Self {
-        Self { queues: HashMap::new(), bytes: 0, max_bytes }
+        Self { queues: HashMap::default(), bytes: 0, max_bytes }
     }
 
     pub fn bytes(&self) -> usize {

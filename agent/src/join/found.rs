@@ -1,9 +1,10 @@
 //! The file behind each mapping that has been sampled.
 
 use std::cell::Cell;
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
 
 use crate::files::{File, MappedFile};
 use crate::units::Pid;
@@ -34,7 +35,9 @@ enum State {
     Searching(Pid),
     Found {
         file: File,
-        used: Cell<Instant>,
+        /// Since the last pruning.
+        is_used: Cell<bool>,
+        idle_since: Instant,
     },
     /// Another process that has inherited the mapping may have more luck.
     Lost {
@@ -50,8 +53,8 @@ pub struct FoundFiles(HashMap<Claim, (Arc<MappedFile>, State)>);
 impl FoundFiles {
     pub fn get(&self, mapped: &Arc<MappedFile>, pid: Pid) -> Lookup<'_> {
         match self.0.get(&Claim::of(mapped)) {
-            Some((_, State::Found { file, used })) => {
-                used.set(Instant::now());
+            Some((_, State::Found { file, is_used, .. })) => {
+                is_used.set(true);
                 Lookup::Found(file)
             }
             Some((_, State::Searching(_))) => Lookup::Searching,
@@ -77,7 +80,7 @@ impl FoundFiles {
         {
             *state = file.map_or_else(
                 || State::Lost { by, at: Instant::now() },
-                |file| State::Found { file, used: Cell::new(Instant::now()) },
+                |file| State::Found { file, is_used: Cell::new(true), idle_since: Instant::now() },
             );
         }
     }
@@ -85,8 +88,15 @@ impl FoundFiles {
     /// Lets go of the files that no address space or sample refers to any more and, if descriptors
     /// are short, of those that are only mapped. A later sample finds them again.
     pub fn prune(&mut self, crowded: bool) {
+        let now = Instant::now();
         self.0.retain(|_, (mapped, state)| {
-            let idle = matches!(state, State::Found { used, .. } if crowded && used.get().elapsed() > IDLE);
+            let mut idle = false;
+            if let State::Found { is_used, idle_since, .. } = state {
+                if is_used.take() {
+                    *idle_since = now;
+                }
+                idle = crowded && now - *idle_since > IDLE;
+            }
             Arc::strong_count(mapped) > 1 && !idle
         });
     }

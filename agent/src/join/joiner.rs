@@ -123,6 +123,11 @@ impl Joiner {
         self.ledgers.values().next_back().is_some_and(Ledger::is_half_full)
     }
 
+    /// Whether any sample waits, and may have to be given up.
+    pub fn is_waiting(&self) -> bool {
+        self.backlog.bytes() > 0
+    }
+
     /// The round's ledger, unless one of its samples is still waiting.
     pub fn close_round(&mut self, round: Round) -> Option<Ledger> {
         if self.backlog.holds_samples_of(round) { None } else { self.ledgers.remove(&round) }

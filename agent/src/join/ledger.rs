@@ -1,12 +1,13 @@
 //! One round's stacks, and their counts.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use cairn_ebpf::interpreted::{CodeId, InterpretedFrame};
 use cairn_ebpf::sampling::{Count, CountKey, MAX_FRAMES, Ticket};
 use cairn_ebpf::setup::MAX_EVENTS;
+use foldhash::{HashMap, HashSet};
 
 use super::sample::{Circumstances, Counted};
 use crate::files::{File, FileId, MappedFile};
@@ -93,18 +94,18 @@ impl Ledger {
     pub fn new(plan: LedgerPlan) -> Self {
         Self {
             sources: Vec::new(),
-            totals: HashMap::new(),
-            codes: HashMap::new(),
+            totals: HashMap::default(),
+            codes: HashMap::default(),
             scenes: Vec::new(),
             newcomers: Vec::new(),
-            by_scene: HashMap::new(),
-            subjects: HashSet::new(),
-            tickets: HashMap::new(),
+            by_scene: HashMap::default(),
+            subjects: HashSet::default(),
+            tickets: HashMap::default(),
             dropped: [0; MAX_EVENTS],
-            by_file: HashMap::new(),
-            by_path: HashMap::new(),
-            processes: HashSet::new(),
-            keys: HashMap::new(),
+            by_file: HashMap::default(),
+            by_path: HashMap::default(),
+            processes: HashSet::default(),
+            keys: HashMap::default(),
             unannounced: BTreeSet::new(),
             frames: 0,
             plan,
@@ -223,7 +224,7 @@ impl Ledger {
             }
             self.count(&key, trace, Totals { samples: count.samples, weight: count.weight });
         }
-        self.keys = HashMap::new();
+        self.keys = HashMap::default();
         self.totals.retain(|_, totals| totals.samples > 0);
     }
 

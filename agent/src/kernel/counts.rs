@@ -138,6 +138,11 @@ impl Tallies {
         self.control(offset_of!(Control, sampling)).store(on.into(), Ordering::SeqCst);
     }
 
+    /// Has the sampler wake the engine for its next new stack.
+    pub fn ask_to_be_woken(&self) {
+        self.control(offset_of!(Control, asleep)).store(1, Ordering::SeqCst);
+    }
+
     fn control(&self, offset: usize) -> &AtomicU64 {
         &self.control.words()[offset / 8]
     }

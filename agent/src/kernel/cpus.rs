@@ -41,6 +41,11 @@ impl CpuEvents {
     }
 }
 
+/// At least one.
+pub fn online_cpus() -> u64 {
+    read_list("online").map_or(1, |cpus| cpus.len().max(1) as u64)
+}
+
 pub(super) fn read_list(name: &str) -> io::Result<BTreeSet<u32>> {
     let text = std::fs::read_to_string(format!("/sys/devices/system/cpu/{name}"))?;
     parse_list(&text).ok_or_else(|| io::Error::other(format!("{text:?} is not a list of CPUs")))

@@ -15,6 +15,8 @@ pub enum StartError {
         "this kernel lacks {0}; use Linux 5.17 or later, built with BTF and system call tracepoints"
     )]
     Lacking(String),
+    #[error("cannot follow mappings at this kernel's mmap_lock; set hooks to auto or syscalls")]
+    NoLockHooks,
     #[error(
         "Linux {0} can freeze when BPF reads a process's memory; upgrade to 6.1.36, 6.3.10 or later, \
          or pass --allow-unsafe-kernel if this kernel has the fix"

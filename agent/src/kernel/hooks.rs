@@ -1,32 +1,38 @@
 //! Attaches the programs that run at tracepoints.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::thread;
+use std::time::Duration;
 
-use aya::Btf;
-use aya::programs::{BtfTracePoint, ProgramFd, TracePoint};
+use aya::programs::{ProgramFd, RawTracePoint, RawTracePointRunOptions, TestRun, TracePoint};
 
 use super::error::during;
 use super::object::{Object, loading};
 use super::tracefs::Tracefs;
-use super::{StartError, perf};
+use super::{HookChoice, StartError, perf};
 use crate::profile::Event;
 
 /// A program, and where it runs.
 enum Hook {
-    /// At a tracepoint whose arguments BTF describes.
-    Typed(&'static str, &'static str),
+    /// At a tracepoint, with its raw arguments.
+    Raw(&'static str, &'static str),
     /// At these of the `syscalls:sys_*` tracepoints.
     SystemCalls(&'static str, &'static [&'static str]),
 }
 
 /// In each list, what ends a thing comes before what begins it, so that none is seen only to begin.
 const LIFECYCLE: &[Hook] = &[
-    Hook::Typed("exited", "sched_process_exit"),
-    Hook::Typed("executed", "sched_process_exec"),
-    Hook::Typed("forked", "sched_process_fork"),
+    Hook::Raw("exited", "sched_process_exit"),
+    Hook::Raw("executed", "sched_process_exec"),
+    Hook::Raw("forked", "sched_process_fork"),
 ];
 
-const CODE: &[Hook] = &[
+const CODE_AT_THE_LOCK: &[Hook] = &[
+    Hook::Raw("unlocking", "mmap_lock_released"),
+    Hook::Raw("locked", "mmap_lock_acquire_returned"),
+];
+
+const CODE_AT_SYSTEM_CALLS: &[Hook] = &[
     Hook::SystemCalls(
         "leave_call",
         &["exit_mmap", "exit_munmap", "exit_mprotect", "exit_pkey_mprotect", "exit_mremap"],
@@ -38,8 +44,7 @@ const CODE: &[Hook] = &[
     Hook::SystemCalls("enter_fork", &["enter_fork", "enter_clone", "enter_clone3"]),
 ];
 
-const WAITS: &[Hook] =
-    &[Hook::Typed("woken", "sched_wakeup"), Hook::Typed("switched", "sched_switch")];
+const WAITS: &[Hook] = &[Hook::Raw("woken", "sched_wakeup"), Hook::Raw("switched", "sched_switch")];
 
 // The calls of these two are in the order of `SystemCall`.
 
@@ -79,54 +84,120 @@ const DESCRIBED_MAPPINGS: &[Hook] = &[
 /// A kernel may be built without these calls, and then has no tracepoints for them.
 const OPTIONAL: [&str; 3] = ["pkey_mprotect", "clone3", "fork"];
 
-/// The hooks stay attached until this is dropped, which takes the kernel most of a second.
+/// How the calls that change code are watched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CodeHooks {
+    MmapLock,
+    Syscalls,
+}
+
+impl CodeHooks {
+    pub(super) fn choose(object: &mut Object, choice: HookChoice) -> Result<Self, StartError> {
+        let is_cheap = object.lock.is_some_and(|lock| lock.has_cgroup_path == 0);
+        match choice {
+            HookChoice::Auto if is_cheap && can_read_the_tree(object) => Ok(Self::MmapLock),
+            HookChoice::Auto | HookChoice::Syscalls => Ok(Self::Syscalls),
+            HookChoice::MmapLock if can_read_the_tree(object) => Ok(Self::MmapLock),
+            HookChoice::MmapLock => Err(StartError::NoLockHooks),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::MmapLock => "mmap_lock",
+            Self::Syscalls => "syscalls",
+        }
+    }
+
+    fn list(self) -> &'static [Hook] {
+        match self {
+            Self::MmapLock => CODE_AT_THE_LOCK,
+            Self::Syscalls => CODE_AT_SYSTEM_CALLS,
+        }
+    }
+}
+
+fn can_read_the_tree(object: &mut Object) -> bool {
+    /// The probe has no lock, and another thread may be mapping something.
+    const ATTEMPTS: u32 = 20;
+    let is_described = object.lock.is_some();
+    let mut probe = || {
+        let program: &mut RawTracePoint = object.program("probe_tree")?;
+        program.load().map_err(loading("probe_tree"))?;
+        let run = || program.test_run(RawTracePointRunOptions::new());
+        Ok::<_, StartError>((0..ATTEMPTS).any(|attempt| {
+            thread::sleep(Duration::from_micros(100) * attempt);
+            run().is_ok_and(|outcome| outcome.return_value == 1)
+        }))
+    };
+    is_described && probe().unwrap_or(false)
+}
+
+/// The hooks stay attached until this is dropped, which for those of system calls takes the kernel
+/// most of a second.
 pub struct Hooks {
     object: Object,
+    /// Opened only if it is needed.
+    tracefs: Option<Tracefs>,
     links: Vec<OwnedFd>,
 }
 
 impl Hooks {
-    /// With no events, they describe mapping calls.
-    pub(super) fn attach(object: Object, events: &[Event]) -> Result<Self, StartError> {
-        let btf = Btf::from_sys_fs().map_err(during("read the kernel's BTF"))?;
-        let tracefs = Tracefs::open()?;
-        let mut attached = Self { object, links: Vec::new() };
+    pub(super) fn for_sampling(
+        object: Object,
+        code: CodeHooks,
+        events: &[Event],
+    ) -> Result<Self, StartError> {
         let of_events = events.iter().flat_map(|event| match event {
             Event::OffCpu { .. } => WAITS,
             Event::Mmap => SAMPLED_MAPPINGS,
             _ => &[],
         });
-        let calls = if events.is_empty() { DESCRIBED_MAPPINGS } else { CODE };
-        for hook in LIFECYCLE.iter().chain(calls).chain(of_events) {
-            match *hook {
-                Hook::Typed(name, tracepoint) => {
-                    let program: &mut BtfTracePoint = attached.object.program(name)?;
-                    program.load(tracepoint, &btf).map_err(loading(name))?;
-                    program.attach().map_err(during(format!("attach to {tracepoint}")))?;
-                }
-                Hook::SystemCalls(name, calls) => attached.at_calls(&tracefs, name, calls)?,
-            }
-        }
+        let mut hooks = Self::attach(object, code.list().iter().chain(of_events))?;
         for (event, index) in events.iter().zip(0..) {
             if let Event::Tracepoint { name, .. } = event {
-                let (id, program) = (tracefs.id_of_event(name)?, attached.load("hit")?);
-                attached.links.push(perf::attach_to_tracepoint(name, id, program.as_fd(), index)?);
+                let (id, program) = (hooks.tracefs()?.id_of_event(name)?, hooks.load("hit")?);
+                hooks.links.push(perf::attach_to_tracepoint(name, id, program.as_fd(), index)?);
             }
         }
-        Ok(attached)
+        Ok(hooks)
+    }
+
+    pub(super) fn for_describing(object: Object) -> Result<Self, StartError> {
+        Self::attach(object, DESCRIBED_MAPPINGS.iter())
+    }
+
+    fn attach(
+        object: Object,
+        list: impl Iterator<Item = &'static Hook>,
+    ) -> Result<Self, StartError> {
+        let mut hooks = Self { object, tracefs: None, links: Vec::new() };
+        for hook in LIFECYCLE.iter().chain(list) {
+            match *hook {
+                Hook::Raw(name, tracepoint) => {
+                    let program: &mut RawTracePoint = hooks.object.program(name)?;
+                    program.load().map_err(loading(name))?;
+                    program
+                        .attach(tracepoint)
+                        .map_err(during(format!("attach to {tracepoint}")))?;
+                }
+                Hook::SystemCalls(name, calls) => hooks.at_calls(name, calls)?,
+            }
+        }
+        Ok(hooks)
+    }
+
+    fn tracefs(&mut self) -> Result<&Tracefs, StartError> {
+        let tracefs = self.tracefs.take().map_or_else(Tracefs::open, Ok)?;
+        Ok(self.tracefs.insert(tracefs))
     }
 
     /// The cookie of each attachment is its place in `calls`.
-    fn at_calls(
-        &mut self,
-        tracefs: &Tracefs,
-        name: &str,
-        calls: &[&str],
-    ) -> Result<(), StartError> {
+    fn at_calls(&mut self, name: &str, calls: &[&str]) -> Result<(), StartError> {
         let program = self.load(name)?;
         for (call, cookie) in calls.iter().zip(0..) {
             let tracepoint = format!("syscalls:sys_{call}");
-            match tracefs.id(&tracepoint)? {
+            match self.tracefs()?.id(&tracepoint)? {
                 Some(id) => self.links.push(perf::attach_to_tracepoint(
                     &tracepoint,
                     id,

@@ -82,7 +82,7 @@ impl MappingStream {
             cgroup: TargetCgroup::select(&mut object, target)?,
             tallies: Tallies::open(&mut object)?,
             _log: object.logger()?,
-            _hooks: Hooks::attach(object, &[])?,
+            _hooks: Hooks::for_describing(object)?,
         })
     }
 

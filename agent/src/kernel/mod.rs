@@ -1,5 +1,6 @@
 //! The seam to the kernel: loads the BPF programs, and opens their maps and the perf events.
 
+mod btf;
 mod cgroup;
 mod counts;
 mod cpus;
@@ -23,16 +24,16 @@ use aya_log::EbpfLogger;
 
 pub use cgroup::TargetCgroup;
 pub use counts::{Counts, Tallies};
-pub use cpus::{CpuEvents, Hotplug};
+pub use cpus::{CpuEvents, Hotplug, online_cpus};
 pub use error::{StartError, during};
-pub use hooks::Hooks;
+pub use hooks::{CodeHooks, Hooks};
 pub use ignored::Ignored;
 pub use mappings::{Lost, MappingLosses, MappingStream};
 pub use perf::PerfRing;
 pub use processes::{Followed, Generations};
 pub use pythons::Pythons;
 pub use ring::Ring;
-pub use settings::{Limits, Target};
+pub use settings::{HookChoice, Limits, Target};
 pub use tables::UnwindTables;
 
 use crate::profile::Event;
@@ -41,6 +42,9 @@ use crate::profile::Event;
 ///
 /// Nothing is pinned, so all of it goes when its descriptors are closed.
 pub struct Kernel {
+    pub code_hooks: CodeHooks,
+    /// The memory of the maps and rings.
+    pub bytes: u64,
     pub cgroup: Option<TargetCgroup>,
     pub cpus: CpuEvents,
     pub followed: Followed,
@@ -67,12 +71,17 @@ impl Kernel {
         target: &Target,
         events: &[Event],
         limits: &Limits,
+        hooks: HookChoice,
         allow_unsafe_kernel: bool,
     ) -> Result<(Self, Hooks), StartError> {
         preflight::check(events, allow_unsafe_kernel)?;
         preflight::raise_descriptor_limit();
         let mut object = object::Object::load(target, events, limits)?;
+        let rings = online_cpus() * u64::from(object::ring_bytes(limits.tracking_ring_bytes));
+        let code_hooks = CodeHooks::choose(&mut object, hooks)?;
         let kernel = Self {
+            code_hooks,
+            bytes: object::map_bytes() + rings,
             cgroup: TargetCgroup::select(&mut object, target)?,
             log: object.logger()?,
             followed: Followed::open(&mut object, target)?,
@@ -90,6 +99,6 @@ impl Kernel {
             pythons: Pythons::open(&mut object)?,
             cpus: CpuEvents::new(object.sampler()?, events.to_vec(), limits.tracking_ring_bytes),
         };
-        Ok((kernel, Hooks::attach(object, events)?))
+        Ok((kernel, Hooks::for_sampling(object, code_hooks, events)?))
     }
 }

@@ -1,19 +1,24 @@
 //! The compiled BPF programs, with their maps made to size.
 
+use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 
 use aya::maps::{Map, MapError};
 use aya::programs::{PerfEvent, Program, ProgramError, ProgramFd};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
+use bytemuck::Zeroable;
 use cairn_ebpf::mapping::{LOSS_SLOTS, MAPPINGS_DESCRIBED, MAPPINGS_OFF, MAPPINGS_SAMPLED};
 use cairn_ebpf::setup::{
-    FOLLOWED_WORDS, PACE_SLOTS, PaceSetup, SCOPE_ALL, SCOPE_CGROUP, SCOPE_FOLLOWED, Setup,
+    FOLLOWED_WORDS, LockLayout, PACE_SLOTS, PaceSetup, SCOPE_ALL, SCOPE_CGROUP, SCOPE_FOLLOWED,
+    Setup,
 };
 use cairn_ebpf::unwind::Cell;
 
+use super::btf::Types;
 use super::error::during;
 use super::{Limits, StartError, Target, offsets};
+use crate::budget::heap;
 use crate::profile::Event;
 
 #[cfg(target_arch = "aarch64")]
@@ -29,11 +34,23 @@ const CALLING_THREADS: (u32, u32) = (128, 2048);
 /// The arena's cells for each entry in the index of chunks.
 const CELLS_PER_CHUNK: u32 = 64;
 
-pub struct Object(Ebpf);
+pub struct Object {
+    ebpf: Ebpf,
+    pub lock: Option<LockLayout>,
+}
 
 impl Object {
     /// With no events, it describes mapping calls.
     pub fn load(target: &Target, events: &[Event], limits: &Limits) -> Result<Self, StartError> {
+        // The loader parses all of the kernel's BTF, for relocations that the programs do not have.
+        // That is the most memory that the agent ever takes, so it comes before anything else.
+        let mut loader = EbpfLoader::new();
+        loader.btf(None);
+        heap::trim();
+
+        let types = Types::read()?;
+        let (offsets, lock) = (offsets::read(&types)?, offsets::lock_layout(&types));
+        drop(types);
         let namespace =
             std::fs::metadata("/proc/self/ns/pid").map_err(during("identify the PID namespace"))?;
         let index_of =
@@ -48,7 +65,7 @@ impl Object {
         let for_mappings = |size| if mappings == MAPPINGS_OFF { 1 } else { size };
         let paced = off_cpu.or(index_of(|event| event.drawn_frequency().is_some()));
         let cpu = index_of(|event| matches!(event, Event::Cpu { .. }));
-        let online = super::cpus::read_list("online").map_err(during("list the CPUs"))?.len();
+        let online = super::online_cpus();
         let setup = Setup {
             cold_bytes_per_second: limits.cold_bytes_per_second,
             page_bytes: rustix::param::page_size() as u64,
@@ -65,16 +82,17 @@ impl Object {
             mappings,
             fault_events: events.iter().zip(0..).map(|(e, n)| u32::from(e.is_fault()) << n).sum(),
             yielding_events: cpu.map_or(0, |cpu| !(1 << cpu)),
-            paces: std::array::from_fn(|index| pace(events.get(index), online as u64)),
-            offsets: offsets::read()?,
+            paces: std::array::from_fn(|index| pace(events.get(index), online)),
+            offsets,
+            lock: lock.unwrap_or_else(LockLayout::zeroed),
+            padding: 0,
         };
         let cpus = possible_cpus()?;
         let scaled = |(each, base)| each * cpus + base;
         let cells = limits.unwind_rows_bytes / size_of::<Cell>() as u32;
         let log_level = log::max_level() as u8;
 
-        let mut loader = EbpfLoader::new();
-        loader.btf(None).override_global("SETUP", &setup, true).override_global(
+        loader.override_global("SETUP", &setup, true).override_global(
             aya_log::LEVEL,
             &log_level,
             true,
@@ -103,7 +121,8 @@ impl Object {
         ] {
             loader.map_max_entries(name, entries);
         }
-        loader.load(OBJECT).map(Self).map_err(during("create the BPF maps"))
+        let ebpf = loader.load(OBJECT).map_err(during("create the BPF maps"))?;
+        Ok(Self { ebpf, lock })
     }
 
     pub fn map<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> Result<M, StartError> {
@@ -111,14 +130,14 @@ impl Object {
     }
 
     pub fn untyped_map(&mut self, name: &str) -> Result<Map, StartError> {
-        self.0.take_map(name).ok_or_else(|| missing(name))
+        self.ebpf.take_map(name).ok_or_else(|| missing(name))
     }
 
     pub fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P, StartError>
     where
         &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
     {
-        let program = self.0.program_mut(name).ok_or_else(|| missing(name))?;
+        let program = self.ebpf.program_mut(name).ok_or_else(|| missing(name))?;
         program.try_into().map_err(loading(name))
     }
 
@@ -129,7 +148,7 @@ impl Object {
     }
 
     pub fn logger(&mut self) -> Result<EbpfLogger<&'static dyn log::Log>, StartError> {
-        EbpfLogger::init(&mut self.0).map_err(during("open the BPF programs' log"))
+        EbpfLogger::init(&mut self.ebpf).map_err(during("open the BPF programs' log"))
     }
 }
 
@@ -159,6 +178,21 @@ pub fn ring_bytes(at_least: u32) -> u32 {
 fn possible_cpus() -> Result<u32, StartError> {
     let list = super::cpus::read_list("possible").map_err(during("list the CPUs"))?;
     Ok(list.last().map_or(1, |cpu| cpu + 1))
+}
+
+/// What the kernel holds for all of this process's maps.
+pub fn map_bytes() -> u64 {
+    const RING: u64 = 27;
+    let descriptors = std::fs::read_dir("/proc/self/fdinfo").into_iter().flatten().flatten();
+    let maps = descriptors.filter_map(|entry| {
+        let text = std::fs::read_to_string(entry.path()).ok()?;
+        let number =
+            |key| text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok());
+        // Before Linux 6.4 a ring's `memlock` is zero.
+        let bytes = if number("map_type:")? == RING { "max_entries:" } else { "memlock:" };
+        Some((number("map_id:")?, number(bytes)?))
+    });
+    HashMap::<u64, u64>::from_iter(maps).values().sum()
 }
 
 fn missing(name: &str) -> StartError {

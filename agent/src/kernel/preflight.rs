@@ -6,11 +6,12 @@ use std::path::Path;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
 
+use super::btf::Types;
 use super::error::during;
 use super::object::Object;
 use super::perf::has_counter;
 use super::tracefs::Tracefs;
-use super::{Limits, StartError, Target};
+use super::{CodeHooks, HookChoice, Limits, StartError, Target};
 use crate::profile::{Counter, Event, Pace};
 
 pub fn check(events: &[Event], allow_unsafe_kernel: bool) -> Result<(), StartError> {
@@ -45,7 +46,7 @@ pub fn check_version() -> Result<(), StartError> {
 }
 
 pub fn check_btf() -> Result<(), StartError> {
-    super::offsets::read().map(drop)
+    super::offsets::read(&Types::read()?).map(drop)
 }
 
 /// A kernel has the tracepoints of all its system calls, or of none.
@@ -55,9 +56,16 @@ pub fn check_tracepoints() -> Result<(), StartError> {
     id.map(drop).ok_or_else(|| StartError::Lacking(format!("the tracepoint {ONE}")))
 }
 
-/// Makes the maps and has the sampler verified. Attaches nothing, and leaves nothing.
-pub fn check_sampler(events: &[Event], limits: &Limits) -> Result<(), StartError> {
-    Object::load(&Target::All, events, limits)?.sampler().map(drop)
+/// Makes the maps, has the sampler verified and chooses the hooks. Attaches nothing, and leaves
+/// nothing.
+pub fn check_programs(
+    events: &[Event],
+    limits: &Limits,
+    hooks: HookChoice,
+) -> Result<CodeHooks, StartError> {
+    let mut object = Object::load(&Target::All, events, limits)?;
+    object.sampler()?;
+    CodeHooks::choose(&mut object, hooks)
 }
 
 pub fn check_cgroup(path: &Path) -> Result<(), StartError> {

@@ -1,5 +1,7 @@
 use std::path::PathBuf;
 
+use clap::ValueEnum;
+
 use crate::units::Pid;
 
 /// Which tasks are profiled.
@@ -13,6 +15,16 @@ pub enum Target {
     Cgroup(PathBuf),
     /// The processes that the agent's main thread starts from now on, and their descendants.
     Launched,
+}
+
+/// Where to watch the calls that change code.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub enum HookChoice {
+    #[default]
+    Auto,
+    MmapLock,
+    Syscalls,
 }
 
 /// The sizes of the maps and rings. Rings are rounded up to a power of two.
@@ -38,40 +50,10 @@ pub struct Limits {
     pub event_ring_bytes: u32,
     /// Mappings whose stacks the `mmap` event remembers.
     pub mappings: u32,
+    /// For the address spaces in the model.
+    pub model_bytes: u32,
     /// For the names of generated code.
     pub jit_names_bytes: u32,
     /// For unwind rows. At least 64 KiB.
     pub unwind_rows_bytes: u32,
-}
-
-impl Limits {
-    pub const DAEMON: Self = Self {
-        stacks: 16_384,
-        processes: 16_384,
-        tracking_ring_bytes: 128 << 10,
-        change_ring_bytes: 256 << 10,
-        stack_ring_bytes: 1 << 20,
-        cold_ring_bytes: 4 << 20,
-        cold_bytes_per_second: 32 << 20,
-        waits: 16_384,
-        event_ring_bytes: 1 << 20,
-        mappings: 131_072,
-        jit_names_bytes: 32 << 20,
-        unwind_rows_bytes: 8 << 20,
-    };
-
-    /// One profile at a high frequency: room for a burst of a thousand cold samples.
-    pub const RECORD: Self = Self {
-        stacks: 65_536,
-        tracking_ring_bytes: 512 << 10,
-        change_ring_bytes: 1 << 20,
-        stack_ring_bytes: 8 << 20,
-        cold_ring_bytes: 64 << 20,
-        cold_bytes_per_second: 512 << 20,
-        event_ring_bytes: 16 << 20,
-        mappings: 1 << 20,
-        jit_names_bytes: 256 << 20,
-        unwind_rows_bytes: 16 << 20,
-        ..Self::DAEMON
-    };
 }

@@ -59,7 +59,8 @@ impl Filter {
 /// Must run on the main thread, before any other thread exists.
 pub fn maps(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     let mut watch = Watch::prepare(&request.subject)?;
-    let mut stream = MappingStream::open(&watch.target, &config.limits.profiler(Mode::Record))?;
+    let limits = config.limits.over(config.budget(Mode::Record).limits(&[]));
+    let mut stream = MappingStream::open(&watch.target, &limits)?;
     if let Target::Process(root) = watch.target {
         track::follow_descendants(root, &stream.followed)?;
     }

@@ -76,13 +76,16 @@ impl Layout {
         }
     }
 
-    /// The mapping of each frame of a stack. Most frames lie in the same one as the frame before.
+    /// The mapping of each frame of a stack. Most stacks go to and fro between a few.
     pub fn mappings_of(&self, addresses: &[Address]) -> impl Iterator<Item = Option<&Mapping>> {
-        let mut last: Option<&Mapping> = None;
+        let mut recent: [Option<&Mapping>; 4] = [None; 4];
         addresses.iter().map(move |address| {
             let holds = |mapping: &&Mapping| mapping.range.contains(address);
-            last = last.filter(holds).or_else(|| self.at_or_before(*address).filter(holds));
-            last
+            recent.into_iter().flatten().find(holds).or_else(|| {
+                recent.rotate_right(1);
+                recent[0] = self.at_or_before(*address).filter(holds);
+                recent[0]
+            })
         })
     }
 

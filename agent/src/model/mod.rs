@@ -26,8 +26,6 @@ use gaps::Gaps;
 use space::{Space, Version};
 use timeline::Timeline;
 
-/// Once all layouts together take this much, only the ordinary ones may grow.
-pub const MAX_BYTES: usize = 64 << 20;
 const ORDINARY_LAYOUT_BYTES: usize = 256 << 10;
 
 /// What a sample says about its process.
@@ -67,6 +65,8 @@ struct Process {
 pub struct Model {
     processes: HashMap<Pid, Timeline<Process>>,
     max_processes: usize,
+    /// Once all layouts together take this much, only the ordinary ones may grow.
+    pub max_bytes: usize,
     /// Of the latest layouts, when they were last pruned.
     bytes: usize,
     gaps: Gaps,
@@ -77,10 +77,11 @@ pub struct Model {
 
 impl Model {
     /// Processes beyond `max_processes` stay unknown.
-    pub fn new(max_processes: usize) -> Self {
+    pub fn new(max_processes: usize, max_bytes: usize) -> Self {
         Self {
             processes: HashMap::new(),
             max_processes,
+            max_bytes,
             bytes: 0,
             gaps: Gaps::default(),
             changed: HashSet::new(),
@@ -264,7 +265,8 @@ impl Model {
     }
 
     fn room_for_one(&self) -> usize {
-        if self.bytes < MAX_BYTES { MAX_LAYOUT_BYTES } else { ORDINARY_LAYOUT_BYTES }
+        let most = self.max_bytes.clamp(ORDINARY_LAYOUT_BYTES, MAX_LAYOUT_BYTES);
+        if self.bytes < self.max_bytes { most } else { ORDINARY_LAYOUT_BYTES }
     }
 
     fn living(&self, pid: Pid) -> Option<&Process> {

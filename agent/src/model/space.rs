@@ -35,6 +35,8 @@ struct Call {
     target: AddressRange,
     destination: AddressRange,
     moved: bool,
+    /// Where code that is no file's has been mapped meanwhile.
+    covered: Vec<AddressRange>,
 }
 
 pub struct Space {
@@ -144,15 +146,19 @@ impl Space {
                 let replaced = layout.insert(mapping.clone());
                 self.loading || replaced.iter().all(|old| old.agrees_with(&mapping))
             }
-            SpaceChange::Covered(range) => layout.remove(&range).is_empty() || self.loading,
-            SpaceChange::Loaded { end_of_code, end_of_entry } => {
-                self.trim_executable(layout, end_of_code);
-                // The kernel maps the dynamic linker likewise, whose first segment is code on arm64.
-                let last = Address(end_of_entry.0.saturating_sub(1))..end_of_entry;
-                let ends = layout.overlapping(&last).map(|mapping| mapping.range.end).max();
-                if let Some(end) = ends.filter(|&end| end > end_of_entry) {
-                    layout.remove(&(end_of_entry..end));
+            SpaceChange::Covered(range) => {
+                for call in self.calls.values_mut() {
+                    if call.withdrawn.overlapping(&range).next().is_some() {
+                        call.covered.push(range.clone());
+                    }
                 }
+                layout.remove(&range).is_empty() || self.loading
+            }
+            SpaceChange::Loaded { end_of_code, end_of_entry } => {
+                let last = Address(end_of_entry.0.saturating_sub(1))..end_of_entry;
+                let linker = layout.overlapping(&last).next().map(|it| Arc::clone(&it.file));
+                trim(layout, self.executable.as_ref(), end_of_code);
+                trim(layout, linker.as_ref(), end_of_entry);
                 std::mem::take(&mut self.loading)
             }
             SpaceChange::Began { thread, target, destination } => {
@@ -160,7 +166,14 @@ impl Space {
                     .into_iter()
                     .flat_map(|range| layout.remove(range))
                     .collect();
-                let call = Call { began: time, withdrawn, target, destination, moved: false };
+                let call = Call {
+                    began: time,
+                    withdrawn,
+                    target,
+                    destination,
+                    moved: false,
+                    covered: Vec::new(),
+                };
                 self.last_heard = time;
                 self.calls.insert(thread, call).is_none()
             }
@@ -187,22 +200,18 @@ impl Space {
         };
         if sound { Ok(()) } else { Err(Missed) }
     }
+}
 
-    /// The kernel maps a program's first segment at the length of the whole program, and takes the
-    /// excess away again without a record.
-    fn trim_executable(&self, layout: &mut Layout, end_of_code: Address) {
-        let beyond = end_of_code..Address(u64::MAX);
-        let is_executable = |mapping: &&Mapping| {
-            self.executable.as_ref().is_some_and(|file| Arc::ptr_eq(file, &mapping.file))
-        };
-        let excess: Vec<_> = layout
-            .overlapping(&beyond)
-            .filter(is_executable)
-            .filter_map(|mapping| mapping.within(&beyond))
-            .collect();
-        for mapping in excess {
-            layout.remove(&mapping.range);
-        }
+/// The kernel maps the first segment of a program, and of its dynamic linker, at the length of the
+/// whole, and takes the excess away again without a record. The vDSO may then land in the gap.
+fn trim(layout: &mut Layout, file: Option<&Arc<MappedFile>>, end: Address) {
+    let beyond = end..Address(u64::MAX);
+    let excess: Vec<_> = (layout.overlapping(&beyond))
+        .filter(|mapping| file.is_some_and(|file| Arc::ptr_eq(file, &mapping.file)))
+        .filter_map(|mapping| mapping.within(&beyond))
+        .collect();
+    for mapping in excess {
+        layout.remove(&mapping.range);
     }
 }
 
@@ -230,8 +239,8 @@ impl Call {
     fn put_back(&mut self, layout: &mut Layout, range: &AddressRange) {
         self.complete_partial_move(layout, range);
         let mut survivors: Layout = self.withdrawn.remove(range).into_iter().collect();
-        for newer in layout.overlapping(range) {
-            survivors.remove(&newer.range);
+        for newer in layout.overlapping(range).map(|newer| &newer.range).chain(&self.covered) {
+            survivors.remove(newer);
         }
         for survivor in survivors.iter() {
             layout.insert(survivor.clone());

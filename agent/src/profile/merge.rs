@@ -1,7 +1,8 @@
-use std::collections::{HashMap, HashSet};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+
+use foldhash::{HashMap, HashSet};
 
 use super::{Batch, Event, Frame, Line, Process, Sample, Stack, Tag};
 
@@ -47,9 +48,9 @@ impl Merger {
             start: None,
             duration: Duration::ZERO,
             samples: Vec::new(),
-            positions: HashMap::new(),
-            frames: HashSet::new(),
-            processes: HashSet::new(),
+            positions: HashMap::default(),
+            frames: HashSet::default(),
+            processes: HashSet::default(),
             bytes: 0,
             max_bytes,
         }
@@ -63,7 +64,7 @@ impl Merger {
         if self.event.is_level() {
             self.samples.iter_mut().for_each(|sample| sample.weight = sample.traffic.left_at_exit);
         }
-        let mut seen = HashMap::new();
+        let mut seen = HashMap::default();
         let mut refused = 0;
         for sample in &batch.samples {
             if self.add_sample(sample, &mut seen).is_none() {
@@ -164,7 +165,7 @@ impl Footprint for Sample {
 
 impl Footprint for Batch {
     fn footprint(&self) -> u64 {
-        let (mut frames, mut processes) = (HashSet::new(), HashSet::new());
+        let (mut frames, mut processes) = (HashSet::default(), HashSet::default());
         let mut bytes = (OVERHEAD + size_of::<Self>()) as u64;
         for sample in &self.samples {
             bytes += sample.footprint();

@@ -16,7 +16,7 @@ use super::spaces::Spaces;
 use super::{CodeMapping, Settings};
 use crate::files::Files;
 use crate::join::{Joiner, LedgerPlan, RawSample};
-use crate::kernel::{Kernel, Ring, StartError, TargetCgroup, during};
+use crate::kernel::{Kernel, Ring, StartError, Tallies, TargetCgroup, during};
 use crate::profile::{Batch, Event};
 use crate::runtimes::jit::Jit;
 use crate::runtimes::python::Code;
@@ -25,8 +25,11 @@ use crate::track::{Snapshots, Taken, Tracker};
 use crate::units::{Pid, Timestamp};
 use crate::unwind::Rows;
 
-/// The longest sleep. Only cold samples, and rings that are filling up, end it early.
-const TICK: Duration = Duration::from_millis(200);
+/// On a busy node the engine wakes this many times in an interval, within the bounds of a tick.
+/// Only cold samples, and rings that are filling up, wake it more often.
+const TICKS: u32 = 15;
+const SHORTEST_TICK: Duration = Duration::from_millis(200);
+const LONGEST_TICK: Duration = Duration::from_secs(1);
 /// History is kept this much longer than the samples that have been read demand, for one that
 /// was dated but not yet written.
 const LATE: Duration = Duration::from_millis(100);
@@ -52,9 +55,14 @@ pub struct Engine {
     questions: Vec<(Pid, Sender<Option<Vec<CodeMapping>>>)>,
     /// When the last turn that left nothing waiting began.
     caught_up: Timestamp,
+    tick: Duration,
     tended: Timestamp,
-    /// How long the next turn may sleep.
-    sleep: Duration,
+    /// When there was last a sample, a record or a message.
+    stirred: Timestamp,
+    /// How long the next turn may sleep, if there is a limit.
+    sleep: Option<Duration>,
+    tallies: Tallies,
+    will_be_woken: bool,
     stopping: bool,
     log: EbpfLogger<&'static dyn log::Log>,
     stats: Arc<Stats>,
@@ -102,12 +110,7 @@ impl Engine {
                 kernel.followed,
                 Arc::clone(&stats),
             ),
-            spaces: Spaces::new(
-                snapshots,
-                kernel.generations,
-                limits.processes as usize,
-                Arc::clone(&stats),
-            ),
+            spaces: Spaces::new(snapshots, kernel.generations, limits, Arc::clone(&stats)),
             joiner: Joiner::new(
                 files,
                 rows,
@@ -119,7 +122,7 @@ impl Engine {
             ),
             rounds: Rounds::start(
                 kernel.counts,
-                kernel.tallies,
+                kernel.tallies.clone(),
                 sequels,
                 output,
                 post,
@@ -135,8 +138,12 @@ impl Engine {
             snapshots: Vec::new(),
             questions: Vec::new(),
             caught_up: now,
+            tick: (settings.files.linger / TICKS).clamp(SHORTEST_TICK, LONGEST_TICK),
             tended: now,
-            sleep: Duration::ZERO,
+            stirred: now,
+            sleep: Some(Duration::ZERO),
+            tallies: kernel.tallies,
+            will_be_woken: false,
             stopping: false,
             log: kernel.log,
             stats,
@@ -171,6 +178,7 @@ impl Engine {
         let hotplug = self.mailbox.wait(self.sleep);
         let began = Timestamp::now();
         for message in self.mailbox.take() {
+            self.stirred = began;
             self.receive(message);
         }
         if hotplug && self.cpus.close_changed(&mut self.tracker) {
@@ -181,26 +189,41 @@ impl Engine {
         // While those hold up the last turn's samples, new ones are better off in their rings.
         let held_up = !self.samples.is_empty();
         let more_samples = held_up || self.read_samples();
+        if !self.samples.is_empty() {
+            (self.stirred, self.will_be_woken) = (began, false);
+        }
         if !self.read_tracking() {
-            self.sleep = Duration::from_millis(1);
+            self.sleep = Some(Duration::from_millis(1));
             return;
         }
         self.join();
         if held_up {
-            self.sleep = Duration::ZERO;
+            self.sleep = Some(Duration::ZERO);
             return;
         }
         self.rounds.advance(&mut self.joiner);
         self.caught_up = began;
 
-        if began.since(self.tended) >= TICK {
+        if began.since(self.tended) >= self.tick {
             self.tend(began);
         }
-        self.sleep = if more_samples {
-            Duration::ZERO
-        } else {
-            TICK.saturating_sub(began.since(self.tended))
-        };
+        self.sleep = if more_samples { Some(Duration::ZERO) } else { self.rest(began) };
+    }
+
+    fn rest(&mut self, now: Timestamp) -> Option<Duration> {
+        // Nothing announces that the target's cgroup is made anew.
+        let needs_timer = self.tended.since(self.stirred) < 2 * LATE
+            || self.joiner.is_waiting()
+            || self.cpus.lacks_one()
+            || self.cgroup.is_some();
+        if !needs_timer {
+            // One more tick finds a stack that was sent just before the sampler saw this.
+            self.tallies.ask_to_be_woken();
+            if std::mem::replace(&mut self.will_be_woken, true) {
+                return None;
+            }
+        }
+        Some(self.tick.saturating_sub(now.since(self.tended)))
     }
 
     fn receive(&mut self, message: Message) {
@@ -243,6 +266,9 @@ impl Engine {
         let update = self.tracker.read();
         update.kernel_code.into_iter().for_each(|change| self.rounds.news.add(change));
         update.gaps.into_iter().for_each(|gap| self.lose(gap));
+        if let Some(last) = update.records.last() {
+            self.stirred = self.stirred.max(last.time);
+        }
         self.spaces.apply(update.records, &mut self.joiner);
         update.complete
     }

@@ -72,12 +72,13 @@ impl Mailbox {
     }
 
     /// Returns whether CPUs may have come or gone.
-    pub fn wait(&self, timeout: Duration) -> bool {
+    pub fn wait(&self, timeout: Option<Duration>) -> bool {
         let mut events = [MaybeUninit::uninit(); 32];
+        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         // The only error is an interruption, which is as good as a wake-up.
-        epoll::wait(&self.epoll, &mut events, Timespec::try_from(timeout).ok().as_ref()).is_ok_and(
-            |(events, _)| events.iter().any(|event| event.data.u64() == Bell::Hotplug as u64),
-        )
+        epoll::wait(&self.epoll, &mut events, timeout.as_ref()).is_ok_and(|(events, _)| {
+            events.iter().any(|event| event.data.u64() == Bell::Hotplug as u64)
+        })
     }
 
     pub fn take(&self) -> Vec<Message> {

@@ -17,8 +17,9 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-pub use crate::kernel::{Limits, StartError, Target};
+pub use crate::kernel::{HookChoice, Limits, StartError, Target};
 
+use crate::budget::{Governor, heap};
 use crate::kernel::{Hooks, Ignored, Kernel, Tallies, during};
 use crate::model::Mapping;
 use crate::profile::{Batch, Cgroups, Event, Round, Sample};
@@ -39,6 +40,8 @@ pub struct Settings {
     /// Whether [`Profiler::name_late`] is going to be called.
     pub names_late: bool,
     pub limits: Limits,
+    pub hooks: HookChoice,
+    pub governor: Arc<Governor>,
     pub files: files::Settings,
     pub runtimes: runtimes::Settings,
     /// Runs even on a kernel that is known to freeze when BPF reads user memory.
@@ -94,9 +97,14 @@ impl Profiler {
             &settings.target,
             &settings.events,
             &settings.limits,
+            settings.hooks,
             settings.allow_unsafe_kernel,
         )?;
         let stats = Arc::new(Stats::register(registry).map_err(during("register the metrics"))?);
+        stats.show_hooks(kernel.code_hooks.name());
+        settings.governor.charge_maps(kernel.bytes);
+        heap::trim();
+        settings.governor.register_metrics(registry).map_err(during("register the metrics"))?;
         let mailbox = Mailbox::new().map_err(during("start the engine"))?;
         let (post, tallies) = (mailbox.post(), kernel.tallies.clone());
         let ignored = kernel.ignored.clone();
@@ -127,6 +135,7 @@ impl Profiler {
             .spawn(run)
             .map_err(during("start the engine"))?;
         let sampling = outcome.recv().map_err(during("start the engine"))??;
+        heap::release_code();
         Ok(Self {
             post,
             tallies,

@@ -245,6 +245,8 @@ fn name(
             }
             (output.deliver)(Batch { round, event, start, duration, accounts, samples });
         }
+        drop(sequels);
+        output.settings.governor.review();
         post.send(Message::Delivered);
     }
 }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::{Arc, Once};
 
 use crate::join::{Joiner, RawSample};
-use crate::kernel::{Followed, Generations, StartError, Target};
-use crate::model::{Change, Layout, MAX_BYTES, Model, Moment, Record, SpaceChange};
+use crate::kernel::{Followed, Generations, Limits, StartError, Target};
+use crate::model::{Change, Layout, Model, Moment, Record, SpaceChange};
 use crate::stats::{Fill, Loss, SnapshotReason, Stats};
 use crate::track::{self, Outcome, Snapshots, Taken};
 use crate::units::{Pid, Timestamp};
@@ -31,11 +31,12 @@ impl Spaces {
     pub fn new(
         snapshots: Snapshots,
         generations: Generations,
-        max_processes: usize,
+        limits: &Limits,
         stats: Arc<Stats>,
     ) -> Self {
         // The model keeps a process for a while after the kernel's map has let go of it.
-        let model = Model::new(2 * max_processes);
+        let max_processes = limits.processes as usize;
+        let model = Model::new(2 * max_processes, limits.model_bytes as usize);
         Self {
             model,
             snapshots,
@@ -157,7 +158,7 @@ impl Spaces {
         }
         self.model.prune(horizon);
         self.snapshots.prune();
-        self.stats.fill(Fill::Mappings, self.model.bytes(), MAX_BYTES);
+        self.stats.fill(Fill::Mappings, self.model.bytes(), self.model.max_bytes);
         self.stats.processes.set(self.model.len() as i64);
         self.stats.fill(Fill::Processes, self.model.len(), self.max_processes);
     }

@@ -58,7 +58,7 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     let registry = metrics::registry()?;
     let ledger = Ledger::new(&registry)?;
     let account = ledger.open("file");
-    let merger = Merger::new(request.event.clone(), config.limits.profile_bytes(Mode::Record));
+    let merger = Merger::new(request.event.clone(), config.profile_bytes(Mode::Record));
     let (deliver, batches) = mpsc::channel();
     let merging = thread::Builder::new().spawn(move || merge(batches, merger, &ledger))?;
     let settings = config.profiler(Mode::Record, watch.target.clone(), vec![request.event.clone()]);

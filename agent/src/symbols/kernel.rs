@@ -175,3 +175,10 @@ impl KernelSymbols {
         Some((function, module.unwrap_or(generator)))
     }
 }
+
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    if let Ok(Listing { core: Some(core), .. }) = Listing::read(bytes, true) {
+        [0, 0x1800, u64::MAX].into_iter().for_each(|address| _ = core.name(KernelAddress(address)));
+    }
+}

@@ -1,12 +1,13 @@
 //! Names the stacks of a round.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
 use cairn_ebpf::interpreted::InterpretedFrame;
 use cairn_ebpf::sampling::Ticket;
+use foldhash::HashMap;
 
 use super::kernel::{KernelCodeChange, KernelSymbols};
 use crate::files::{Files, Names, Symbol};
@@ -81,10 +82,10 @@ impl Namer {
         }
         let frames = self.frames(ledger, span);
         let unknown = Arc::new(Frame::unknown(FrameKind::Native));
-        let mut marks: HashMap<Truncation, Arc<Frame>> = HashMap::new();
-        let mut landings: HashMap<&str, Arc<Frame>> = HashMap::new();
+        let mut marks: HashMap<Truncation, Arc<Frame>> = HashMap::default();
+        let mut landings: HashMap<&str, Arc<Frame>> = HashMap::default();
         let mut by_event = Vec::from_iter(events.iter().map(|_| Named::default()));
-        let mut places: HashMap<&Trace, usize> = HashMap::new();
+        let mut places: HashMap<&Trace, usize> = HashMap::default();
 
         for (trace, totals) in &ledger.totals {
             let (event, landing) = (trace.circumstances.event, &trace.circumstances.landing);
@@ -133,7 +134,7 @@ impl Namer {
     /// Looks each distinct location up once, and each file's locations together.
     fn frames(&mut self, ledger: &Ledger, span: Range<Timestamp>) -> Frames {
         let stacks = || ledger.totals.keys().map(|trace| &trace.frames);
-        let mut frames = HashMap::new();
+        let mut frames = HashMap::default();
         self.name_kernel(stacks().flatten().copied(), &span, &mut frames);
         let interrupted: Vec<_> = stacks()
             .flat_map(|stack| exact_locations(stack, &frames).zip(stack))
@@ -287,7 +288,7 @@ mod tests {
                 ..Frame::unknown(FrameKind::Kernel)
             })
         };
-        let frames = Frames::from([
+        let frames = Frames::from_iter([
             (at(0x10), named("handle_softirqs")),
             (at(0x20), named("asm_sysvec_call_function")),
         ]);

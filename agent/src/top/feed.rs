@@ -50,7 +50,7 @@ impl Feed {
     ) -> anyhow::Result<(Self, Intake)> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let discovery = runtime.block_on(Discovery::start(config, registry))?;
-        let window = Window::new(request.window, config.limits.profile_bytes(Mode::Daemon));
+        let window = Window::new(request.window, config.profile_bytes(Mode::Daemon));
         let (batches, queue) = mpsc::channel(WAITING_BATCHES);
         let shared = Arc::<Shared>::default();
         let intake = Intake { shared: shared.clone(), batches, sightings: discovery.sightings() };

@@ -34,3 +34,19 @@ pub fn decode(bytes: &[u8]) -> Option<(&'static str, Record)> {
     };
     Some((name, Record { time: Timestamp(record.time), pid: Pid(record.pid), change }))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_programs_code_ends_with_its_last_page() {
+        let page = rustix::param::page_size() as u64;
+        let (first, second) = (Span { start: 0, end: page + 1 }, Span { start: 0, end: 9 * page });
+        let kind = ChangeKind::Executed as u64;
+        let record = ChangeRecord { time: 1, kind, pid: 2, tid: 2, first, second };
+        let loaded =
+            SpaceChange::Loaded { end_of_code: Address(2 * page), end_of_entry: Address(9 * page) };
+        assert_eq!(decode(bytemuck::bytes_of(&record)).unwrap().1.change, Change::Space(loaded));
+    }
+}

@@ -12,3 +12,11 @@ pub use calls::Call;
 pub use procfs::{follow_descendants, has_ended, processes, processes_in_cgroup};
 pub use snapshots::{Outcome, Snapshots, Taken};
 pub use tracker::Tracker;
+
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    let (first, second) = bytes.split_at(bytes.len() / 16 * 8);
+    perf::records(first, second).for_each(|record| _ = perf::decode(&record));
+    changes::decode(bytes);
+    maps::parse_line(bytes, crate::units::Timestamp(1));
+}

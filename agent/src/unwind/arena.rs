@@ -1,8 +1,9 @@
 //! Places chunks in the arena, one after another and round again. The oldest make room.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
 use cairn_ebpf::unwind::{Cell, ChunkKey, ChunkPlace, ROWS_PER_CELL};
+use foldhash::HashMap;
 
 use super::chunk::Chunk;
 
@@ -24,7 +25,7 @@ impl Arena {
             max_chunks,
             next: 0,
             chunks: VecDeque::new(),
-            places: HashMap::new(),
+            places: HashMap::default(),
             used: 0,
         }
     }
@@ -131,7 +132,7 @@ mod tests {
             probes in vec(0..CHUNK_BYTES as u16, 8),
         ) {
             let (mut arena, mut cells) = (Arena::new(256, 8), [Cell::zeroed(); 256]);
-            let mut published = HashMap::new();
+            let mut published = HashMap::default();
             for (file, starts) in chunks {
                 let starts: Vec<u16> = std::iter::once(0).chain(starts).collect();
                 let (key, chunk) = (ChunkKey { file, index: 0 }, chunk(file, &starts));

@@ -90,3 +90,31 @@ static SERVE_IN_TESTS: extern "C" fn() = {
     }
     serve_if_asked
 };
+
+/// Does what a parser does with a file, but for what blazesym would.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    use crate::formats::go::GoTable;
+    use crate::formats::rows::RowSource;
+    use crate::units::FileOffset;
+    use crate::unwind::chunk::ChunkIndex;
+
+    let offsets = (0..8).map(|eighth| FileOffset(bytes.len() as u64 * eighth / 8));
+    crate::runtimes::Runtime::detect(bytes, |at| Some(at..FileOffset(at.0.saturating_add(64))));
+    if let Ok(rows) = RowSource::parse(bytes) {
+        for offset in offsets.clone() {
+            rows.chunk(bytes, ChunkIndex::containing(offset));
+            rows.function_start(bytes, offset);
+        }
+    }
+    if let Some(table) = GoTable::parse(bytes) {
+        offsets.clone().for_each(|offset| _ = table.lines(bytes, offset));
+    }
+    if let Ok(elf) = image::Elf::parse(bytes) {
+        let (plt, aliases) = (plt::Plt::default(), aliases::Aliases::new(&elf));
+        for at in offsets.filter_map(|offset| image::linked_address(&elf, offset)) {
+            plt.target(&elf, at);
+            aliases.covering(&elf, at);
+        }
+    }
+}

@@ -9,12 +9,23 @@ use super::channel::{Channel, MAX_MESSAGE_BYTES};
 use super::image::Image;
 use super::namer::Namer;
 use super::protocol::{Key, Request, Rows, Symbols};
+use crate::budget::{Resident, heap};
 use crate::units::FileOffset;
 use crate::unwind::chunk::{Chunk, ChunkIndex};
 
+/// The pages of files that may stay mapped between two requests.
+const MAPPED_BYTES: u64 = 2 << 20;
+
 pub fn serve(agent: &Channel) -> io::Result<()> {
     let mut files: HashMap<Key, Namer> = HashMap::new();
+    let mapped = || Resident::of(std::process::id()).unwrap_or_default().of_files();
+    let mut at_rest = mapped();
     loop {
+        if mapped() > at_rest + MAPPED_BYTES {
+            heap::release_files();
+            heap::trim();
+            at_rest = mapped();
+        }
         let (request, mut descriptors) = agent.receive_with_descriptors(None)?;
         let image = descriptors.pop().and_then(|file| Image::map(file).ok());
         match request {
@@ -37,7 +48,7 @@ pub fn serve(agent: &Channel) -> io::Result<()> {
             }
             Request::Close(key) => {
                 files.remove(&key);
-                return_free_memory();
+                heap::trim();
                 agent.send(&(), &[])?;
             }
         }
@@ -62,12 +73,4 @@ fn symbols(file: &Namer, offsets: &[FileOffset], lines: bool) -> Symbols {
         })
         .collect();
     Symbols { symbols, damaged: file.is_damaged() }
-}
-
-fn return_free_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it only releases pages that the allocator holds and nothing uses.
-    unsafe {
-        libc::malloc_trim(0);
-    }
 }

@@ -17,9 +17,6 @@ pyroscope:
 config:
   log:
     format: json
-  symbols:
-    # Kubernetes kills a whole container at its memory limit, so a worker must meet its own first.
-    worker_memory: 384MiB
 
 # An existing Secret, whose keys become files in /etc/cairn-secrets. Name them in `password_file`,
 # `bearer_token_file`, `tls` or `config.token_file`.
@@ -59,12 +56,14 @@ seLinuxOptions:
   type: spc_t
 
 # There is no CPU limit, because a throttled agent falls behind the kernel's rings.
+# The requests suit up to 16 CPUs: docs/performance.md works out a larger node. The memory limit
+# leaves room above the default budget, because Kubernetes kills the whole container at it.
 resources:
   requests:
-    cpu: 50m
-    memory: 192Mi
+    cpu: 20m
+    memory: 96Mi
   limits:
-    memory: 1Gi
+    memory: 640Mi
 
 # The size of /var/cache/cairn, the only folder that the agent can write to.
 cacheSize: 2Gi

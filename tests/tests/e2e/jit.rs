@@ -66,6 +66,13 @@ fn a_jitdump_names_a_reused_address_by_time() -> Result<()> {
 }
 
 #[test]
+fn code_in_a_memfd_that_is_mapped_twice_is_named_and_not_parsed_in_a_loop() -> Result<()> {
+    let Recording { profile, metrics, .. } = record("exec $0 dump 2 700 twice")?;
+    ensure!(metrics.count("cairn_file_failures_total")? < 3);
+    ensure_named(&profile, 90)
+}
+
+#[test]
 fn the_daemon_leaves_unnamed_what_a_perf_map_cannot_date() -> Result<()> {
     let (sandbox, receiver) = (Sandbox::new()?, Receiver::start()?);
     let daemon = Daemon::start(&sandbox, &["--pyroscope-url", receiver.url()])?;

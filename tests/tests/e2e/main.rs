@@ -1,6 +1,7 @@
 //! The `cairn` binary against the real kernel. Run as root and one at a time: `cargo xtask test`.
 
 mod accounts;
+mod budget;
 mod check;
 mod daemon;
 mod debug_info;
@@ -12,6 +13,7 @@ mod files;
 mod go;
 mod guest;
 mod harm;
+mod hooks;
 mod jit;
 mod labels;
 mod layouts;
@@ -27,6 +29,7 @@ mod processes;
 mod py_spy;
 mod python;
 mod record;
+mod scarcity;
 mod settings;
 mod swaps;
 mod tools;

@@ -66,15 +66,21 @@ fn ensure_model_matches(sandbox: &Sandbox, daemon: &Daemon, pid: &str) -> Result
 }
 
 fn shuffle(sandbox: &Sandbox, seed: &str, rounds: &str) -> Result<Process> {
-    shuffle_under(sandbox, &[], seed, rounds)
+    shuffle_under(sandbox, &[], seed, rounds, "anywhere")
 }
 
-fn shuffle_under(sandbox: &Sandbox, wrapper: &[&str], seed: &str, rounds: &str) -> Result<Process> {
+fn shuffle_under(
+    sandbox: &Sandbox,
+    wrapper: &[&str],
+    seed: &str,
+    rounds: &str,
+    moves: &str,
+) -> Result<Process> {
     let program = Workload::new("shuffle.c").build()?;
     let content = vec![0; 64 * page_bytes() as usize];
     let first = sandbox.write(&format!("{seed}-first"), &content)?;
     let second = sandbox.write(&format!("{seed}-second"), &content)?;
-    sandbox.spawn(&[wrapper, &[&program, seed, rounds, &first, &second]].concat())
+    sandbox.spawn(&[wrapper, &[&program, seed, rounds, &first, &second, moves]].concat())
 }
 
 #[test]
@@ -85,9 +91,12 @@ fn equals_proc_after_random_calls_without_reading_it() -> Result<()> {
     // A process that is forked outside the agent's namespace can be known only from /proc until it
     // execs. So shells go first, and the count begins before they exec the workloads.
     let waiting = ["sh", "-c", r#"echo paused; read -r line; exec "$@""#, "sh"];
+    // At the lock, only /proc shows the address that the kernel has chosen for moved code.
+    let sees_results = daemon.metrics()?.count(r#"cairn_tracking_hooks_info{hooks="syscalls"}"#);
+    let moves = if sees_results.is_ok() { "anywhere" } else { "fixed" };
     let mut workloads = Vec::new();
     for seed in ["1", "2", "3", "4"] {
-        let mut workload = shuffle_under(&sandbox, &waiting, seed, &ROUNDS.to_string())?;
+        let mut workload = shuffle_under(&sandbox, &waiting, seed, &ROUNDS.to_string(), moves)?;
         workload.await_pause()?;
         workloads.push((seed, workload));
     }

@@ -72,7 +72,16 @@ fn records_from_several_cpus_apply_in_time_order() -> Result<()> {
 
 #[test]
 fn data_mapped_over_code_does_not_inherit_its_names() -> Result<()> {
-    let profile = record("as-data", 200, FRAME_POINTERS)?.profile;
+    check_anonymous("as-data")
+}
+
+#[test]
+fn nor_does_a_copy_of_code_that_is_moved_over_it() -> Result<()> {
+    check_anonymous("as-copy")
+}
+
+fn check_anonymous(how: &str) -> Result<()> {
+    let profile = record(how, 200, FRAME_POINTERS)?.profile;
     profile.ensure_share("red", 40, |sample| sample.runs("red"))?;
     profile.ensure_share("anonymous code, by frame pointer", 40, |sample| {
         sample.passes(&["main", "call_green"])

@@ -4,7 +4,7 @@ pub mod debian;
 pub mod guest;
 mod initramfs;
 pub mod kernel;
-mod suite;
+pub mod suite;
 pub mod tools;
 
 use std::ffi::OsString;

@@ -38,7 +38,7 @@ const SKIPPED: &[(&str, &str)] = &[
 ];
 
 /// What an arm64 guest runs unless it is given filters: all that depends on the machine.
-const OF_THE_MACHINE: &str = "accounts:: distribution:: go:: guest::smoke:: jit:: layouts:: \
+const OF_THE_MACHINE: &str = "accounts:: distribution:: go:: guest::smoke:: hooks:: jit:: layouts:: \
     mappings:: model:: names:: processes:: python:: swaps:: unwinding::";
 
 const SKIPPED_ON_ARM64: &[(&str, &str)] = &[
@@ -50,7 +50,7 @@ const BUILDER_PORT: u16 = 7000;
 const TIME_LIMIT: Duration = Duration::from_secs(2 * 3600);
 
 pub fn run(arch: Arch, kernels: &[Kernel], filters: &[String]) -> Result<()> {
-    let tests = Tests::build(arch)?;
+    let tests = Tests::build(arch, "test", "e2e")?;
     let names = match (arch, filters) {
         (Arch::Arm64, []) => {
             tests.names(&Vec::from_iter(OF_THE_MACHINE.split(' ').map(String::from)))
@@ -87,7 +87,7 @@ fn without_skipped<'a>(arch: Arch, names: impl Iterator<Item = &'a String>) -> V
     names.filter(runs).collect()
 }
 
-struct Tests {
+pub struct Tests {
     arch: Arch,
     program: PathBuf,
     environment: Vec<(&'static str, OsString)>,
@@ -97,7 +97,8 @@ struct Tests {
 }
 
 impl Tests {
-    fn build(arch: Arch) -> Result<Self> {
+    /// Builds the `test` or `bench` of this name.
+    pub fn build(arch: Arch, kind: &str, name: &str) -> Result<Self> {
         let suite = Suite::prepare()?;
         let (mut cargo, mut compilers) = (suite.cargo("test"), suite.environment.clone());
         let mut environment = suite.environment;
@@ -114,11 +115,13 @@ impl Tests {
             environment.push(("CAIRN_BIN", cross.build_agent()?.into()));
             workloads = cross.folder;
         }
-        let messages = cargo.args(["--test=e2e", "--no-run", "--message-format=json"]).read()?;
+        let messages = cargo
+            .args([&format!("--{kind}={name}"), "--no-run", "--message-format=json"])
+            .read()?;
         let program = (messages.split(r#""executable":""#).skip(1))
             .filter_map(|rest| rest.split('"').next())
-            .find(|path| path.contains("/deps/e2e-"))
-            .context("cargo built no end-to-end tests")?;
+            .find(|path| path.contains(&format!("/deps/{name}-")))
+            .with_context(|| format!("cargo did not build {name}"))?;
         Ok(Self { arch, program: program.into(), environment, workloads, compilers })
     }
 
@@ -146,17 +149,23 @@ impl Tests {
         Ok(text)
     }
 
-    fn run(&self, kernel: Kernel, names: &[&String]) -> Result<()> {
+    /// For the guest.
+    pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command
-            .args(["--test-threads=1", "--include-ignored", "--exact"])
-            .args(names)
             .current_dir(paths::workspace())
             .envs(self.environment.iter().cloned())
             .env("TMPDIR", "/var/tmp")
             .env("CAIRN_TEST_EMULATED", "1")
             .env("CAIRN_TEST_BUILDER", format!("{HOST_ADDRESS}:{BUILDER_PORT}"));
-        command.envs(env::vars().filter(|(name, _)| name.starts_with("RUST_TEST_")));
+        let is_passed = |name: &str| name.starts_with("RUST_TEST_") || name == "CAIRN_TEST_HOOKS";
+        command.envs(env::vars().filter(|(name, _)| is_passed(name)));
+        command
+    }
+
+    fn run(&self, kernel: Kernel, names: &[&String]) -> Result<()> {
+        let mut command = self.command();
+        command.args(["--test-threads=1", "--include-ignored", "--exact"]).args(names);
         let mut guest = self.guest(kernel)?.start(&command)?;
         let (status, console) = (guest.wait(TIME_LIMIT)?, guest.console());
         ensure!(status == 0, "tests failed; the console said:\n{console}");
@@ -167,7 +176,7 @@ impl Tests {
         Ok(())
     }
 
-    fn guest(&self, kernel: Kernel) -> Result<Guest> {
+    pub fn guest(&self, kernel: Kernel) -> Result<Guest> {
         let mut guest = Guest::new(self.arch, kernel);
         // The tests that change the whole machine look for this.
         guest.kernel_arguments.push("cairn.guest");

@@ -1,5 +1,5 @@
 use super::{Cfa, Registers, Rule, Saved};
-use crate::unwind::{Step, Truncation, is_user_address};
+use crate::unwind::{Step, Truncation, check_return_address, is_user_address};
 
 /// Moves `registers` from a frame to its caller, reading the stack a word at a time.
 #[inline(always)]
@@ -32,13 +32,7 @@ pub fn step(
                 _ => return Err(Truncation::LostRegister),
             };
             let return_address = signed & registers.address_mask;
-            // Some coroutines' stacks end so, but so does a walk by a wrong rule.
-            if return_address == 0 {
-                return Err(Truncation::NullReturn);
-            }
-            if !is_user_address(return_address) {
-                return Err(Truncation::UnreadableStack);
-            }
+            check_return_address(return_address)?;
             // A frame pointer that is lost stops the walk only when a later rule needs it.
             let fp = match fp {
                 Saved::Unchanged => registers.fp,

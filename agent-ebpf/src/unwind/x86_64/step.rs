@@ -1,5 +1,5 @@
 use super::{Cfa, Register, Registers, ReturnAddress, Rule, Saved};
-use crate::unwind::{Step, Truncation, is_user_address};
+use crate::unwind::{Step, Truncation, check_return_address, is_user_address};
 
 /// Moves `registers` from a frame to its caller, reading the stack a word at a time.
 #[inline(always)]
@@ -24,13 +24,7 @@ pub fn step(
                 }
                 ReturnAddress::In(register) => known(registers, register)?,
             };
-            // Some coroutines' stacks end so, but so does a walk by a wrong rule.
-            if return_address == 0 {
-                return Err(Truncation::NullReturn);
-            }
-            if !is_user_address(return_address) {
-                return Err(Truncation::UnreadableStack);
-            }
+            check_return_address(return_address)?;
             // `rbp` comes last, since the place of `rbx` may be given relative to it.
             restore(bx, Register::BX, cfa, registers, &mut read);
             restore(bp, Register::BP, cfa, registers, &mut read);

@@ -29,13 +29,12 @@ pub struct History {
 }
 
 impl History {
-    /// Each event gets an equal part of `max_bytes`, so that none can crowd another out.
     pub fn new(
         events: Vec<Event>,
         max_bytes: u64,
         registry: &Registry,
     ) -> prometheus::Result<Self> {
-        let part = (max_bytes / events.len().max(1) as u64).min(MAX_TRACK_BYTES);
+        let part = part(max_bytes, events.len());
         let bytes = IntGauge::new("cairn_history_bytes", "Memory that the page's history takes.")?;
         let shed = IntCounter::new(
             "cairn_history_shed_samples_total",
@@ -48,6 +47,12 @@ impl History {
         })
     }
 
+    /// Takes effect with each event's next batch.
+    pub fn set_limit(&mut self, max_bytes: u64) {
+        let part = part(max_bytes, self.tracks.len());
+        self.tracks.iter_mut().for_each(|track| track.max_bytes = part);
+    }
+
     pub fn push(&mut self, batch: &Batch, arrival: Instant) {
         if let Some(track) = self.tracks.iter_mut().find(|track| track.event == batch.event) {
             self.shed.inc_by(track.push(batch, arrival));
@@ -58,4 +63,9 @@ impl History {
     pub fn snapshot(&self, event: &Event) -> Option<Snapshot> {
         self.tracks.iter().find(|track| track.event == *event).map(Track::snapshot)
     }
+}
+
+/// Each event gets an equal part, so that none can crowd another out.
+fn part(max_bytes: u64, events: usize) -> u64 {
+    (max_bytes / events.max(1) as u64).min(MAX_TRACK_BYTES)
 }

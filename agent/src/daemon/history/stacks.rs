@@ -2,8 +2,9 @@
 //!
 //! Addresses and lines are left out, since they would multiply the number of distinct stacks.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::table::{Id, Interned, Table};
 use crate::profile::{Event, Frame, FrameKind, Line, Sample, Tag};

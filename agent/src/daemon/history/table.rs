@@ -1,10 +1,11 @@
 //! One copy of each value, under a small number, for as long as something holds it.
 
-use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
 use std::num::NonZeroU32;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 /// Is given to another value once its own has been released.
 pub struct Id<T>(NonZeroU32, PhantomData<fn() -> T>);

@@ -1,8 +1,10 @@
 //! The history of one event, within a limit on its memory.
 
-use std::collections::{HashMap, VecDeque, hash_map};
+use std::collections::{VecDeque, hash_map};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
 
 use super::slot::{Entry, Origin, OriginId, Slot};
 use super::snapshot::Snapshot;
@@ -23,7 +25,7 @@ pub struct Track {
     slot_bytes: u64,
     stacks: Stacks,
     origins: Table<Arc<Origin>>,
-    max_bytes: u64,
+    pub max_bytes: u64,
     /// The arrival of the last slot that left to make room, while it would otherwise be here.
     shed: Option<Instant>,
 }
@@ -60,7 +62,7 @@ impl Track {
         let mut slot = self.open_slot(batch, arrival);
         let keys = slot.entries.iter().map(|entry| (entry.origin, entry.stack));
         let mut places: HashMap<_, _> = keys.zip(0..).collect();
-        let mut origins = HashMap::new();
+        let mut origins = HashMap::default();
         let marker =
             Frame { lines: vec![Line::function(FULL)], ..Frame::unknown(FrameKind::Marker) };
         let stand_in = Stack { frames: Arc::new([Arc::new(marker)]), truncation: None };

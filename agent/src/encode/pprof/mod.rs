@@ -3,12 +3,12 @@
 pub mod messages;
 mod tables;
 
-use std::collections::HashMap;
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use foldhash::HashMap;
 use prost::Message;
 
 use crate::profile::{Event, FrameKind, Module, Profile, Sample, Tag, Traffic};
@@ -55,7 +55,7 @@ pub fn uncompressed(samples: &[Sample], options: Options<'_>) -> Vec<u8> {
     if let Some(module) = main_executable(samples) {
         tables.mapping(module);
     }
-    let mut totals = HashMap::<_, (u64, u64, Traffic)>::new();
+    let mut totals = HashMap::<_, (u64, u64, Traffic)>::default();
     for sample in samples {
         let frames = sample.stack.frames.iter();
         let locations: Vec<_> = frames.map(|frame| tables.location(frame)).collect();
@@ -122,7 +122,7 @@ fn process_labels<'a>(sample: &'a Sample, tables: &mut Tables<'a>) -> Vec<Label>
 
 /// The executable with the most weight or, if none is in any stack, the user code with the most.
 fn main_executable(samples: &[Sample]) -> Option<&Module> {
-    let mut weights = HashMap::<_, u64>::new();
+    let mut weights = HashMap::<_, u64>::default();
     for sample in samples {
         let from_root = sample.stack.frames.iter().rev();
         let mut modules = from_root

@@ -1,7 +1,8 @@
 //! The tables to which a pprof's samples refer. An entry's ID is its position plus one.
 
-use std::collections::HashMap;
 use std::ptr;
+
+use foldhash::HashMap;
 
 use super::messages::{self, Function, Location, Mapping, StringIndex};
 use crate::profile::{Frame, Line, Module};
@@ -22,10 +23,10 @@ impl<'a> Tables<'a> {
         let mut tables = Self {
             profile: messages::Profile::default(),
             max_string_bytes,
-            strings: HashMap::new(),
-            mappings: HashMap::new(),
-            functions: HashMap::new(),
-            locations: HashMap::new(),
+            strings: HashMap::default(),
+            mappings: HashMap::default(),
+            functions: HashMap::default(),
+            locations: HashMap::default(),
         };
         tables.string("");
         tables

@@ -65,7 +65,7 @@ proptest! {
                     queue.settle(entry, outcome);
                 },
             }
-            queue.trim();
+            queue.trim(queue.max_bytes);
             prop_assert!(queue.bytes() <= 3000 || !queue.has_waiting());
             prop_assert_eq!(Scrape::of(&registry).balance("server")[0], accepted);
         }
@@ -101,7 +101,7 @@ fn the_oldest_parcel_is_dropped_first_and_a_failed_one_is_sent_last() {
     let (first, second) = (queue.take().unwrap(), queue.take().unwrap());
     queue.settle(second, Outcome::Timeout);
     queue.settle(first, Outcome::Timeout);
-    assert!(queue.trim());
+    assert!(queue.trim(queue.max_bytes));
     let left = std::iter::from_fn(|| queue.take()).map(|entry| entry.parcel.samples);
     assert_eq!(Vec::from_iter(left), [3, 4, 2]);
 }

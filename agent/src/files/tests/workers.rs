@@ -85,7 +85,8 @@ fn late_names_lose_their_lines_and_do_not_hold_up_rows() {
 #[test]
 fn dwarf_beyond_the_memory_limit_costs_only_its_own_lines() {
     let shop = Workshop::new();
-    let bench = Bench::with(Settings { worker_memory_bytes: 16 << 20, ..settings() });
+    let bench =
+        Bench::with(Settings { worker_memory: WorkerMemory::Fixed(16 << 20), ..settings() });
     let (small, huge) = (shop.build("small", "-g"), shop.build("huge", "-g"));
     shop.run("truncate -s 32M zeros");
     shop.run("objcopy --update-section .debug_str=zeros huge");

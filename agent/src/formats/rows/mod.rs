@@ -1,6 +1,6 @@
 //! Compiles a file's unwind information into rows, a chunk at a time.
 
-#[cfg(any(test, target_arch = "aarch64"))]
+#[cfg(any(test, fuzzing, target_arch = "aarch64"))]
 mod aarch64;
 mod architecture;
 mod cfi;
@@ -156,4 +156,16 @@ impl RowSource {
         };
         self.debug_frame.get_or_init(load).as_ref()
     }
+}
+
+/// Takes the bytes for code that has no tables, on either architecture.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(code: &[u8]) {
+    fn infer<A: Architecture>(code: &[u8]) {
+        let mut spans = Spans::new(0x1000..0x1000 + code.len() as u64);
+        A::infer(code, 0x1000, 0, &mut spans);
+        assert_eq!(spans.gaps(), []);
+    }
+    infer::<aarch64::Aarch64>(code);
+    infer::<x86_64::X86_64>(code);
 }

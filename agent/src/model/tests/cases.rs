@@ -81,11 +81,12 @@ fn a_program_and_its_loader_end_where_their_code_does() {
     feed.send(1, Change::Exec);
     feed.map(1, 10..20, A);
     feed.map(1, 30..35, B);
+    feed.map(1, 32..33, A);
     feed.edit(
         1,
         SpaceChange::Loaded { end_of_code: Address(13 * PAGE), end_of_entry: Address(31 * PAGE) },
     );
-    assert_eq!(feed.sees(1, 31).unwrap(), None);
+    assert_eq!([31, 32, 33].map(|page| feed.sees(1, page).unwrap()), [None, Some(A), None]);
     assert_eq!([12, 13, 30].map(|page| feed.sees(1, page).unwrap()), [Some((1, 2)), None, Some(B)]);
     let moment = feed.sample(1);
     assert_eq!(feed.model.view(moment).unwrap().executable.unwrap().inode.number, 1);
@@ -190,6 +191,16 @@ fn records_that_contradict_one_another_show_a_missed_call() {
         assert_eq!(feed.model.take_unannounced().len(), 1, "case {number}");
         assert_eq!(feed.sees(1, 10), None, "case {number}");
     }
+}
+
+#[test]
+fn anonymous_code_that_has_taken_its_place_is_no_survivor() {
+    let mut feed = running();
+    feed.begin(1, 1, 10..12, 0..0);
+    feed.edit(1, SpaceChange::Covered(pages(10..11)));
+    feed.edit(1, SpaceChange::Survived { thread: Tid(1), range: pages(10..12) });
+    feed.finish(1, 1);
+    assert_eq!([10, 11].map(|page| feed.sees(1, page).unwrap()), [None, Some((1, 1))]);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use super::*;
 use crate::files::Inode;
 use crate::units::{Address, AddressRange, FileOffset, Tid};
 
+const MAX_BYTES: usize = 64 << 20;
 const PAGE: u64 = 4096;
 
 /// A file, by its inode number, and a page of it.
@@ -44,7 +45,7 @@ struct Feed {
 
 impl Feed {
     fn new() -> Self {
-        Self { model: Model::new(16), now: 100, processes: HashMap::new() }
+        Self { model: Model::new(16, MAX_BYTES), now: 100, processes: HashMap::new() }
     }
 
     fn tick(&mut self) -> Timestamp {

@@ -144,6 +144,18 @@ fn word(bytes: &[u8], at: usize) -> Option<u64> {
     bytes.get(at..)?.first_chunk().copied().map(u64::from_ne_bytes)
 }
 
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    let dating = Dating { born: Timestamp(1), written: (Timestamp(5), Timestamp(50)) };
+    for format in [Format::PerfMap, Format::Jitdump] {
+        let (mut parser, mut table) = (Parser::new(format), Table::default());
+        let _ = bytes.chunks(61).try_for_each(|piece| parser.add(piece, dating, &mut table));
+        for address in [0, 0x105, u64::MAX] {
+            table.find(Address(address), &(Timestamp(40)..Timestamp(60)));
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::collection::vec;

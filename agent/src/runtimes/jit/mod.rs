@@ -22,6 +22,8 @@ use crate::profile::{Frame, FrameKind, Line};
 use crate::stats::Stats;
 use crate::units::{Address, Pid, Tid, Timestamp};
 use follower::{Follower, Order};
+#[cfg(any(test, fuzzing))]
+pub use formats::fuzz;
 pub use hotspot::is_jvm;
 use late::Late;
 

@@ -69,6 +69,15 @@ fn signed_number(bytes: &[u8]) -> Option<i64> {
     Some(if bits & 1 == 1 { -(bits >> 1) } else { bits >> 1 })
 }
 
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    for minor_version in 9..=11 {
+        for (first_line, position) in [(0, 0), (1, 40), (u32::MAX, u32::MAX)] {
+            find(minor_version, bytes, first_line, position);
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::collection::vec;

@@ -15,6 +15,8 @@ use crate::model::Mapping;
 use crate::units::FileOffset;
 pub use code::Code;
 pub(super) use detect::detect;
+#[cfg(any(test, fuzzing))]
+pub use lines::fuzz;
 
 const MAX_LOOP_PARTS: usize = 4;
 

@@ -1,6 +1,7 @@
 //! Tests that change or profile the whole machine, or need another kernel: `cargo xtask vm`.
 
 mod capabilities;
+mod clock;
 mod hotplug;
 mod node;
 mod smoke;

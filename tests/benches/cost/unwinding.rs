@@ -1,22 +1,13 @@
 //! Records real programs at 997 Hz, and prints how whole their stacks are and what that cost.
 
-use std::os::fd::{FromRawFd, OwnedFd};
-use std::{fs, io};
+use std::fs;
 
-use anyhow::{Context, Result, ensure};
-use cairn_tests::bench::is_wanted;
+use anyhow::{Context, Result};
 use cairn_tests::record::Recording;
 use cairn_tests::sandbox::Sandbox;
 
-const PYTHON: &str = "
-import ast, collections, difflib, inspect, json, re, time, zlib
-while time.process_time() < 10:
-    for module in (ast, collections, difflib, inspect):
-        source = inspect.getsource(module)
-        tree = ast.parse(source)
-        compile(tree, 'source', 'exec'), ast.dump(tree), zlib.compress(source.encode())
-        json.loads(json.dumps(collections.Counter(re.findall(r'[a-z_]+', source)).most_common()))
-";
+use crate::meter::time_bpf_programs;
+use crate::works::PYTHON;
 
 const PERL: &str = r#"
     while ((times)[0] < 5) {
@@ -37,8 +28,8 @@ const CPP: &str = r#"
 
 /// Each name, with a shell command that finds the inputs above in its working directory.
 const WORKLOADS: [(&str, &str); 7] = [
-    ("python3, native frames", "/usr/bin/python3 input.py"),
-    ("python3", "/usr/bin/python3 input.py"),
+    ("python3, native frames", "/usr/bin/python3 input.py 10"),
+    ("python3", "/usr/bin/python3 input.py 10"),
     ("python3, 30 frames deep", "/usr/bin/python3 deep.py"),
     ("cc1plus", "g++ -O2 -c input.cpp"),
     ("perl", "/usr/bin/perl input.pl"),
@@ -49,17 +40,19 @@ const WORKLOADS: [(&str, &str); 7] = [
     ),
 ];
 
-fn main() -> Result<()> {
-    let wanted = Vec::from_iter(WORKLOADS.into_iter().filter(|(name, _)| is_wanted(name)));
-    if wanted.is_empty() {
-        return Ok(());
-    }
-    let _timing = time_bpf_programs().context("cannot turn on the kernel's BPF statistics")?;
-    println!(
-        "| Workload | Samples | Mean frames | Whole | Cut at 1,000 frames | Cold | BPF a sample | Rows held |"
-    );
-    println!("|---|---|---|---|---|---|---|---|");
-    for (name, command) in wanted {
+pub fn run() -> Result<()> {
+    let _timing = time_bpf_programs()?;
+    crate::heading(&[
+        "Workload",
+        "Samples",
+        "Mean frames",
+        "Whole",
+        "Cut at 1,000 frames",
+        "Cold",
+        "BPF a sample",
+        "Rows held",
+    ]);
+    for (name, command) in WORKLOADS {
         println!("| {name} | {} |", measure(name, command)?.join(" | "));
     }
     Ok(())
@@ -109,17 +102,4 @@ fn sampler_nanoseconds(descriptors: &str) -> Result<f64> {
         descriptors.split_once(PERF_EVENT_PROGRAM).context("Cairn holds no sampler")?;
     let time = sampler.lines().find_map(|line| line.strip_prefix("run_time_ns:"));
     Ok(time.context("the kernel shows no run time")?.trim().parse()?)
-}
-
-/// The kernel times BPF programs for as long as the descriptor is open.
-fn time_bpf_programs() -> Result<OwnedFd> {
-    const BPF_ENABLE_STATS: i32 = 32;
-    const BPF_STATS_RUN_TIME: u32 = 0;
-    // SAFETY: this command's attributes are one number.
-    let fd = unsafe {
-        libc::syscall(libc::SYS_bpf, BPF_ENABLE_STATS, &BPF_STATS_RUN_TIME, size_of::<u32>())
-    };
-    ensure!(fd >= 0, io::Error::last_os_error());
-    // SAFETY: the descriptor is new, and nobody else has it.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }

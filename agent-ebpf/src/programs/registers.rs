@@ -1,0 +1,50 @@
+//! The user registers that the kernel saved on entry.
+
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_task_pt_regs,
+};
+
+use crate::arch::{SavedRegisters, call};
+
+/// The verifier knows what this points to, and allows plain loads of whole fields.
+#[inline(always)]
+fn current() -> *const SavedRegisters {
+    // SAFETY: the task is the current one.
+    unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) as *const _ }
+}
+
+/// The number and arguments of the system call that the current thread is in. Outside one, the
+/// number is no call's.
+#[inline(always)]
+pub fn system_call() -> (u32, [u64; 6]) {
+    let saved = current();
+    // SAFETY: the registers last as long as the task.
+    unsafe {
+        let argument = |at| saved.byte_add(at).cast::<u64>().read_volatile();
+        let number = (&raw const (*saved).system_call).read_volatile() as _;
+        (number, SavedRegisters::ARGUMENTS.map(argument))
+    }
+}
+
+/// Where the current thread will go on in user mode.
+#[inline(always)]
+pub fn next_instruction() -> u64 {
+    // SAFETY: as in `system_call`.
+    unsafe { (&raw const (*current()).ip).read_volatile() }
+}
+
+impl SavedRegisters {
+    #[inline(always)]
+    pub fn read_current(&mut self) {
+        let (to, bytes) = (core::ptr::from_mut(self).cast(), size_of::<Self>() as u32);
+        // SAFETY: the helper writes no more than `self` holds, and any bytes are valid for it.
+        unsafe { bpf_probe_read_kernel(to, bytes, current().cast()) };
+    }
+
+    /// Not so inside `execve`, where the registers and the address space are of different
+    /// programs, nor in a thread that the kernel made for its own use.
+    #[inline(always)]
+    pub fn describe_a_stack(&self) -> bool {
+        self.ip != 0 && !call::EXECS.iter().any(|&number| self.system_call == number as _)
+    }
+}

@@ -1,0 +1,63 @@
+//! What the kernel says about memory.
+
+use std::fs;
+use std::path::Path;
+use std::sync::OnceLock;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Host {
+    pub cpus: u64,
+    /// The tightest limit on the agent's cgroup and those above it.
+    pub memory_limit: Option<u64>,
+}
+
+impl Host {
+    /// As it was when first asked, so that all parts agree.
+    pub fn get() -> Self {
+        static HOST: OnceLock<Host> = OnceLock::new();
+        *HOST.get_or_init(|| {
+            let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+            let memory_limit = memory_limit(Path::new("/sys/fs/cgroup"), &memberships);
+            Self { cpus: crate::kernel::online_cpus(), memory_limit }
+        })
+    }
+}
+
+/// A container may have its own cgroup mounted as the root, under which its path leads nowhere.
+pub(super) fn memory_limit(root: &Path, memberships: &str) -> Option<u64> {
+    let places = memberships.lines().filter_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
+        match controllers {
+            "" => Some((root.to_owned(), path, "memory.max")),
+            _ if controllers.split(',').any(|name| name == "memory") => {
+                Some((root.join("memory"), path, "memory.limit_in_bytes"))
+            }
+            _ => None,
+        }
+    });
+    let files = places.flat_map(|(root, path, file)| {
+        Path::new(path).ancestors().map(move |cgroup| root.join(cgroup).join(file))
+    });
+    files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).min()
+}
+
+/// A process's resident bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Resident {
+    pub all: u64,
+    /// Without the pages of files, which the kernel can take back.
+    pub anonymous: u64,
+}
+
+impl Resident {
+    pub fn of_files(self) -> u64 {
+        self.all - self.anonymous
+    }
+
+    pub fn of(pid: u32) -> Option<Self> {
+        let text = fs::read_to_string(format!("/proc/{pid}/statm")).ok()?;
+        let page = rustix::param::page_size() as u64;
+        let bytes = |field| Some(text.split(' ').nth(field)?.parse::<u64>().ok()? * page);
+        Some(Self { all: bytes(1)?, anonymous: bytes(1)?.saturating_sub(bytes(2)?) })
+    }
+}

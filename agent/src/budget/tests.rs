@@ -1,0 +1,87 @@
+use std::fs;
+use std::time::{Duration, Instant};
+
+use proptest::prelude::*;
+
+use super::*;
+
+const DETAILS: [Detail; 4] = [Detail::Lines, Detail::Caches, Detail::History, Detail::Queue];
+
+fn host(cpus: u64, memory_limit: Option<u64>) -> Host {
+    Host { cpus, memory_limit }
+}
+
+#[test]
+fn the_budget_follows_the_cpus_and_stays_below_the_cgroups_limit() {
+    let mebibytes = |wanted: Option<u64>, cpus, limit: Option<u64>| {
+        let host = host(cpus, limit.map(|limit| limit * MIB));
+        Budget::new(wanted.map(|wanted| wanted * MIB), Mode::Daemon, host).bytes() / MIB
+    };
+    assert_eq!((mebibytes(None, 2, None), mebibytes(None, 192, None)), (258, 448));
+    assert_eq!((mebibytes(None, 2, Some(128)), mebibytes(Some(512), 2, Some(128))), (112, 112));
+    assert_eq!(mebibytes(Some(64), 2, Some(128)), 64);
+    assert_eq!(Budget::new(None, Mode::Daemon, host(192, Some(MIB))).exceeded_limit(), Some(MIB));
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded(256))]
+
+    #[test]
+    fn what_is_allocated_whole_leaves_most_of_the_budget(
+        wanted in 32 * MIB..1 << 36,
+        cpus in 1..1024_u64,
+        frequency in 1..100_000_u32,
+        mode in prop::sample::select(&[Mode::Daemon, Mode::Record]),
+    ) {
+        let budget = Budget::new(Some(wanted), mode, host(cpus, None));
+        let limits = budget.limits(&[Event::Cpu { frequency }, Event::Mmap]);
+        let rings = [
+            limits.change_ring_bytes,
+            limits.stack_ring_bytes,
+            limits.cold_ring_bytes,
+            limits.event_ring_bytes,
+        ];
+        prop_assert!(rings.iter().all(|&ring| ring.is_power_of_two() && ring >= 4096));
+        prop_assert!(limits.stacks >= 1000 && limits.unwind_rows_bytes >= 64 << 10);
+        let whole = rings.map(u64::from).iter().sum::<u64>()
+            + cpus * (u64::from(limits.tracking_ring_bytes) - 128 * KIB)
+            + u64::from(limits.unwind_rows_bytes)
+            + u64::from(2 * limits.stacks + limits.processes + limits.waits) * 128;
+        prop_assert!(whole <= budget.percent(30));
+    }
+}
+
+#[test]
+fn the_tightest_limit_above_the_agent_counts_in_either_hierarchy() {
+    let root = tempfile::tempdir().unwrap();
+    for (file, text) in [
+        ("pods/memory.max", "300\n"),
+        ("pods/one/memory.max", "max\n"),
+        ("other/memory.max", "1\n"),
+        ("memory/memory.limit_in_bytes", "200\n"),
+    ] {
+        let file = root.path().join(file);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(file, text).unwrap();
+    }
+    let limit = |memberships| host::memory_limit(root.path(), memberships);
+    assert_eq!(limit("0::/pods/one\n"), Some(300));
+    assert_eq!(limit("5:pids:/other\n4:cpu,memory:/docker/a:b\n0::/\n"), Some(200));
+    assert_eq!(limit("0::/\n"), None);
+}
+
+#[test]
+fn detail_goes_in_order_and_returns_in_reverse_after_each_calm_minute() {
+    let (governor, start) = (Governor::new(1000), Instant::now());
+    let level_after = |(seconds, used)| {
+        governor.judge(used, start + Duration::from_secs(seconds));
+        let level = DETAILS.iter().take_while(|&&detail| governor.sheds(detail)).count();
+        assert!(DETAILS[level..].iter().all(|&detail| !governor.sheds(detail)));
+        level
+    };
+    let rising = [(0, 900), (1, 901), (2, 800), (3, 950), (4, 950), (5, 950), (6, 950)];
+    assert_eq!(rising.map(level_after), [0, 1, 1, 2, 3, 4, 4]);
+    assert_eq!(governor.allowance(Detail::Queue, 80), 10);
+    let falling = [(7, 10), (60, 800), (70, 10), (129, 10), (130, 10), (131, 10), (190, 10)];
+    assert_eq!(falling.map(level_after), [4, 4, 4, 4, 3, 3, 2]);
+}

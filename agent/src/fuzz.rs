@@ -1,0 +1,38 @@
+//! The parsers that `cargo xtask fuzz` feeds. None may panic, whatever the bytes.
+
+use crate::{config, diff, discovery, formats, join, runtimes, symbols, track, worker};
+
+pub type Parser = fn(&[u8]);
+
+/// Each has a folder of inputs in `tests/fuzz/inputs`.
+pub const PARSERS: [(&str, Parser); 9] = [
+    ("cgroup", discovery::fuzz),
+    ("code", formats::rows::fuzz),
+    ("config", |bytes| _ = config::interpret("cairn.yaml".as_ref(), bytes)),
+    ("elf", worker::fuzz),
+    ("jit", runtimes::jit::fuzz),
+    ("kallsyms", symbols::kernel::fuzz),
+    ("pprof", diff::fuzz),
+    ("python", runtimes::python::fuzz),
+    ("records", |bytes| {
+        track::fuzz(bytes);
+        join::RawSample::from_stack_ring(bytes);
+        join::RawSample::from_cold_ring(bytes);
+        runtimes::python::Code::from_stack_ring(bytes);
+    }),
+];
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    #[test]
+    fn each_parser_gets_through_its_seeds_and_what_fuzzing_has_found() {
+        for (name, parse) in super::PARSERS {
+            let folder = format!("{}/../tests/fuzz/inputs/{name}", env!("CARGO_MANIFEST_DIR"));
+            let inputs = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+            let parsed = inputs.map(|input| parse(&fs::read(input).unwrap())).count();
+            assert!(parsed > 0, "{name} has no inputs");
+        }
+    }
+}

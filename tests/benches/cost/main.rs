@@ -1,0 +1,53 @@
+//! `cargo xtask bench`. Each section prints one of the tables in `docs/performance.md`.
+
+mod calls;
+mod contest;
+mod events;
+mod meter;
+mod profilers;
+mod scale;
+mod spread;
+mod unwinding;
+mod works;
+
+use std::env;
+
+use anyhow::{Result, ensure};
+
+type Section = fn() -> Result<()>;
+
+const SECTIONS: [(&str, Section); 9] = [
+    ("node", contest::node),
+    ("build", contest::build),
+    ("profile", contest::profile),
+    ("calls", calls::run),
+    ("start", scale::start),
+    ("scale", scale::run),
+    ("unwinding", unwinding::run),
+    ("events", events::run),
+    ("lightswitch", contest::lightswitch),
+];
+
+fn main() -> Result<()> {
+    let wanted = Vec::from_iter(env::args().skip(1).filter(|word| !word.starts_with('-')));
+    for name in &wanted {
+        ensure!(SECTIONS.iter().any(|(known, _)| known == name), "there is no section {name}");
+    }
+    for (name, run) in SECTIONS {
+        if wanted.iter().any(|wanted| wanted == name) {
+            println!("\n## {name}\n");
+            run()?;
+        }
+    }
+    Ok(())
+}
+
+/// The first two lines of a table.
+fn heading(columns: &[&str]) {
+    println!("| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+}
+
+/// `0..count` in each round, starting one later each time, so that drift favours none.
+fn interleaved(rounds: usize, count: usize) -> impl Iterator<Item = usize> {
+    (0..rounds).flat_map(move |round| (0..count).map(move |index| (index + round) % count))
+}

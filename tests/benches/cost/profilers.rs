@@ -1,0 +1,142 @@
+//! Starts and stops each profiler, and reads its profile.
+
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use anyhow::{Context, Result, ensure};
+use cairn_tests::cgroup::Cgroup;
+use cairn_tests::daemon::Daemon;
+use cairn_tests::footprint::Footprint;
+use cairn_tests::pace::{patience, within};
+use cairn_tests::process::Process;
+use cairn_tests::profile::{Frame, Profile, Sample};
+use cairn_tests::receiver::Receiver;
+use cairn_tests::record::cairn;
+use cairn_tests::sandbox::Sandbox;
+use rustix::process::Signal;
+
+use crate::works::Work;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Profiler {
+    Cairn,
+    Perf,
+    Lightswitch,
+}
+
+pub enum Running {
+    Daemon(Daemon, Receiver),
+    /// It writes one profile when it is interrupted.
+    Once(Profiler, Process),
+}
+
+impl Profiler {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cairn => "Cairn",
+            Self::Perf => "perf",
+            Self::Lightswitch => "lightswitch",
+        }
+    }
+
+    /// Returns once it samples the process `pid` and its children.
+    pub fn start(
+        self,
+        sandbox: &Sandbox,
+        cgroup: &Cgroup,
+        work: &Work,
+        pid: &str,
+    ) -> Result<Running> {
+        let frequency = work.frequency;
+        let line = match self {
+            Self::Cairn if work.is_continuous => {
+                let receiver = Receiver::start()?;
+                let config =
+                    format!("frequency: {frequency}\npyroscope: [url: '{}']", receiver.url());
+                return Ok(Running::Daemon(Daemon::metered(sandbox, cgroup, &config)?, receiver));
+            }
+            Self::Cairn => format!("{} record -F {frequency} -p {pid} -o profile.pb.gz", cairn()?),
+            Self::Perf => format!(
+                "perf record --quiet --no-buildid-cache -e cpu-clock -F {frequency} --call-graph dwarf -p {pid}"
+            ),
+            Self::Lightswitch => {
+                let is_guest = fs::read_to_string("/proc/cmdline")?.contains("cairn.guest");
+                ensure!(is_guest, "lightswitch profiles the whole machine, so it needs a guest");
+                let mounts = "mount -t debugfs none /sys/kernel/debug
+                    mount -t tracefs none /sys/kernel/tracing";
+                sandbox.run(&["sh", "-ec", mounts])?;
+                let program = env::var("CAIRN_TEST_LIGHTSWITCH").context("no lightswitch")?;
+                format!(
+                    "{program} --sample-freq {frequency} --profile-format pprof --cache-dir-base ."
+                )
+            }
+        };
+        let process = sandbox.spawn(&cgroup.around(&Vec::from_iter(line.split(' '))))?;
+        let has_rings = || {
+            let footprint = Footprint::of(cgroup)?;
+            ensure!(
+                footprint.perf_rings > 0 || !footprint.links.is_empty(),
+                "{}",
+                process.stderr()?
+            );
+            Ok(())
+        };
+        within(patience(), has_rings)?;
+        thread::sleep(Duration::from_millis(300));
+        Ok(Running::Once(self, process))
+    }
+}
+
+impl Running {
+    /// Whatever a profile with names takes runs in the cgroup.
+    pub fn finish(self, sandbox: &Sandbox, cgroup: &Cgroup) -> Result<Profile> {
+        let (profiler, mut process) = match self {
+            Self::Daemon(daemon, receiver) => {
+                return daemon.stop().and_then(|()| receiver.profile());
+            }
+            Self::Once(profiler, process) => (profiler, process),
+        };
+        process.signal(Signal::INT)?;
+        process.wait()?;
+        let profile = match profiler {
+            Profiler::Cairn => Profile::read(&sandbox.path("profile.pb.gz")),
+            Profiler::Lightswitch => Profile::read(&sandbox.path("profile.pb")),
+            Profiler::Perf => {
+                let script =
+                    "perf script -i perf.data --fields=tid,ip,sym --no-inline --max-stack=1000";
+                perfs_profile(&sandbox.run(&cgroup.around(&Vec::from_iter(script.split(' '))))?)
+            }
+        };
+        profile.with_context(|| process.stderr().unwrap_or_default())
+    }
+}
+
+fn perfs_profile(script: &str) -> Result<Profile> {
+    let frame = |line: &str| {
+        let (address, function) = line.trim().split_once(' ')?;
+        let offset = u64::from_str_radix(address, 16).ok()?;
+        Some(Frame { function: function.into(), offset, ..Frame::default() })
+    };
+    let sample = |text: &str| Sample {
+        frames: text.lines().skip(1).filter_map(frame).collect(),
+        count: 1,
+        ..Sample::default()
+    };
+    Ok(Profile {
+        samples: script.split_terminator("\n\n").map(sample).collect(),
+        ..Profile::default()
+    })
+}
+
+/// Percentages of the samples: with a name for the leaf, and reaching the C library's start.
+pub fn named_and_whole(profile: &Profile) -> [f64; 2] {
+    let is_start = |frame: &Frame| {
+        ["__libc_start_", "start_thread", "_dl_start"]
+            .iter()
+            .any(|it| frame.function.starts_with(it))
+    };
+    let is_named = |frame: &Frame| frame.is_named() && !frame.function.starts_with('<');
+    let named = profile.count_of(|sample| sample.frames.first().is_some_and(is_named));
+    let whole = profile.count_of(|sample| sample.frames.iter().any(is_start));
+    [named, whole].map(|part| 100.0 * part as f64 / profile.count() as f64)
+}

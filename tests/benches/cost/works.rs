@@ -1,0 +1,87 @@
+//! What is profiled. Each work is a shell script that runs for ever, and prints a line for each
+//! piece that it has done.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use cairn_tests::colours::{dozer, variants};
+use cairn_tests::sandbox::Sandbox;
+
+/// Takes the seconds of CPU time that it is to use.
+pub const PYTHON: &str = "
+import ast, collections, difflib, inspect, json, re, sys, time, zlib
+while time.process_time() < float(sys.argv[1]):
+    for module in (ast, collections, difflib, inspect):
+        source = inspect.getsource(module)
+        tree = ast.parse(source)
+        compile(tree, 'source', 'exec'), ast.dump(tree), zlib.compress(source.encode())
+        json.loads(json.dumps(collections.Counter(re.findall(r'[a-z_]+', source)).most_common()))
+        print(flush=True)
+";
+
+const CPP: &str = r#"
+    #include <algorithm>
+    #include <map>
+    #include <sstream>
+    #include <vector>
+    std::string tally(std::vector<std::string> words) {
+        std::sort(words.begin(), words.end());
+        std::map<std::string, int> counts;
+        std::ostringstream out;
+        for (auto &word : words) out << ++counts[word];
+        return out.str();
+    }"#;
+
+pub struct Work {
+    /// Writes its files, and returns its script.
+    pub prepare: fn(&Sandbox) -> Result<String>,
+    pub frequency: u32,
+    /// Whether Cairn runs as a daemon, and not as `cairn record`.
+    pub is_continuous: bool,
+    pub warm_up: Duration,
+    pub window: Duration,
+}
+
+pub const NODE: Work = Work {
+    prepare: node,
+    frequency: 19,
+    is_continuous: true,
+    warm_up: Duration::from_secs(15),
+    window: Duration::from_secs(30),
+};
+
+pub const BUILD: Work =
+    Work { prepare: build, warm_up: Duration::ZERO, window: Duration::from_secs(15), ..NODE };
+
+pub const PROFILE: Work = Work {
+    prepare: python,
+    frequency: 997,
+    is_continuous: false,
+    warm_up: Duration::ZERO,
+    window: Duration::from_secs(10),
+};
+
+/// A script that starts processes which each work for 0.2 ms in five seconds.
+pub fn crowd(sandbox: &Sandbox, processes: usize, binaries: usize) -> Result<String> {
+    let programs = variants(sandbox, &[dozer("red").build()?], binaries)?;
+    let lines = programs.iter().cycle().take(processes);
+    Ok(String::from_iter(lines.map(|program| format!("{program} 1 5000 200 >/dev/null &\n"))))
+}
+
+fn node(sandbox: &Sandbox) -> Result<String> {
+    let server = "redis-server --port 0 --unixsocket socket --save '' >/dev/null &
+        until redis-cli -s socket ping >/dev/null 2>&1; do sleep 0.1; done
+        redis-benchmark -q -l -s socket -P 4 -t set,get,incr,sadd,zadd >/dev/null &";
+    Ok(format!("{}{server}\n{}", crowd(sandbox, 497, 197)?, python(sandbox)?))
+}
+
+fn build(sandbox: &Sandbox) -> Result<String> {
+    sandbox.write("unit.cpp", CPP)?;
+    let job = "while g++ -O2 -c unit.cpp -o $job.o; do echo; done";
+    Ok(format!("for job in $(seq $(nproc)); do {job} & done; wait"))
+}
+
+fn python(sandbox: &Sandbox) -> Result<String> {
+    sandbox.write("service.py", PYTHON)?;
+    Ok("/usr/bin/python3 service.py inf".into())
+}

@@ -1,0 +1,91 @@
+//! What the processes of a cgroup hold, as `/proc` shows it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::cgroup::Cgroup;
+
+const RING_MAP: u64 = 27;
+
+#[derive(Clone, Debug, Default)]
+pub struct Footprint {
+    /// Resident bytes, with each shared page divided among those who map it.
+    pub resident: u64,
+    /// Of those, the pages of files, which the kernel can take back.
+    pub of_files: u64,
+    pub perf_rings: u64,
+    /// Bytes, by ID. They include the rings.
+    pub maps: BTreeMap<u64, u64>,
+    /// Run time, by ID. It is zero unless the kernel's statistics are on.
+    pub programs: BTreeMap<u64, Duration>,
+    pub links: BTreeSet<u64>,
+    pub descriptors: usize,
+}
+
+impl Footprint {
+    /// Processes may end meanwhile, and then count in part.
+    pub fn of(cgroup: &Cgroup) -> Result<Self> {
+        let mut footprint = Self::default();
+        for pid in cgroup.processes()? {
+            footprint.add_mappings(&read(format!("/proc/{pid}/smaps")));
+            for entry in fs::read_dir(format!("/proc/{pid}/fdinfo")).into_iter().flatten().flatten()
+            {
+                footprint.add_descriptor(&read(entry.path()));
+            }
+        }
+        Ok(footprint)
+    }
+
+    pub fn in_the_kernel(&self) -> u64 {
+        self.perf_rings + self.maps.values().sum::<u64>()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.resident + self.in_the_kernel()
+    }
+
+    fn add_mappings(&mut self, smaps: &str) {
+        let (mut name, mut share) = ("", 0);
+        for line in smaps.lines() {
+            let bytes = |key| Some(number(line, key)? << 10);
+            if line.split(' ').next().is_some_and(|first| !first.ends_with(':')) {
+                name = line.split_whitespace().nth(5).unwrap_or_default();
+            } else if name == "anon_inode:[perf_event]" {
+                self.perf_rings += bytes("Size:").unwrap_or(0);
+            } else if name == "anon_inode:bpf-map" {
+                // It is counted by its descriptor.
+            } else if let Some(bytes) = bytes("Pss:") {
+                share = bytes;
+                self.resident += bytes;
+            } else if let Some(anonymous) = bytes("Anonymous:") {
+                self.of_files += share.saturating_sub(anonymous);
+            }
+        }
+    }
+
+    fn add_descriptor(&mut self, text: &str) {
+        self.descriptors += 1;
+        let field = |key| text.lines().find_map(|line| number(line, key));
+        // Before Linux 6.4 a ring's `memlock` is zero.
+        let ring = field("max_entries:").filter(|_| field("map_type:") == Some(RING_MAP));
+        self.maps.extend(field("map_id:").zip(field("memlock:").max(ring)));
+        self.programs
+            .extend(field("prog_id:").zip(field("run_time_ns:").map(Duration::from_nanos)));
+        self.links.extend(field("link_id:"));
+    }
+}
+
+fn read(path: impl AsRef<std::path::Path>) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into()
+}
+
+fn number(line: &str, key: &str) -> Option<u64> {
+    line.strip_prefix(key)?.split_whitespace().next()?.parse().ok()
+}
+
+pub fn mebibytes(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
+}
