@@ -1,6 +1,7 @@
 //! The parsers that `cargo xtask fuzz` feeds. None may panic, whatever the bytes.
 
-use crate::{config, diff, discovery, formats, join, runtimes, symbols, track, worker};
+use crate::commands::diff;
+use crate::{config, discovery, formats, join, runtimes, symbols, track, worker};
 
 pub type Parser = fn(&[u8]);
 

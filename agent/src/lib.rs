@@ -1,41 +1,42 @@
-//! Cairn, a continuous profiler for Linux nodes.
-//!
-//! `docs/architecture.md` describes the flow that the modules follow.
+//! Cairn, a continuous profiler for Linux nodes. `docs/architecture.md` describes the flow.
 
+// From the kernel to named samples. `profiler` runs these.
 mod accrue;
-mod budget;
-mod check;
-mod cli;
-mod config;
-mod daemon;
-mod diff;
+mod join;
+mod kernel;
+mod model;
+mod profiler;
+mod runtimes;
+mod symbols;
+mod track;
+mod unwind;
+
+// Workloads' files: found by the agent, and parsed in other processes.
+mod files;
+mod formats;
+mod worker;
+
+// From named samples to their destinations.
 mod discovery;
 mod encode;
 mod export;
-mod files;
-mod formats;
+mod label;
+
+// What the user runs.
+mod cli;
+mod commands;
+mod config;
+
+// What all of them share.
+mod budget;
+mod metrics;
+mod profile;
+mod text;
+mod units;
+
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod join;
-mod kernel;
-mod label;
-mod maps;
-mod metrics;
-mod model;
-mod profile;
-mod profiler;
-mod record;
-mod runtimes;
-mod stats;
-mod subject;
-mod symbols;
 #[cfg(test)]
 mod testing;
-mod text;
-mod top;
-mod track;
-mod units;
-mod unwind;
-mod worker;
 
 pub use cli::main;

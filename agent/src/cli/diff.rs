@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::diff::Request;
-use crate::top::Order;
+use crate::commands::diff::Request;
+use crate::commands::top::Order;
 
 #[derive(Debug, Args)]
 pub struct Diff {

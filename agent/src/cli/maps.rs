@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::targets::{Targets, TimeLimit};
+use crate::commands::maps::{Filter, Kind, Request};
 use crate::config::{self, Config};
-use crate::maps::{Filter, Kind, Request};
 
 #[derive(Debug, Args)]
 pub struct Maps {

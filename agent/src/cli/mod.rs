@@ -19,8 +19,9 @@ use std::env;
 use std::process::ExitCode;
 
 use crate::budget::heap;
-use crate::top::Transcript;
-use crate::{daemon, worker};
+use crate::commands::top::Transcript;
+use crate::commands::{self, daemon};
+use crate::worker;
 use command::Command;
 
 /// Runs the command that the process's arguments name. Call it on the main thread, before any
@@ -59,27 +60,27 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Maps(flags) => {
             let (config, request) = flags.resolve()?;
             log::init(config.log)?;
-            crate::maps::maps(&config, &request)
+            commands::maps::maps(&config, &request)
         }
         Command::Record(flags) => {
             let (config, request) = flags.resolve()?;
             log::init(config.log)?;
-            crate::record::record(&config, &request)
+            commands::record::record(&config, &request)
         }
         Command::Top(flags) => {
             let (config, request) = flags.resolve()?;
             let transcript = Transcript::default();
             let writer = transcript.clone();
             log::init_with(config.log, move || writer.clone())?;
-            crate::top::top(&config, &request, &transcript)
+            commands::top::top(&config, &request, &transcript)
         }
-        Command::Diff(flags) => crate::diff::diff(&flags.request()).map(|()| ExitCode::SUCCESS),
+        Command::Diff(flags) => commands::diff::diff(&flags.request()).map(|()| ExitCode::SUCCESS),
         Command::Check(flags) => {
             let config = flags.daemon.resolve();
             log::init(
                 config.as_ref().map_or_else(|_| flags.daemon.common.log(), |config| config.log),
             )?;
-            crate::check::check(config, flags.json)
+            commands::check::check(config, flags.json)
         }
         Command::Completions(flags) => flags.print().map(|()| ExitCode::SUCCESS),
         Command::Man(flags) => flags.write().map(|()| ExitCode::SUCCESS),

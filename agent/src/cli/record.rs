@@ -7,8 +7,8 @@ use clap::Args;
 use super::common::Common;
 use super::sampling::Sampling;
 use super::targets::{Targets, TimeLimit};
+use crate::commands::record::Request;
 use crate::config::Config;
-use crate::record::Request;
 
 #[derive(Debug, Args)]
 pub struct Record {

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use clap::{Args, value_parser};
 
+use crate::commands::subject::Subject;
 use crate::config::Span;
-use crate::subject::Subject;
 use crate::units::Pid;
 
 const YEAR_MS: u64 = 31_557_600_000;

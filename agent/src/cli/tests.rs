@@ -3,10 +3,10 @@ use std::time::Duration;
 use clap::Parser;
 
 use super::*;
+use crate::commands::record::Request;
+use crate::commands::subject::Subject;
 use crate::config::Mode;
 use crate::profile::Event;
-use crate::record::Request;
-use crate::subject::Subject;
 
 fn parse(line: &str) -> Result<Command, clap::Error> {
     Command::try_parse_from(line.split(' '))

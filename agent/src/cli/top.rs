@@ -5,8 +5,8 @@ use clap::Args;
 use super::common::Common;
 use super::sampling::Sampling;
 use super::targets::{Targets, TimeLimit};
+use crate::commands::top::{Grouping, Order, Query, Request};
 use crate::config::{Config, Interval};
-use crate::top::{Grouping, Order, Query, Request};
 
 #[derive(Debug, Args)]
 pub struct Top {

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::kernel::Pythons;
+use crate::metrics::stats::{Fallback, Stats};
 use crate::model::Mapping;
 use crate::runtimes::Runtime;
-use crate::stats::{Fallback, Stats};
 use crate::units::Pid;
 
 const MAX_WARNINGS: usize = 16;

@@ -4,6 +4,7 @@
 pub mod fixtures;
 mod ledger;
 mod process;
+pub mod stats;
 
 use prometheus::core::Collector;
 use prometheus::{IntGauge, Opts, Registry, TextEncoder};

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::mailbox::{Bell, Mailbox};
 use crate::kernel::{CpuEvents, Hotplug, StartError, during};
-use crate::stats::Stats;
+use crate::metrics::stats::Stats;
 use crate::track::Tracker;
 
 pub struct Cpus {

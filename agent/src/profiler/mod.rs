@@ -21,10 +21,10 @@ pub use crate::kernel::{HookChoice, Limits, StartError, Target};
 
 use crate::budget::{Governor, heap};
 use crate::kernel::{Hooks, Ignored, Kernel, Tallies, during};
+use crate::metrics::stats::Stats;
 use crate::model::Mapping;
 use crate::profile::{Batch, Cgroups, Event, Round, Sample};
 use crate::runtimes::jit::{self, Jit};
-use crate::stats::Stats;
 use crate::units::{AddressRange, FileOffset, Pid};
 use crate::{files, runtimes};
 use engine::Engine;

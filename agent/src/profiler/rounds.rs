@@ -16,9 +16,9 @@ use super::sequels::{Accruals, SequelReader, Sequels};
 use crate::files::Files;
 use crate::join::{Joiner, Ledger};
 use crate::kernel::{Counts, Tallies};
+use crate::metrics::stats::{Fill, Source, Stats};
 use crate::profile::{Accounts, Batch, DropReason, Round};
 use crate::runtimes::jit::Jit;
-use crate::stats::{Fill, Source, Stats};
 use crate::symbols::{KernelNews, Namer};
 use crate::units::Timestamp;
 

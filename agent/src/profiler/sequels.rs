@@ -10,8 +10,8 @@ use cairn_ebpf::waiting::WaitRecord;
 use super::Settings;
 use crate::accrue::{Mappings, Waits};
 use crate::kernel::{Lost, MappingLosses, Ring};
+use crate::metrics::stats::{Fill, Shed, Stats};
 use crate::profile::{Event, Round};
-use crate::stats::{Fill, Shed, Stats};
 use crate::symbols::Named;
 use crate::units::Timestamp;
 

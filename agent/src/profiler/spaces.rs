@@ -6,8 +6,8 @@ use std::sync::{Arc, Once};
 
 use crate::join::{Joiner, RawSample};
 use crate::kernel::{Followed, Generations, Limits, StartError, Target};
+use crate::metrics::stats::{Fill, Loss, SnapshotReason, Stats};
 use crate::model::{Change, Layout, Model, Moment, Record, SpaceChange};
-use crate::stats::{Fill, Loss, SnapshotReason, Stats};
 use crate::track::{self, Outcome, Snapshots, Taken};
 use crate::units::{Pid, Timestamp};
 

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::changes;
 use super::perf::{self, Content};
 use crate::kernel::{Followed, PerfRing, Ring, Tallies};
+use crate::metrics::stats::{Fill, Loss, Stats};
 use crate::model::{Change, Record};
-use crate::stats::{Fill, Loss, Stats};
 use crate::symbols::kernel::KernelCodeChange;
 use crate::units::{Pid, Timestamp};
 

@@ -9,7 +9,7 @@ use cairn_ebpf::unwind::{Cell, ChunkKey, HotRange, HotRanges, Rule};
 use super::arena::{self, Arena};
 use super::chunk::Chunk;
 use crate::kernel::UnwindTables;
-use crate::stats::{Fill, Stats};
+use crate::metrics::stats::{Fill, Stats};
 use crate::units::{FileOffset, Pid};
 
 /// The sampler is told for this long that a file cannot be read. Then it asks again.

@@ -11,8 +11,8 @@ use super::hotspot::{Failed, Jvm};
 use super::source::Source;
 use super::{Settings, Sighting, Spot, Subject};
 use crate::files::{Author, Files, Tail};
+use crate::metrics::stats::{Fill, JitFailure, Stats};
 use crate::profile::Line;
-use crate::stats::{Fill, JitFailure, Stats};
 
 /// A perf map's lines are dated to within this.
 const POLL: Duration = Duration::from_millis(250);

@@ -18,8 +18,8 @@ use std::time::Duration;
 use cairn_ebpf::sampling::SLICE_NANOSECONDS;
 
 use crate::files::Files;
+use crate::metrics::stats::Stats;
 use crate::profile::{Frame, FrameKind, Line};
-use crate::stats::Stats;
 use crate::units::{Address, Pid, Tid, Timestamp};
 use follower::{Follower, Order};
 #[cfg(any(test, fuzzing))]

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use super::formats::{Dating, Format, Parser};
 use super::table::Table;
 use crate::files::{Author, Growing, Growth, Refusal, Tail};
+use crate::metrics::stats::JitFailure;
 use crate::profile::Line;
-use crate::stats::JitFailure;
 use crate::units::{Address, Timestamp};
 
 /// A larger file is not read. A jitdump holds the code too.

@@ -16,11 +16,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow, ensure};
 use bytesize::ByteSize;
 
+use crate::commands::subject::{Subject, Wake, Watch};
 use crate::config::{Config, Mode};
 use crate::metrics::{self, Ledger, Loss};
 use crate::profile::{self, Batch, Event, Merger, Profile};
 use crate::profiler::{Profiler, Settings};
-use crate::subject::{Subject, Wake, Watch};
 use crate::text::say;
 use output::Format;
 pub use output::Output;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::choice::Choice;
-use crate::daemon::history::{FunctionId, Snapshot};
+use crate::commands::daemon::history::{FunctionId, Snapshot};
 use crate::profile::{
     Cgroups, Footprint, Frame, Line, Module, Process, Profile, Sample, Stack, Traffic,
 };

@@ -9,7 +9,7 @@ use super::choice::Choice;
 use super::graph::Graph;
 use super::quality::{Quality, Tally};
 use super::sides::Sides;
-use crate::daemon::history::{Millis, Snapshot, Total, Window};
+use crate::commands::daemon::history::{Millis, Snapshot, Total, Window};
 use crate::profile::Event;
 
 const MAX_SERVICES: usize = 500;

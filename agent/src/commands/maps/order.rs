@@ -76,7 +76,7 @@ mod tests {
     use cairn_ebpf::mapping::{Description, MappingRecord, Step, SystemCall};
 
     use super::*;
-    use crate::maps::Kind;
+    use crate::commands::maps::Kind;
 
     const MS: u64 = 1_000_000;
 

@@ -20,10 +20,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 
+use crate::commands::subject::{Subject, Wake, Watch};
 use crate::config::{Config, Mode};
 use crate::profile::Event;
 use crate::profiler::{Profiler, Settings};
-use crate::subject::{Subject, Wake, Watch};
 use crate::text::{self, printable};
 use feed::Feed;
 pub use ranking::{Grouping, Order, Query};

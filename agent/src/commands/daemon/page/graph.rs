@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::sides::Sides;
 use super::tree::Tree;
-use crate::daemon::history::{FunctionId, Snapshot, Total};
+use crate::commands::daemon::history::{FunctionId, Snapshot, Total};
 use crate::profile::FrameKind;
 
 pub const MAX_FRAMES: usize = 6000;

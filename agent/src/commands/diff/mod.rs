@@ -13,9 +13,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 
-use crate::record::Output;
+use crate::commands::record::Output;
+use crate::commands::top::Order;
 use crate::text::{self, printable, say};
-use crate::top::Order;
 use comparison::{Comparison, Side};
 use source::{Corrupt, Source};
 

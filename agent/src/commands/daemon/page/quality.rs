@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
-use crate::daemon::history::{FunctionId, Snapshot, Total};
+use crate::commands::daemon::history::{FunctionId, Snapshot, Total};
 use crate::runtimes::Symptoms;
 
 const MAX_FILES: usize = 20;

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use super::comparison::{Comparison, Pair};
+use crate::commands::top::Order;
 use crate::text::{columns, shortened};
-use crate::top::Order;
 
 const HEAD: [&str; 8] =
     ["SELF A", "SELF B", "CHANGE", "TOTAL A", "TOTAL B", "CHANGE", "OF A", "FUNCTION"];

@@ -14,10 +14,10 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use crate::commands::subject::{Subject, Wake, Watch};
 use crate::config::{Config, Mode};
 use crate::kernel::{MappingStream, Target};
 use crate::profile::Tag;
-use crate::subject::{Subject, Wake, Watch};
 use crate::track;
 use crate::units::Timestamp;
 pub use change::Kind;

@@ -1,7 +1,7 @@
 //! The page's routes, and who may use them.
 
 use super::*;
-use crate::daemon::page::MAX_REQUESTS;
+use crate::commands::daemon::page::MAX_REQUESTS;
 
 const ROUTES: [&str; 5] =
     ["/", "/page/main.js", "/page/view.json", "/page/profile.pb.gz", "/flamegraph.svg"];

@@ -16,7 +16,7 @@ pub const SVG_POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; \
 
 macro_rules! files {
     ($($name:literal),* $(,)?) => {
-        &[$(($name, include_str!(concat!("../../../page/", $name)))),*]
+        &[$(($name, include_str!(concat!("../../../../page/", $name)))),*]
     };
 }
 

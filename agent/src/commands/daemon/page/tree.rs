@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::sides::Sides;
-use crate::daemon::history::{CallId, Snapshot, Total};
+use crate::commands::daemon::history::{CallId, Snapshot, Total};
 
 /// The service or process at the root of some stacks, or one of their calls.
 #[derive(Clone, Copy)]

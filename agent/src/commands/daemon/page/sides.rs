@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 use serde::Serialize;
 
-use crate::daemon::history::Total;
+use crate::commands::daemon::history::Total;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
 pub struct Sides {

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::daemon::history::{Millis, Snapshot, Window};
-use crate::daemon::refusal::Refusal;
+use crate::commands::daemon::history::{Millis, Snapshot, Window};
+use crate::commands::daemon::refusal::Refusal;
 
 pub struct Choice {
     /// None for all.

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::daemon::history::History;
+use crate::commands::daemon::history::History;
 use crate::encode::folded;
 use crate::profile::fixtures::{self, EVENT, batch, frame, process, sample, sample_of, seeded};
 use crate::profile::{Batch, Frame, Sample, Tag, Truncation};
