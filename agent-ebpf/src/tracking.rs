@@ -76,6 +76,8 @@ pub struct ChangeRecord {
 pub enum ChangeKind {
     /// The code in `first` and `second` is about to be unmapped, replaced or moved.
     Began,
+    /// `first` is code that is about to be moved onto other mappings.
+    Leaving,
     /// `first` has moved to `second`, and taken its length.
     Moved,
     /// `first` is code after the call.
@@ -100,6 +102,7 @@ impl ChangeKind {
     pub fn from_code(code: u64) -> Option<Self> {
         [
             Self::Began,
+            Self::Leaving,
             Self::Moved,
             Self::Survived,
             Self::Finished,

@@ -118,17 +118,22 @@ static void as_data(struct library *library) {
 }
 
 // As a program does that puts its code on huge pages: green runs from a copy moved over red.
-static void as_copy(struct library *library) {
+static void from_copy(struct library *library, int sharing) {
   if (library == red) {
     by_map_fixed(red);
     return;
   }
-  char *copy = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  char *copy = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
   CHECK(copy != MAP_FAILED && pread(green->file, copy, SIZE, 0) > 0);
   CHECK(mprotect(copy, SIZE, CODE) == 0);
   CHECK(mremap(copy, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, slot) == slot);
   run_slot(green, TURN_US);
 }
+
+static void as_copy(struct library *library) { from_copy(library, MAP_PRIVATE); }
+
+// The kernel has a file behind this memory, as it has behind hugetlb's.
+static void as_shared_copy(struct library *library) { from_copy(library, MAP_SHARED); }
 
 static void *keep_mapping(void *unused) {
   for (int turn = 0; !done; turn++) {
@@ -177,6 +182,7 @@ static const struct {
     {"across-cpus", across_cpus, NULL},
     {"as-data", as_data, NULL},
     {"as-copy", as_copy, NULL},
+    {"as-shared-copy", as_shared_copy, NULL},
     {"fork-beside-thread", in_child, keep_mapping},
 };
 

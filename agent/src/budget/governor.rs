@@ -106,7 +106,7 @@ impl Governor {
         self.judge(self.used(), Instant::now());
     }
 
-    pub(super) fn judge(&self, used: u64, now: Instant) {
+    pub fn judge(&self, used: u64, now: Instant) {
         let mut state = self.state.lock();
         let is_calm = used < self.budget / 100 * LOW_PERCENT;
         state.calm_since = is_calm.then(|| state.calm_since.unwrap_or(now));

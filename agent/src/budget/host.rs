@@ -28,15 +28,16 @@ pub(super) fn memory_limit(root: &Path, memberships: &str) -> Option<u64> {
     let places = memberships.lines().filter_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
         match controllers {
-            "" => Some((root.to_owned(), path, "memory.max")),
+            "" => Some((root.to_owned(), path, &["memory.max", "memory.high"][..])),
             _ if controllers.split(',').any(|name| name == "memory") => {
-                Some((root.join("memory"), path, "memory.limit_in_bytes"))
+                Some((root.join("memory"), path, &["memory.limit_in_bytes"][..]))
             }
             _ => None,
         }
     });
-    let files = places.flat_map(|(root, path, file)| {
-        Path::new(path).ancestors().map(move |cgroup| root.join(cgroup).join(file))
+    let files = places.flat_map(|(root, path, files)| {
+        let cgroups = Path::new(path).ancestors().map(move |cgroup| root.join(cgroup));
+        cgroups.flat_map(|cgroup| files.iter().map(move |file| cgroup.join(file)))
     });
     files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).min()
 }

@@ -6,6 +6,7 @@ mod host;
 #[cfg(test)]
 mod tests;
 
+use bytesize::ByteSize;
 pub use governor::{Detail, Governor, REMNANT};
 pub use host::{Host, Resident};
 
@@ -51,8 +52,14 @@ pub enum Part {
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
     bytes: u64,
+    wanted: Option<u64>,
     mode: Mode,
     host: Host,
+}
+
+pub struct Misfit {
+    pub detail: String,
+    pub remedy: &'static str,
 }
 
 impl Budget {
@@ -68,16 +75,34 @@ impl Budget {
             Mode::Record => limit / 2,
         });
         let bytes = wanted.unwrap_or(default).min(allowed).max(fixed(host) + LEAST_SPARE);
-        Self { bytes, mode, host }
+        Self { bytes, wanted, mode, host }
     }
 
     pub fn bytes(self) -> u64 {
         self.bytes
     }
 
-    /// The cgroup's limit, if even the least budget is above it.
-    pub fn exceeded_limit(self) -> Option<u64> {
-        self.host.memory_limit.filter(|&limit| limit < self.bytes)
+    /// Says why it is not what the user wants, or does not fit the cgroup.
+    pub fn misfit(self) -> Option<Misfit> {
+        let (size, Host { cpus, memory_limit }) = (ByteSize(self.bytes), self.host);
+        let (detail, remedy) = match (memory_limit.map(ByteSize), self.wanted.map(ByteSize)) {
+            (Some(limit), _) if limit < size => (
+                format!("Cairn may need {size}, and its cgroup allows {limit}"),
+                "raise the memory limit",
+            ),
+            (Some(limit), Some(wanted)) if size < wanted => (
+                format!(
+                    "the memory budget is {size} and not {wanted}, as the cgroup allows {limit}"
+                ),
+                "raise the memory limit",
+            ),
+            (_, Some(wanted)) if wanted < size => (
+                format!("the memory budget is {size} and not {wanted}, the least for {cpus} CPUs"),
+                "raise memory_budget",
+            ),
+            _ => return None,
+        };
+        Some(Misfit { detail, remedy })
     }
 
     /// The most that a part may take. Few are ever full at once, so these add up to over the whole.
@@ -86,7 +111,7 @@ impl Budget {
             Part::Model | Part::JitNames | Part::Queue => self.percent(12),
             Part::Names | Part::History => self.percent(6),
             Part::Profile => self.percent(25),
-            Part::Parser => self.percent(50).max(LEAST_SPARE),
+            Part::Parser => self.bytes / 2,
         }
     }
 

@@ -20,7 +20,19 @@ fn the_budget_follows_the_cpus_and_stays_below_the_cgroups_limit() {
     assert_eq!((mebibytes(None, 2, None), mebibytes(None, 192, None)), (258, 448));
     assert_eq!((mebibytes(None, 2, Some(128)), mebibytes(Some(512), 2, Some(128))), (112, 112));
     assert_eq!(mebibytes(Some(64), 2, Some(128)), 64);
-    assert_eq!(Budget::new(None, Mode::Daemon, host(192, Some(MIB))).exceeded_limit(), Some(MIB));
+}
+
+#[test]
+fn a_budget_that_cannot_be_kept_says_why() {
+    let misfit = |wanted: Option<u64>, cpus, limit: u64| {
+        let budget =
+            Budget::new(wanted.map(|it| it * MIB), Mode::Daemon, host(cpus, Some(limit * MIB)));
+        budget.misfit().map(|misfit| misfit.detail).unwrap_or_default()
+    };
+    assert_eq!([misfit(None, 2, 128), misfit(Some(64), 2, 128)], ["", ""]);
+    assert!(misfit(None, 192, 1).ends_with("need 112.0 MiB, and its cgroup allows 1.0 MiB"));
+    assert!(misfit(Some(512), 2, 128).contains("112.0 MiB and not 512.0 MiB, as the cgroup"));
+    assert!(misfit(Some(48), 192, 512).contains("112.0 MiB and not 48.0 MiB, the least for 192"));
 }
 
 proptest! {
@@ -57,6 +69,7 @@ fn the_tightest_limit_above_the_agent_counts_in_either_hierarchy() {
     for (file, text) in [
         ("pods/memory.max", "300\n"),
         ("pods/one/memory.max", "max\n"),
+        ("pods/two/memory.high", "250\n"),
         ("other/memory.max", "1\n"),
         ("memory/memory.limit_in_bytes", "200\n"),
     ] {
@@ -66,6 +79,7 @@ fn the_tightest_limit_above_the_agent_counts_in_either_hierarchy() {
     }
     let limit = |memberships| host::memory_limit(root.path(), memberships);
     assert_eq!(limit("0::/pods/one\n"), Some(300));
+    assert_eq!(limit("0::/pods/two\n"), Some(250));
     assert_eq!(limit("5:pids:/other\n4:cpu,memory:/docker/a:b\n0::/\n"), Some(200));
     assert_eq!(limit("0::/\n"), None);
 }

@@ -28,6 +28,8 @@ impl Edition {
 struct Entries {
     symbols: LruCache<(Edition, FileOffset), Symbol>,
     bytes: u64,
+    /// Whether any came while lines were shed.
+    lacks_lines: bool,
 }
 
 pub struct NameCache {
@@ -40,7 +42,11 @@ pub struct NameCache {
 impl NameCache {
     pub fn new(settings: &Settings, metrics: &Metrics) -> Self {
         Self {
-            entries: Mutex::new(Entries { symbols: LruCache::unbounded(), bytes: 0 }),
+            entries: Mutex::new(Entries {
+                symbols: LruCache::unbounded(),
+                bytes: 0,
+                lacks_lines: false,
+            }),
             limit: settings.name_cache_bytes,
             governor: Arc::clone(&settings.governor),
             gauge: metrics.name_cache_bytes.clone(),
@@ -48,13 +54,19 @@ impl NameCache {
     }
 
     pub fn get(&self, edition: Edition, offset: FileOffset) -> Option<Symbol> {
-        self.entries.lock().symbols.get(&(edition, offset)).cloned()
+        let mut entries = self.entries.lock();
+        if entries.lacks_lines && !self.governor.sheds(Detail::Lines) {
+            entries.symbols.clear();
+            (entries.bytes, entries.lacks_lines) = (0, false);
+        }
+        entries.symbols.get(&(edition, offset)).cloned()
     }
 
     pub fn put(&self, edition: Edition, offset: FileOffset, symbol: Symbol) {
         let cost = |symbol: &Symbol| ENTRY_BYTES + symbol.heap_bytes() as u64;
         let limit = self.governor.allowance(Detail::Caches, self.limit);
         let mut entries = self.entries.lock();
+        entries.lacks_lines |= self.governor.sheds(Detail::Lines);
         entries.bytes += cost(&symbol);
         if let Some(replaced) = entries.symbols.put((edition, offset), symbol) {
             entries.bytes -= cost(&replaced);

@@ -33,7 +33,7 @@ pub enum Failure {
     Unreadable,
     /// The worker died by itself, for one at its memory limit.
     Crashed,
-    /// By someone else, or by the kernel for lack of memory.
+    /// By someone else, or for lack of memory on the node or in the budget.
     Killed,
     Deadline,
     /// The worker's reply made no sense.

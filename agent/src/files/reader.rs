@@ -37,6 +37,8 @@ pub struct Reader {
     pub shared: Arc<Shared>,
     pub opener: Opener,
     parser: Option<Process>,
+    /// Whether the last parser got less than its share of memory.
+    is_cramped: bool,
     loaded: HashMap<Key, Loaded>,
     used_at: Instant,
 }
@@ -47,6 +49,7 @@ impl Reader {
             shared: Arc::clone(shared),
             opener: Opener::new(shared, shared.settings.worker_deadline),
             parser: None,
+            is_cramped: false,
             loaded: HashMap::new(),
             used_at: Instant::now(),
         }
@@ -80,7 +83,22 @@ impl Reader {
             Err((_, Failure::Crashed | Failure::Protocol)) if was_used => attempt(),
             result => result,
         }
-        .inspect_err(|&(ability, failure)| file.0.content.lose(ability, failure, &shared.metrics))
+        .inspect_err(|&setback| self.charge(file, setback))
+    }
+
+    fn charge(&self, File(pin): &File, (ability, failure): Setback) {
+        let is_for_room = failure == Failure::Crashed && self.is_cramped;
+        let failure = if is_for_room { Failure::Killed } else { failure };
+        pin.content.lose(ability, failure, &self.shared.metrics);
+        if (is_for_room || failure == Failure::Crashed)
+            && matches!(ability, Ability::Symbols | Ability::Rows)
+        {
+            tracing::warn!(
+                "a parser died on {:?}, so its stacks may be short or unnamed; if the file is \
+                 large, raise memory_budget",
+                pin.origin.path
+            );
+        }
     }
 
     /// True the first time after the parser has opened the file.
@@ -172,7 +190,11 @@ impl Reader {
         if self.parser.is_none() {
             let memory_bytes = match self.shared.settings.worker_memory {
                 WorkerMemory::Fixed(bytes) => bytes,
-                WorkerMemory::WithinBudget(most) => most.min(self.shared.settings.governor.room()),
+                WorkerMemory::WithinBudget(share) => {
+                    let room = self.shared.settings.governor.room();
+                    self.is_cramped = room < share;
+                    share.min(room)
+                }
             };
             self.parser = Some(Process::start(&self.shared, Role::Parser { memory_bytes })?);
         }

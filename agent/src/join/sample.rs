@@ -7,6 +7,7 @@ use cairn_ebpf::tracking::Generation;
 use crate::model::Moment;
 use crate::profile::{Cgroups, Round, Tag, Truncation};
 use crate::text::until_zero;
+use crate::track::is_anonymous;
 use crate::units::{Address, KernelAddress, Pid, Timestamp};
 use crate::unwind::StackCopy;
 
@@ -78,8 +79,7 @@ impl RawSample {
                 event: header.key.event as usize,
                 tag: Tag::from_code(header.tag),
                 landing: (!landing.is_empty()).then(|| match until_zero(landing).as_str() {
-                    // The kernel's files behind anonymous memory that is shared, or on huge pages.
-                    "dev/zero" | "anon_hugepage" => "[anon]".into(),
+                    name if is_anonymous(name.as_bytes()) => "[anon]".into(),
                     name => name.into(),
                 }),
             },

@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 
 use btf_rs::{Backend, Btf, Struct, Type};
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Resource, getrlimit};
 
 use super::StartError;
 
@@ -16,14 +17,17 @@ pub struct Types(Btf);
 impl Types {
     /// Mapped and not parsed, which would take several times the memory.
     pub fn read() -> Result<Self, StartError> {
-        let read = || {
+        let mapped = || {
             // Before Linux 6.16 the file itself cannot be mapped.
             let mut copy = File::from(memfd_create("btf", MemfdFlags::CLOEXEC)?);
             io::copy(&mut File::open(VMLINUX)?, &mut copy)?;
             let path = format!("/proc/self/fd/{}", copy.as_raw_fd());
             Btf::from_file_with_backend(path, Backend::Mmap).map_err(io::Error::other)
         };
-        read().map(Self).map_err(|error| StartError::Lacking(format!("BTF ({VMLINUX}: {error})")))
+        // A limit on the size of files applies to the copy too, and passing it raises a signal.
+        let copy = getrlimit(Resource::Fsize).current.is_none().then(mapped).and_then(Result::ok);
+        let types = copy.map_or_else(|| Btf::from_file(VMLINUX), Ok);
+        types.map(Self).map_err(|error| StartError::Lacking(format!("BTF ({VMLINUX}: {error})")))
     }
 
     /// Reads through every name.

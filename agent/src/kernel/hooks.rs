@@ -95,10 +95,12 @@ impl CodeHooks {
     pub(super) fn choose(object: &mut Object, choice: HookChoice) -> Result<Self, StartError> {
         let is_cheap = object.lock.is_some_and(|lock| lock.has_cgroup_path == 0);
         match choice {
-            HookChoice::Auto if is_cheap && can_read_the_tree(object) => Ok(Self::MmapLock),
+            HookChoice::Auto if is_cheap => Ok(prove_lock_hooks(object).unwrap_or_else(|error| {
+                tracing::warn!("hooking system calls, which slows each a little: {error}");
+                Self::Syscalls
+            })),
             HookChoice::Auto | HookChoice::Syscalls => Ok(Self::Syscalls),
-            HookChoice::MmapLock if can_read_the_tree(object) => Ok(Self::MmapLock),
-            HookChoice::MmapLock => Err(StartError::NoLockHooks),
+            HookChoice::MmapLock => prove_lock_hooks(object),
         }
     }
 
@@ -117,20 +119,30 @@ impl CodeHooks {
     }
 }
 
-fn can_read_the_tree(object: &mut Object) -> bool {
+/// Has their programs verified, and tries their reading of the tree on the agent's own mappings.
+fn prove_lock_hooks(object: &mut Object) -> Result<CodeHooks, StartError> {
     /// The probe has no lock, and another thread may be mapping something.
     const ATTEMPTS: u32 = 20;
-    let is_described = object.lock.is_some();
-    let mut probe = || {
-        let program: &mut RawTracePoint = object.program("probe_tree")?;
-        program.load().map_err(loading("probe_tree"))?;
-        let run = || program.test_run(RawTracePointRunOptions::new());
-        Ok::<_, StartError>((0..ATTEMPTS).any(|attempt| {
-            thread::sleep(Duration::from_micros(100) * attempt);
-            run().is_ok_and(|outcome| outcome.return_value == 1)
-        }))
-    };
-    is_described && probe().unwrap_or(false)
+    object.lock.ok_or(StartError::NoLockHooks)?;
+    for hook in CODE_AT_THE_LOCK {
+        if let Hook::Raw(name, _) = hook {
+            load_raw(object, name)?;
+        }
+    }
+    let probe = load_raw(object, "probe_tree")?;
+    let agrees = (0..ATTEMPTS).any(|attempt| {
+        thread::sleep(Duration::from_micros(100) * attempt);
+        probe.test_run(RawTracePointRunOptions::new()).is_ok_and(|it| it.return_value == 1)
+    });
+    agrees.then_some(CodeHooks::MmapLock).ok_or(StartError::NoLockHooks)
+}
+
+fn load_raw<'a>(object: &'a mut Object, name: &str) -> Result<&'a mut RawTracePoint, StartError> {
+    let program: &mut RawTracePoint = object.program(name)?;
+    if program.fd().is_err() {
+        program.load().map_err(loading(name))?;
+    }
+    Ok(program)
 }
 
 /// The hooks stay attached until this is dropped, which for those of system calls takes the kernel
@@ -175,9 +187,7 @@ impl Hooks {
         for hook in LIFECYCLE.iter().chain(list) {
             match *hook {
                 Hook::Raw(name, tracepoint) => {
-                    let program: &mut RawTracePoint = hooks.object.program(name)?;
-                    program.load().map_err(loading(name))?;
-                    program
+                    load_raw(&mut hooks.object, name)?
                         .attach(tracepoint)
                         .map_err(during(format!("attach to {tracepoint}")))?;
                 }

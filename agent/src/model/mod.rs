@@ -1,5 +1,6 @@
 //! Every address space over time. It answers "what was mapped here, then?", and does no I/O.
 
+mod call;
 mod gaps;
 mod layout;
 mod record;

@@ -49,6 +49,12 @@ pub enum SpaceChange {
         target: AddressRange,
         destination: AddressRange,
     },
+    /// The range holds code that the call is to move. The kernel has a file behind anonymous memory
+    /// that is shared or on huge pages, so the model may know nothing of it.
+    Leaving {
+        thread: Tid,
+        range: AddressRange,
+    },
     /// The call moved `from` to `to`, which may be longer or shorter.
     Moved {
         thread: Tid,

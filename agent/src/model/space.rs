@@ -1,7 +1,4 @@
 //! One address space over time.
-//!
-//! Nobody knows at which instant of a call its code goes. So the code is withdrawn when the call
-//! begins, and what turns out to have moved or survived is put back when it ends.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,10 +6,11 @@ use std::time::Duration;
 
 use cairn_ebpf::tracking::Generation;
 
+use super::call::Call;
 use super::timeline::Timeline;
-use super::{Layout, Mapping, Snapshot, SpaceChange};
+use super::{Layout, Snapshot, SpaceChange};
 use crate::files::MappedFile;
-use crate::units::{Address, AddressRange, Tid, Timestamp};
+use crate::units::{Address, Tid, Timestamp};
 
 /// A call that seems to last longer has ended unseen.
 const LONGEST_CALL: Duration = Duration::from_secs(1);
@@ -28,16 +26,6 @@ pub struct Version {
 
 /// The records contradict one another, so the hooks have missed a call.
 pub struct Missed;
-
-struct Call {
-    began: Timestamp,
-    withdrawn: Layout,
-    target: AddressRange,
-    destination: AddressRange,
-    moved: bool,
-    /// Where code that is no file's has been mapped meanwhile.
-    covered: Vec<AddressRange>,
-}
 
 pub struct Space {
     versions: Timeline<Version>,
@@ -147,11 +135,7 @@ impl Space {
                 self.loading || replaced.iter().all(|old| old.agrees_with(&mapping))
             }
             SpaceChange::Covered(range) => {
-                for call in self.calls.values_mut() {
-                    if call.withdrawn.overlapping(&range).next().is_some() {
-                        call.covered.push(range.clone());
-                    }
-                }
+                self.calls.values_mut().for_each(|call| call.cover(&range));
                 layout.remove(&range).is_empty() || self.loading
             }
             SpaceChange::Loaded { end_of_code, end_of_entry } => {
@@ -162,20 +146,13 @@ impl Space {
                 std::mem::take(&mut self.loading)
             }
             SpaceChange::Began { thread, target, destination } => {
-                let withdrawn = [&target, &destination]
-                    .into_iter()
-                    .flat_map(|range| layout.remove(range))
-                    .collect();
-                let call = Call {
-                    began: time,
-                    withdrawn,
-                    target,
-                    destination,
-                    moved: false,
-                    covered: Vec::new(),
-                };
+                let call = Call::begin(time, layout, target, destination);
                 self.last_heard = time;
                 self.calls.insert(thread, call).is_none()
+            }
+            SpaceChange::Leaving { thread, range } => {
+                self.calls.get_mut(&thread).ok_or(Missed)?.expect_to_move(range);
+                true
             }
             SpaceChange::Moved { thread, from, to } => {
                 self.calls.get_mut(&thread).ok_or(Missed)?.complete_move(layout, &from, &to);
@@ -187,7 +164,7 @@ impl Space {
             }
             SpaceChange::Finished { thread, certain } => {
                 let call = self.calls.remove(&thread).ok_or(Missed)?;
-                if !certain && !call.withdrawn.is_empty() {
+                if !certain && call.holds_code() {
                     next.known_since = None;
                 }
                 true
@@ -212,56 +189,5 @@ fn trim(layout: &mut Layout, file: Option<&Arc<MappedFile>>, end: Address) {
         .collect();
     for mapping in excess {
         layout.remove(&mapping.range);
-    }
-}
-
-impl Call {
-    fn complete_move(&mut self, layout: &mut Layout, from: &AddressRange, to: &AddressRange) {
-        self.moved = true;
-        self.shift(layout, from, to);
-    }
-
-    fn shift(&self, layout: &mut Layout, from: &AddressRange, to: &AddressRange) {
-        let shift = |address: Address| {
-            Address(address.0.wrapping_sub(from.start.0).wrapping_add(to.start.0))
-        };
-        for piece in self.withdrawn.overlapping(from).filter_map(|piece| piece.within(from)) {
-            let end = if piece.range.end == from.end {
-                to.end
-            } else {
-                shift(piece.range.end).min(to.end)
-            };
-            layout.insert(Mapping { range: shift(piece.range.start)..end, ..piece });
-        }
-    }
-
-    /// Code that has been mapped or moved into the range meanwhile stays.
-    fn put_back(&mut self, layout: &mut Layout, range: &AddressRange) {
-        self.complete_partial_move(layout, range);
-        let mut survivors: Layout = self.withdrawn.remove(range).into_iter().collect();
-        for newer in layout.overlapping(range).map(|newer| &newer.range).chain(&self.covered) {
-            survivors.remove(newer);
-        }
-        for survivor in survivors.iter() {
-            layout.insert(survivor.clone());
-        }
-    }
-
-    /// A move of several mappings can fail midway. The target's survivors are reported first, so
-    /// what is still withdrawn from it by now has gone to the destination.
-    fn complete_partial_move(&self, layout: &mut Layout, range: &AddressRange) {
-        let (target, destination) = (&self.target, &self.destination);
-        let length = |range: &AddressRange| range.end.0.wrapping_sub(range.start.0);
-        let apart = target.end <= destination.start || destination.end <= target.start;
-        if !self.moved
-            && apart
-            && length(target) == length(destination)
-            && destination.contains(&range.start)
-        {
-            let back = |address: Address| {
-                Address(address.0.wrapping_sub(destination.start.0).wrapping_add(target.start.0))
-            };
-            self.shift(layout, &(back(range.start)..back(range.end)), range);
-        }
     }
 }

@@ -16,6 +16,7 @@ pub fn decode(bytes: &[u8]) -> Option<(&'static str, Record)> {
         ChangeKind::Began => {
             space("unmap", SpaceChange::Began { thread, target: first, destination: second })
         }
+        ChangeKind::Leaving => space("remap_source", SpaceChange::Leaving { thread, range: first }),
         ChangeKind::Moved => space("remap", SpaceChange::Moved { thread, from: first, to: second }),
         ChangeKind::Survived => {
             space("unmap_survivor", SpaceChange::Survived { thread, range: first })

@@ -12,14 +12,16 @@ pub fn without_deleted(name: &[u8]) -> &[u8] {
     name.strip_suffix(b" (deleted)").unwrap_or(name)
 }
 
+/// The kernel has files behind anonymous memory that is shared, or on huge pages.
+pub fn is_anonymous(path: &[u8]) -> bool {
+    matches!(path.strip_prefix(b"/").unwrap_or(path), b"dev/zero" | b"anon_hugepage")
+}
+
 /// The file behind a mapping, unless it is anonymous memory under one of its many names.
 pub fn file(name: &[u8], inode: Inode, seen_at: Timestamp) -> Option<Arc<MappedFile>> {
     let name = without_deleted(name);
-    let anonymous = match name {
-        b"[vdso]" => false,
-        b"/dev/zero" | b"/anon_hugepage" => true,
-        _ => inode.number == 0 || name.starts_with(b"/SYSV") || name.starts_with(b"["),
-    };
+    let is_special = inode.number == 0 || name.starts_with(b"/SYSV") || name.starts_with(b"[");
+    let anonymous = is_anonymous(name) || is_special && name != b"[vdso]";
     (!anonymous)
         .then(|| Arc::new(MappedFile { path: OsStr::from_bytes(name).into(), inode, seen_at }))
 }

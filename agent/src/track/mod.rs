@@ -9,6 +9,7 @@ mod snapshots;
 mod tracker;
 
 pub use calls::Call;
+pub use maps::is_anonymous;
 pub use procfs::{follow_descendants, has_ended, processes, processes_in_cgroup};
 pub use snapshots::{Outcome, Snapshots, Taken};
 pub use tracker::Tracker;

@@ -103,6 +103,25 @@ fn a_map_that_cannot_be_trusted_costs_a_counter_and_nothing_else() -> Result<()>
 }
 
 #[test]
+fn a_map_that_keeps_growing_is_followed_up_to_the_limit() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let config = "interval: 1s\nfrequency: 997\nlimits: {jit_names: 1MiB}";
+    let daemon = Daemon::configured(&sandbox, config)?;
+    let grow = "read -r line; seq -f '%.0f0 10 ballast' 50000 >>/tmp/perf-1.map";
+    let script = format!("exec 8<&0; ({grow}) <&8 & exec $0 map 1 999000");
+    let mut jit = sandbox.spawn(&Vec::from_iter(contained(&script)?.iter().map(String::as_str)))?;
+    eventually(|| ensure_named(&daemon.profile(1)?, 90))?;
+    jit.send("\n")?;
+    eventually(|| {
+        let failures = r#"cairn_jit_file_failures_total{reason="no_room"}"#;
+        ensure!(daemon.metrics()?.count(failures)? == 1, "it is still read");
+        Ok(())
+    })?;
+    let is_unknown = |it: &Sample| it.has_chain(&["main", "call_red", "[unknown]"]);
+    daemon.profile(1)?.only(|it| it.has("call_red")).ensure_share("unnamed", 95, is_unknown)
+}
+
+#[test]
 fn node_is_named_with_either_flag() -> Result<()> {
     for flag in ["--perf-basic-prof-only-functions", "--perf-prof"] {
         let script = format!("cd /tmp; cat >a.js <<'END'\n{NODE}\nEND\nexec node {flag} a.js");

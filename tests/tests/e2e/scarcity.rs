@@ -9,8 +9,10 @@ use cairn_tests::daemon::Daemon;
 use cairn_tests::footprint::Footprint;
 use cairn_tests::pace::{eventually, frequency, scaled};
 use cairn_tests::profile::Profile;
+use cairn_tests::receiver::Receiver;
 use cairn_tests::record::cairn;
 use cairn_tests::sandbox::Sandbox;
+use cairn_tests::workload::Workload;
 
 #[test]
 fn with_little_locked_memory_the_rings_are_smaller_or_the_limit_is_named() -> Result<()> {
@@ -47,7 +49,8 @@ fn a_full_disk_is_counted_and_leaves_no_partial_file() -> Result<()> {
         for entry in fs::read_dir(&folder)? {
             let name = entry?.file_name().to_string_lossy().into_owned();
             if !name.starts_with('.') {
-                samples += Profile::read(&format!("{folder}/{name}"))?.of_process("red").count();
+                samples +=
+                    Profile::read(&format!("{folder}/{name}"))?.count_of(|it| it.runs("red"));
             }
         }
         Ok(samples)
@@ -79,5 +82,42 @@ fn ten_thousand_threads_are_one_process_to_the_agent() -> Result<()> {
     let metrics = daemon.metrics()?;
     ensure!(metrics.count("cairn_tracked_processes")? < 20);
     ensure!(metrics.count("cairn_proc_snapshots_total")? < 100);
+    Ok(())
+}
+
+#[test]
+fn with_a_worker_stuck_on_a_hung_mount_the_agent_delivers_and_exits() -> Result<()> {
+    let (sandbox, receiver) = (Sandbox::new()?, Receiver::start()?);
+    let red = sandbox.copy(&actor("red").build()?, "red")?;
+    sandbox.run(&[
+        "sh",
+        "-ec",
+        "mkdir .debug; echo >link; objcopy --add-gnu-debuglink=link red",
+    ])?;
+    let mut mount = sandbox.spawn(&[&Workload::new("hang.c").build()?, ".debug"])?;
+    mount.await_pause()?;
+    let config = format!(
+        "interval: 1s\nfrequency: {}\nsymbols: {{worker_deadline: 1s}}\npyroscope: [url: '{}']",
+        frequency(),
+        receiver.url()
+    );
+    let daemon = Daemon::configured(&sandbox, &config)?;
+    sandbox.run(&[&red, "spin", "300"])?;
+    eventually(|| {
+        ensure!(daemon.metrics()?.count("cairn_workers_stuck")? == 1, "no worker is stuck");
+        Ok(())
+    })?;
+    sandbox.run(&[&actor("green").build()?, "spin", "300"])?;
+    daemon.stop()?;
+    ["red", "green"].iter().try_for_each(|colour| receiver.service(colour)?.ensure_runs(colour))
+}
+
+#[test]
+fn a_limit_on_the_size_of_files_does_not_hide_the_kernels_types() -> Result<()> {
+    let (cairn, red) = (cairn()?, actor("red").build()?);
+    let words = ["prlimit", "--fsize=1048576", &cairn, "record", "-o", "red.folded", "--"];
+    let sandbox = Sandbox::new()?;
+    sandbox.run(&[&words[..], &[&red, "spin", "300"]].concat())?;
+    ensure!(fs::read_to_string(sandbox.path("red.folded"))?.contains("red_work"));
     Ok(())
 }

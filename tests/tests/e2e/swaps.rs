@@ -77,7 +77,8 @@ fn data_mapped_over_code_does_not_inherit_its_names() -> Result<()> {
 
 #[test]
 fn nor_does_a_copy_of_code_that_is_moved_over_it() -> Result<()> {
-    check_anonymous("as-copy")
+    check_anonymous("as-copy")?;
+    check_anonymous("as-shared-copy")
 }
 
 fn check_anonymous(how: &str) -> Result<()> {

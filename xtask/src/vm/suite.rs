@@ -31,6 +31,7 @@ const SKIPPED: &[(&str, &str)] = &[
     ("jit::node", "takes minutes under emulation"),
     ("jit::java", "takes minutes under emulation"),
     ("jit::check", "a guest may not see Node.js"),
+    ("scarcity::with_a_worker_stuck", "a guest has no FUSE"),
     ("page::", "tests the page in a browser, not the kernel"),
     ("tools::", "tests other programs against Cairn's output, not the kernel"),
     ("diff::go_tool_pprof", "would compile Go's tools in the guest"),
@@ -180,6 +181,9 @@ impl Tests {
         let mut guest = Guest::new(self.arch, kernel);
         // The tests that change the whole machine look for this.
         guest.kernel_arguments.push("cairn.guest");
+        // A third CPU stays offline, until a test wants a gap in the numbers.
+        guest.cpus = 3;
+        guest.kernel_arguments.push("maxcpus=2");
         guest.disk = Some(ScratchDisk { mount_point: "/var/tmp", gibibytes: 8 });
 
         let release = paths::release()?;

@@ -42,7 +42,7 @@ fn locked(ctx: RawTracePointContext) {
     if call.is(Call::MOVES) && matches!(tree.at(call.target.start), Slot::Mapping(_)) {
         call.flags |= Call::HAD_SOURCE;
     }
-    call.begin(&ctx);
+    call.begin(tree, &ctx);
 }
 
 /// A call that unmaps ends by holding the lock for reading, so this is any release.
@@ -94,18 +94,24 @@ impl Vantage for Tree {
     }
 
     #[inline(always)]
-    fn report_survivors(self, thread: &Thread, span: &Span) -> bool {
-        report_code_in_tree(thread.pid, thread.tid, span.start, span.end) == Search::Absent
+    fn report_code(self, thread: &Thread, kind: ChangeKind, span: &Span) -> bool {
+        report_code_in_tree(thread.pid, thread.tid, kind, span.start, span.end) == Search::Absent
     }
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn report_code_in_tree(pid: u32, tid: u32, start: u64, end: u64) -> Search {
+extern "C" fn report_code_in_tree(
+    pid: u32,
+    tid: u32,
+    kind: ChangeKind,
+    start: u64,
+    end: u64,
+) -> Search {
     let tree = Tree::of(Task::current().mm());
     let step = |address| tree.step(address, Contents::FileCode);
     vmas::visit(start, end, vmas::MANY_STEPS, step, |part| {
-        Thread { pid, tid }.report_spans(ChangeKind::Survived, &part, &part);
+        Thread { pid, tid }.report_spans(kind, &part, &part);
         ControlFlow::Continue(())
     })
 }

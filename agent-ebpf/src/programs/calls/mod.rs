@@ -29,8 +29,8 @@ use crate::vmas::{Contents, Search};
 trait Vantage: Copy {
     fn search(self, span: &Span, wanted: Contents) -> Search;
 
-    /// Reports the code in `span` as having survived. Returns whether it saw the whole span.
-    fn report_survivors(self, thread: &Thread, span: &Span) -> bool;
+    /// Sends a record for each piece of code in `span`. Returns whether it saw the whole span.
+    fn report_code(self, thread: &Thread, kind: ChangeKind, span: &Span) -> bool;
 }
 
 /// What a hook knows of a call that has ended.
@@ -75,6 +75,8 @@ impl Call {
     const COPIES_OVER: u32 = 32;
     /// Something was mapped at the start of what it moves.
     const HAD_SOURCE: u32 = 64;
+    /// Not all the code that it moves could be reported.
+    const SOURCE_UNSEEN: u32 = 128;
 
     #[inline(always)]
     fn is(&self, flag: u32) -> bool {
@@ -147,7 +149,7 @@ impl Call {
     }
 
     #[inline(always)]
-    fn begin(mut self, ctx: &impl EbpfContext) {
+    fn begin(mut self, from: impl Vantage, ctx: &impl EbpfContext) {
         let task = Task::current();
         let (Some(pid), Some(control)) = (tracked_pid(task), CONTROL.get_ptr_mut(0)) else {
             return;
@@ -160,6 +162,11 @@ impl Call {
                 self.generation = state.begin_call();
             }
             self.thread.report_spans(ChangeKind::Began, &self.target, &self.destination);
+            if self.destination.start != self.destination.end
+                && !from.report_code(&self.thread, ChangeKind::Leaving, &self.target)
+            {
+                self.flags |= Self::SOURCE_UNSEEN;
+            }
         }
         match CALLS.insert(thread_key(), &self, 0) {
             Ok(()) => _ = shared!(control.calls).add(1),
@@ -209,12 +216,12 @@ impl Call {
     /// Returns whether that accounts for all the code.
     #[inline(always)]
     fn report(&self, from: impl Vantage, outcome: Outcome) -> bool {
-        let survivors = |span| from.report_survivors(&self.thread, span);
+        let survivors = |span| from.report_code(&self.thread, ChangeKind::Survived, span);
         match outcome {
             Outcome::Untraceable => false,
             Outcome::Open => {
                 survivors(&self.target)
-                    && !self.is(Self::COPIES_OVER)
+                    && !self.is(Self::COPIES_OVER | Self::SOURCE_UNSEEN)
                     && survivors(&self.destination)
             }
             Outcome::Succeeded(address) if self.is(Self::MOVES) => {
@@ -224,7 +231,7 @@ impl Call {
                     self.thread.report_spans(ChangeKind::Survived, &self.target, &self.target);
                 }
                 // A move of several mappings leaves alone what lies opposite the gaps between them.
-                survivors(&self.destination)
+                !self.is(Self::SOURCE_UNSEEN) && survivors(&self.destination)
             }
             Outcome::Succeeded(_) => true,
         }

@@ -29,14 +29,14 @@ tracepoint_programs!(
 #[inline(always)]
 fn enter_mmap(ctx: TracePointContext) {
     if let Some(call) = Call::mmap(Unlocked, arguments(&ctx)) {
-        call.begin(&ctx);
+        call.begin(Unlocked, &ctx);
     }
 }
 
 #[inline(always)]
 fn enter_munmap(ctx: TracePointContext) {
     if let Some(call) = Call::munmap(Unlocked, arguments(&ctx)) {
-        call.begin(&ctx);
+        call.begin(Unlocked, &ctx);
     }
 }
 
@@ -44,14 +44,14 @@ fn enter_munmap(ctx: TracePointContext) {
 #[inline(always)]
 fn enter_mprotect(ctx: TracePointContext) {
     if let Some(call) = Call::mprotect(Unlocked, arguments(&ctx)) {
-        call.begin(&ctx);
+        call.begin(Unlocked, &ctx);
     }
 }
 
 #[inline(always)]
 fn enter_mremap(ctx: TracePointContext) {
     if let Some(call) = Call::mremap(Unlocked, arguments(&ctx)) {
-        call.begin(&ctx);
+        call.begin(Unlocked, &ctx);
     }
 }
 
@@ -93,17 +93,17 @@ impl Vantage for Unlocked {
     }
 
     #[inline(always)]
-    fn report_survivors(self, thread: &Thread, span: &Span) -> bool {
-        report_code(thread.pid, thread.tid, span.start, span.end) == Search::Absent
+    fn report_code(self, thread: &Thread, kind: ChangeKind, span: &Span) -> bool {
+        report_code(thread.pid, thread.tid, kind, span.start, span.end) == Search::Absent
     }
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn report_code(pid: u32, tid: u32, start: u64, end: u64) -> Search {
+extern "C" fn report_code(pid: u32, tid: u32, kind: ChangeKind, start: u64, end: u64) -> Search {
     let step = |address| vmas::step(address, Contents::FileCode);
     vmas::visit(start, end, vmas::MANY_STEPS, step, |part| {
-        Thread { pid, tid }.report_spans(ChangeKind::Survived, &part, &part);
+        Thread { pid, tid }.report_spans(kind, &part, &part);
         ControlFlow::Continue(())
     })
 }

@@ -34,7 +34,7 @@ pub fn examine(config: &Config) -> Vec<Finding> {
     });
     findings.extend(hooks.map(|hooks| {
         let cost = match hooks {
-            CodeHooks::MmapLock => "only calls that change mappings",
+            CodeHooks::MmapLock => "only what locks an address space",
             CodeHooks::Syscalls => "every system call a little",
         };
         Finding::ok("hooks", format!("{}, which slows {cost}", hooks.name()))
@@ -106,14 +106,9 @@ fn tracepoints(config: &Config, hooks: Option<CodeHooks>, is_privileged: bool) -
 
 fn memory(config: &Config) -> Finding {
     let budget = config.budget(Mode::Daemon);
-    let size = ByteSize(budget.bytes());
-    match budget.exceeded_limit() {
-        None => Finding::ok("memory", format!("the budget is {size}")),
-        Some(limit) => Finding::warning(
-            "memory",
-            format!("Cairn may need {size}, and its cgroup allows {}", ByteSize(limit)),
-            "raise the memory limit",
-        ),
+    match budget.misfit() {
+        None => Finding::ok("memory", format!("the budget is {}", ByteSize(budget.bytes()))),
+        Some(misfit) => Finding::warning("memory", misfit.detail, misfit.remedy),
     }
 }
 

@@ -21,7 +21,6 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::Context;
-use bytesize::ByteSize;
 use prometheus::Registry;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -83,8 +82,8 @@ async fn serve<E: Engine + 'static>(
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let registry = metrics::registry()?;
-    if let Some(limit) = config.budget(Mode::Daemon).exceeded_limit() {
-        warn!("a memory limit of {} may be too low for this node; raise it", ByteSize(limit));
+    if let Some(misfit) = config.budget(Mode::Daemon).misfit() {
+        warn!("{}; {}", misfit.detail, misfit.remedy);
     }
     let mut reloader = Reloader::start(config, source, &registry)?;
     let history = History::new(config.events(), config.history_bytes(), &registry)?;

@@ -34,7 +34,8 @@ impl Trigger {
         let replaced = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::DELETE;
         let changed = WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF;
         let folder = self.file.parent().unwrap_or(&self.file);
-        self.is_armed = inotify::add_watch(inotify, folder, replaced).is_ok()
+        self.is_armed = inotify::add_watch(inotify, folder, replaced | WatchFlags::MOVE_SELF)
+            .is_ok()
             && inotify::add_watch(inotify, &self.file, changed).is_ok();
     }
 

@@ -10,6 +10,7 @@ use serde::Serialize;
 use crate::profile::Tag;
 use crate::text::until_zero;
 use crate::track::Call;
+use crate::track::is_anonymous;
 use crate::units::{AddressRange, FileOffset, Pid, Tid, Timestamp};
 
 /// The bit of `vm_flags` that `/proc/PID/maps` shows as `s`. The lowest three are the `PROT_*`.
@@ -64,10 +65,8 @@ impl Record {
             return try_pod_read_unaligned(bytes).ok().map(Self::Returned);
         };
         let Description { record, comm, offset, flags, path_is_cut } = pod_read_unaligned(head);
-        let file = path(names, path_is_cut == 1);
-        // The kernel's files behind anonymous memory that is shared, or on huge pages.
-        let is_anonymous = matches!(file.as_deref(), Some("/dev/zero" | "/anon_hugepage"));
-        let file = file.filter(|_| !is_anonymous);
+        let mut file = path(names, path_is_cut == 1);
+        let is_anonymous = file.take_if(|path| is_anonymous(path.as_bytes())).is_some();
         let change = |kind| Change {
             time: Timestamp(record.time),
             kind,

@@ -42,11 +42,14 @@ fn the_parser_is_confined_and_ends_with_the_stage() {
     ] {
         assert!(status.contains(expected), "{expected} in {status}");
     }
-    for descriptor in fs::read_dir(format!("/proc/{pid}/fd")).unwrap() {
-        let target = fs::read_link(descriptor.unwrap().path()).unwrap();
-        let is_socket = target.to_str().unwrap().starts_with("socket:");
-        assert!(is_socket || target == path || target == Path::new("/dev/null"), "{target:?}");
-    }
+    // After each request it reads its own maps for a moment.
+    eventually(|| {
+        let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
+        descriptors.flat_map(|descriptor| fs::read_link(descriptor.path())).all(|target| {
+            let is_socket = target.to_str().unwrap().starts_with("socket:");
+            is_socket || target == path || target == Path::new("/dev/null")
+        })
+    });
     eventually(|| bench.metric("cairn_worker_resident_memory_bytes") > 0.0);
     drop(bench);
     eventually(|| !Path::new(&format!("/proc/{pid}")).exists());
@@ -82,16 +85,21 @@ fn late_names_lose_their_lines_and_do_not_hold_up_rows() {
     assert_eq!(bench.metric(r#"failures_total{reason="deadline"}"#), 1.0);
 }
 
+fn with_huge_dwarf(shop: &Workshop) -> PathBuf {
+    let path = shop.build("huge", "-g");
+    shop.run("truncate -s 32M zeros");
+    shop.run("objcopy --update-section .debug_str=zeros huge");
+    shop.run("objcopy --compress-debug-sections=zlib huge");
+    path
+}
+
 #[test]
 fn dwarf_beyond_the_memory_limit_costs_only_its_own_lines() {
     let shop = Workshop::new();
     let bench =
         Bench::with(Settings { worker_memory: WorkerMemory::Fixed(16 << 20), ..settings() });
-    let (small, huge) = (shop.build("small", "-g"), shop.build("huge", "-g"));
-    shop.run("truncate -s 32M zeros");
-    shop.run("objcopy --update-section .debug_str=zeros huge");
-    shop.run("objcopy --compress-debug-sections=zlib huge");
-    let (small, huge) = (bench.open(&small), bench.open(&huge));
+    let (small, huge) =
+        (bench.open(&shop.build("small", "-g")), bench.open(&with_huge_dwarf(&shop)));
     let start = shop.offset("huge", "work").0;
     for offset in (start..start + 5).map(FileOffset) {
         assert_eq!(bench.function(&huge, offset).unwrap(), "work");
@@ -100,6 +108,29 @@ fn dwarf_beyond_the_memory_limit_costs_only_its_own_lines() {
     }
     assert_eq!(bench.metric("cairn_file_failures_total"), 1.0);
     assert!(bench.metric("cairn_worker_restarts_total") <= 1.0);
+}
+
+#[test]
+fn a_parser_that_the_budget_has_cramped_condemns_no_file() {
+    let (shop, governor) = (Workshop::new(), Arc::new(Governor::new(0)));
+    let worker_memory = WorkerMemory::WithinBudget(256 << 20);
+    let bench = Bench::with(Settings { worker_memory, governor, ..settings() });
+    assert!(!bench.has_line(&bench.open(&with_huge_dwarf(&shop)), shop.offset("huge", "work")));
+    assert_eq!(bench.metric(r#"failures_total{reason="killed"}"#), 1.0);
+    assert_eq!(bench.metric("cairn_file_failures_total"), 1.0);
+}
+
+#[test]
+fn lines_return_to_cached_names_when_they_are_no_longer_shed() {
+    let (shop, governor) = (Workshop::new(), Arc::new(Governor::new(100)));
+    let bench = Bench::with(Settings { governor: Arc::clone(&governor), ..settings() });
+    let (file, work) = (bench.open(&shop.build("app", "-g")), shop.offset("app", "work"));
+    let now = Instant::now();
+    governor.judge(100, now);
+    assert!(!bench.has_line(&file, work));
+    governor.judge(0, now);
+    governor.judge(0, now + Duration::from_secs(60));
+    assert!(bench.has_line(&file, work));
 }
 
 #[test]

@@ -196,11 +196,33 @@ fn records_that_contradict_one_another_show_a_missed_call() {
 #[test]
 fn anonymous_code_that_has_taken_its_place_is_no_survivor() {
     let mut feed = running();
+    feed.map(1, 10..12, A);
     feed.begin(1, 1, 10..12, 0..0);
     feed.edit(1, SpaceChange::Covered(pages(10..11)));
     feed.edit(1, SpaceChange::Survived { thread: Tid(1), range: pages(10..12) });
     feed.finish(1, 1);
     assert_eq!([10, 11].map(|page| feed.sees(1, page).unwrap()), [None, Some((1, 1))]);
+}
+
+#[test]
+fn nor_is_anonymous_code_that_was_moved_there() {
+    let thread = Tid(1);
+    let stays = SpaceChange::Survived { thread, range: pages(30..31) };
+    let grows = SpaceChange::Moved { thread, from: pages(30..31), to: pages(10..12) };
+    for (source, outcome, expected) in [
+        (30..32, None, [None, Some((1, 1))]),
+        (30..32, Some(stays), [Some(A), Some((1, 1))]),
+        (30..31, Some(grows), [None, None]),
+    ] {
+        let mut feed = running();
+        feed.map(1, 10..12, A);
+        feed.begin(1, 1, source, 10..12);
+        feed.edit(1, SpaceChange::Leaving { thread, range: pages(30..31) });
+        outcome.into_iter().for_each(|change| feed.edit(1, change));
+        feed.edit(1, SpaceChange::Survived { thread, range: pages(10..12) });
+        feed.finish(1, 1);
+        assert_eq!([10, 11].map(|page| feed.sees(1, page).unwrap()), expected);
+    }
 }
 
 #[test]

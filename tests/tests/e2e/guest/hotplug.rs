@@ -71,6 +71,19 @@ fn a_cpu_that_is_offline_at_the_start_is_sampled_once_it_comes() -> Result<()> {
 
 #[test]
 #[ignore = "takes a CPU offline, so it needs a guest"]
+fn cpus_that_are_numbered_with_a_gap_are_all_sampled() -> Result<()> {
+    let (guest, sandbox, receiver) = (Guest::new()?, Sandbox::new()?, Receiver::start()?);
+    let _third = guest.set("/sys/devices/system/cpu/cpu2/online", "1")?;
+    let _offline = guest.set(SECOND_CPU, "0")?;
+    let daemon = Daemon::start(&sandbox, &["--pyroscope-url", receiver.url()])?;
+    await_sampled_cpus(&daemon, 2)?;
+    spin_on(&sandbox, "0", "red")?;
+    spin_on(&sandbox, "2", "green")?;
+    ensure_named(daemon, &receiver, &["red", "green"])
+}
+
+#[test]
+#[ignore = "takes a CPU offline, so it needs a guest"]
 fn a_cpu_that_went_and_came_while_the_agent_was_stopped_is_sampled_again() -> Result<()> {
     let (guest, sandbox, receiver) = (Guest::new()?, Sandbox::new()?, Receiver::start()?);
     let daemon = Daemon::start(&sandbox, &["--pyroscope-url", receiver.url()])?;
