@@ -71,7 +71,7 @@ pub struct ChangeRecord {
 
 /// A call that may remove code sends `Began` before it does, then what it learns of the outcome,
 /// then `Finished` or `FinishedInDoubt`.
-#[repr(u64)]
+#[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChangeKind {
     /// The code in `first` and `second` is about to be unmapped, replaced or moved.

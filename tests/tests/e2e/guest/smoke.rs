@@ -9,7 +9,7 @@ use cairn_tests::workload::NO_FRAME_POINTERS;
 
 use super::Guest;
 
-/// Which programs are loaded, and which of their branches are verified, depends on the events.
+/// Which programs are loaded, and which of their branches are verified, depends on the settings.
 #[test]
 #[ignore = "needs a guest"]
 fn the_programs_of_the_other_events_and_of_maps_load() -> Result<()> {
@@ -17,7 +17,7 @@ fn the_programs_of_the_other_events_and_of_maps_load() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let daemon = Daemon::configured(
         &sandbox,
-        "events: [off-cpu, mmap, faults, 'sched:sched_process_fork']",
+        "hooks: mmap_lock\nevents: [off-cpu, mmap, faults, 'sched:sched_process_fork']",
     )?;
     daemon.stop()?;
     let changes = sandbox.run(&[&cairn()?, "maps", "--", "true"])?;
