@@ -22,11 +22,13 @@ use crate::vmas::{self, Contents, Search};
 
 #[raw_tracepoint]
 fn locked(ctx: RawTracePointContext) {
-    let (write, success): (u64, u64) = match setup!(lock.has_cgroup_path) {
-        0 => (ctx.arg(1), ctx.arg(2)),
-        _ => (ctx.arg(2), ctx.arg(3)),
+    // The lock is for writing and was taken: the last two arguments. Left alone, the compiler would
+    // choose between their addresses, which older verifiers refuse.
+    let other = match setup!(lock.has_cgroup_path) {
+        0 => core::hint::black_box(ctx.arg::<u64>(1)),
+        _ => ctx.arg(3),
     };
-    if write & success & 1 == 0 {
+    if other & ctx.arg::<u64>(2) & 1 == 0 {
         return;
     }
     let (tree, (number, [a, b, c, d, e, _])) = (Tree::of(ctx.arg(0)), registers::system_call());
