@@ -19,6 +19,8 @@ use crate::vmas::{self, Contents, Search, Stretch, VmaAddress};
 const TAG_BITS: u64 = 0xff;
 /// Enough for millions of mappings.
 const MAX_HEIGHT: usize = 10;
+/// A node's parent and pivots are read in two parts, since a program's calls share a small stack.
+const HALF: usize = LEAF_PIVOTS.div_ceil(2);
 /// Above every user address, and below every kernel address.
 const TOP: u64 = 1 << 62;
 
@@ -87,15 +89,18 @@ extern "C" fn descend(mm: u64, address: u64) -> u64 {
             _ if kind == setup!(lock.branch_kind) => BRANCH_PIVOTS,
             _ => break,
         };
-        let words: [u64; LEAF_PIVOTS + 1] = read_kernel(node);
-        if (words[0] ^ parent) & !TAG_BITS != 0 {
-            break;
-        }
         let mut slot = pivots;
-        for index in 0..LEAF_PIVOTS {
-            if index < pivots && address <= words[1 + index] {
-                (slot, last) = (index, last.min(words[1 + index]));
-                break;
+        'node: for first in [0, HALF] {
+            let words: [u64; HALF] = read_kernel(node.wrapping_add(first as u64 * 8));
+            for place in 0..HALF {
+                let (index, word) = (first + place, words[place]);
+                if index == 0 && (word ^ parent) & !TAG_BITS != 0 {
+                    return 0;
+                }
+                if index != 0 && index <= pivots && address <= word {
+                    (slot, last) = (index - 1, last.min(word));
+                    break 'node;
+                }
             }
         }
         (parent, entry) = (node, read_kernel(node.wrapping_add((1 + pivots + slot) as u64 * 8)));
