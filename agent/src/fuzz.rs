@@ -1,16 +1,23 @@
 //! The parsers that `cargo xtask fuzz` feeds. None may panic, whatever the bytes.
 
 use crate::commands::diff;
+use crate::units::FileOffset;
 use crate::{config, discovery, formats, join, runtimes, symbols, track, worker};
 
 pub type Parser = fn(&[u8]);
 
 /// Each has a folder of inputs in `tests/fuzz/inputs`.
-pub const PARSERS: [(&str, Parser); 9] = [
+pub const PARSERS: [(&str, Parser); 10] = [
     ("cgroup", discovery::fuzz),
     ("code", formats::rows::fuzz),
     ("config", |bytes| _ = config::interpret("cairn.yaml".as_ref(), bytes)),
     ("elf", worker::fuzz),
+    ("go", |bytes| {
+        let offsets = (0..64).map(|part| FileOffset(bytes.len() as u64 * part / 64));
+        if let Some(table) = formats::go::GoTable::parse(bytes) {
+            offsets.for_each(|offset| _ = table.lines(bytes, offset));
+        }
+    }),
     ("jit", runtimes::jit::fuzz),
     ("kallsyms", symbols::kernel::fuzz),
     ("pprof", diff::fuzz),

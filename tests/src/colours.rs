@@ -73,7 +73,10 @@ impl Sample {
 
     fn has_wrong_name(&self) -> bool {
         let colours: BTreeSet<_> = self.frames.iter().flat_map(colours_of).collect();
-        let idle = |frame: &Frame| !frame.is_kernel() && frame.function.contains("_idle");
+        let idle = |frame: &Frame| {
+            let before = frame.function.split_once("_idle").map(|(before, _)| before);
+            before.is_some_and(|before| COLOURS.iter().any(|colour| before.ends_with(colour)))
+        };
         colours.len() > 1 || self.frames.iter().any(idle)
     }
 }
@@ -127,9 +130,12 @@ mod tests {
         ] {
             assert!(sample(stack).has_wrong_name(), "{stack}");
         }
-        for stack in
-            ["main;call_red;[unknown]", "call_red;red_entry;[unknown]", "call_green;deferred_work"]
-        {
+        for stack in [
+            "main;call_red;[unknown]",
+            "call_red;red_entry;[unknown]",
+            "call_green;deferred_work",
+            "release_idle",
+        ] {
             assert!(!sample(stack).has_wrong_name(), "{stack}");
             assert!(!sample(stack).runs_any_colour(), "{stack}");
         }

@@ -33,10 +33,10 @@ pub fn run(seconds: u32, parsers: &[String]) -> Result<()> {
     let cargo_fuzz = rust::install("cargo-fuzz", CARGO_FUZZ_VERSION, &[])?;
     // So that it tests the versions that Cairn is built with.
     fs::copy(paths::workspace().join("Cargo.lock"), folder.join("Cargo.lock"))?;
-    fs::create_dir_all(target.join("corpus/elf"))?;
+    fs::create_dir_all(target.join("corpus/go"))?;
     fs::write(target.join("seed.go"), GO_SEED)?;
     Command::new(go::install()?.current_folder.join("go"))
-        .args(["build", "-ldflags=-s -w", "-o", "corpus/elf/go", "seed.go"])
+        .args(["build", "-ldflags=-s -w", "-o", "corpus/go/program", "seed.go"])
         .env("CGO_ENABLED", "0")
         .current_dir(&target)
         .run()?;

@@ -94,7 +94,6 @@ static SERVE_IN_TESTS: extern "C" fn() = {
 /// Does what a parser does with a file, but for what blazesym would.
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(bytes: &[u8]) {
-    use crate::formats::go::GoTable;
     use crate::formats::rows::RowSource;
     use crate::units::FileOffset;
     use crate::unwind::chunk::ChunkIndex;
@@ -106,9 +105,6 @@ pub fn fuzz(bytes: &[u8]) {
             rows.chunk(bytes, ChunkIndex::containing(offset));
             rows.function_start(bytes, offset);
         }
-    }
-    if let Some(table) = GoTable::parse(bytes) {
-        offsets.clone().for_each(|offset| _ = table.lines(bytes, offset));
     }
     if let Ok(elf) = image::Elf::parse(bytes) {
         let (plt, aliases) = (plt::Plt::default(), aliases::Aliases::new(&elf));

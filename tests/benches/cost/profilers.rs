@@ -92,7 +92,11 @@ impl Running {
     pub fn finish(self, sandbox: &Sandbox, cgroup: &Cgroup) -> Result<Profile> {
         let (profiler, mut process) = match self {
             Self::Daemon(daemon, receiver) => {
-                return daemon.stop().and_then(|()| receiver.profile());
+                daemon.stop()?;
+                let bytes: usize = receiver.stored()?.iter().map(|it| it.charged_bytes).sum();
+                let profile = receiver.profile()?;
+                eprintln!("pushed {bytes} bytes, uncompressed, for {} samples", profile.count());
+                return Ok(profile);
             }
             Self::Once(profiler, process) => (profiler, process),
         };

@@ -40,6 +40,8 @@ pub enum Behaviour {
 pub struct Stored {
     pub labels: Labels,
     pub profile: Profile,
+    /// What it cost of the tenant's rate.
+    pub charged_bytes: usize,
     raw: Vec<u8>,
 }
 

@@ -104,7 +104,8 @@ pub fn admit(pushed: Pushed, limiter: &mut Limiter) -> Result<Stored, Refusal> {
     let message =
         wire::Profile::decode(&*pushed.plain).map_err(|error| Refusal::new(500, error))?;
     let label_bytes = pushed.labels.iter().map(|pair| pair.name.len() + pair.value.len());
-    limiter.charge(pushed.plain.len() + label_bytes.sum::<usize>())?;
+    let charged_bytes = pushed.plain.len() + label_bytes.sum::<usize>();
+    limiter.charge(charged_bytes)?;
 
     let labels = series_labels(pushed.labels)?;
     let mut profile = Profile::resolve(&message).map_err(|error| Refusal::new(400, error))?;
@@ -112,7 +113,7 @@ pub fn admit(pushed: Pushed, limiter: &mut Limiter) -> Result<Stored, Refusal> {
     let hyphen = profile.sample_types.iter().any(|kind| kind.contains(['-', ':']));
     require(!hyphen, 400, "a sample type has a hyphen or a colon")?;
     profile.time_nanos = checked_time(profile.time_nanos)?;
-    Ok(Stored { labels, profile, raw: pushed.raw })
+    Ok(Stored { labels, profile, charged_bytes, raw: pushed.raw })
 }
 
 fn series_labels(pairs: Vec<LabelPair>) -> Result<Labels, Refusal> {

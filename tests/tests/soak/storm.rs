@@ -71,11 +71,12 @@ fn memory_and_descriptors_stay_flat_and_a_quiet_service_stays_whole() -> Result<
     let received = receiver.profile()?;
     eprintln!("{accounts:?}, and {:.1?} of CPU time", cgroup.cpu_time()?);
     daemon.stop()?;
+    let flatness = ensure_flat(&looks, metrics.count("cairn_memory_budget_bytes")?);
     ensure!((accounts.exported..=receiver.profile()?.count()).contains(&received.count()));
     ensure!(accounts.dropped * 100 < accounts.taken, "{accounts:?}");
     received.ensure_no_wrong_name()?;
     receiver.service("blue")?.ensure_whole(95)?;
-    ensure_flat(&looks, metrics.count("cairn_memory_budget_bytes")?)
+    flatness
 }
 
 /// The page's history grows for the first 15 minutes, so the last two quarters are compared.

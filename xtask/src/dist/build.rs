@@ -24,7 +24,8 @@ impl Build {
     pub fn for_this_machine(chosen: Option<PathBuf>) -> Result<Self> {
         let build = |binary| Self { arch: Arch::HOST, binary, libraries: None };
         let Some(chosen) = chosen else {
-            cargo().args(["build", "--locked", "--release", "--package=cairn"]).run()?;
+            // With the features that the tests see, so that what ships is what they ran.
+            cargo().args(["build", "--locked", "--release", "--workspace", "--bin=cairn"]).run()?;
             return Ok(build(paths::release()?.join("cairn")));
         };
         let version = Command::new(&chosen).arg("--version").read()?;
