@@ -92,8 +92,8 @@ extern "C" fn descend(mm: u64, address: u64) -> u64 {
         let mut slot = pivots;
         'node: for first in [0, HALF] {
             let words: [u64; HALF] = read_kernel(node.wrapping_add(first as u64 * 8));
-            for place in 0..HALF {
-                let (index, word) = (first + place, words[place]);
+            for (place, &word) in words.iter().enumerate() {
+                let index = first + place;
                 if index == 0 && (word ^ parent) & !TAG_BITS != 0 {
                     return 0;
                 }

@@ -10,7 +10,7 @@ use cairn_tests::sandbox::Sandbox;
 use crate::meter::{Meter, Reading, time_bpf_programs};
 use crate::profilers::{Profiler, Running, named_and_whole};
 use crate::spread::{median, spread};
-use crate::works::{BUILD, NODE, NODE_IN_A_GUEST, PROFILE, SETTLING, Work};
+use crate::works::{BUILD, NODE, PROFILE, Work};
 
 const ROUNDS: usize = 3;
 const ON_THE_HOST: [Option<Profiler>; 3] = [None, Some(Profiler::Cairn), Some(Profiler::Perf)];
@@ -28,7 +28,7 @@ pub fn profile() -> Result<()> {
 }
 
 pub fn lightswitch() -> Result<()> {
-    run(&NODE_IN_A_GUEST, &[Some(Profiler::Cairn), Some(Profiler::Lightswitch)])
+    run(&NODE, &[Some(Profiler::Cairn), Some(Profiler::Lightswitch)])
 }
 
 #[derive(Default)]
@@ -91,8 +91,7 @@ fn measure(work: &Work, profiler: Option<Profiler>) -> Result<Outcome> {
     worker.resume()?;
     let began = Instant::now();
 
-    let has_caches = matches!(running, Some(Running::Daemon(..)));
-    thread::sleep(if has_caches { work.warm_up } else { work.warm_up.min(SETTLING) });
+    thread::sleep(work.warm_up);
     let pieces = || worker.stdout().map(|text| text.lines().count() as f64);
     let (pieces_before, cost_before) = (pieces()?, meter.read()?);
     thread::sleep(work.window);

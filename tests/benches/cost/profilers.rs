@@ -1,5 +1,6 @@
 //! Starts and stops each profiler, and reads its profile.
 
+use std::collections::HashMap;
 use std::time::Duration;
 use std::{env, fs, thread};
 
@@ -9,10 +10,11 @@ use cairn_tests::daemon::Daemon;
 use cairn_tests::footprint::Footprint;
 use cairn_tests::pace::{patience, within};
 use cairn_tests::process::Process;
-use cairn_tests::profile::{Frame, Profile, Sample};
+use cairn_tests::profile::{Frame, Profile, Sample, wire};
 use cairn_tests::receiver::Receiver;
 use cairn_tests::record::cairn;
 use cairn_tests::sandbox::Sandbox;
+use prost::Message;
 use rustix::process::Signal;
 
 use crate::works::Work;
@@ -104,7 +106,7 @@ impl Running {
         process.wait()?;
         let profile = match profiler {
             Profiler::Cairn => Profile::read(&sandbox.path("profile.pb.gz")),
-            Profiler::Lightswitch => Profile::read(&sandbox.path("profile.pb")),
+            Profiler::Lightswitch => lightswitchs_profile(&fs::read(sandbox.path("profile.pb"))?),
             Profiler::Perf => {
                 let script =
                     "perf script -i perf.data --fields=tid,ip,sym --no-inline --max-stack=1000";
@@ -130,6 +132,26 @@ fn perfs_profile(script: &str) -> Result<Profile> {
         samples: script.split_terminator("\n\n").map(sample).collect(),
         ..Profile::default()
     })
+}
+
+/// Only its functions, since the harness holds a whole profile to rules that it need not keep.
+fn lightswitchs_profile(bytes: &[u8]) -> Result<Profile> {
+    let profile = wire::Profile::decode(bytes)?;
+    let names: HashMap<_, _> = profile.function.iter().map(|it| (it.id, it.name)).collect();
+    let lines: HashMap<_, _> = profile.location.iter().map(|it| (it.id, it.line.last())).collect();
+    let frame = |location: &u64| {
+        let name = || {
+            let name = names.get(&lines.get(location)?.as_ref()?.function_id)?;
+            profile.string_table.get(*name as usize).map(|name| String::from_utf8_lossy(name))
+        };
+        Frame { function: name().unwrap_or("[unknown]".into()).into(), ..Frame::default() }
+    };
+    let sample = |sample: &wire::Sample| Sample {
+        frames: sample.location_id.iter().map(frame).collect(),
+        count: sample.value.first().map_or(0, |&count| count as u64),
+        ..Sample::default()
+    };
+    Ok(Profile { samples: profile.sample.iter().map(sample).collect(), ..Profile::default() })
 }
 
 /// Percentages of the samples: with a name for the leaf, and reaching the C library's start.

@@ -42,21 +42,15 @@ pub struct Work {
     pub window: Duration,
 }
 
-/// The work itself needs no longer to warm up.
-pub const SETTLING: Duration = Duration::from_secs(15);
-
 pub const NODE: Work = Work {
     prepare: node,
     frequency: 19,
     is_continuous: true,
-    warm_up: Duration::from_secs(90),
+    warm_up: Duration::from_secs(15),
     window: Duration::from_secs(30),
 };
 
-pub const NODE_IN_A_GUEST: Work = Work { warm_up: SETTLING, ..NODE };
-
-pub const BUILD: Work =
-    Work { prepare: build, warm_up: Duration::ZERO, window: Duration::from_secs(15), ..NODE };
+pub const BUILD: Work = Work { prepare: build, window: Duration::from_secs(15), ..NODE };
 
 pub const PROFILE: Work = Work {
     prepare: python,
