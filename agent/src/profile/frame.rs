@@ -1,4 +1,3 @@
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -17,7 +16,7 @@ pub enum FrameKind {
 }
 
 /// One address in a stack, with its names.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {
     pub kind: FrameKind,
     pub module: Option<Arc<Module>>,
@@ -27,15 +26,6 @@ pub struct Frame {
     pub lines: Vec<Line>,
     /// Whether `lines` come from symbols, and are not a stand-in such as `libfoo.so+0x1a2b`.
     pub named: bool,
-}
-
-/// Leaves out the paths, which are long and tell few frames apart that the rest does not.
-impl Hash for Frame {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        let build_id = self.module.as_ref().map(|module| &module.build_id);
-        let innermost = self.lines.first().map(|line| (&line.function, line.line));
-        (self.address, build_id, innermost).hash(state);
-    }
 }
 
 /// A file that holds code, or the kernel.
