@@ -15,6 +15,12 @@ pub mod tracking;
 pub mod unwind;
 pub mod waiting;
 
+/// The compiled programs, for the architecture that the agent is built for.
+#[cfg(all(feature = "user", target_arch = "aarch64"))]
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../objects/aarch64.o");
+#[cfg(all(feature = "user", target_arch = "x86_64"))]
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../objects/x86_64.o");
+
 #[cfg(feature = "user")]
 mod user {
     use crate::{python, sampling, setup, tracking, unwind};

@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::sampling::Ticket;
+use crate::sampling::StackId;
 
 /// No such records are sent.
 pub const MAPPINGS_OFF: u32 = 0;
@@ -23,7 +23,7 @@ pub const LOSS_SLOTS: u32 = 4096;
 pub struct MappingRecord {
     pub time: u64,
     pub round: u64,
-    pub ticket: Ticket,
+    pub stack_id: StackId,
     /// For `brk` the second is the break before the call. On return the first is the result.
     pub arguments: [u64; 6],
     pub pid: u32,

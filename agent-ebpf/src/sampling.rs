@@ -55,17 +55,17 @@ pub struct CountKey {
 
 impl CountKey {
     #[inline(always)]
-    pub fn ticket(&self) -> Ticket {
-        Ticket(mix(mix(self.stack, self.generation.0), self.event.into()) | 1)
+    pub fn stack_id(&self) -> StackId {
+        StackId(mix(mix(self.stack, self.generation.0), self.event.into()) | 1)
     }
 }
 
 /// How another record of the same round refers to a sample's stack.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
-pub struct Ticket(pub u64);
+pub struct StackId(pub u64);
 
-impl Ticket {
+impl StackId {
     /// The sample was not taken, or was dropped.
     pub const NONE: Self = Self(0);
 }
@@ -132,7 +132,7 @@ pub struct SampleHeader {
     pub kernel_frames: u16,
     pub user_frames: u16,
     /// The length of the mapping's name, which is padded with zeros.
-    pub landing_words: u8,
+    pub fault_mapping_words: u8,
     /// A `Truncation`, or zero.
     pub truncation: u8,
     /// A [`Tag`], or zero.

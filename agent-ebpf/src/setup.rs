@@ -18,8 +18,8 @@ pub const PAGE_BYTES: u64 = 4096;
 /// The most events that are sampled at once.
 pub const MAX_EVENTS: usize = 8;
 
-/// The entries of `PACES`: one for each event, and the rest for threads to share.
-pub const PACE_SLOTS: u32 = 4096;
+/// The entries of `RATES`: one for each event, and the rest for threads to share.
+pub const RATE_SLOTS: u32 = 4096;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -44,16 +44,17 @@ pub struct Setup {
     pub fault_events: u32,
     /// Bit `n` is set if event `n` must leave half of the cold ring to CPU time.
     pub yielding_events: u32,
-    pub paces: [PaceSetup; MAX_EVENTS],
+    pub rates: [RateSetup; MAX_EVENTS],
     pub offsets: Offsets,
     pub lock: LockLayout,
-    pub padding: u32,
+    /// The sampler wakes the agent when a round has this many keys, which is half of the room.
+    pub keys_per_round: u32,
 }
 
 /// How often an event is sampled, if the programs see every occurrence and choose among them.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct PaceSetup {
+pub struct RateSetup {
     /// The occurrences for each sample, or zero to go by `interval`.
     pub period: u64,
     /// The mean nanoseconds between two samples on the node.
@@ -73,6 +74,8 @@ pub struct Control {
     pub asleep: u64,
     /// At least the mapping calls that have an entry in `CALLS`. At zero, no hook looks there.
     pub calls: u64,
+    /// The keys in the map of counts, for even and for odd rounds.
+    pub keys: [u64; 2],
 }
 
 /// The pivots of a maple tree's leaves, and of its other nodes.
@@ -154,9 +157,9 @@ pub struct Offsets {
 /// One CPU's counters, which only rise. The agent reads them through shared memory.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Tally {
+pub struct CpuCounters {
     /// For even and for odd rounds, so that a round's figures stand still once it has ended.
-    pub rounds: [[RoundTally; MAX_EVENTS]; 2],
+    pub rounds: [[RoundCounters; MAX_EVENTS]; 2],
     pub changes_sent: u64,
     pub changes_lost: u64,
     /// Waits that were sampled, and whose beginning found no room.
@@ -170,7 +173,7 @@ pub struct Tally {
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct RoundTally {
+pub struct RoundCounters {
     pub taken: u64,
     pub counts_full: u64,
     pub stack_ring_full: u64,

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::sampling::Ticket;
+use crate::sampling::StackId;
 
 /// A thread has left its CPU, or is back on one.
 #[repr(C)]
@@ -12,8 +12,8 @@ pub struct WaitRecord {
     pub round: u64,
     /// No two living threads have the same.
     pub thread: u64,
-    /// The stack that blocked, or [`Ticket::NONE`] at the wait's end.
-    pub ticket: Ticket,
+    /// The stack that blocked, or [`StackId::NONE`] at the wait's end.
+    pub stack_id: StackId,
     /// How many waits this one stands for.
     pub stride: u64,
     /// When the thread became runnable, or zero if it has not.

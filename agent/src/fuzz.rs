@@ -1,23 +1,24 @@
 //! The parsers that `cargo xtask fuzz` feeds. None may panic, whatever the bytes.
 
 use crate::commands::diff;
-use crate::units::FileOffset;
-use crate::{config, discovery, formats, join, runtimes, symbols, track, worker};
+use crate::config;
+use crate::output::discovery;
+use crate::profiler::{join, runtimes, symbols, track};
 
 pub type Parser = fn(&[u8]);
 
 /// Each has a folder of inputs in `tests/fuzz/inputs`.
 pub const PARSERS: [(&str, Parser); 10] = [
     ("cgroup", discovery::fuzz),
-    ("code", formats::rows::fuzz),
+    ("code", cairn_worker::fuzz::code),
     ("config", |bytes| _ = config::interpret("cairn.yaml".as_ref(), bytes)),
-    ("elf", worker::fuzz),
-    ("go", |bytes| {
-        let offsets = (0..64).map(|part| FileOffset(bytes.len() as u64 * part / 64));
-        if let Some(table) = formats::go::GoTable::parse(bytes) {
-            offsets.for_each(|offset| _ = table.lines(bytes, offset));
-        }
+    ("elf", |bytes| {
+        runtimes::detect(bytes, &|at| {
+            Some(at..cairn_profile::units::FileOffset(at.0.saturating_add(64)))
+        });
+        cairn_worker::fuzz::elf(bytes);
     }),
+    ("go", cairn_worker::fuzz::go),
     ("jit", runtimes::jit::fuzz),
     ("kallsyms", symbols::kernel::fuzz),
     ("pprof", diff::fuzz),

@@ -1,4 +1,4 @@
-// gopher SCENE MS: uses CPU time in Go code, or on the runtime's system stack.
+// gopher SCENE MS: uses CPU time in Go code, on the runtime's system stack or in its signal handler.
 package main
 
 import (
@@ -8,7 +8,7 @@ import (
 	"syscall"
 )
 
-var scenes = map[string]func(){"plain": outer, "systemstack": trace}
+var scenes = map[string]func(){"plain": outer, "systemstack": trace, "signals": signals}
 
 var state uint32 = 1
 
@@ -31,6 +31,19 @@ func trace() {
 	var buffer [4096]byte
 	for round := 0; round < 200; round++ {
 		runtime.Stack(buffer[:], false)
+	}
+}
+
+// The runtime handles SIGURG itself, so much of the time goes to its handler.
+//
+//go:noinline
+func signals() {
+	runtime.LockOSThread()
+	process, thread := syscall.Getpid(), syscall.Gettid()
+	for round := 0; round < 1000; round++ {
+		if err := syscall.Tgkill(process, thread, syscall.SIGURG); err != nil {
+			panic(err)
+		}
 	}
 }
 

@@ -8,7 +8,7 @@ use aya_ebpf::helpers::generated::bpf_ringbuf_query;
 use cairn_ebpf::tracking::{ChangeKind, ChangeRecord, Span};
 
 use crate::helpers::{cpu, now, shared};
-use crate::maps::{CHANGES, TALLIES};
+use crate::maps::{CHANGES, COUNTERS};
 
 /// The thread that a record is about, in the agent's PID namespace.
 #[repr(C)]
@@ -21,7 +21,7 @@ pub struct Thread {
 impl Thread {
     #[inline(never)]
     pub fn report_spans(&self, kind: ChangeKind, first: &Span, second: &Span) {
-        let Some(tally) = TALLIES.get_ptr_mut(cpu()) else {
+        let Some(counters) = COUNTERS.get_ptr_mut(cpu()) else {
             return;
         };
         let record = ChangeRecord {
@@ -33,8 +33,8 @@ impl Thread {
             second: *second,
         };
         match CHANGES.output(record, wake_when_filling(&CHANGES)) {
-            Ok(()) => shared!(tally.changes_sent).add(1),
-            Err(_) => shared!(tally.changes_lost).add(1),
+            Ok(()) => shared!(counters.changes_sent).add(1),
+            Err(_) => shared!(counters.changes_lost).add(1),
         };
     }
 

@@ -9,7 +9,7 @@ use cairn_ebpf::mapping::{
     LOSS_SLOTS, MAP_ANONYMOUS, MAPPINGS_DESCRIBED, MAPPINGS_SAMPLED, MappingRecord, PROT_EXEC,
     Step, SystemCall,
 };
-use cairn_ebpf::sampling::{Tag, Ticket};
+use cairn_ebpf::sampling::{StackId, Tag};
 
 use crate::calls::{is_executable, pages};
 use crate::changes::wake_when_filling;
@@ -18,7 +18,7 @@ use crate::maps::{MAPPING_LOSSES, MAPPINGS, SCRATCH, setup};
 use crate::paths::Draft;
 use crate::process::State;
 use crate::registers;
-use crate::sampler::{Occasion, Target, current_round};
+use crate::sampler::{Occurrence, Target, current_round};
 use crate::scratch::Scratch;
 use crate::task::Task;
 use crate::vmas::{self, Contents, Search, Vma};
@@ -35,8 +35,8 @@ fn sample_mapping(ctx: TracePointContext) {
     if record.call() == SystemCall::Mremap {
         record.tag = vmas::find(record.arguments[0]).map_or(0, |vma| tag_of(&vma));
     }
-    let occasion = Occasion { in_kernel: false, ..Occasion::new(setup!(mapping_event), 0) };
-    record.ticket = target.sample(&ctx, &occasion);
+    let occurrence = Occurrence { in_kernel: false, ..Occurrence::new(setup!(mapping_event), 0) };
+    record.stack_id = target.sample(&ctx, &occurrence);
     send(&record);
 }
 
@@ -96,7 +96,7 @@ fn record(step: Step, Target { pid, round }: Target) -> MappingRecord {
     MappingRecord {
         time: now(),
         round,
-        ticket: Ticket::NONE,
+        stack_id: StackId::NONE,
         arguments: [black_box(0); 6],
         pid,
         tid: Task::current().tid(),

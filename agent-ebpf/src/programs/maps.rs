@@ -7,14 +7,14 @@ use aya_ebpf::macros::btf_map;
 use cairn_ebpf::mapping::MappingRecord;
 use cairn_ebpf::python::Interpreter;
 use cairn_ebpf::sampling::{Count, CountKey, IGNORED_SLOTS};
-use cairn_ebpf::setup::{Control, MAX_EVENTS, Setup, Tally};
+use cairn_ebpf::setup::{Control, CpuCounters, MAX_EVENTS, Setup};
 use cairn_ebpf::tracking::{ChangeRecord, Generation, ProcessState};
 use cairn_ebpf::unwind::{Cell, ChunkKey, ChunkPlace, HotRanges};
 use cairn_ebpf::waiting::WaitRecord;
 
 use crate::calls::Call;
 use crate::cold::{BUDGET_SLOTS, Spending};
-use crate::pace::Pace;
+use crate::rate::Rate;
 use crate::scratch::Scratch;
 
 const SIZED_BY_AGENT: usize = 1;
@@ -90,14 +90,14 @@ pub static STACKS: RingBuf<u64, SIZED_BY_AGENT> = RingBuf::new();
 
 /// By CPU.
 #[btf_map]
-pub static TALLIES: Array<Tally, SIZED_BY_AGENT, SHARED_MEMORY> = Array::new();
+pub static COUNTERS: Array<CpuCounters, SIZED_BY_AGENT, SHARED_MEMORY> = Array::new();
 
 /// By CPU. A per-CPU map cannot hold a value of this size.
 #[btf_map]
 pub static SCRATCH: Array<Scratch, SIZED_BY_AGENT> = Array::new();
 
 #[btf_map]
-pub static PACES: Array<Pace, SIZED_BY_AGENT> = Array::new();
+pub static RATES: Array<Rate, SIZED_BY_AGENT> = Array::new();
 
 // Time off the CPU.
 

@@ -10,26 +10,26 @@ use aya_ebpf::helpers::generated::{
 };
 use aya_log_ebpf::warn;
 use cairn_ebpf::sampling::{
-    Count, MAX_FRAMES, SampleHeader, Ticket, cgroups_key, ignored_slot, mix,
+    Count, MAX_FRAMES, SampleHeader, StackId, cgroups_key, ignored_slot, mix,
 };
-use cairn_ebpf::setup::{MAX_EVENTS, RoundTally, SCOPE_CGROUP};
+use cairn_ebpf::setup::{MAX_EVENTS, RoundCounters, SCOPE_CGROUP};
 use cairn_ebpf::tracking::Generation;
 use cairn_ebpf::unwind::Truncation;
 
 use crate::changes::wake_when_filling;
 use crate::helpers::{cpu, now, repeat, shared};
-use crate::maps::{CGROUP, CONTROL, COUNTS, IGNORED, SCRATCH, STACKS, TALLIES, setup};
+use crate::maps::{CGROUP, CONTROL, COUNTERS, COUNTS, IGNORED, SCRATCH, STACKS, setup};
 use crate::process::{State, tracked_pid};
 use crate::scratch::Scratch;
 use crate::task::Task;
 use crate::walk::walk;
-use crate::{cold, landing, python};
+use crate::{cold, fault, python};
 
 /// The kernel's own default limit.
 const MAX_KERNEL_FRAMES: usize = 127;
 
 /// What a sample is of.
-pub struct Occasion {
+pub struct Occurrence {
     pub event: u32,
     pub weight: u64,
     /// A `Tag`, or zero.
@@ -41,7 +41,7 @@ pub struct Occasion {
     pub address: u64,
 }
 
-impl Occasion {
+impl Occurrence {
     #[inline(always)]
     pub fn new(event: u32, weight: u64) -> Self {
         Self { event, weight, tag: 0, in_kernel: true, is_fault: false, address: 0 }
@@ -72,34 +72,35 @@ impl Target {
     }
 
     #[inline(always)]
-    pub fn sample(self, ctx: &impl EbpfContext, occasion: &Occasion) -> Ticket {
-        let (Some(tally), Some(scratch)) = (TALLIES.get_ptr_mut(cpu()), SCRATCH.get_ptr_mut(cpu()))
+    pub fn sample(self, ctx: &impl EbpfContext, occurrence: &Occurrence) -> StackId {
+        let (Some(counters), Some(scratch)) =
+            (COUNTERS.get_ptr_mut(cpu()), SCRATCH.get_ptr_mut(cpu()))
         else {
-            return Ticket::NONE;
+            return StackId::NONE;
         };
         let busy = shared!(scratch.busy);
         if busy.get() == 1 {
-            return Ticket::NONE;
+            return StackId::NONE;
         }
         busy.set(1);
         black_box(());
-        let event = black_box(occasion.event as usize) % MAX_EVENTS;
+        let event = black_box(occurrence.event as usize) % MAX_EVENTS;
         // SAFETY: the scratch is this CPU's, and `busy` keeps a nested program away from it. The
-        // tally is a map's value.
-        let (scratch, tally) =
-            unsafe { (&mut *scratch, &raw mut (*tally).rounds[self.round as usize % 2][event]) };
-        describe(self, occasion, &mut scratch.header.sample);
-        let mut ticket = Ticket::NONE;
+        // counters is a map's value.
+        let (scratch, counters) =
+            unsafe { (&mut *scratch, &raw mut (*counters).rounds[self.round as usize % 2][event]) };
+        describe(self, occurrence, &mut scratch.header.sample);
+        let mut stack_id = StackId::NONE;
         if !is_ignored(&scratch.header.sample) {
-            shared!(tally.taken).add(1);
-            take_kernel_frames(ctx, occasion, scratch);
-            if take_user_frames(scratch) == Taken::Sent || count(ctx, scratch, tally) {
-                ticket = scratch.header.sample.key.ticket();
+            shared!(counters.taken).add(1);
+            take_kernel_frames(ctx, occurrence, scratch);
+            if take_user_frames(scratch) == Taken::Sent || count(ctx, scratch, counters) {
+                stack_id = scratch.header.sample.key.stack_id();
             }
         }
         black_box(());
         busy.set(0);
-        ticket
+        stack_id
     }
 }
 
@@ -121,7 +122,7 @@ fn take_user_frames(scratch: &mut Scratch) -> Taken {
         scratch.header.registers = scratch.saved.to_registers();
         if !walk(scratch) {
             locate(&mut scratch.header.sample);
-            // The frames so far do not tell this sample's ticket from another's.
+            // The frames so far do not tell this sample's stack ID from another's.
             let so_far = scratch.header.sample.key.stack;
             scratch.mix(scratch.header.sample.time ^ u64::from(cpu()) << 48);
             let Err(reason) = cold::send(scratch) else {
@@ -150,17 +151,17 @@ fn is_ignored(sample: &SampleHeader) -> bool {
 }
 
 #[inline(always)]
-fn describe(Target { pid, round }: Target, occasion: &Occasion, sample: &mut SampleHeader) {
+fn describe(Target { pid, round }: Target, occurrence: &Occurrence, sample: &mut SampleHeader) {
     let task = Task::current();
     let leader = task.leader();
-    sample.key.event = occasion.event;
+    sample.key.event = occurrence.event;
     sample.key.pid = pid;
     sample.key.generation = Generation(0);
     // SAFETY: takes nothing.
     sample.key.cgroup = unsafe { bpf_get_current_cgroup_id() };
-    sample.weight = occasion.weight;
+    sample.weight = occurrence.weight;
     sample.round = round;
-    sample.tag = occasion.tag;
+    sample.tag = occurrence.tag;
     sample.time = now();
     sample.born = leader.start_time();
     sample.comm = bytemuck::cast(leader.comm());
@@ -169,8 +170,8 @@ fn describe(Target { pid, round }: Target, occasion: &Occasion, sample: &mut Sam
     let place = cgroups_key(sample.key.cgroup, sample.pids_cgroup);
     let process = mix(mix(mix(place, pid.into()), sample.born), task.execs());
     sample.identity = mix(mix(process, comm_start), comm_end);
-    sample.key.stack = mix(sample.identity, occasion.tag.into());
-    sample.landing_words = 0;
+    sample.key.stack = mix(sample.identity, occurrence.tag.into());
+    sample.fault_mapping_words = 0;
     sample.kernel_frames = 0;
     sample.user_frames = 0;
     sample.truncation = 0;
@@ -201,12 +202,12 @@ fn date(sample: &mut SampleHeader) {
 }
 
 #[inline(always)]
-fn take_kernel_frames(ctx: &impl EbpfContext, occasion: &Occasion, scratch: &mut Scratch) {
-    if occasion.is_fault {
-        landing::name(scratch, occasion.address);
+fn take_kernel_frames(ctx: &impl EbpfContext, occurrence: &Occurrence, scratch: &mut Scratch) {
+    if occurrence.is_fault {
+        fault::name(scratch, occurrence.address);
     }
-    if occasion.in_kernel {
-        let first = scratch.frames() % (2 * landing::MAX_WORDS);
+    if occurrence.in_kernel {
+        let first = scratch.frames() % (2 * fault::MAX_WORDS);
         // SAFETY: the words have room for that many frames.
         let bytes = unsafe {
             let frames = scratch.words.as_mut_ptr().add(first);
@@ -234,38 +235,44 @@ fn has_user_stack(task: Task, scratch: &mut Scratch) -> bool {
     true
 }
 
-/// Whether the agent must be woken. It then reads on by its timer, until the node is quiet again.
+/// Counts a new key, and returns whether the agent must be woken for it: because it sleeps with no
+/// timer, or because it should end the round before the map of counts is full.
 #[inline(always)]
-fn rouse() -> bool {
+fn must_wake_agent(round: u64) -> bool {
     let Some(control) = CONTROL.get_ptr_mut(0) else { return false };
+    let keys = shared!(control.keys[round as usize % 2]).add(1) + 1;
     let is_asleep = shared!(control.asleep).get() == 1;
     if is_asleep {
         shared!(control.asleep).set(0);
     }
-    is_asleep
+    is_asleep || keys == setup!(keys_per_round).into()
 }
 
 /// Returns whether there was room.
 #[inline(always)]
-fn count(ctx: &impl EbpfContext, scratch: &mut Scratch, tally: *mut RoundTally) -> bool {
+fn count(ctx: &impl EbpfContext, scratch: &mut Scratch, counters: *mut RoundCounters) -> bool {
     let sample = &mut scratch.header.sample;
     let SampleHeader { time, weight, round, .. } = *sample;
     let Some(counts) = COUNTS.get(round as u32 % 2) else {
-        shared!(tally.counts_full).add(1);
+        shared!(counters.counts_full).add(1);
         return false;
     };
     if counts.get_ptr(&sample.key).is_none() {
         locate(sample);
         // The frames go first, so that no count is ever without them.
         let ring = core::ptr::from_ref(&STACKS).cast_mut().cast();
-        let wake = if rouse() { BPF_RB_FORCE_WAKEUP.into() } else { wake_when_filling(&STACKS) };
+        let wake = if must_wake_agent(round) {
+            BPF_RB_FORCE_WAKEUP.into()
+        } else {
+            wake_when_filling(&STACKS)
+        };
         // No call may come between this bound and its use: older verifiers lose the bounds of a
         // number that waits on the stack.
         let length = (size_of::<SampleHeader>() + scratch.frames().min(MAX_FRAMES) * 8) as u64;
         let record = (&raw mut scratch.header.sample).cast();
         // SAFETY: the words follow the header, and `length` is within the two.
         if unsafe { bpf_ringbuf_output(ring, record, length, wake) } != 0 {
-            shared!(tally.stack_ring_full).add(1);
+            shared!(counters.stack_ring_full).add(1);
             return false;
         }
         // If this fails, whether for want of room or because another CPU was quicker shows below.
@@ -282,7 +289,7 @@ fn count(ctx: &impl EbpfContext, scratch: &mut Scratch, tally: *mut RoundTally) 
             true
         }
         None => {
-            if shared!(tally.counts_full).add(1) == 0 {
+            if shared!(counters.counts_full).add(1) == 0 {
                 warn!(
                     ctx,
                     "the map of counts is full, so new stacks are dropped; raise limits.stacks"

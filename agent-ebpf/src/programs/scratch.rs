@@ -39,7 +39,9 @@ impl Scratch {
     pub fn frames(&self) -> usize {
         let sample = &self.header.sample;
         let frames = usize::from(sample.kernel_frames) + usize::from(sample.user_frames);
-        black_box(usize::from(sample.landing_words) + sample.interpreted_frames as usize + frames)
+        black_box(
+            usize::from(sample.fault_mapping_words) + sample.interpreted_frames as usize + frames,
+        )
     }
 
     #[inline(always)]

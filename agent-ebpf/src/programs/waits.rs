@@ -2,14 +2,14 @@
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use cairn_ebpf::sampling::{Tag, Ticket};
+use cairn_ebpf::sampling::{StackId, Tag};
 use cairn_ebpf::waiting::WaitRecord;
 
 use crate::changes::wake_when_filling;
 use crate::helpers::{cpu, now, shared};
-use crate::maps::{TALLIES, WAITING, WAITS, setup};
-use crate::pace;
-use crate::sampler::{Occasion, Target, current_round};
+use crate::maps::{COUNTERS, WAITING, WAITS, setup};
+use crate::rate;
+use crate::sampler::{Occurrence, Target, current_round};
 use crate::task::Task;
 
 #[raw_tracepoint]
@@ -31,8 +31,8 @@ fn woken(ctx: RawTracePointContext) {
 #[inline(always)]
 fn begin(ctx: &RawTracePointContext, preempted: bool, switched: u64) {
     let event = setup!(off_cpu_event);
-    let interval = pace::of(event).interval;
-    let stride = pace::draw(event, interval, switched);
+    let interval = rate::of(event).interval;
+    let stride = rate::draw(event, interval, switched);
     let task = Task::current();
     // The kernel's own threads wait all their lives, and a thread that exits never comes back.
     if stride == 0 || !task.flags().returns_to_user() {
@@ -40,21 +40,21 @@ fn begin(ctx: &RawTracePointContext, preempted: bool, switched: u64) {
     }
     let Some(target) = Target::current() else { return };
     let tag = if preempted || task.is_runnable() { Tag::Runnable } else { Tag::Waiting };
-    let ticket = target.sample(ctx, &Occasion { tag: tag as u8, ..Occasion::new(event, 0) });
-    if ticket == Ticket::NONE {
+    let stack_id = target.sample(ctx, &Occurrence { tag: tag as u8, ..Occurrence::new(event, 0) });
+    if stack_id == StackId::NONE {
         return;
     }
-    pace::charge(event, interval, switched, stride);
+    rate::charge(event, interval, switched, stride);
     let woken = if tag == Tag::Runnable { switched } else { 0 };
     let mut record =
-        WaitRecord { time: 0, round: target.round, thread: task.0, ticket, stride, woken };
+        WaitRecord { time: 0, round: target.round, thread: task.0, stack_id, stride, woken };
     let is_followed = WAITING.insert(&record.thread, &record.woken, 0).is_ok();
     // Dated last: the time that the sample took would be multiplied by the stride.
     record.time = now();
     if !is_followed || !send(&record) {
         let _ = WAITING.remove(&record.thread);
-        if let Some(tally) = TALLIES.get_ptr_mut(cpu()) {
-            shared!(tally.waits_refused).add(1);
+        if let Some(counters) = COUNTERS.get_ptr_mut(cpu()) {
+            shared!(counters.waits_refused).add(1);
         }
     }
 }
@@ -63,12 +63,12 @@ fn begin(ctx: &RawTracePointContext, preempted: bool, switched: u64) {
 fn end(thread: u64, now: u64) {
     let Some(woken) = WAITING.get_ptr_mut(thread) else { return };
     let (woken, round) = (shared!(woken).get(), current_round());
-    let record = WaitRecord { time: now, round, thread, ticket: Ticket::NONE, stride: 0, woken };
+    let record = WaitRecord { time: now, round, thread, stack_id: StackId::NONE, stride: 0, woken };
     let _ = WAITING.remove(&record.thread);
     if !send(&record)
-        && let Some(tally) = TALLIES.get_ptr_mut(cpu())
+        && let Some(counters) = COUNTERS.get_ptr_mut(cpu())
     {
-        shared!(tally.wait_ends_lost).add(1);
+        shared!(counters.wait_ends_lost).add(1);
     }
 }
 

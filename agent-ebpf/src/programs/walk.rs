@@ -22,6 +22,7 @@ pub fn walk(scratch: &mut Scratch) -> bool {
         if rule.is_frame_pointer() {
             scratch.mix(scratch.header.sample.time / SLICE_NANOSECONDS);
         }
+        let address = scratch.header.registers.frame_address(&rule);
         let outcome = scratch.push(address).and_then(|()| {
             step(rule.unpack(), &mut scratch.header.registers, |address| {
                 scratch.window.read(address)

@@ -18,7 +18,10 @@ impl Host {
         *HOST.get_or_init(|| {
             let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
             let memory_limit = memory_limit(Path::new("/sys/fs/cgroup"), &memberships);
-            Self { cpus: crate::kernel::online_cpus(), memory_limit }
+            Self {
+                cpus: aya::util::online_cpus().map_or(1, |cpus| cpus.len().max(1) as u64),
+                memory_limit,
+            }
         })
     }
 }
@@ -40,25 +43,4 @@ pub(super) fn memory_limit(root: &Path, memberships: &str) -> Option<u64> {
         cgroups.flat_map(|cgroup| files.iter().map(move |file| cgroup.join(file)))
     });
     files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).min()
-}
-
-/// A process's resident bytes.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Resident {
-    pub all: u64,
-    /// Without the pages of files, which the kernel can take back.
-    pub anonymous: u64,
-}
-
-impl Resident {
-    pub fn of_files(self) -> u64 {
-        self.all - self.anonymous
-    }
-
-    pub fn of(pid: u32) -> Option<Self> {
-        let text = fs::read_to_string(format!("/proc/{pid}/statm")).ok()?;
-        let page = rustix::param::page_size() as u64;
-        let bytes = |field| Some(text.split(' ').nth(field)?.parse::<u64>().ok()? * page);
-        Some(Self { all: bytes(1)?, anonymous: bytes(1)?.saturating_sub(bytes(2)?) })
-    }
 }

@@ -1,17 +1,17 @@
-//! The memory budget. It sizes each map, ring, cache and queue, and a governor holds the sum to it.
+//! The memory budget. It sizes each map, ring, cache and queue, and a monitor holds the sum to it.
 
-mod governor;
-pub mod heap;
 mod host;
+mod limits;
+mod monitor;
 #[cfg(test)]
 mod tests;
 
 use bytesize::ByteSize;
-pub use governor::{Detail, Governor, REMNANT};
-pub use host::{Host, Resident};
+use cairn_profile::Event;
 
-use crate::kernel::Limits;
-use crate::profile::Event;
+pub use host::Host;
+pub use limits::Limits;
+pub use monitor::{Detail, MemoryMonitor, REMNANT};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -57,7 +57,7 @@ pub struct Budget {
     host: Host,
 }
 
-pub struct Misfit {
+pub struct Mismatch {
     pub detail: String,
     pub remedy: &'static str,
 }
@@ -83,7 +83,7 @@ impl Budget {
     }
 
     /// Says why it is not what the user wants, or does not fit the cgroup.
-    pub fn misfit(self) -> Option<Misfit> {
+    pub fn mismatch(self) -> Option<Mismatch> {
         let (size, Host { cpus, memory_limit }) = (ByteSize(self.bytes), self.host);
         let (detail, remedy) = match (memory_limit.map(ByteSize), self.wanted.map(ByteSize)) {
             (Some(limit), _) if limit < size => (
@@ -102,7 +102,7 @@ impl Budget {
             ),
             _ => return None,
         };
-        Some(Misfit { detail, remedy })
+        Some(Mismatch { detail, remedy })
     }
 
     /// The most that a part may take. Few are ever full at once, so these add up to over the whole.
@@ -169,6 +169,6 @@ fn samples_per_second(event: &Event, cpus: u64) -> u64 {
     const GUESS: u64 = 2000;
     match *event {
         Event::Cpu { frequency } => u64::from(frequency) * cpus,
-        _ => GUESS.max(u64::from(event.drawn_frequency().unwrap_or(0)) * cpus),
+        _ => GUESS.max(u64::from(event.subsampled_frequency().unwrap_or(0)) * cpus),
     }
 }

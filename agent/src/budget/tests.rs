@@ -24,15 +24,15 @@ fn the_budget_follows_the_cpus_and_stays_below_the_cgroups_limit() {
 
 #[test]
 fn a_budget_that_cannot_be_kept_says_why() {
-    let misfit = |wanted: Option<u64>, cpus, limit: u64| {
+    let mismatch = |wanted: Option<u64>, cpus, limit: u64| {
         let budget =
             Budget::new(wanted.map(|it| it * MIB), Mode::Daemon, host(cpus, Some(limit * MIB)));
-        budget.misfit().map(|misfit| misfit.detail).unwrap_or_default()
+        budget.mismatch().map(|mismatch| mismatch.detail).unwrap_or_default()
     };
-    assert_eq!([misfit(None, 2, 128), misfit(Some(64), 2, 128)], ["", ""]);
-    assert!(misfit(None, 192, 1).ends_with("need 112.0 MiB, and its cgroup allows 1.0 MiB"));
-    assert!(misfit(Some(512), 2, 128).contains("112.0 MiB and not 512.0 MiB, as the cgroup"));
-    assert!(misfit(Some(48), 192, 512).contains("112.0 MiB and not 48.0 MiB, the least for 192"));
+    assert_eq!([mismatch(None, 2, 128), mismatch(Some(64), 2, 128)], ["", ""]);
+    assert!(mismatch(None, 192, 1).ends_with("need 112.0 MiB, and its cgroup allows 1.0 MiB"));
+    assert!(mismatch(Some(512), 2, 128).contains("112.0 MiB and not 512.0 MiB, as the cgroup"));
+    assert!(mismatch(Some(48), 192, 512).contains("112.0 MiB and not 48.0 MiB, the least for 192"));
 }
 
 proptest! {
@@ -86,16 +86,16 @@ fn the_tightest_limit_above_the_agent_counts_in_either_hierarchy() {
 
 #[test]
 fn detail_goes_in_order_and_returns_in_reverse_after_each_calm_minute() {
-    let (governor, start) = (Governor::new(1000), Instant::now());
+    let (monitor, start) = (MemoryMonitor::new(1000), Instant::now());
     let level_after = |(seconds, used)| {
-        governor.judge(used, start + Duration::from_secs(seconds));
-        let level = DETAILS.iter().take_while(|&&detail| governor.sheds(detail)).count();
-        assert!(DETAILS[level..].iter().all(|&detail| !governor.sheds(detail)));
+        monitor.judge(used, start + Duration::from_secs(seconds));
+        let level = DETAILS.iter().take_while(|&&detail| monitor.sheds(detail)).count();
+        assert!(DETAILS[level..].iter().all(|&detail| !monitor.sheds(detail)));
         level
     };
     let rising = [(0, 900), (1, 901), (2, 800), (3, 950), (4, 950), (5, 950), (6, 950)];
     assert_eq!(rising.map(level_after), [0, 1, 1, 2, 3, 4, 4]);
-    assert_eq!(governor.allowance(Detail::Queue, 80), 10);
+    assert_eq!(monitor.allowance(Detail::Queue, 80), 10);
     let falling = [(7, 10), (60, 800), (70, 10), (129, 10), (130, 10), (131, 10), (190, 10)];
     assert_eq!(falling.map(level_after), [4, 4, 4, 4, 3, 3, 2]);
 }

@@ -34,7 +34,7 @@ pub enum Command {
     Top(Top),
     /// Compare two pprof files, as a table or a flame graph
     Diff(Diff),
-    /// Say whether `cairn run` would work here with these settings, and how to mend what would not
+    /// Say whether `cairn run` would work here with these settings, and how to fix what would not
     Check(Check),
     /// Print a shell's completion script
     Completions(Completions),

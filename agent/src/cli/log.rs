@@ -10,7 +10,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::{SubscriberInitExt, TryInitError};
 
 use crate::config::{Log, LogFormat, LogLevel};
-use crate::text::say;
+use crate::console::say;
 
 static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 

@@ -4,12 +4,13 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
+use cairn_profile::text::cause;
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 use clap_mangen::Man;
 
 use super::command::Command;
-use crate::text::{self, cause};
+use crate::console;
 
 #[derive(Debug, Args)]
 pub struct Completions {
@@ -31,7 +32,7 @@ impl Completions {
         // The generator panics if it cannot write.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Command::command(), "cairn", &mut script);
-        text::print(script).map(drop).context("cannot write the completions")
+        console::print(script).map(drop).context("cannot write the completions")
     }
 }
 
@@ -56,6 +57,6 @@ impl Manual {
         };
         let mut page = Vec::new();
         Man::new(command.clone()).render(&mut page)?;
-        text::print(page).map(drop).context("cannot write the page")
+        console::print(page).map(drop).context("cannot write the page")
     }
 }

@@ -40,7 +40,7 @@ impl Maps {
         let config = self.config.as_deref().map(config::load).transpose()?;
         let is_code = (self.code || self.data).then_some(self.code);
         let request = Request {
-            subject: self.target.subject(),
+            target: self.target.resolve(),
             filter: Filter { kinds: self.kind, is_code },
             json: self.json,
             duration: self.duration.map(|span| span.0),

@@ -18,10 +18,12 @@ mod top;
 use std::env;
 use std::process::ExitCode;
 
-use crate::budget::heap;
+use cairn_worker as worker;
+use cairn_worker::heap;
+
 use crate::commands::top::Transcript;
-use crate::commands::{self, daemon};
-use crate::worker;
+use crate::profiler::runtimes;
+use crate::{commands, daemon};
 use command::Command;
 
 /// Runs the command that the process's arguments name. Call it on the main thread, before any
@@ -29,7 +31,7 @@ use command::Command;
 pub fn main() -> ExitCode {
     heap::configure();
     if env::args_os().nth(1).is_some_and(|word| word == worker::SUBCOMMAND) {
-        return worker::main();
+        return worker::main(runtimes::detect);
     }
     abort_on_panic();
     let command = Command::from_process();

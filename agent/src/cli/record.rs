@@ -33,7 +33,7 @@ impl Record {
     pub fn resolve(self) -> anyhow::Result<(Config, Request)> {
         let config = self.common.resolve()?;
         let request = Request {
-            subject: self.target.subject(),
+            target: self.target.resolve(),
             event: self.sampling.event(&config)?,
             duration: self.duration.map(|span| span.0),
             output: self.output,

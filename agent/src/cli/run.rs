@@ -6,8 +6,8 @@ use anyhow::anyhow;
 use clap::Args;
 
 use super::common::Common;
-use crate::commands::daemon::Source;
 use crate::config::{self, Config, Endpoint, EventChoice, Interval, Listen};
+use crate::daemon::Source;
 
 #[derive(Debug, Args)]
 pub struct Run {

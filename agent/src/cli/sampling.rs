@@ -1,9 +1,9 @@
-//! The flags that choose one event and its pace.
+//! The flags that choose one event and its sampling rate.
 
+use cairn_profile::{Event, Rate};
 use clap::Args;
 
 use crate::config::{Config, EventChoice, Mode, Period};
-use crate::profile::{Event, Pace};
 
 #[derive(Debug, Args)]
 pub struct Sampling {
@@ -18,7 +18,9 @@ pub struct Sampling {
 impl Sampling {
     pub fn event(self, config: &Config) -> anyhow::Result<Event> {
         let event = match self.period {
-            Some(period) => self.event.paced(Pace::Period(period.0)).map_err(anyhow::Error::msg)?,
+            Some(period) => {
+                self.event.at_rate(Rate::Period(period.0)).map_err(anyhow::Error::msg)?
+            }
             None => self.event,
         };
         Ok(event.resolve(config.frequency(Mode::Record)))

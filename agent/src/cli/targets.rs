@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use cairn_profile::units::Pid;
 use clap::{Args, value_parser};
 
-use crate::commands::subject::Subject;
+use crate::commands::target::Target;
 use crate::config::Span;
-use crate::units::Pid;
 
 const YEAR_MS: u64 = 31_557_600_000;
 
@@ -31,13 +31,13 @@ pub struct Targets {
 }
 
 impl Targets {
-    pub fn subject(self) -> Subject {
+    pub fn resolve(self) -> Target {
         let mut words = self.command.into_iter();
         match (self.pid, self.cgroup, words.next()) {
-            (Some(pid), _, _) => Subject::Process(Pid(pid)),
-            (_, Some(path), _) => Subject::Cgroup(path),
-            (_, _, Some(program)) => Subject::Command(program, words.collect()),
-            (None, None, None) => Subject::All,
+            (Some(pid), _, _) => Target::Process(Pid(pid)),
+            (_, Some(path), _) => Target::Cgroup(path),
+            (_, _, Some(program)) => Target::Command(program, words.collect()),
+            (None, None, None) => Target::All,
         }
     }
 }

@@ -1,12 +1,12 @@
 use std::time::Duration;
 
+use cairn_profile::Event;
 use clap::Parser;
 
 use super::*;
 use crate::commands::record::Request;
-use crate::commands::subject::Subject;
+use crate::commands::target::Target;
 use crate::config::Mode;
-use crate::profile::Event;
 
 fn parse(line: &str) -> Result<Command, clap::Error> {
     Command::try_parse_from(line.split(' '))
@@ -25,14 +25,14 @@ fn a_recording_has_exactly_one_target() {
     assert!(parse("cairn record -a -p 1").is_err());
     assert!(parse("cairn record -a -- true").is_err());
     assert!(parse("cairn record -p 0").is_err());
-    assert_eq!(request("cairn record -a").subject, Subject::All);
+    assert_eq!(request("cairn record -a").target, Target::All);
 }
 
 #[test]
 fn the_commands_own_flags_are_left_to_it() {
     let request = request("cairn record -e cpu-clock -d 2s -- ls -a -F");
-    let command = Subject::Command("ls".into(), vec!["-a".into(), "-F".into()]);
-    assert_eq!(request.subject, command);
+    let command = Target::Command("ls".into(), vec!["-a".into(), "-F".into()]);
+    assert_eq!(request.target, command);
     assert_eq!(request.event, Event::Cpu { frequency: 99 });
     assert_eq!(request.duration, Some(Duration::from_secs(2)));
 }

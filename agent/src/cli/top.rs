@@ -52,7 +52,7 @@ impl Top {
         config.kubernetes.node = node.filter(|name| !name.is_empty());
         let search = self.search.unwrap_or_default();
         let request = Request {
-            subject: self.target.subject(),
+            target: self.target.resolve(),
             event: self.sampling.event(&config)?,
             duration: self.duration.map(|span| span.0),
             interval: self.interval.0,

@@ -55,14 +55,14 @@ pub struct Tls {
 
 /// How a destination waits out a failure.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Patience {
+pub struct RetryPolicy {
     pub min_backoff: Duration,
     pub max_backoff: Duration,
     /// `None` for its share of the memory budget.
     pub queue_bytes: Option<u64>,
 }
 
-impl Default for Patience {
+impl Default for RetryPolicy {
     fn default() -> Self {
         Self {
             min_backoff: Duration::from_millis(500),
@@ -101,12 +101,12 @@ impl Endpoint {
     }
 
     /// A backoff that is given moves the other one's default out of its way.
-    pub fn patience(&self) -> Patience {
-        let default = Patience::default();
+    pub fn retry_policy(&self) -> RetryPolicy {
+        let default = RetryPolicy::default();
         let max = self.max_backoff.map(|span| span.0);
         let default_min = default.min_backoff.min(max.unwrap_or(Duration::MAX));
         let min_backoff = self.min_backoff.map_or(default_min, |span| span.0);
-        Patience {
+        RetryPolicy {
             min_backoff,
             max_backoff: max.unwrap_or(default.max_backoff.max(min_backoff)),
             queue_bytes: self.queue_size.map(|size| size.0),
@@ -125,7 +125,7 @@ impl Consistent for Endpoint {
         ];
         let one_password =
             |auth: &BasicAuth| auth.password.is_some() != auth.password_file.is_some();
-        let patience = self.patience();
+        let retry_policy = self.retry_policy();
         let expected = if credentials.into_iter().filter(|&given| given).count() > 1 {
             "only one of basic_auth, bearer_token, bearer_token_file, an Authorization header \
              and credentials in the URL"
@@ -137,7 +137,7 @@ impl Consistent for Endpoint {
             "both cert_file and key_file in tls, or neither"
         } else if self.tls != Tls::default() && self.url.0.scheme() != "https" {
             "an https:// URL, since tls is set"
-        } else if patience.min_backoff > patience.max_backoff {
+        } else if retry_policy.min_backoff > retry_policy.max_backoff {
             "min_backoff to be no longer than max_backoff"
         } else if self.name().is_empty() {
             "a name that is not empty"

@@ -5,23 +5,23 @@ use std::fmt;
 use std::str::FromStr;
 
 use cairn_ebpf::setup::MAX_EVENTS;
+use cairn_profile::{Counter, Event, Rate};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 
 use super::Frequency;
 use super::values::Count;
-use crate::profile::{Counter, Event, Pace};
 
 /// The waits a second up to which each one is sampled.
 const OFF_CPU_FREQUENCY: u32 = 1000;
 
 pub type Period = Count<1, { u32::MAX }>;
 
-/// An event's name, and its pace if that is not the default.
+/// An event's name, and its sampling rate if that is not the default.
 #[derive(Clone, Debug, PartialEq)]
 pub struct EventChoice {
     kind: Kind,
-    pace: Option<Pace>,
+    rate: Option<Rate>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,34 +34,34 @@ enum Kind {
 }
 
 impl EventChoice {
-    pub const CPU: Self = Self { kind: Kind::Cpu, pace: None };
+    pub const CPU: Self = Self { kind: Kind::Cpu, rate: None };
 
-    /// `frequency` is for an event that is counted on each CPU, and has no pace of its own.
+    /// `frequency` is for an event that is counted on each CPU, and has no sampling rate of its own.
     pub fn resolve(&self, frequency: u32) -> Event {
-        let own_or = |default| match self.pace {
-            Some(Pace::Frequency(own)) => own,
+        let own_or = |default| match self.rate {
+            Some(Rate::Frequency(own)) => own,
             _ => default,
         };
-        let pace = self.pace.unwrap_or(Pace::Frequency(frequency));
+        let rate = self.rate.unwrap_or(Rate::Frequency(frequency));
         match &self.kind {
             Kind::Cpu => Event::Cpu { frequency: own_or(frequency) },
             Kind::OffCpu => Event::OffCpu { frequency: own_or(OFF_CPU_FREQUENCY) },
             Kind::Mmap => Event::Mmap,
-            &Kind::Counter(counter) => Event::Counter { counter, pace },
-            Kind::Tracepoint(name) => Event::Tracepoint { name: name.as_str().into(), pace },
+            &Kind::Counter(counter) => Event::Counter { counter, rate },
+            Kind::Tracepoint(name) => Event::Tracepoint { name: name.as_str().into(), rate },
         }
     }
 
-    /// Fails if the event takes no such pace, or has one already.
-    pub fn paced(self, pace: Pace) -> Result<Self, String> {
+    /// Fails if the event takes no such sampling rate, or has one already.
+    pub fn at_rate(self, rate: Rate) -> Result<Self, String> {
         let name = self.resolve(1).name();
-        match (&self.kind, pace) {
-            _ if self.pace.is_some() => Err(format!("give {name} one frequency or one period")),
+        match (&self.kind, rate) {
+            _ if self.rate.is_some() => Err(format!("give {name} one frequency or one period")),
             (Kind::Mmap, _) => Err("mmap takes no frequency or period: it sees every call".into()),
-            (Kind::Cpu | Kind::OffCpu, Pace::Period(_)) => {
+            (Kind::Cpu | Kind::OffCpu, Rate::Period(_)) => {
                 Err(format!("{name} takes a frequency, not a period"))
             }
-            _ => Ok(Self { pace: Some(pace), ..self }),
+            _ => Ok(Self { rate: Some(rate), ..self }),
         }
     }
 }
@@ -72,11 +72,11 @@ impl FromStr for EventChoice {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut parts = text.trim().split('/');
-        let choice = Self { kind: parts.next().unwrap_or_default().parse()?, pace: None };
+        let choice = Self { kind: parts.next().unwrap_or_default().parse()?, rate: None };
         parts.filter(|term| !term.is_empty()).try_fold(choice, |choice, term| {
-            choice.paced(match term.split_once('=') {
-                Some(("period", number)) => Pace::Period(number.parse::<Period>()?.0),
-                Some(("freq" | "frequency", hz)) => Pace::Frequency(hz.parse::<Frequency>()?.0),
+            choice.at_rate(match term.split_once('=') {
+                Some(("period", number)) => Rate::Period(number.parse::<Period>()?.0),
+                Some(("freq" | "frequency", hz)) => Rate::Frequency(hz.parse::<Frequency>()?.0),
                 _ => {
                     return Err(format!(
                         "expected period=N or freq=N after the name, not {term:?}"
@@ -146,9 +146,10 @@ impl<'de> Deserialize<'de> for EventChoice {
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<EventChoice, A::Error> {
                 let Section { name, frequency, period } =
                     Section::deserialize(de::value::MapAccessDeserializer::new(map))?;
-                let paces = frequency.map(|hz| Pace::Frequency(hz.0)).into_iter();
-                let mut paces = paces.chain(period.map(|period| Pace::Period(period.0)));
-                let choice = name.parse().and_then(|name| paces.try_fold(name, EventChoice::paced));
+                let rates = frequency.map(|hz| Rate::Frequency(hz.0)).into_iter();
+                let mut rates = rates.chain(period.map(|period| Rate::Period(period.0)));
+                let choice =
+                    name.parse().and_then(|name| rates.try_fold(name, EventChoice::at_rate));
                 choice.map_err(de::Error::custom)
             }
         }

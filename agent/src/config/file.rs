@@ -5,10 +5,10 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
+use cairn_profile::text::{printable, shortened};
 
 use super::values::MIB;
 use super::{Config, Log};
-use crate::text::{printable, shortened};
 
 pub fn load(path: &Path) -> anyhow::Result<Config> {
     interpret(path, &read(path)?)

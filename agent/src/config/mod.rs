@@ -18,15 +18,15 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cairn_profile::Event;
 use clap::ValueEnum;
 use serde::{Deserialize, Deserializer, de};
 
 pub use crate::budget::Mode;
-use crate::budget::{Budget, Governor, Host, Part};
-use crate::profile::Event;
-use crate::profiler::{self, HookChoice, Target};
-use crate::runtimes;
-pub use endpoint::{Endpoint, HttpUrl, Patience, Secret, TENANT_HEADER};
+use crate::budget::{Budget, Host, MemoryMonitor, Part};
+use crate::profiler::runtimes;
+use crate::profiler::{self, HookChoice, Scope};
+pub use endpoint::{Endpoint, HttpUrl, RetryPolicy, Secret, TENANT_HEADER};
 pub use events::{EventChoice, Period, check_events};
 pub use file::{interpret, load, log_section, read};
 pub use kubernetes::{Enabled, Kubernetes};
@@ -141,21 +141,21 @@ impl Config {
         self.limits.history_memory.map_or(share, |size| size.0)
     }
 
-    pub fn profiler(&self, mode: Mode, target: Target, events: Vec<Event>) -> profiler::Settings {
+    pub fn profiler(&self, mode: Mode, scope: Scope, events: Vec<Event>) -> profiler::Settings {
         let budget = self.budget(mode);
-        let governor = Arc::new(Governor::new(budget.bytes()));
+        let monitor = Arc::new(MemoryMonitor::new(budget.bytes()));
         profiler::Settings {
-            target,
+            scope,
             limits: self.limits.over(budget.limits(&events)),
             events,
             hooks: self.hooks,
             keeps_exits: mode == Mode::Record,
             names_late: false,
-            files: self.symbols.files(self.interval(mode), budget, Arc::clone(&governor)),
-            governor,
+            files: self.symbols.files(self.interval(mode), budget, Arc::clone(&monitor)),
+            monitor,
             runtimes: self.runtimes.clone(),
             allow_unsafe_kernel: self.allow_unsafe_kernel,
-            sightings: None,
+            new_cgroups: None,
         }
     }
 }

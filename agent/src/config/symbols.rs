@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use super::HttpUrl;
 use super::values::{Count, GIB, HOUR_MS, KIB, MIB, Size, Span, TIB};
-use crate::budget::{Budget, Governor, Part};
-use crate::files;
+use crate::budget::{Budget, MemoryMonitor, Part};
+use crate::profiler::files;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "keys and values")]
@@ -58,7 +58,7 @@ impl Symbols {
         &self,
         linger: Duration,
         budget: Budget,
-        governor: Arc<Governor>,
+        monitor: Arc<MemoryMonitor>,
     ) -> files::Settings {
         let servers = &self.debuginfod;
         let base = |url: &HttpUrl| url.0.as_str().trim_end_matches('/').to_owned();
@@ -70,7 +70,7 @@ impl Symbols {
                 Some(size) => files::WorkerMemory::Fixed(size.0),
                 None => files::WorkerMemory::WithinBudget(budget.share(Part::Parser)),
             },
-            governor,
+            monitor,
             worker_deadline: self.worker_deadline.0,
             lines: self.lines,
             debuginfod: (!servers.urls.is_empty()).then(|| files::Debuginfod {

@@ -25,7 +25,7 @@ fn the_example_shows_the_defaults() {
     let lines = commented.lines().filter_map(|line| line.strip_prefix("# "));
     let shown = read(&Vec::from_iter(lines).join("\n")).pyroscope.remove(0);
     let default = Endpoint::at(shown.url.clone());
-    let in_effect = |e: Endpoint| (e.name(), e.timeout(), e.patience());
+    let in_effect = |e: Endpoint| (e.name(), e.timeout(), e.retry_policy());
     assert_eq!(in_effect(shown), in_effect(default));
 }
 
@@ -92,15 +92,15 @@ fn values_are_read_as_people_write_them() {
 
 #[test]
 fn an_event_has_its_own_pace_or_the_default_that_suits_it() {
-    use crate::profile::{Counter, Pace};
+    use cairn_profile::{Counter, Rate};
     let text =
         "frequency: 7\nevents: [cpu, Off_CPU, r1C2, faults/period=9/, {name: 'a:b', frequency: 3}]";
     let expected = [
         Event::Cpu { frequency: 7 },
         Event::OffCpu { frequency: 1000 },
-        Event::Counter { counter: Counter::Raw(0x1c2), pace: Pace::Frequency(7) },
-        Event::Counter { counter: Counter::PageFaults, pace: Pace::Period(9) },
-        Event::Tracepoint { name: "a:b".into(), pace: Pace::Frequency(3) },
+        Event::Counter { counter: Counter::Raw(0x1c2), rate: Rate::Frequency(7) },
+        Event::Counter { counter: Counter::PageFaults, rate: Rate::Period(9) },
+        Event::Tracepoint { name: "a:b".into(), rate: Rate::Frequency(3) },
     ];
     assert_eq!(read(text).events(), expected);
     for (text, why) in [("[]", "from 1 to 8"), ("[cs, context-switches]", "given twice")] {

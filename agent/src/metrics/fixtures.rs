@@ -21,11 +21,11 @@ impl Scrape {
     /// Exported, queued and dropped, having checked that they add up to taken.
     pub fn balance(&self, destination: &str) -> [u64; 3] {
         let labels = format!("destination=\"{destination}\"");
-        let terms = ["exported_total", "queued", "dropped_total"]
+        let series = ["exported_total", "queued", "dropped_total"]
             .map(|term| self.sum(&format!("cairn_samples_{term}"), &labels));
         let taken = self.sum("cairn_samples_taken_total", "");
-        assert_eq!(taken, terms.iter().sum::<f64>(), "{}", self.0);
-        assert!(terms.iter().all(|&term| term >= 0.0), "{}", self.0);
-        terms.map(|term| term as u64)
+        assert_eq!(taken, series.iter().sum::<f64>(), "{}", self.0);
+        assert!(series.iter().all(|&term| term >= 0.0), "{}", self.0);
+        series.map(|term| term as u64)
     }
 }

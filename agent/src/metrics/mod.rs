@@ -2,14 +2,11 @@
 
 #[cfg(test)]
 pub mod fixtures;
-mod ledger;
+
 mod process;
-pub mod stats;
 
 use prometheus::core::Collector;
 use prometheus::{IntGauge, Opts, Registry, TextEncoder};
-
-pub use ledger::{Account, Ledger, Loss};
 
 /// A registry that describes the agent's own build and process.
 pub fn registry() -> prometheus::Result<Registry> {

@@ -3,77 +3,42 @@
 //! One thread, the engine, reads the rings and owns the model. Whatever may block runs on other
 //! threads, which answer through the engine's mailbox.
 
-mod cpus;
 mod engine;
-mod mailbox;
-mod rounds;
-mod sequels;
-mod sightings;
-mod spaces;
+mod events;
+pub mod files;
+pub mod join;
+pub mod kernel;
+pub mod model;
+pub mod runtimes;
+mod settings;
+mod stats;
+pub mod symbols;
+pub mod track;
+mod unwind;
 
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-pub use crate::kernel::{HookChoice, Limits, StartError, Target};
+use cairn_profile::units::Pid;
+use cairn_profile::{Batch, Round, Sample};
+use cairn_worker::heap;
+use parking_lot::Mutex;
 
-use crate::budget::{Governor, heap};
-use crate::kernel::{Hooks, Ignored, Kernel, Tallies, during};
-use crate::metrics::stats::Stats;
-use crate::model::Mapping;
-use crate::profile::{Batch, Cgroups, Event, Round, Sample};
-use crate::runtimes::jit::{self, Jit};
-use crate::units::{AddressRange, FileOffset, Pid};
-use crate::{files, runtimes};
+use crate::profiler::kernel::{Counters, Hooks, Ignored, Kernel, during};
+pub use crate::profiler::kernel::{HookChoice, Limits, Scope, StartError};
+use crate::profiler::runtimes::jit::{self, Jit};
+use crate::profiler::stats::Stats;
 use engine::Engine;
-use mailbox::{Mailbox, Message, Post};
-
-#[derive(Clone, Debug)]
-pub struct Settings {
-    pub target: Target,
-    /// From one to eight, all different.
-    pub events: Vec<Event>,
-    /// Whether what a process had mapped when it exited counts as still mapped.
-    pub keeps_exits: bool,
-    /// Whether [`Profiler::name_late`] is going to be called.
-    pub names_late: bool,
-    pub limits: Limits,
-    pub hooks: HookChoice,
-    pub governor: Arc<Governor>,
-    pub files: files::Settings,
-    pub runtimes: runtimes::Settings,
-    /// Runs even on a kernel that is known to freeze when BPF reads user memory.
-    pub allow_unsafe_kernel: bool,
-    /// Is told of each cgroup as soon as it is first sampled, since it may be gone by the next cut.
-    pub sightings: Option<mpsc::SyncSender<Cgroups>>,
-}
-
-/// A stretch of a file that is mapped as code.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct CodeMapping {
-    pub range: AddressRange,
-    pub offset: FileOffset,
-    pub inode: u64,
-    pub path: PathBuf,
-}
-
-impl From<&Mapping> for CodeMapping {
-    fn from(mapping: &Mapping) -> Self {
-        Self {
-            range: mapping.range.clone(),
-            offset: mapping.offset,
-            inode: mapping.file.inode.number,
-            path: mapping.file.path.clone(),
-        }
-    }
-}
+use engine::mailbox::{MailSender, Mailbox, Message};
+pub use model::Mapping;
+pub use settings::Settings;
 
 /// A running profiler.
 pub struct Profiler {
-    post: Post,
-    tallies: Tallies,
+    post: MailSender,
+    counters: Counters,
     ignored: Ignored,
     jit: Option<Jit>,
     sampling: Arc<AtomicBool>,
@@ -94,7 +59,7 @@ impl Profiler {
         deliver: impl FnMut(Batch) + Send + 'static,
     ) -> Result<Self, StartError> {
         let (kernel, hooks) = Kernel::load(
-            &settings.target,
+            &settings.scope,
             &settings.events,
             &settings.limits,
             settings.hooks,
@@ -102,11 +67,11 @@ impl Profiler {
         )?;
         let stats = Arc::new(Stats::register(registry).map_err(during("register the metrics"))?);
         stats.show_hooks(kernel.code_hooks.name());
-        settings.governor.charge_maps(kernel.bytes);
+        settings.monitor.charge_maps(kernel.bytes);
         heap::trim();
-        settings.governor.register_metrics(registry).map_err(during("register the metrics"))?;
+        settings.monitor.register_metrics(registry).map_err(during("register the metrics"))?;
         let mailbox = Mailbox::new().map_err(during("start the engine"))?;
-        let (post, tallies) = (mailbox.post(), kernel.tallies.clone());
+        let (post, counters) = (mailbox.post(), kernel.counters.clone());
         let ignored = kernel.ignored.clone();
         let files = files::Files::start(settings.files.clone(), post.wrapping(Message::Files))
             .map_err(during("start the workers"))?;
@@ -138,7 +103,7 @@ impl Profiler {
         heap::release_code();
         Ok(Self {
             post,
-            tallies,
+            counters,
             ignored,
             jit: own_jit,
             sampling,
@@ -150,19 +115,19 @@ impl Profiler {
     /// Ends the current round, and returns at once. Every sample so far is in a batch of the
     /// returned round or an earlier one. Batches are delivered even if empty.
     pub fn cut(&self) -> Round {
-        let round = self.tallies.round();
+        let round = self.counters.round();
         self.post.send(Message::Cut(round));
         round
     }
 
     /// The samples taken since the start, up to this moment.
     pub fn taken(&self) -> u64 {
-        self.tallies.read().rounds.iter().flatten().map(|round| round.taken).sum()
+        self.counters.read().rounds.iter().flatten().map(|round| round.taken).sum()
     }
 
     /// Of those, the ones that were drawn by chance and stand for others.
     pub fn thinned(&self) -> u64 {
-        self.tallies.read().thinned
+        self.counters.read().thinned
     }
 
     /// Stops, or resumes, sampling a process's identity or a [`Cgroups::key`].
@@ -176,7 +141,7 @@ impl Profiler {
     }
 
     /// The model's file-backed code for a process, if it knows it. Blocks briefly.
-    pub fn code_of(&self, pid: Pid) -> Option<Vec<CodeMapping>> {
+    pub fn code_of(&self, pid: Pid) -> Option<Vec<Mapping>> {
         let (reply, answer) = mpsc::channel();
         self.post.send(Message::CodeOf(pid, reply));
         answer.recv_timeout(Duration::from_secs(5)).ok()?
@@ -192,7 +157,7 @@ impl Profiler {
     /// Stops sampling, and returns once the last batch has been delivered and `deliver` dropped.
     pub fn stop(&self) {
         self.post.send(Message::Stop);
-        if let Some(engine) = self.engine.lock().unwrap_or_else(PoisonError::into_inner).take()
+        if let Some(engine) = self.engine.lock().take()
             && engine.join().is_err()
         {
             tracing::error!("the engine had failed, so the last samples are missing");

@@ -155,7 +155,7 @@ fn without_root_it_says_what_to_grant_and_checks_the_rest() -> Result<()> {
         sandbox.spawn(&[AS_NOBODY, &[&cairn, "check", "--config", &config]].concat())?;
     ensure!(check.wait()?.code() == Some(1));
     let text = check.stdout()?;
-    for expected in ["FAIL  configuration", "line 2", "to mend: run as root", "ok    btf"] {
+    for expected in ["FAIL  configuration", "line 2", "to fix: run as root", "ok    btf"] {
         ensure!(text.contains(expected) && !text.contains('\x1b'), "no {expected:?} in:\n{text}");
     }
     Ok(())

@@ -140,3 +140,21 @@ fn fifty_thousand_stacks_of_a_process_whose_name_is_not_utf8_arrive_whole() -> R
     ensure!(stacks.len() >= wanted, "{} distinct stacks", stacks.len());
     Ok(())
 }
+
+/// The map of counts fills in under a second, which is sooner than the engine's timer or the ring
+/// of stacks would wake it.
+#[test]
+fn a_round_ends_before_the_map_of_counts_is_full() -> Result<()> {
+    let frequency = if rates_hold() { 997 } else { 97 };
+    let sandbox = Sandbox::new()?;
+    let config = format!(
+        "interval: 30m\nfrequency: {frequency}\nlimits: {{stacks: 900, stack_ring: 16MiB}}"
+    );
+    let maze = Workload::new("maze.c").build()?;
+    let daemon = Daemon::configured(&sandbox, &config)?;
+    sandbox.run(&[&maze, "4000", "1000"])?;
+    daemon.profile(1)?;
+    let accounts = daemon.metrics()?.accounts()?;
+    ensure!(accounts.dropped == 0 && accounts.taken > 3 * frequency, "{accounts:?}");
+    daemon.stop()
+}

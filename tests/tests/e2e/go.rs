@@ -59,7 +59,9 @@ fn names_and_lines_agree_with_go_tool_addr2line() -> Result<()> {
     let (sandbox, program) = (Sandbox::new()?, stripped().build()?);
     let elf = Elf::read(&program)?;
     let mut found = BTreeMap::new();
-    for profile in [check_plain(stripped())?, record(&program, "systemstack")?] {
+    let signals = record(&program, "signals")?;
+    signals.ensure_share("in the signal handler", 1, |sample| sample.has("runtime.sigtramp"))?;
+    for profile in [check_plain(stripped())?, record(&program, "systemstack")?, signals] {
         for sample in &profile.samples {
             for location in sample.frames.split_inclusive(|frame| !frame.inlined) {
                 let (innermost, enclosing) = (&location[0], &location[location.len() - 1]);

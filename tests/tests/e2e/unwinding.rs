@@ -37,6 +37,34 @@ fn through_a_signal_handler() -> Result<()> {
         .ensure_share("in the handler", 90, |sample| sample.has("handler"))
 }
 
+/// The handler returns to the first instruction of the C library's `rt_sigreturn` call.
+#[test]
+fn a_signal_trampoline_has_its_own_address() -> Result<()> {
+    const MOV_15_TO_RAX: &[u8] = b"\x48\xc7\xc0\x0f\0\0\0";
+    const MOV_139_TO_X8: &[u8] = &0xd280_1168_u32.to_le_bytes();
+    let profile = record("signal", "0")?.profile;
+    let trampolines = profile.samples.iter().filter_map(|sample| {
+        let handler = sample.frames.iter().position(|frame| frame.function == "handler")?;
+        sample.frames.get(handler + 1).map(|frame| (frame.path(), frame.offset))
+    });
+    let trampolines = std::collections::BTreeSet::from_iter(trampolines);
+    ensure!(trampolines.len() == 1, "{trampolines:?}");
+    for (path, offset) in trampolines {
+        let file = if path == "[vdso]" { own_vdso()? } else { std::fs::read(path)? };
+        let code = &file[offset as usize..];
+        ensure!(code.starts_with(MOV_15_TO_RAX) || code.starts_with(MOV_139_TO_X8), "{offset:#x}");
+    }
+    Ok(())
+}
+
+fn own_vdso() -> Result<Vec<u8>> {
+    use std::os::unix::fs::FileExt;
+    // SAFETY: it only reads the auxiliary vector.
+    let (start, mut page) = (unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) }, vec![0; 4096]);
+    std::fs::File::open("/proc/self/mem")?.read_exact_at(&mut page, start)?;
+    Ok(page)
+}
+
 /// A cold sample copies only the alternate stack, so the first few cannot be whole.
 #[test]
 fn through_a_signal_handler_on_an_alternate_stack() -> Result<()> {

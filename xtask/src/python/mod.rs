@@ -13,7 +13,7 @@ use crate::tools::conda;
 
 pub const MINOR_VERSIONS: [u16; 6] = [9, 10, 11, 12, 13, 14];
 
-const TABLE: &str = "agent/src/runtimes/python/layouts.rs";
+const TABLE: &str = "agent/src/profiler/runtimes/python/layouts.rs";
 const HEAD: &str = "\
 //! Written by `cargo xtask python-layouts`, from each version's headers.
 

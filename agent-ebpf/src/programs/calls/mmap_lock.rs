@@ -10,7 +10,7 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use cairn_ebpf::tracking::{ChangeKind, Span};
 
-use super::{Call, Outcome, Vantage, pages};
+use super::{Call, MappingReader, Outcome, pages};
 use crate::arch::call;
 use crate::changes::Thread;
 use crate::lifecycle::begin_fork;
@@ -89,7 +89,7 @@ fn infer_move(call: &Call, tree: Tree) -> Outcome {
     }
 }
 
-impl Vantage for Tree {
+impl MappingReader for Tree {
     #[inline(always)]
     fn search(self, span: &Span, wanted: Contents) -> Search {
         Tree::search(self, span, wanted)

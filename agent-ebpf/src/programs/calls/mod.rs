@@ -26,7 +26,7 @@ use crate::task::Task;
 use crate::vmas::{Contents, Search};
 
 /// How a hook sees the current task's mappings.
-trait Vantage: Copy {
+trait MappingReader: Copy {
     fn search(self, span: &Span, wanted: Contents) -> Search;
 
     /// Sends a record for each piece of code in `span`. Returns whether it saw the whole span.
@@ -102,20 +102,23 @@ impl Call {
     }
 
     #[inline(always)]
-    fn mmap(from: impl Vantage, [address, length, protection, flags]: [u64; 4]) -> Option<Self> {
+    fn mmap(
+        from: impl MappingReader,
+        [address, length, protection, flags]: [u64; 4],
+    ) -> Option<Self> {
         let adds = flags & MAP_ANONYMOUS == 0 && is_executable(protection);
         let target = if flags & MAP_FIXED == 0 { Span::EMPTY } else { pages(address, length) };
         Self::new(removal(from, &target) | if adds { Self::ADDS } else { 0 }, target)
     }
 
     #[inline(always)]
-    fn munmap(from: impl Vantage, [address, length]: [u64; 2]) -> Option<Self> {
+    fn munmap(from: impl MappingReader, [address, length]: [u64; 2]) -> Option<Self> {
         let target = pages(address, length);
         Self::new(removal(from, &target), target)
     }
 
     #[inline(always)]
-    fn mprotect(from: impl Vantage, [address, length, protection]: [u64; 3]) -> Option<Self> {
+    fn mprotect(from: impl MappingReader, [address, length, protection]: [u64; 3]) -> Option<Self> {
         let target = pages(address, length);
         let flags = if !is_executable(protection) {
             removal(from, &target)
@@ -129,7 +132,7 @@ impl Call {
 
     #[inline(always)]
     fn mremap(
-        from: impl Vantage,
+        from: impl MappingReader,
         [address, old_length, new_length, flags, to]: [u64; 5],
     ) -> Option<Self> {
         // A length of zero asks for a second view of a shared mapping.
@@ -149,7 +152,7 @@ impl Call {
     }
 
     #[inline(always)]
-    fn begin(mut self, from: impl Vantage, ctx: &impl EbpfContext) {
+    fn begin(mut self, from: impl MappingReader, ctx: &impl EbpfContext) {
         let task = Task::current();
         let (Some(pid), Some(control)) = (tracked_pid(task), CONTROL.get_ptr_mut(0)) else {
             return;
@@ -188,7 +191,7 @@ impl Call {
     }
 
     #[inline(always)]
-    fn end(&self, from: impl Vantage, outcome: Outcome) {
+    fn end(&self, from: impl MappingReader, outcome: Outcome) {
         if self.is(Self::REMOVES) {
             let certain = self.report(from, outcome);
             self.thread.report(if certain {
@@ -215,7 +218,7 @@ impl Call {
 
     /// Returns whether that accounts for all the code.
     #[inline(always)]
-    fn report(&self, from: impl Vantage, outcome: Outcome) -> bool {
+    fn report(&self, from: impl MappingReader, outcome: Outcome) -> bool {
         let survivors = |span| from.report_code(&self.thread, ChangeKind::Survived, span);
         match outcome {
             Outcome::Untraceable => false,
@@ -240,7 +243,7 @@ impl Call {
 
 /// The flags for a call that unmaps `span`.
 #[inline(always)]
-fn removal(from: impl Vantage, span: &Span) -> u32 {
+fn removal(from: impl MappingReader, span: &Span) -> u32 {
     if span.start == span.end {
         return 0;
     }

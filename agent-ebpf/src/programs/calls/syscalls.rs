@@ -8,7 +8,7 @@ use aya_ebpf::programs::TracePointContext;
 use cairn_ebpf::tracking::{ChangeKind, Span};
 use cairn_ebpf::unwind::HotRange;
 
-use super::{Call, Outcome, Vantage};
+use super::{Call, MappingReader, Outcome};
 use crate::changes::Thread;
 use crate::helpers::{argument, tracepoint_programs};
 use crate::lifecycle::begin_fork;
@@ -79,7 +79,7 @@ fn arguments<const N: usize>(ctx: &TracePointContext) -> [u64; N] {
 #[derive(Clone, Copy)]
 struct Unlocked;
 
-impl Vantage for Unlocked {
+impl MappingReader for Unlocked {
     #[inline(always)]
     fn search(self, span: &Span, wanted: Contents) -> Search {
         let Some(pid) = tracked_pid(Task::current()) else {

@@ -1,5 +1,7 @@
 use bytemuck::{Pod, Zeroable};
 
+use super::PackedRule;
+
 /// One frame's registers. Zero stands for an `fp` or an `lr` that is not known.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -30,6 +32,14 @@ impl Registers {
     #[inline(always)]
     pub const fn instruction(&self) -> u64 {
         self.ip.wrapping_sub(self.returns as u64)
+    }
+
+    /// The address that stands for this frame in a stack, once its `rule` is known.
+    ///
+    /// A signal handler returns to the first byte of its trampoline, which made no call.
+    #[inline(always)]
+    pub fn frame_address(&self, rule: &PackedRule) -> u64 {
+        if rule.is_signal() { self.ip } else { self.instruction() }
     }
 
     #[inline(always)]

@@ -1,5 +1,7 @@
 use bytemuck::{Pod, Zeroable};
 
+use super::PackedRule;
+
 /// A general-purpose register, by its DWARF number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Register(u8);
@@ -54,6 +56,14 @@ impl Registers {
     #[inline(always)]
     pub const fn instruction(&self) -> u64 {
         self.ip.wrapping_sub(self.returns as u64)
+    }
+
+    /// The address that stands for this frame in a stack, once its `rule` is known.
+    ///
+    /// A signal handler returns to the first byte of its trampoline, which made no call.
+    #[inline(always)]
+    pub fn frame_address(&self, rule: &PackedRule) -> u64 {
+        if rule.is_signal() { self.ip } else { self.instruction() }
     }
 
     #[inline(always)]

@@ -121,6 +121,11 @@ impl PackedRule {
     }
 
     #[inline(always)]
+    pub fn is_signal(&self) -> bool {
+        self.kind == SIGNAL
+    }
+
+    #[inline(always)]
     pub fn is_frame_pointer(&self) -> bool {
         self.kind == FRAME_POINTER
     }

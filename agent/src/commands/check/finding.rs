@@ -2,9 +2,8 @@
 
 use std::fmt::Display;
 
+use cairn_profile::text::printable;
 use serde::Serialize;
-
-use crate::text::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

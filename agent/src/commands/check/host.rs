@@ -3,13 +3,13 @@
 use std::fs;
 
 use bytesize::ByteSize;
+use cairn_profile::{Counter, Event};
 
 use super::finding::Finding;
 use super::privileges;
 use crate::config::{Config, Mode};
-use crate::discovery;
-use crate::kernel::{CodeHooks, StartError, Target, preflight};
-use crate::profile::{Counter, Event};
+use crate::output::discovery;
+use crate::profiler::kernel::{CodeHooks, Scope, StartError, preflight};
 
 const NEWER_KERNEL: &str = "use Linux 5.17 or later, built with BTF and system call tracepoints";
 const SEE_THE_LOG: &str = "check again with --log-level debug for the kernel's own words";
@@ -85,7 +85,7 @@ fn namespaces() -> Finding {
 }
 
 fn programs(config: &Config) -> Result<CodeHooks, StartError> {
-    let settings = config.profiler(Mode::Daemon, Target::All, config.events());
+    let settings = config.profiler(Mode::Daemon, Scope::All, config.events());
     preflight::check_programs(&settings.events, &settings.limits, settings.hooks)
 }
 
@@ -106,9 +106,9 @@ fn tracepoints(config: &Config, hooks: Option<CodeHooks>, is_privileged: bool) -
 
 fn memory(config: &Config) -> Finding {
     let budget = config.budget(Mode::Daemon);
-    match budget.misfit() {
+    match budget.mismatch() {
         None => Finding::ok("memory", format!("the budget is {}", ByteSize(budget.bytes()))),
-        Some(misfit) => Finding::warning("memory", misfit.detail, misfit.remedy),
+        Some(mismatch) => Finding::warning("memory", mismatch.detail, mismatch.remedy),
     }
 }
 

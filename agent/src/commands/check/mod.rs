@@ -1,4 +1,4 @@
-//! `cairn check`: what this host allows, what is missing, and how to mend it.
+//! `cairn check`: what this host allows, what is missing, and how to fix it.
 
 mod finding;
 mod host;
@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 
 use crate::config::Config;
-use crate::text;
+use crate::console;
 use finding::Finding;
 use report::Report;
 
@@ -41,6 +41,6 @@ pub fn check(config: anyhow::Result<Config>, json: bool) -> anyhow::Result<ExitC
 
     let report = Report::new(findings);
     let text = if json { serde_json::to_string_pretty(&report)? + "\n" } else { report.text() };
-    _ = text::print(text).context("cannot write the report")?;
+    _ = console::print(text).context("cannot write the report")?;
     Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -28,7 +28,7 @@ impl Report {
         for Finding { name, status, detail, remedy } in &self.checks {
             text += &format!("{}  {name:width$}  {detail}\n", mark(*status));
             if let Some(remedy) = remedy {
-                text += &format!("      {:width$}  to mend: {remedy}\n", "");
+                text += &format!("      {:width$}  to fix: {remedy}\n", "");
             }
         }
         let count = |status| self.checks.iter().filter(|check| check.status == status).count();

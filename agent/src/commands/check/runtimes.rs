@@ -4,10 +4,11 @@
 
 use std::fs;
 
+use cairn_profile::units::Pid;
+
 use super::finding::Finding;
-use crate::runtimes::{Need, Needs, Settings, flags_of, jit, python};
-use crate::track;
-use crate::units::Pid;
+use crate::profiler::runtimes::{Need, Needs, Settings, flags_of, jit, python};
+use crate::profiler::track;
 
 const MOST: usize = 5;
 

@@ -4,8 +4,8 @@ use futures_util::future::{join, join_all};
 
 use super::finding::Finding;
 use crate::config::{Config, Enabled, Endpoint};
-use crate::discovery;
-use crate::export::{self, Outcome};
+use crate::output::discovery;
+use crate::output::export::{self, Outcome};
 
 pub async fn examine(config: &Config) -> Vec<Finding> {
     let destinations = join_all(config.pyroscope.iter().map(pyroscope));

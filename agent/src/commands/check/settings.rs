@@ -4,12 +4,12 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
 
+use cairn_profile::text::cause;
 use rustix::fs::{Access, AtFlags, CWD};
 use tokio::net::TcpSocket;
 
 use super::finding::Finding;
 use crate::config::{Config, Secret};
-use crate::text::cause;
 
 pub fn examine(config: &Config) -> Vec<Finding> {
     let mut findings =

@@ -5,10 +5,10 @@ use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
 use anyhow::ensure;
+use cairn_profile::text::printable;
 
 use super::kind::{Column, Kind};
 use super::source::{Corrupt, Source, Symbol, require};
-use crate::text::printable;
 
 /// In all of one file's samples. Inlined calls let a small file describe far more.
 const MAX_FRAMES: usize = 1 << 27;

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::ensure;
+use cairn_profile::encode::{folded, svg};
+use cairn_profile::text::shortened;
 use inferno::flamegraph;
 
 use super::comparison::{Comparison, Pair};
-use crate::encode::{folded, svg};
-use crate::text::shortened;
 
 const MAX_NAME_BYTES: usize = 1000;
 const MAX_TEXT_BYTES: usize = 1 << 30;

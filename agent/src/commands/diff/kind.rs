@@ -3,9 +3,9 @@
 use std::fmt;
 
 use anyhow::bail;
+use cairn_profile::Unit;
 
 use super::source::Source;
-use crate::profile::Unit;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Kind {
@@ -99,6 +99,6 @@ pub fn choose(
     };
     let [before, after] =
         sources.map(|source| Vec::from_iter(source.kinds.iter().map(Kind::to_string)).join(", "));
-    let name = crate::text::printable(name);
+    let name = cairn_profile::text::printable(name);
     bail!("cannot compare by {name}: {first} has {before}, and {second} has {after}; {advice}")
 }

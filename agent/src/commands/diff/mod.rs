@@ -12,10 +12,11 @@ mod wire;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
+use cairn_profile::text::printable;
 
 use crate::commands::record::Output;
 use crate::commands::top::Order;
-use crate::text::{self, printable, say};
+use crate::console::{self, say};
 use comparison::{Comparison, Side};
 use source::{Corrupt, Source};
 
@@ -52,7 +53,7 @@ pub fn diff(request: &Request) -> anyhow::Result<()> {
         }
         None => {
             let table = table::render(&comparison, request.order, request.lines);
-            _ = text::print(table).context("cannot write the table")?;
+            _ = console::print(table).context("cannot write the table")?;
         }
     }
     Ok(())

@@ -6,12 +6,12 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{anyhow, ensure};
+use cairn_profile::is_c_library;
+use cairn_profile::text::{cause, printable, shortened};
 use flate2::read::MultiGzDecoder;
 
 use super::kind::Kind;
 use super::wire::{self, Function, Location, Mapping, Sample, Value, ValueType};
-use crate::profile::is_c_library;
-use crate::text::{cause, printable, shortened};
 
 const MAX_BYTES: u64 = 256 << 20;
 /// In each of a profile's tables.

@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
+use cairn_profile::text::{columns, shortened};
+
 use super::comparison::{Comparison, Pair};
 use crate::commands::top::Order;
-use crate::text::{columns, shortened};
 
 const HEAD: [&str; 8] =
     ["SELF A", "SELF B", "CHANGE", "TOTAL A", "TOTAL B", "CHANGE", "OF A", "FUNCTION"];

@@ -1,9 +1,9 @@
+use cairn_profile::encode::pprof::{self, Options, messages};
+use cairn_profile::fixtures::{self, sample};
 use proptest::prelude::*;
 use prost::Message;
 
 use super::*;
-use crate::encode::pprof::{self, Options, messages};
-use crate::profile::fixtures::{self, sample};
 
 fn request() -> Request {
     Request {

@@ -4,14 +4,14 @@ use bytemuck::{pod_read_unaligned, try_pod_read_unaligned};
 use cairn_ebpf::mapping::{
     Description, MAP_SHARED, MappingRecord, PROT_EXEC, PROT_READ, PROT_WRITE, Step, SystemCall,
 };
+use cairn_profile::Tag;
+use cairn_profile::text::until_zero;
+use cairn_profile::units::{AddressRange, FileOffset, Pid, Tid, Timestamp};
 use clap::ValueEnum;
 use serde::Serialize;
 
-use crate::profile::Tag;
-use crate::text::until_zero;
-use crate::track::Call;
-use crate::track::is_anonymous;
-use crate::units::{AddressRange, FileOffset, Pid, Tid, Timestamp};
+use crate::profiler::track::Call;
+use crate::profiler::track::is_anonymous;
 
 /// The bit of `vm_flags` that `/proc/PID/maps` shows as `s`. The lowest three are the `PROT_*`.
 const VM_MAYSHARE: u64 = 0x80;

@@ -12,14 +12,14 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use cairn_profile::Tag;
+use cairn_profile::units::Timestamp;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::commands::subject::{Subject, Wake, Watch};
+use crate::commands::target::{Target, Wake, Watch};
 use crate::config::{Config, Mode};
-use crate::kernel::{MappingStream, Target};
-use crate::profile::Tag;
-use crate::track;
-use crate::units::Timestamp;
+use crate::profiler::kernel::{MappingStream, Scope};
+use crate::profiler::track;
 pub use change::Kind;
 use change::{Change, Record};
 use order::Order;
@@ -31,7 +31,7 @@ const PIPE_BUF: usize = 4096;
 
 #[derive(Debug)]
 pub struct Request {
-    pub subject: Subject,
+    pub target: Target,
     pub filter: Filter,
     pub json: bool,
     pub duration: Option<Duration>,
@@ -58,10 +58,10 @@ impl Filter {
 
 /// Must run on the main thread, before any other thread exists.
 pub fn maps(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
-    let mut watch = Watch::prepare(&request.subject)?;
+    let mut watch = Watch::prepare(&request.target)?;
     let limits = config.limits.over(config.budget(Mode::Record).limits(&[]));
-    let mut stream = MappingStream::open(&watch.target, &limits)?;
-    if let Target::Process(root) = watch.target {
+    let mut stream = MappingStream::open(&watch.scope, &limits)?;
+    if let Scope::Process(root) = watch.scope {
         track::follow_descendants(root, &stream.followed)?;
     }
     let out = match &request.output {

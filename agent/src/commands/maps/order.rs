@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use cairn_profile::units::{Tid, Timestamp};
+
 use super::change::{Change, Entry, Record};
-use crate::units::{Tid, Timestamp};
 
 /// A record may reach the ring this long after it was dated.
 const LATE: Duration = Duration::from_millis(20);

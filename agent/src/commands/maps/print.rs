@@ -4,12 +4,12 @@ use std::io::{self, Write};
 use std::time::SystemTime;
 
 use bytesize::ByteSize;
+use cairn_profile::text::{printable, printable_json};
+use cairn_profile::units::{Address, AddressRange, Timestamp};
 use clap::ValueEnum;
 use serde::Serialize;
 
 use super::change::{Change, Kind};
-use crate::text::{printable, printable_json};
-use crate::units::{Address, AddressRange, Timestamp};
 
 pub struct Printer<W> {
     pub out: W,

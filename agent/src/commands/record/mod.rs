@@ -15,13 +15,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
 use bytesize::ByteSize;
+use cairn_profile::{self as profile, Batch, Event, Merger, Profile};
 
-use crate::commands::subject::{Subject, Wake, Watch};
+use crate::commands::target::{Target, Wake, Watch};
 use crate::config::{Config, Mode};
-use crate::metrics::{self, Ledger, Loss};
-use crate::profile::{self, Batch, Event, Merger, Profile};
+use crate::console::say;
+use crate::metrics;
+use crate::output::accounts::{Accounts, Loss};
 use crate::profiler::{Profiler, Settings};
-use crate::text::say;
 use output::Format;
 pub use output::Output;
 use progress::Progress;
@@ -29,7 +30,7 @@ use summary::{Reasons, Summary};
 
 #[derive(Debug)]
 pub struct Request {
-    pub subject: Subject,
+    pub target: Target,
     pub event: Event,
     pub duration: Option<Duration>,
     pub output: PathBuf,
@@ -53,15 +54,15 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     );
     let metrics_file = request.metrics_file.as_deref().map(Output::check);
     let metrics_file = metrics_file.transpose()?;
-    let mut watch = Watch::prepare(&request.subject)?;
+    let mut watch = Watch::prepare(&request.target)?;
 
     let registry = metrics::registry()?;
-    let ledger = Ledger::new(&registry)?;
-    let account = ledger.open("file");
+    let accounts = Accounts::new(&registry)?;
+    let account = accounts.open("file");
     let merger = Merger::new(request.event.clone(), config.profile_bytes(Mode::Record));
     let (deliver, batches) = mpsc::channel();
-    let merging = thread::Builder::new().spawn(move || merge(batches, merger, &ledger))?;
-    let settings = config.profiler(Mode::Record, watch.target.clone(), vec![request.event.clone()]);
+    let merging = thread::Builder::new().spawn(move || merge(batches, merger, &accounts))?;
+    let settings = config.profiler(Mode::Record, watch.scope.clone(), vec![request.event.clone()]);
     let settings = Settings { names_late: true, ..settings };
     // A send fails only once the merging thread has panicked, which `join` reports.
     let profiler = Profiler::start(settings, &registry, move |batch| drop(deliver.send(batch)))?;
@@ -133,16 +134,16 @@ fn sample(
     }
 }
 
-fn merge(batches: mpsc::Receiver<Batch>, mut merger: Merger, ledger: &Ledger) -> Recording {
+fn merge(batches: mpsc::Receiver<Batch>, mut merger: Merger, accounts: &Accounts) -> Recording {
     let (mut taken, mut dropped) = (0, Reasons::new());
     for batch in batches {
-        ledger.enter(&batch);
+        accounts.enter(&batch);
         taken += batch.accounts.taken;
         for (reason, count) in &batch.accounts.dropped {
             *dropped.entry(reason.name()).or_default() += count;
         }
         let refused = merger.add(&batch);
-        ledger.lose(Loss::ProfileFull, refused);
+        accounts.lose(Loss::ProfileFull, refused);
         *dropped.entry(Loss::ProfileFull.name()).or_default() += refused;
     }
     Recording { profile: merger.finish(), taken, dropped }

@@ -6,12 +6,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, bail};
+use cairn_profile::Profile;
+use cairn_profile::encode::{folded, pprof, svg};
+use cairn_profile::text::cause;
 use rustix::fs::Access;
 use tempfile::NamedTempFile;
-
-use crate::encode::{folded, pprof, svg};
-use crate::profile::Profile;
-use crate::text::cause;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

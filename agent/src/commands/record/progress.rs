@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish};
 
-use super::{Request, Subject, say};
+use super::{Request, Target, say};
 
 pub struct Progress {
     line: ProgressBar,
@@ -15,7 +15,7 @@ pub struct Progress {
 impl Progress {
     /// A command shares the terminal, where redrawing would erase its output: it gets one line.
     pub fn begin(request: &Request) -> Self {
-        let line = if matches!(request.subject, Subject::Command(..)) {
+        let line = if matches!(request.target, Target::Command(..)) {
             if io::stderr().is_terminal() {
                 say("cairn: recording; Ctrl-C stops");
             }

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
-use crate::profile::{self, Event, Sample};
-use crate::runtimes::Symptoms;
-use crate::text::{printable, shortened};
+use cairn_profile::text::{printable, shortened};
+use cairn_profile::{self as profile, Event, Sample};
+
+use crate::profiler::runtimes::Symptoms;
 
 const HOTTEST: usize = 10;
 const MAX_NAME_BYTES: usize = 120;
@@ -36,7 +37,7 @@ impl fmt::Display for Summary<'_> {
             if let Some(reason) = sample.stack.truncation {
                 *truncated.entry(reason.name()).or_default() += sample.count;
             }
-            let Some(leaf) = sample.culprit(self.event) else { continue };
+            let Some(leaf) = sample.self_frame(self.event) else { continue };
             if leaf.named {
                 named += sample.count;
             }

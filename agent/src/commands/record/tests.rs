@@ -2,9 +2,10 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
+use cairn_profile::fixtures::{process, sample, sample_of};
+use cairn_profile::{Frame, FrameKind, Truncation};
+
 use super::*;
-use crate::profile::fixtures::{process, sample, sample_of};
-use crate::profile::{Frame, FrameKind, Truncation};
 
 #[test]
 fn the_summary_has_its_documented_wording() {

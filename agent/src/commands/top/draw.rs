@@ -1,5 +1,6 @@
 //! Lays a view out on a screen of any size.
 
+use cairn_profile::text::printable;
 use ratatui::buffer::Buffer;
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
@@ -8,7 +9,6 @@ use super::ranking::{Calls, Grouping, Order, Row};
 use super::table::Table;
 use super::transcript::Transcript;
 use super::view::{Content, Overlay, View};
-use crate::text::printable;
 
 const HELP: [(&str, &str); 11] = [
     ("↑ ↓ j k", "move; also PgUp, PgDn, g, G"),

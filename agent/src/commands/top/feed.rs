@@ -6,6 +6,7 @@ use std::sync::mpsc::SyncSender;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use cairn_profile::{Batch, Cgroups, Round};
 use parking_lot::Mutex;
 use prometheus::Registry;
 use tokio::sync::mpsc::{self, Receiver, Sender};
@@ -14,8 +15,7 @@ use tokio::time::timeout;
 use super::Request;
 use super::window::{Snapshot, Window};
 use crate::config::{Config, Mode};
-use crate::discovery::{Discovery, Place};
-use crate::profile::{Batch, Cgroups, Round};
+use crate::output::discovery::{Discovery, Place};
 
 const WAITING_BATCHES: usize = 16;
 /// How long a batch waits for the names of new containers.
@@ -32,7 +32,7 @@ pub struct Feed {
 pub struct Intake {
     shared: Arc<Shared>,
     batches: Sender<Batch>,
-    sightings: SyncSender<Cgroups>,
+    new_cgroups: SyncSender<Cgroups>,
 }
 
 #[derive(Default)]
@@ -53,7 +53,8 @@ impl Feed {
         let window = Window::new(request.window, config.profile_bytes(Mode::Daemon));
         let (batches, queue) = mpsc::channel(WAITING_BATCHES);
         let shared = Arc::<Shared>::default();
-        let intake = Intake { shared: shared.clone(), batches, sightings: discovery.sightings() };
+        let intake =
+            Intake { shared: shared.clone(), batches, new_cgroups: discovery.new_cgroups() };
         let filled = shared.clone();
         let thread = thread::Builder::new().name("cairn-window".to_owned()).spawn(move || {
             runtime.block_on(filled.fill(window, queue, &discovery));
@@ -81,8 +82,8 @@ impl Feed {
 }
 
 impl Intake {
-    pub fn sightings(&self) -> SyncSender<Cgroups> {
-        self.sightings.clone()
+    pub fn new_cgroups(&self) -> SyncSender<Cgroups> {
+        self.new_cgroups.clone()
     }
 
     pub fn offer(&self, batch: Batch) {

@@ -19,12 +19,13 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use cairn_profile::Event;
+use cairn_profile::text::printable;
 
-use crate::commands::subject::{Subject, Wake, Watch};
+use crate::commands::target::{Target, Wake, Watch};
 use crate::config::{Config, Mode};
-use crate::profile::Event;
+use crate::console;
 use crate::profiler::{Profiler, Settings};
-use crate::text::{self, printable};
 use feed::Feed;
 pub use ranking::{Grouping, Order, Query};
 use screen::{Keyboard, Screen};
@@ -36,7 +37,7 @@ const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub struct Request {
-    pub subject: Subject,
+    pub target: Target,
     pub event: Event,
     pub duration: Option<Duration>,
     /// The time between two updates.
@@ -51,7 +52,7 @@ pub struct Request {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Ending {
-    /// The subject ended, or the time was up.
+    /// The target ended, or the time was up.
     Over,
     Signalled,
     /// The user quit, or whoever read the output did.
@@ -77,16 +78,16 @@ pub fn top(
 ) -> anyhow::Result<ExitCode> {
     let keyboard = (!request.plain).then(Keyboard::find).flatten();
     let mut watch = match keyboard {
-        Some(_) => Watch::prepare_apart(&request.subject, || transcript.pipe())?,
-        None => Watch::prepare(&request.subject)?,
+        Some(_) => Watch::prepare_apart(&request.target, || transcript.pipe())?,
+        None => Watch::prepare(&request.target)?,
     };
 
     let registry = crate::metrics::registry()?;
     let (feed, intake) = Feed::start(config, request, &registry)?;
     let settings = Settings {
-        sightings: Some(intake.sightings()),
-        keeps_exits: matches!(request.subject, Subject::Command(..) | Subject::Process(_)),
-        ..config.profiler(Mode::Record, watch.target.clone(), vec![request.event.clone()])
+        new_cgroups: Some(intake.new_cgroups()),
+        keeps_exits: matches!(request.target, Target::Command(..) | Target::Process(_)),
+        ..config.profiler(Mode::Record, watch.scope.clone(), vec![request.event.clone()])
     };
     let profiler = Profiler::start(settings, &registry, move |batch| intake.offer(batch))?;
 
@@ -122,7 +123,8 @@ pub fn top(
     ensure!(ending != Ending::ProfilerFailed, "the profiler failed; see the log for the cause");
     if ending == Ending::Over || (ending == Ending::Signalled && plain::has_room()) {
         view.conclude(last);
-        _ = text::print(plain::report(&view, request.lines)).context("cannot write the table")?;
+        _ = console::print(plain::report(&view, request.lines))
+            .context("cannot write the table")?;
     }
     drop(profiler);
     let status = watch.finish()?;
@@ -131,15 +133,15 @@ pub fn top(
 }
 
 fn heading(request: &Request) -> String {
-    let subject = match &request.subject {
-        Subject::All => "all processes".to_owned(),
-        Subject::Process(pid) => format!("process {pid}"),
-        Subject::Cgroup(path) => path.file_name().unwrap_or(path.as_ref()).display().to_string(),
-        Subject::Command(program, _) => {
+    let target = match &request.target {
+        Target::All => "all processes".to_owned(),
+        Target::Process(pid) => format!("process {pid}"),
+        Target::Cgroup(path) => path.file_name().unwrap_or(path.as_ref()).display().to_string(),
+        Target::Command(program, _) => {
             program.to_string_lossy().rsplit('/').next().unwrap_or_default().to_owned()
         }
     };
-    format!("{} in {}", request.event.title(), printable(&subject))
+    format!("{} in {}", request.event.title(), printable(&target))
 }
 
 impl Live<'_> {
@@ -170,7 +172,8 @@ impl Live<'_> {
                 // A reader that has stalled misses a table, and Cairn still hears signals.
                 if screen.is_none()
                     && plain::has_room()
-                    && text::print(plain::report(self.view, self.request.lines) + "\n")?.is_break()
+                    && console::print(plain::report(self.view, self.request.lines) + "\n")?
+                        .is_break()
                 {
                     return Ok(Ending::Left);
                 }

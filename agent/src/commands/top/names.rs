@@ -6,7 +6,7 @@ use std::ops::Deref;
 use std::ptr;
 use std::sync::Arc;
 
-use crate::text::printable;
+use cairn_profile::text::printable;
 
 /// A function, or a group of processes. Its text is safe to show.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

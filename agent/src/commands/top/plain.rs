@@ -2,11 +2,11 @@
 
 use std::io;
 
+use cairn_profile::text::columns;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::ranking::Grouping;
 use super::view::{Content, View};
-use crate::text::columns;
 
 pub fn report(view: &View, lines: usize) -> String {
     let Content::Ranking(rows) = &view.content else {

@@ -85,7 +85,7 @@ pub fn rank(snapshot: &Snapshot, query: &Query) -> Vec<Row> {
     for (number, (stack, weight)) in snapshot.stacks().enumerate() {
         let group = query.grouping.of(stack);
         for (position, function) in stack.functions.iter().enumerate() {
-            sums.add((group, function), number, weight, position == stack.culprit);
+            sums.add((group, function), number, weight, position == stack.self_frame);
         }
     }
     let mut rows = sums.rows(query.order);
@@ -107,13 +107,13 @@ pub fn calls(snapshot: &Snapshot, grouping: Grouping, spot: &Spot) -> Calls {
     for (number, (stack, weight)) in stacks.enumerate() {
         let functions = &stack.functions;
         for position in (0..functions.len()).filter(|&at| functions[at] == spot.function) {
-            let is_own = position == stack.culprit;
+            let is_own = position == stack.self_frame;
             centre.add((group, &spot.function), number, weight, is_own);
             if let Some(caller) = functions.get(position + 1) {
                 callers.add((group, caller), number, weight, is_own);
             }
             if let Some(below) = position.checked_sub(1) {
-                callees.add((group, &functions[below]), number, weight, below == stack.culprit);
+                callees.add((group, &functions[below]), number, weight, below == stack.self_frame);
             }
         }
     }

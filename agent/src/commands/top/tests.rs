@@ -1,6 +1,8 @@
 use std::io::Write;
 use std::time::Duration;
 
+use cairn_profile::fixtures::{self, batch, sample};
+use cairn_profile::{Batch, FrameKind, Sample, Unit};
 use proptest::prelude::*;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -10,8 +12,6 @@ use super::ranking::{Row, calls, rank};
 use super::view::{Content, View};
 use super::window::Window;
 use super::*;
-use crate::profile::fixtures::{self, batch, sample};
-use crate::profile::{Batch, FrameKind, Sample, Unit};
 
 const BY_NODE: Query = Query { grouping: Grouping::Node, order: Order::Own, search: String::new() };
 

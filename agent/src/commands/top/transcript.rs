@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use cairn_profile::text::printable;
 use parking_lot::Mutex;
 
-use crate::text::{printable, say};
+use crate::console::say;
 
 const MAX_BYTES: usize = 64 << 10;
 /// A command's descendants may keep its output open for ever.

@@ -1,9 +1,10 @@
 //! What the user is looking at, and what each key does to that.
 
+use cairn_profile::Unit;
+
 use super::keys::Key;
 use super::ranking::{self, Calls, Grouping, Order, Query, Row, Spot};
 use super::window::Snapshot;
-use crate::profile::Unit;
 
 const MAX_SEARCH_BYTES: usize = 256;
 const MAX_TRAIL: usize = 1024;

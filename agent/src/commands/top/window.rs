@@ -5,8 +5,9 @@ use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cairn_profile::{self as profile, Batch, Frame, FrameKind, Process};
+
 use super::names::{Name, Names};
-use crate::profile::{self, Batch, Frame, FrameKind, Process};
 
 /// Allocation headers and a slot in a table.
 const OVERHEAD: usize = 128;
@@ -17,7 +18,7 @@ pub struct Stack {
     /// Leaf first.
     pub functions: Box<[Name]>,
     /// The position of the function whose own cost this is.
-    pub culprit: usize,
+    pub self_frame: usize,
     weight: u64,
     /// What counts once a later round has come.
     lasting_weight: u64,
@@ -76,13 +77,13 @@ impl Window {
         let mut stacks = Vec::new();
         for sample in batch.samples.iter().filter(|sample| sample.weight > 0) {
             let tag = sample.tag.map(|tag| names.get(&format!("[{}]", tag.label().1), ""));
-            let (mut functions, mut culprit) = (Vec::from_iter(tag), 0);
-            let own = sample.culprit(&batch.event);
+            let (mut functions, mut self_frame) = (Vec::from_iter(tag), 0);
+            let own = sample.self_frame(&batch.event);
             let own =
                 sample.stack.frames.iter().position(|f| own.is_some_and(|o| ptr::eq(o, &**f)));
             for (position, frame) in sample.stack.frames.iter().enumerate() {
                 if own == Some(position) {
-                    culprit = functions.len();
+                    self_frame = functions.len();
                 }
                 let known = frames.entry(Arc::as_ptr(frame));
                 functions.extend_from_slice(known.or_insert_with(|| name(frame, names)));
@@ -96,9 +97,9 @@ impl Window {
                 container: container.clone(),
                 process: process.clone(),
                 functions: functions.into(),
-                culprit,
+                self_frame,
                 weight: sample.weight,
-                lasting_weight: match batch.event.is_level() {
+                lasting_weight: match batch.event.is_gauge() {
                     true => sample.traffic.left_at_exit,
                     false => sample.weight,
                 },

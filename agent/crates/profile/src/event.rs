@@ -1,0 +1,215 @@
+//! What can be sampled, and what each kind of profile is called.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// What is sampled, and so what a sample's weight measures.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Event {
+    /// Time on a CPU, sampled `frequency` times a second on each CPU.
+    Cpu {
+        frequency: u32,
+    },
+    /// Time off the CPU. Up to `frequency` waits a second are sampled on the whole node.
+    OffCpu {
+        frequency: u32,
+    },
+    /// Every call that maps or unmaps memory. The weight is the bytes still mapped.
+    Mmap,
+    Counter {
+        counter: Counter,
+        rate: Rate,
+    },
+    /// `name` is `category:name`.
+    Tracepoint {
+        name: Arc<str>,
+        rate: Rate,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rate {
+    /// Samples a second on each CPU.
+    Frequency(u32),
+    /// Occurrences for each sample.
+    Period(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Counter {
+    PageFaults,
+    MinorFaults,
+    MajorFaults,
+    ContextSwitches,
+    CpuMigrations,
+    Cycles,
+    Instructions,
+    CacheReferences,
+    CacheMisses,
+    Branches,
+    BranchMisses,
+    /// A code from the processor's manual.
+    Raw(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Count,
+    Nanoseconds,
+    Bytes,
+}
+
+impl Event {
+    /// What users call it.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Cpu { .. } => "cpu".to_owned(),
+            Self::OffCpu { .. } => "off-cpu".to_owned(),
+            Self::Mmap => "mmap".to_owned(),
+            Self::Counter { counter, .. } => counter.to_string(),
+            Self::Tracepoint { name, .. } => name.to_string(),
+        }
+    }
+
+    /// What its weight is, for a heading.
+    pub fn title(&self) -> String {
+        match self {
+            Self::Cpu { .. } => "CPU time".to_owned(),
+            Self::OffCpu { .. } => "Time off the CPU".to_owned(),
+            Self::Mmap => "Bytes still mapped".to_owned(),
+            _ => self.name(),
+        }
+    }
+
+    /// Its `__name__` in Pyroscope. The first two are Alloy's.
+    pub fn profile_name(&self) -> String {
+        match self {
+            Self::Cpu { .. } => "process_cpu".to_owned(),
+            Self::OffCpu { .. } => "offcpu".to_owned(),
+            _ => self.name().replace(['-', ':'], "_"),
+        }
+    }
+
+    /// The last sample type of its pprof.
+    pub fn weight_name(&self) -> String {
+        match self {
+            Self::Cpu { .. } => "cpu".to_owned(),
+            Self::Mmap => "still_mapped".to_owned(),
+            _ => self.profile_name(),
+        }
+    }
+
+    pub fn unit(&self) -> Unit {
+        match self {
+            Self::Cpu { .. } | Self::OffCpu { .. } => Unit::Nanoseconds,
+            Self::Mmap => Unit::Bytes,
+            Self::Counter { .. } | Self::Tracepoint { .. } => Unit::Count,
+        }
+    }
+
+    /// The weight of each sample, or zero where it varies.
+    pub fn period(&self) -> u64 {
+        match *self {
+            Self::Cpu { frequency } => 1_000_000_000 / u64::from(frequency.max(1)),
+            Self::Counter { rate: Rate::Period(period), .. }
+            | Self::Tracepoint { rate: Rate::Period(period), .. } => period.into(),
+            _ => 0,
+        }
+    }
+
+    /// Whether its weight is a state at a profile's end, so that profiles do not add up.
+    pub fn is_gauge(&self) -> bool {
+        *self == Self::Mmap
+    }
+
+    /// Its samples a second on each CPU, if the programs see every occurrence and draw among them.
+    /// The kernel's own way to a frequency gives wild weights for an event that comes in bursts.
+    pub fn subsampled_frequency(&self) -> Option<u32> {
+        match *self {
+            Self::Tracepoint { rate: Rate::Frequency(each), .. } => Some(each),
+            Self::Counter { counter, rate: Rate::Frequency(each) } if counter.is_software() => {
+                Some(each)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn is_fault(&self) -> bool {
+        use Counter::{MajorFaults, MinorFaults, PageFaults};
+        matches!(self, Self::Counter { counter: PageFaults | MinorFaults | MajorFaults, .. })
+    }
+
+    /// Whether every stack ends in the same few functions, so that their caller says more.
+    pub fn ends_alike(&self) -> bool {
+        use Counter::{ContextSwitches, CpuMigrations};
+        matches!(
+            self,
+            Self::OffCpu { .. }
+                | Self::Mmap
+                | Self::Tracepoint { .. }
+                | Self::Counter { counter: ContextSwitches | CpuMigrations, .. }
+        )
+    }
+}
+
+impl Counter {
+    /// Each with perf's names for it, the usual one first.
+    pub const NAMED: [(Self, &[&str]); 11] = [
+        (Self::PageFaults, &["page-faults", "faults"]),
+        (Self::MinorFaults, &["minor-faults"]),
+        (Self::MajorFaults, &["major-faults"]),
+        (Self::ContextSwitches, &["context-switches", "cs"]),
+        (Self::CpuMigrations, &["cpu-migrations", "migrations"]),
+        (Self::Cycles, &["cycles", "cpu-cycles"]),
+        (Self::Instructions, &["instructions"]),
+        (Self::CacheReferences, &["cache-references"]),
+        (Self::CacheMisses, &["cache-misses"]),
+        (Self::Branches, &["branches", "branch-instructions"]),
+        (Self::BranchMisses, &["branch-misses"]),
+    ];
+
+    fn is_software(self) -> bool {
+        use Counter::{ContextSwitches, CpuMigrations, MajorFaults, MinorFaults, PageFaults};
+        matches!(self, PageFaults | MinorFaults | MajorFaults | ContextSwitches | CpuMigrations)
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        let known = Self::NAMED.iter().find(|(_, names)| names.contains(&name));
+        let raw = || {
+            let digits = name.strip_prefix('r').filter(|digits| !digits.starts_with('+'))?;
+            u64::from_str_radix(digits.trim_start_matches("0x"), 16).ok().map(Self::Raw)
+        };
+        known.map(|&(counter, _)| counter).or_else(raw)
+    }
+}
+
+impl fmt::Display for Counter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Self::Raw(code) = self {
+            return write!(f, "r{code:x}");
+        }
+        let names = Self::NAMED.iter().filter(|(counter, _)| counter == self);
+        names.flat_map(|(_, names)| &names[..1]).try_for_each(|name| f.write_str(name))
+    }
+}
+
+impl Unit {
+    /// As pprof spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Count => "count",
+            Self::Nanoseconds => "nanoseconds",
+            Self::Bytes => "bytes",
+        }
+    }
+
+    /// An amount for people to read.
+    pub fn show(self, amount: u64) -> String {
+        match self {
+            Self::Count => amount.to_string(),
+            Self::Bytes => bytesize::ByteSize(amount).to_string(),
+            Self::Nanoseconds if amount >= 1_000_000_000 => format!("{:.2} s", amount as f64 / 1e9),
+            Self::Nanoseconds => format!("{:.2} ms", amount as f64 / 1e6),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Compiles a file's unwind information into rows, a chunk at a time.
+
+mod aarch64;
+mod architecture;
+mod cfi;
+mod spans;
+#[cfg(test)]
+mod tests;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use cairn_ebpf::unwind::Rule;
+use cairn_profile::units::FileOffset;
+
+use self::architecture::{Architecture, Native};
+use self::cfi::{DebugFrame, EhFrame};
+use self::spans::{ChunkBuilder, Spans};
+pub use super::elf::ParseError;
+use super::elf::{Elf, Layout, Segment};
+use super::go::GoTable;
+use crate::chunk::{Chunk, ChunkIndex};
+
+/// How far beyond a chunk its undescribed code is followed.
+const INFERENCE_MARGIN: u64 = 8 << 10;
+
+/// An index of a file's unwind information. Each method takes the bytes that `parse` was given.
+pub struct RowSource {
+    layout: Layout,
+    entry: u64,
+    go: Option<GoTable>,
+    eh_frame: Option<EhFrame>,
+    debug_frame: OnceLock<Option<DebugFrame>>,
+}
+
+impl RowSource {
+    pub fn parse(data: &[u8]) -> Result<Self, ParseError> {
+        Self::parse_for::<Native>(data)
+    }
+
+    fn parse_for<A: Architecture>(data: &[u8]) -> Result<Self, ParseError> {
+        let elf = Elf::parse(data)?;
+        if elf.machine() != A::MACHINE {
+            return Err(ParseError::Foreign);
+        }
+        Ok(Self {
+            entry: elf.entry(),
+            go: GoTable::find(&elf),
+            eh_frame: EhFrame::find(&elf),
+            debug_frame: OnceLock::new(),
+            layout: elf.layout,
+        })
+    }
+
+    pub fn chunk(&self, data: &[u8], index: ChunkIndex) -> Chunk {
+        let mut segments: Vec<_> = self.layout.code().collect();
+        segments.sort_by_key(|segment| segment.offset);
+        let mut chunk = ChunkBuilder::new(index);
+        for segment in segments {
+            let wanted = segment.addresses_of(&index.offsets());
+            if wanted.is_empty() {
+                continue;
+            }
+            for (address, rule) in self.rules::<Native>(data, segment, wanted).starts() {
+                chunk.push(segment.offset_of(address), rule);
+            }
+            chunk.push(segment.offset_of(segment.addresses.end), Rule::FramePointer);
+        }
+        chunk.finish()
+    }
+
+    /// The start of the function that holds `offset`, where the unwind information gives one.
+    pub fn function_start(&self, data: &[u8], offset: FileOffset) -> Option<FileOffset> {
+        let address = self.layout.code_address(offset)?;
+        let go = self.go.as_ref();
+        let start = go
+            .and_then(|go| Some(go.function_at(data, address)?.addresses.start))
+            .or_else(|| self.eh_frame.as_ref()?.function_start(data, address))
+            .or_else(|| self.debug_frame(data)?.function_start(address))?;
+        self.layout.offset_of(start)
+    }
+
+    fn rules<A: Architecture>(
+        &self,
+        data: &[u8],
+        segment: &Segment,
+        wanted: Range<u64>,
+    ) -> Spans<A::Rule> {
+        let mut spans = self.described::<A>(data, segment, wanted.clone());
+        spans.fill_gaps(|gap, spans| {
+            if gap.start != wanted.start && A::is_padding(segment.bytes(data, &gap)) {
+                return;
+            }
+            let code = if gap.start == wanted.start || gap.end == wanted.end {
+                self.widen::<A>(data, segment, gap)
+            } else {
+                gap
+            };
+            A::infer(segment.bytes(data, &code), code.start, self.entry, spans);
+        });
+        spans
+    }
+
+    /// The rules that the file states, from the best source that has any for each address.
+    fn described<A: Architecture>(
+        &self,
+        data: &[u8],
+        segment: &Segment,
+        wanted: Range<u64>,
+    ) -> Spans<A::Rule> {
+        let mut spans = Spans::new(wanted);
+        if let Some(go) = &self.go {
+            spans.fill_gaps(|gap, spans| {
+                // A signal's trampoline also claims the byte before it.
+                for function in go.functions(data, gap.start..gap.end + 1) {
+                    let code = segment.bytes(data, &function.addresses);
+                    A::describe_go(&function, code, spans);
+                }
+            });
+        }
+        if let Some(eh_frame) = &self.eh_frame {
+            spans.fill_gaps(|gap, spans| eh_frame.describe::<A>(data, gap, spans));
+        }
+        spans.fill_gaps(|gap, spans| {
+            if !A::is_padding(segment.bytes(data, &gap))
+                && let Some(debug_frame) = self.debug_frame(data)
+            {
+                debug_frame.describe::<A>(gap, spans);
+            }
+        });
+        spans
+    }
+
+    /// Extends a gap that the edge of a chunk may have cut.
+    fn widen<A: Architecture>(
+        &self,
+        data: &[u8],
+        segment: &Segment,
+        gap: Range<u64>,
+    ) -> Range<u64> {
+        let start = gap.start.saturating_sub(INFERENCE_MARGIN);
+        let end = gap.end + INFERENCE_MARGIN;
+        let around = start.max(segment.addresses.start)..end.min(segment.addresses.end);
+        let wider = self.described::<A>(data, segment, around).gaps();
+        wider.into_iter().find(|wider| wider.contains(&gap.start)).unwrap_or(gap)
+    }
+
+    /// That of a Go binary is large, and adds nothing to its other tables.
+    fn debug_frame(&self, data: &[u8]) -> Option<&DebugFrame> {
+        let load = || match self.go {
+            Some(_) => None,
+            None => DebugFrame::load(&Elf::parse(data).ok()?),
+        };
+        self.debug_frame.get_or_init(load).as_ref()
+    }
+}
+
+/// Takes the bytes for code that has no tables, on either architecture.
+pub fn fuzz(code: &[u8]) {
+    fn infer<A: Architecture>(code: &[u8]) {
+        let mut spans = Spans::new(0x1000..0x1000 + code.len() as u64);
+        A::infer(code, 0x1000, 0, &mut spans);
+        assert_eq!(spans.gaps(), []);
+    }
+    infer::<aarch64::Aarch64>(code);
+    infer::<x86_64::X86_64>(code);
+}

@@ -1,0 +1,105 @@
+//! Collects rules from several sources and turns them into a chunk.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use cairn_ebpf::unwind::{PackedRule, Row, Rule};
+use cairn_profile::units::FileOffset;
+
+use crate::chunk::{Chunk, ChunkIndex};
+
+/// Rules for some of the addresses within bounds, in order and without overlap.
+pub struct Spans<R> {
+    bounds: Range<u64>,
+    spans: Vec<(Range<u64>, R)>,
+}
+
+impl<R: Copy + PartialEq> Spans<R> {
+    pub fn new(bounds: Range<u64>) -> Self {
+        Self { bounds, spans: Vec::new() }
+    }
+
+    /// Sets the rule for those of `addresses` that are in bounds and past every earlier span.
+    pub fn push(&mut self, addresses: Range<u64>, rule: R) {
+        let last = self.spans.last_mut();
+        let free = last.as_ref().map_or(self.bounds.start, |last| last.0.end);
+        let addresses = addresses.start.max(free)..addresses.end.min(self.bounds.end);
+        match last {
+            _ if addresses.is_empty() => {}
+            Some(last) if free == addresses.start && last.1 == rule => last.0.end = addresses.end,
+            _ => self.spans.push((addresses, rule)),
+        }
+    }
+
+    /// Forgets the rules from `address` on.
+    pub fn truncate(&mut self, address: u64) {
+        while self.spans.pop_if(|last| last.0.start >= address).is_some() {}
+        if let Some((last, _)) = self.spans.last_mut() {
+            last.end = last.end.min(address);
+        }
+    }
+
+    pub fn gaps(&self) -> Vec<Range<u64>> {
+        let ends = self.spans.iter().map(|(span, _)| span.end);
+        let starts = self.spans.iter().map(|(span, _)| span.start);
+        std::iter::once(self.bounds.start)
+            .chain(ends)
+            .zip(starts.chain([self.bounds.end]))
+            .map(|(start, end)| start..end)
+            .filter(|gap| !gap.is_empty())
+            .collect()
+    }
+
+    /// Lets `source` give rules for each stretch that has none yet.
+    pub fn fill_gaps(&mut self, mut source: impl FnMut(Range<u64>, &mut Self)) {
+        for gap in self.gaps() {
+            let mut found = Self::new(gap.clone());
+            source(gap, &mut found);
+            self.spans.append(&mut found.spans);
+        }
+        self.spans.sort_by_key(|(span, _)| span.start);
+    }
+
+    /// Where each rule starts. A gap goes to the rule before it, which saves a row for the
+    /// padding after each function.
+    pub fn starts(self) -> impl Iterator<Item = (u64, R)> {
+        self.spans.into_iter().map(|(at, rule)| (at.start, rule))
+    }
+}
+
+/// Builds a chunk from rules in file order, with no row or rule twice.
+pub struct ChunkBuilder {
+    offsets: Range<FileOffset>,
+    starts: Vec<(u16, Rule)>,
+}
+
+impl ChunkBuilder {
+    pub fn new(index: ChunkIndex) -> Self {
+        Self { offsets: index.offsets(), starts: vec![(0, Rule::FramePointer)] }
+    }
+
+    /// Sets the rule from `offset` to the end of the chunk.
+    pub fn push(&mut self, offset: FileOffset, rule: Rule) {
+        if !self.offsets.contains(&offset) {
+            return;
+        }
+        let start = (offset.0 - self.offsets.start.0) as u16;
+        while self.starts.pop_if(|last| last.0 >= start).is_some() {}
+        if self.starts.last().is_none_or(|last| last.1 != rule) {
+            self.starts.push((start, rule));
+        }
+    }
+
+    pub fn finish(self) -> Chunk {
+        let mut rules: Vec<PackedRule> = Vec::new();
+        let mut numbers = HashMap::new();
+        let rows = self.starts.into_iter().map(|(start, rule)| {
+            let rule = *numbers.entry(rule).or_insert_with(|| {
+                rules.push(rule.pack());
+                (rules.len() - 1) as u16
+            });
+            Row { start, rule }
+        });
+        Chunk::new(rows.collect(), rules).unwrap_or_else(|| Chunk::uniform(Rule::Unreadable))
+    }
+}

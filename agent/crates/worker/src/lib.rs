@@ -1,0 +1,87 @@
+//! The processes that touch workloads' files, so that the agent never has to.
+//!
+//! The *opener* keeps the agent's privileges and reads nothing: it makes the calls that a hung file
+//! system never returns from. The *parser* has no privileges, and reads what the opener hands it.
+
+#![doc(hidden)]
+
+mod aliases;
+pub mod channel;
+pub mod chunk;
+mod confine;
+pub mod formats;
+pub mod fuzz;
+pub mod heap;
+mod image;
+mod opener;
+mod parser;
+mod plt;
+pub mod procfs;
+pub mod protocol;
+mod resolver;
+mod symbolizer;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+
+use channel::Channel;
+pub use image::{Detect, FunctionAround};
+
+/// The first argument that makes the `cairn` binary a worker.
+pub const SUBCOMMAND: &str = "worker";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Opener,
+    Parser { memory_bytes: u64 },
+}
+
+impl Role {
+    /// What follows [`SUBCOMMAND`] on the command line.
+    pub fn arguments(self) -> Vec<String> {
+        match self {
+            Self::Opener => vec!["opener".to_owned()],
+            Self::Parser { memory_bytes } => vec!["parser".to_owned(), memory_bytes.to_string()],
+        }
+    }
+
+    fn from_command_line() -> Option<Self> {
+        let mut arguments = std::env::args_os().skip(2);
+        match arguments.next()?.to_str()? {
+            "opener" => Some(Self::Opener),
+            "parser" => {
+                Some(Self::Parser { memory_bytes: arguments.next()?.to_str()?.parse().ok()? })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Serves the agent on the socket that is standard input. Call it before any file is opened.
+pub fn main(detect: Detect) -> ExitCode {
+    let Some(role) = Role::from_command_line() else {
+        eprintln!("cairn: `cairn worker` is for Cairn's own use; see `cairn --help`");
+        return ExitCode::from(2);
+    };
+    match serve(role, detect) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("cairn: the worker stopped: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn serve(role: Role, detect: Detect) -> io::Result<()> {
+    confine::enter(role)?;
+    let channel = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
+    channel.send(&protocol::Ready, &[])?;
+    match role {
+        Role::Opener => opener::serve(&channel),
+        Role::Parser { .. } => parser::serve(&channel, detect),
+    }
+}

@@ -1,0 +1,183 @@
+//! What the agent and its workers say to each other. Each request has one reply.
+
+use std::ffi::OsString;
+
+use cairn_ebpf::unwind::{PackedRule, Row};
+use cairn_profile::Line;
+use cairn_profile::units::FileOffset;
+use rustix::fs::OFlags;
+use serde::{Deserialize, Serialize};
+
+use crate::chunk::{Chunk, ChunkIndex};
+
+pub const MAX_TEXT_BYTES: usize = 1024;
+pub const MAX_READ_BYTES: usize = 256 << 10;
+pub const MAX_LINES: usize = 128;
+pub const MAX_BUILD_ID_BYTES: usize = 64;
+
+/// A worker's first message: it has given up what it must.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ready;
+
+/// The reply is a `bool`, whether it worked, unless it says otherwise.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum OpenerRequest {
+    /// Comes with a root directory. The reply comes with an `O_PATH` descriptor.
+    Locate(OsString, Links),
+    /// Comes with an `O_PATH` descriptor. The reply is an `Option<Vec<u8>>`: the bytes from that
+    /// offset on, up to [`MAX_READ_BYTES`].
+    Read(FileOffset),
+    /// Comes with an `O_PATH` descriptor and a parser's socket. The opener opens the first for
+    /// reading, and sends it on the second with the request.
+    Forward(Request),
+    /// Each comes with a directory, in which it makes an empty file or removes one.
+    Create(OsString),
+    Remove(OsString),
+    /// Comes with an `O_PATH` descriptor of a Unix socket. The reply comes with a connection.
+    Connect,
+}
+
+/// What a path that ends in a symbolic link stands for.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Links {
+    Follow,
+    Keep,
+}
+
+impl Links {
+    pub fn flags(self) -> OFlags {
+        let pin = OFlags::PATH | OFlags::CLOEXEC;
+        match self {
+            Self::Follow => pin,
+            Self::Keep => pin | OFlags::NOFOLLOW,
+        }
+    }
+}
+
+/// The agent's number for a file that a parser holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Key(pub u32);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Comes with the file. The reply is an `Option<Summary>`.
+    Open(Key),
+    /// Comes with what may be the file's debug file. The reply is a `bool`: whether it is.
+    Attach(Key, Proof),
+    /// The reply is an `Option<Rows>`.
+    Rows(Key, ChunkIndex),
+    /// The reply is [`Symbols`].
+    Name { key: Key, offsets: Vec<FileOffset>, lines: bool },
+    /// The reply is `()`.
+    Close(Key),
+}
+
+/// What must agree for a debug file to be believed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Proof {
+    BuildId,
+    Checksum,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    /// A checksum of both ends of the file, which hold its headers and its symbols' names.
+    pub fingerprint: u32,
+    pub is_elf: bool,
+    pub has_symtab: bool,
+    pub has_dwarf: bool,
+    pub build_id: Option<Vec<u8>>,
+    /// The name of the debug file.
+    pub debuglink: Option<String>,
+    /// What [`crate::Detect`] made of the file.
+    pub runtime: Option<Vec<u8>>,
+}
+
+impl Summary {
+    pub fn is_valid(&self) -> bool {
+        self.build_id.as_deref().is_none_or(is_build_id)
+            && self.debuglink.as_deref().is_none_or(is_file_name)
+            && self.runtime.as_ref().is_none_or(|runtime| runtime.len() <= MAX_TEXT_BYTES)
+    }
+
+    pub fn build_id_hex(&self) -> Option<String> {
+        let bytes = self.build_id.as_ref()?;
+        Some(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+}
+
+pub fn is_build_id(bytes: &[u8]) -> bool {
+    (2..=MAX_BUILD_ID_BYTES).contains(&bytes.len())
+}
+
+pub fn is_file_name(name: &str) -> bool {
+    (1..=255).contains(&name.len()) && !name.contains(['/', '\0'])
+}
+
+/// A [`Chunk`] that has yet to be checked.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Rows {
+    rows: Vec<[u8; size_of::<Row>()]>,
+    rules: Vec<[u8; size_of::<PackedRule>()]>,
+}
+
+impl Rows {
+    pub fn new(chunk: &Chunk) -> Self {
+        Self {
+            rows: bytemuck::cast_slice(chunk.rows()).to_vec(),
+            rules: bytemuck::cast_slice(chunk.rules()).to_vec(),
+        }
+    }
+
+    pub fn into_chunk(self) -> Option<Chunk> {
+        Chunk::new(
+            self.rows.into_iter().map(bytemuck::cast).collect(),
+            self.rules.into_iter().map(bytemuck::cast).collect(),
+        )
+    }
+}
+
+/// What a file says about one of its offsets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Symbol {
+    /// The innermost inlined call first and the enclosing function last. Never empty.
+    Named(Vec<Line>),
+    /// No symbol covers the offset. `function` is where the unwind rules say its function starts.
+    Unnamed { function: Option<FileOffset> },
+}
+
+impl Symbol {
+    pub const UNKNOWN: Self = Self::Unnamed { function: None };
+
+    /// The memory that it holds beyond its own size.
+    pub fn heap_bytes(&self) -> usize {
+        let Self::Named(lines) = self else { return 0 };
+        let text = |line: &Line| line.function.len() + line.file.as_ref().map_or(0, String::len);
+        size_of_val(&lines[..]) + lines.iter().map(text).sum::<usize>()
+    }
+
+    fn is_valid(&self) -> bool {
+        let Self::Named(lines) = self else {
+            return true;
+        };
+        let is_text = |text: &str| (1..=MAX_TEXT_BYTES).contains(&text.len());
+        (1..=MAX_LINES).contains(&lines.len())
+            && lines
+                .iter()
+                .all(|line| is_text(&line.function) && line.file.as_deref().is_none_or(is_text))
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Symbols {
+    /// For the first offsets: as many as fit in a message, and at least one.
+    pub symbols: Vec<Symbol>,
+    /// Whether a symbol table or DWARF could not be read.
+    pub damaged: bool,
+}
+
+impl Symbols {
+    pub fn is_valid(&self, asked: usize) -> bool {
+        (1..=asked).contains(&self.symbols.len()) && self.symbols.iter().all(Symbol::is_valid)
+    }
+}

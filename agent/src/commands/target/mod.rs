@@ -1,0 +1,153 @@
+//! What a command in a terminal watches, from its start to the exit status that follows from it.
+
+mod signals;
+mod watched;
+
+use std::ffi::OsString;
+use std::io::{self, PipeWriter};
+use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+
+use anyhow::Context;
+use cairn_profile::units::Pid;
+use rustix::process::Signal;
+
+use crate::console::say;
+use crate::profiler::kernel::Scope;
+use signals::Signals;
+pub use watched::Wake;
+use watched::Watched;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Target {
+    All,
+    Process(Pid),
+    Cgroup(PathBuf),
+    /// A program and its arguments.
+    Command(OsString, Vec<OsString>),
+}
+
+/// Ends with its target, or on a signal.
+pub struct Watch {
+    pub scope: Scope,
+    signals: Signals,
+    watched: Watched,
+    /// Until it is launched.
+    command: Option<Command>,
+    is_apart: bool,
+}
+
+impl Watch {
+    /// Must run on the main thread, before any other thread exists.
+    pub fn prepare(target: &Target) -> anyhow::Result<Self> {
+        Self::new(target, &[])
+    }
+
+    /// Like [`Self::prepare`], for when Cairn has the terminal to itself. A command cannot reach
+    /// it, and writes to the pipe that `output` makes. SIGQUIT ends the watch too.
+    pub fn prepare_apart(
+        target: &Target,
+        output: impl FnOnce() -> io::Result<PipeWriter>,
+    ) -> anyhow::Result<Self> {
+        let mut watch = Self { is_apart: true, ..Self::new(target, &[Signal::QUIT])? };
+        if let Some(command) = &mut watch.command {
+            let apart = output().and_then(|pipe| watched::set_apart(command, pipe));
+            apart.context("cannot make a pipe for the command's output")?;
+        }
+        Ok(watch)
+    }
+
+    fn new(target: &Target, more_signals: &[Signal]) -> anyhow::Result<Self> {
+        let signals = Signals::block(more_signals).context("cannot listen for signals")?;
+        let (mut watched, mut command) = (Watched::default(), None);
+        let scope = match target {
+            Target::All => Scope::All,
+            Target::Cgroup(path) => Scope::Cgroup(path.clone()),
+            Target::Process(pid) => {
+                watched = Watched::process(*pid)?;
+                Scope::Process(*pid)
+            }
+            Target::Command(program, arguments) => {
+                command = Some(watched::prepare(program, arguments, &signals));
+                Scope::Launched
+            }
+        };
+        Ok(Self { scope, signals, watched, command, is_apart: false })
+    }
+
+    /// Starts the command, if there is one. If it does not start, gives the status with which a
+    /// shell would say so.
+    pub fn launch(&mut self) -> io::Result<Option<ExitCode>> {
+        let Some(mut command) = self.command.take() else {
+            return Ok(None);
+        };
+        if let Some(received) = self.signals.next()? {
+            return Ok(Some(watched::killed_by(received.signal.as_raw())));
+        }
+        let error = match command.spawn() {
+            Ok(child) => {
+                self.watched = Watched::child(child, self.is_apart)?;
+                return Ok(None);
+            }
+            Err(error) => error,
+        };
+        let (status, advice) = match error.kind() {
+            io::ErrorKind::NotFound => (127, "check its name and PATH"),
+            _ => (126, "check that it is an executable program"),
+        };
+        let program = command.get_program().display();
+        say(format!("cairn: cannot run {program}: {error}; {advice}"));
+        Ok(Some(ExitCode::from(status)))
+    }
+
+    pub fn wait(&self, timeout: Duration) -> io::Result<Wake> {
+        self.watched.wait(&self.signals, None, Some(timeout))
+    }
+
+    /// Like [`Self::wait`], but times out early if there is something to read in `input`.
+    pub fn wait_beside(&self, input: BorrowedFd<'_>, timeout: Duration) -> io::Result<Wake> {
+        self.watched.wait(&self.signals, Some(input), Some(timeout))
+    }
+
+    /// Asks the command to end, if there is one.
+    pub fn terminate(&self) -> io::Result<()> {
+        self.watched.signal_command(Signal::TERM)
+    }
+
+    /// Ends the command, whose output nobody reads any more.
+    pub fn abandon(self) -> io::Result<ExitCode> {
+        self.terminate()?;
+        self.watched.finish(&self.signals).map(|_| ExitCode::SUCCESS)
+    }
+
+    /// The command's exit status, once it has one. Without a command, success.
+    pub fn finish(mut self) -> io::Result<ExitCode> {
+        if self.watched.has_running_command()? {
+            say("cairn: waiting for the command to end");
+        }
+        self.watched.finish(&self.signals)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_gets_the_original_signal_mask_and_gives_its_status() {
+        let status = |words: &[&str]| {
+            let target =
+                Target::Command(words[0].into(), words[1..].iter().map(Into::into).collect());
+            let mut watch = Watch::prepare(&target).unwrap();
+            watch.launch().unwrap().unwrap_or_else(|| watch.finish().unwrap())
+        };
+        let unblocked = ["grep", "-Eq", r"^SigBlk:\s0+$", "/proc/self/status"];
+        assert_eq!(status(&unblocked), ExitCode::SUCCESS);
+        assert_eq!(status(&["sh", "-c", "exit 3"]), ExitCode::from(3));
+        assert_eq!(status(&["/no/such/program"]), ExitCode::from(127));
+        assert_eq!(status(&["/"]), ExitCode::from(126));
+        assert_eq!(status(&["sh", "-c", "kill -KILL $$"]), ExitCode::from(137));
+    }
+}

@@ -1,0 +1,76 @@
+//! Lets any number of readers see every batch, so that none takes samples from another.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cairn_ebpf::setup::MAX_EVENTS;
+use cairn_profile::{Batch, Event, Merger};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::broadcast::{self, error::RecvError};
+use tokio::time::sleep;
+
+use super::engine::Engine;
+use super::history::History;
+
+/// How many rounds a reader may be behind.
+pub const BACKLOG: usize = 64;
+
+pub struct Feed {
+    live: broadcast::Sender<Arc<Batch>>,
+    history: Mutex<History>,
+}
+
+impl Feed {
+    pub fn new(history: History) -> Self {
+        Self { live: broadcast::Sender::new(BACKLOG * MAX_EVENTS), history: Mutex::new(history) }
+    }
+
+    pub fn publish(&self, batch: Arc<Batch>) {
+        self.history().push(&batch, Instant::now());
+        // This fails whenever nobody is reading.
+        drop(self.live.send(batch));
+    }
+
+    pub fn history(&self) -> MutexGuard<'_, History> {
+        self.history.lock()
+    }
+
+    /// Returns once the history holds every sample of `event` that was taken before the call.
+    pub async fn catch_up(&self, engine: &dyn Engine, event: &Event) {
+        let mut batches = self.live.subscribe();
+        let round = engine.cut();
+        while batches.recv().await.is_ok_and(|batch| batch.round < round || batch.event != *event) {
+        }
+    }
+
+    /// Adds exactly the samples of the next `duration`. Returns how many found no room.
+    pub async fn capture(
+        &self,
+        engine: &dyn Engine,
+        event: &Event,
+        duration: Duration,
+        merger: &mut Merger,
+    ) -> Result<u64, RecvError> {
+        let mut batches = self.live.subscribe();
+        let before = engine.cut();
+        let mut end = std::pin::pin!(sleep(duration));
+        let (mut last, mut refused) = (None, 0);
+        loop {
+            tokio::select! {
+                () = &mut end, if last.is_none() => last = Some(engine.cut()),
+                batch = batches.recv() => {
+                    let batch = batch?;
+                    if batch.event != *event {
+                        continue;
+                    }
+                    if batch.round > before && last.is_none_or(|last| batch.round <= last) {
+                        refused += merger.add(&batch);
+                    }
+                    if last.is_some_and(|last| batch.round >= last) {
+                        return Ok(refused);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Labels each batch's processes, and has the sampler pass over those that the rules drop.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use cairn_ebpf::sampling::ignored_slot;
+use cairn_profile::{Batch, Process};
+
+use super::engine::Engine;
+use crate::output::discovery::{Discovery, Place};
+use crate::output::label::{Policy, Verdict};
+
+pub struct Labeller {
+    discovery: Discovery,
+    policy: Policy,
+    /// What the sampler's table holds, by slot.
+    ignored: HashMap<u32, Ignored>,
+}
+
+struct Ignored {
+    key: u64,
+    /// The process that was judged, and what was then known of its place.
+    process: Arc<Process>,
+    place: Place,
+}
+
+impl Labeller {
+    pub fn new(discovery: Discovery, policy: Policy) -> Self {
+        Self { discovery, policy, ignored: HashMap::new() }
+    }
+
+    /// Waits, for a bounded time, for the pods of a batch's processes.
+    pub async fn prepare(&self, batch: &Batch) {
+        let cgroups = batch.samples.iter().map(|sample| sample.process.cgroups);
+        self.discovery.settle(cgroups.collect()).await;
+    }
+
+    /// Returns how many samples the rules have taken out of the batch.
+    pub fn label(&mut self, batch: &mut Batch, engine: &dyn Engine) -> u64 {
+        let mut labelled = HashMap::new();
+        let mut dropped = 0;
+        batch.samples.retain_mut(|sample| {
+            let process = labelled
+                .entry(sample.process.clone())
+                .or_insert_with(|| self.judge(&sample.process, engine));
+            match process {
+                Some(process) => sample.process = process.clone(),
+                None => dropped += sample.count,
+            }
+            process.is_some()
+        });
+        dropped
+    }
+
+    pub fn ignores_any(&self) -> bool {
+        !self.ignored.is_empty()
+    }
+
+    /// Samples again what the rules no longer drop, because its pod has changed or become known.
+    pub fn review(&mut self, engine: &dyn Engine) {
+        self.ignored.retain(|_, ignored| {
+            let place = self.discovery.place(ignored.process.cgroups);
+            if place == ignored.place {
+                return true;
+            }
+            let verdict = self.policy.judge(&ignored.process, &place);
+            let stands = key_to_ignore(&ignored.process, &verdict) == Some(ignored.key);
+            engine.set_ignored(ignored.key, stands);
+            ignored.place = place;
+            stands
+        });
+    }
+
+    pub fn set_policy(&mut self, policy: Policy, engine: &dyn Engine) {
+        self.policy = policy;
+        for (_, ignored) in self.ignored.drain() {
+            engine.set_ignored(ignored.key, false);
+        }
+    }
+
+    fn judge(&mut self, process: &Arc<Process>, engine: &dyn Engine) -> Option<Arc<Process>> {
+        let place = self.discovery.place(process.cgroups);
+        let verdict = self.policy.judge(process, &place);
+        if let Some(key) = key_to_ignore(process, &verdict) {
+            engine.set_ignored(key, true);
+            let process = process.clone();
+            self.ignored.insert(ignored_slot(key), Ignored { key, process, place });
+        }
+        let Verdict::Keep(labels) = verdict else {
+            return None;
+        };
+        Some(Arc::new(Process { labels: Some(Arc::new(labels)), ..Process::clone(process) }))
+    }
+}
+
+fn key_to_ignore(process: &Process, verdict: &Verdict) -> Option<u64> {
+    // An executable is unknown during exec and after a loss. The rules may keep it once it is known.
+    let is_known = process.executable.is_some() || process.kernel_thread;
+    match verdict {
+        Verdict::Keep(_) => None,
+        Verdict::DropProcess => is_known.then_some(process.identity),
+        Verdict::DropPlace => Some(process.cgroups.key()),
+    }
+}

@@ -1,0 +1,74 @@
+//! The exporter's end of a sender.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc::{self, UnboundedSender};
+use tokio::task::{self, JoinHandle};
+use tokio::time::timeout;
+use tracing::{error, warn};
+
+use super::backoff::Backoff;
+use super::queue::Queue;
+use super::report::Metrics;
+use super::request::Request;
+use super::sender::{Order, Sender, Sink};
+use crate::config::RetryPolicy;
+use crate::output::accounts::{Account, Loss};
+
+/// Shares nothing with the others. Once it is dropped, its task delivers what is left and ends.
+pub struct Destination<S> {
+    pub account: Account,
+    inbox: UnboundedSender<Order<S>>,
+    task: JoinHandle<()>,
+}
+
+impl<S: Sink> Destination<S> {
+    pub fn start(
+        sink: S,
+        retry_policy: RetryPolicy,
+        usual_bytes: u64,
+        account: Account,
+        metrics: &Metrics,
+    ) -> Self {
+        let sender = Sender::new(
+            sink,
+            Queue::new(retry_policy.queue_bytes.unwrap_or(usual_bytes), account.clone()),
+            usual_bytes,
+            Backoff::new(retry_policy, fastrand::Rng::new()),
+            metrics.report(account.destination()),
+        );
+        let (inbox, orders) = mpsc::unbounded_channel();
+        Self { account, inbox, task: task::spawn(sender.run(orders)) }
+    }
+
+    pub fn deliver(&self, requests: &[Arc<Request>]) {
+        if self.inbox.send(Order::Deliver(requests.to_vec())).is_err() {
+            let samples = requests.iter().map(|request| request.samples).sum();
+            self.account.lose(Loss::Backlog, samples);
+        }
+    }
+
+    pub fn shed(&self) {
+        // A sender that has ended holds nothing.
+        let _ = self.inbox.send(Order::Shed);
+    }
+
+    pub fn redirect(&self, sink: S, retry_policy: RetryPolicy) {
+        if self.inbox.send(Order::Redirect(sink, retry_policy)).is_err() {
+            error!(
+                destination = self.account.destination(),
+                "delivery has failed for good; restart Cairn"
+            );
+        }
+    }
+
+    pub async fn close(mut self, grace: Duration) {
+        drop(self.inbox);
+        if timeout(grace, &mut self.task).await.is_err() {
+            self.task.abort();
+            let (destination, samples) = (self.account.destination(), self.account.queued());
+            warn!(destination, samples, "stopping with samples undelivered");
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Decides what a process is called in profiles and metrics, and whether it is profiled at all.
+
+mod facts;
+mod relabel;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use cairn_profile::{LabelSet, Process};
+
+use crate::config::{Config, LabelName, Rule};
+use crate::output::discovery::Place;
+
+const SERVICE_NAME: &str = "service_name";
+
+/// Processes with equal sets share a profile.
+pub fn of(process: &Process) -> LabelSet {
+    match &process.labels {
+        Some(labels) => LabelSet::clone(labels),
+        None => LabelSet::new(&facts::own_service(process, None), []),
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Keep(LabelSet),
+    DropProcess,
+    /// The rules would drop any other process in the same place too.
+    DropPlace,
+}
+
+/// The configuration's labels and rules.
+pub struct Policy {
+    node: String,
+    fixed: BTreeMap<LabelName, String>,
+    rules: Vec<Rule>,
+}
+
+impl Policy {
+    pub fn new(config: &Config) -> Self {
+        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        Self {
+            node: config.kubernetes.node.clone().unwrap_or_else(host),
+            fixed: config.labels.clone(),
+            rules: config.relabel_configs.clone(),
+        }
+    }
+
+    pub fn judge(&self, process: &Process, place: &Place) -> Verdict {
+        let mut labels = facts::of_place(place);
+        let mut personal = Vec::new();
+        for (name, value) in facts::of_process(process) {
+            labels.set(name, value);
+            personal.push(name);
+        }
+        let service = facts::shared_service(place).unwrap_or_else(|| {
+            personal.push(SERVICE_NAME);
+            facts::own_service(process, place.pod.as_deref())
+        });
+        labels.set(SERVICE_NAME, &service);
+        labels.set("node", &self.node);
+        for (name, value) in &self.fixed {
+            labels.set(&name.0, value);
+        }
+
+        let mut is_personal = false;
+        for rule in &self.rules {
+            is_personal |= personal.iter().any(|name| relabel::reads(rule, name));
+            if relabel::apply(rule, &mut labels).is_break() {
+                return if is_personal { Verdict::DropProcess } else { Verdict::DropPlace };
+            }
+        }
+        let service = match labels.get(SERVICE_NAME) {
+            "" => &service,
+            relabelled => relabelled,
+        };
+        Verdict::Keep(LabelSet::new(service, labels.pairs()))
+    }
+}

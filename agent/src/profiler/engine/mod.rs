@@ -1,0 +1,328 @@
+//! The loop that reads the rings, in the order that makes the join exact.
+
+mod cpus;
+pub mod mailbox;
+mod new_cgroups;
+mod rounds;
+mod spaces;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+
+use aya_log::EbpfLogger;
+use cairn_profile::units::{Pid, Timestamp};
+use cairn_profile::{Batch, Event};
+
+use super::events::DeferredReader;
+use crate::profiler::files::Files;
+use crate::profiler::join::{Joiner, LedgerPlan, RawSample};
+use crate::profiler::kernel::{Counters, Kernel, Ring, StartError, TargetCgroup, during};
+use crate::profiler::model::Mapping;
+use crate::profiler::runtimes::jit::Jit;
+use crate::profiler::runtimes::python::Code;
+use crate::profiler::settings::Settings;
+use crate::profiler::stats::{Fill, Loss, Source, Stats};
+use crate::profiler::track::{Snapshots, Taken, Tracker};
+use crate::profiler::unwind::UnwindTable;
+use cpus::Cpus;
+use mailbox::{Mailbox, Message, Wakeup};
+use new_cgroups::NewCgroups;
+use rounds::{Output, Rounds};
+use spaces::Spaces;
+
+/// On a busy node the engine wakes this many times in an interval, within the bounds of a tick.
+/// Only cold samples, and rings that are filling up, wake it more often.
+const TICKS: u32 = 15;
+const SHORTEST_TICK: Duration = Duration::from_millis(200);
+const LONGEST_TICK: Duration = Duration::from_secs(1);
+/// History is kept this much longer than the samples that have been read demand, for one that
+/// was dated but not yet written.
+const LATE: Duration = Duration::from_millis(100);
+/// A CPU may have been running for this long when it is announced.
+const HOTPLUG_DELAY: Duration = Duration::from_secs(1);
+/// Sampling starts after this even if some process's maps cannot be read yet.
+const LONGEST_STARTUP: Duration = Duration::from_secs(10);
+
+pub struct Engine {
+    mailbox: Mailbox,
+    cpus: Cpus,
+    cgroup: Option<TargetCgroup>,
+    stacks: Ring,
+    cold: Ring,
+    tracker: Tracker,
+    spaces: Spaces,
+    joiner: Joiner,
+    rounds: Rounds,
+    new_cgroups: Option<NewCgroups>,
+    /// What has been read, and waits for the tracking rings to be read past it.
+    samples: Vec<RawSample>,
+    snapshots: Vec<Taken>,
+    questions: Vec<(Pid, Sender<Option<Vec<Mapping>>>)>,
+    /// When the last turn that left nothing waiting began.
+    caught_up: Timestamp,
+    tick: Duration,
+    maintained: Timestamp,
+    /// When there was last a sample, a record or a message.
+    last_activity: Timestamp,
+    /// How long the next turn may sleep, if there is a limit.
+    sleep: Option<Duration>,
+    counters: Counters,
+    will_be_woken: bool,
+    stopping: bool,
+    log: EbpfLogger<&'static dyn log::Log>,
+    stats: Arc<Stats>,
+}
+
+impl Engine {
+    /// Learns the existing processes, and then starts sampling.
+    pub fn start(
+        settings: &Settings,
+        kernel: Kernel,
+        files: Files,
+        jit: Option<Jit>,
+        mailbox: Mailbox,
+        stats: Arc<Stats>,
+        deliver: impl FnMut(Batch) + Send + 'static,
+    ) -> Result<Self, StartError> {
+        let failed = || during("start the engine");
+        for ring in [&kernel.changes, &kernel.stacks, &kernel.cold, &kernel.waits, &kernel.mappings]
+        {
+            mailbox.watch(ring, Wakeup::Rings).map_err(failed())?;
+        }
+        let (limits, post, now) = (&settings.limits, mailbox.post(), Timestamp::now());
+        let snapshots = Snapshots::start(&kernel.generations, post.wrapping(Message::Snapshot))
+            .map_err(failed())?;
+        let rows = UnwindTable::new(kernel.tables, Arc::clone(&stats));
+        let output =
+            Output { settings: settings.clone(), files: files.clone(), jit: jit.clone(), deliver };
+        let deferred = DeferredReader::new(
+            kernel.waits,
+            kernel.mappings,
+            kernel.mapping_losses,
+            Arc::clone(&stats),
+        );
+        let plan = LedgerPlan {
+            capacity: limits.stacks as usize,
+            has_stack_ids: std::array::from_fn(|index| {
+                matches!(settings.events.get(index), Some(Event::OffCpu { .. } | Event::Mmap))
+            }),
+        };
+        let mut engine = Self {
+            cpus: Cpus::new(kernel.cpus, &mailbox, Arc::clone(&stats))?,
+            tracker: Tracker::new(
+                kernel.changes,
+                kernel.counters.clone(),
+                kernel.followed,
+                Arc::clone(&stats),
+            ),
+            spaces: Spaces::new(snapshots, kernel.generations, limits, Arc::clone(&stats)),
+            joiner: Joiner::new(
+                files,
+                rows,
+                settings.runtimes.python.then_some(kernel.pythons),
+                jit,
+                plan,
+                kernel.cold.capacity().max(1 << 20) * 2,
+                Arc::clone(&stats),
+            ),
+            rounds: Rounds::start(
+                kernel.counts,
+                kernel.counters.clone(),
+                deferred,
+                output,
+                post,
+                Arc::clone(&stats),
+            )
+            .map_err(failed())?,
+            new_cgroups: settings.new_cgroups.clone().map(NewCgroups::new),
+            mailbox,
+            cgroup: kernel.cgroup,
+            stacks: kernel.stacks,
+            cold: kernel.cold,
+            samples: Vec::new(),
+            snapshots: Vec::new(),
+            questions: Vec::new(),
+            caught_up: now,
+            tick: (settings.files.linger / TICKS).clamp(SHORTEST_TICK, LONGEST_TICK),
+            maintained: now,
+            last_activity: now,
+            sleep: Some(Duration::ZERO),
+            counters: kernel.counters,
+            will_be_woken: false,
+            stopping: false,
+            log: kernel.log,
+            stats,
+        };
+
+        engine.cpus.open_missing(&mut engine.tracker, &engine.mailbox)?;
+        // The hooks have been running without perf's half of the story.
+        engine.tracker.discard();
+        engine.spaces.learn_existing(&settings.scope, &engine.tracker.followed)?;
+        while engine.spaces.is_learning() && Timestamp::now().since(now) < LONGEST_STARTUP {
+            engine.turn();
+        }
+        engine.rounds.begin();
+        engine.cpus.set_sampling(true);
+        engine.cpus.open_missing(&mut engine.tracker, &engine.mailbox)?;
+        Ok(engine)
+    }
+
+    pub fn sampling(&self) -> Arc<AtomicBool> {
+        Arc::clone(&self.cpus.complete)
+    }
+
+    /// Returns once it has been told to stop, and the last round is delivered.
+    pub fn run(mut self) {
+        while !(self.stopping && self.rounds.is_idle()) {
+            self.turn();
+        }
+        self.rounds.finish();
+    }
+
+    fn turn(&mut self) {
+        let hotplug = self.mailbox.wait(self.sleep);
+        let began = Timestamp::now();
+        for message in self.mailbox.take() {
+            self.last_activity = began;
+            self.receive(message);
+        }
+        if hotplug && self.cpus.close_changed(&mut self.tracker) {
+            self.reopen_cpus();
+        }
+
+        // Samples first: every record that they depend on is then in a tracking ring already.
+        // While those hold up the last turn's samples, new ones are better off in their rings.
+        let held_up = !self.samples.is_empty();
+        let more_samples = held_up || self.read_samples();
+        if !self.samples.is_empty() {
+            (self.last_activity, self.will_be_woken) = (began, false);
+        }
+        if !self.read_tracking() {
+            self.sleep = Some(Duration::from_millis(1));
+            return;
+        }
+        self.join();
+        if held_up {
+            self.sleep = Some(Duration::ZERO);
+            return;
+        }
+        self.rounds.advance(&mut self.joiner);
+        self.caught_up = began;
+
+        if began.since(self.maintained) >= self.tick {
+            self.maintain(began);
+        }
+        self.sleep = if more_samples { Some(Duration::ZERO) } else { self.rest(began) };
+    }
+
+    fn rest(&mut self, now: Timestamp) -> Option<Duration> {
+        // Nothing announces that the target's cgroup is made anew.
+        let needs_timer = self.maintained.since(self.last_activity) < 2 * LATE
+            || self.joiner.is_waiting()
+            || self.cpus.lacks_one()
+            || self.cgroup.is_some();
+        if !needs_timer {
+            // One more tick finds a stack that was sent just before the sampler saw this.
+            self.counters.ask_to_be_woken();
+            if std::mem::replace(&mut self.will_be_woken, true) {
+                return None;
+            }
+        }
+        Some(self.tick.saturating_sub(now.since(self.maintained)))
+    }
+
+    fn receive(&mut self, message: Message) {
+        match message {
+            Message::Cut(round) => self.rounds.cut(round),
+            Message::Stop if self.stopping => {}
+            Message::Stop => {
+                self.stopping = true;
+                self.cpus.set_sampling(false);
+                self.rounds.stop();
+            }
+            Message::CodeOf(pid, reply) => self.questions.push((pid, reply)),
+            Message::Files(reply) => self.joiner.receive(reply),
+            Message::Snapshot(taken) => self.snapshots.push(taken),
+            Message::Drained(counts) => self.rounds.drained(counts),
+            Message::Delivered => self.rounds.delivered(),
+        }
+    }
+
+    /// Returns whether a ring may have more.
+    fn read_samples(&mut self) -> bool {
+        let stacks = self.stacks.read(|record| match Code::from_stack_ring(record) {
+            Some(code) => self.joiner.describe(code),
+            None => self.samples.extend(RawSample::from_stack_ring(record)),
+        });
+        let cold = self.cold.read(|record| {
+            self.stats.cold_samples.inc();
+            self.samples.extend(RawSample::from_cold_ring(record));
+        });
+        self.rounds.deferred.read();
+        self.stats.count_read(Source::Stacks, stacks);
+        self.stats.count_read(Source::Cold, cold);
+        self.stats.fill(Fill::StackRing, stacks, self.stacks.capacity());
+        self.stats.fill(Fill::ColdRing, cold, self.cold.capacity());
+        stacks >= self.stacks.capacity() || cold >= self.cold.capacity()
+    }
+
+    /// Returns whether the model now has all that came before.
+    fn read_tracking(&mut self) -> bool {
+        let update = self.tracker.read();
+        update.kernel_code.into_iter().for_each(|change| self.rounds.news.add(change));
+        update.gaps.into_iter().for_each(|gap| self.lose(gap));
+        if let Some(last) = update.records.last() {
+            self.last_activity = self.last_activity.max(last.time);
+        }
+        self.spaces.apply(update.records, &mut self.joiner);
+        update.complete
+    }
+
+    fn join(&mut self) {
+        for taken in self.snapshots.drain(..) {
+            self.spaces.restore(taken, &mut self.joiner);
+        }
+        for sample in std::mem::take(&mut self.samples) {
+            if let Some(new_cgroups) = &mut self.new_cgroups {
+                new_cgroups.note(sample.cgroups());
+            }
+            self.spaces.join(sample, &self.tracker.followed, &mut self.joiner);
+        }
+        for (pid, reply) in self.questions.drain(..) {
+            let code = self.spaces.code_of(pid).map(|layout| layout.iter().cloned().collect());
+            // Whoever asked may have stopped waiting.
+            let _ = reply.send(code);
+        }
+    }
+
+    fn maintain(&mut self, now: Timestamp) {
+        self.maintained = now;
+        self.spaces.maintain(now.minus(LATE));
+        self.joiner.maintain();
+        self.log.flush();
+        if let Some(Err(error)) = self.cgroup.as_mut().map(TargetCgroup::follow) {
+            tracing::debug!("waiting for the cgroup to return: {error}");
+        }
+        if self.cpus.lacks_one() {
+            self.reopen_cpus();
+        }
+    }
+
+    fn reopen_cpus(&mut self) {
+        let was_complete = !self.cpus.lacks_one();
+        if let Err(error) = self.cpus.open_missing(&mut self.tracker, &self.mailbox)
+            && was_complete
+        {
+            tracing::warn!("{error}");
+        }
+        self.stats.count_loss(Loss::CpuHotplug);
+        self.lose(self.caught_up.minus(HOTPLUG_DELAY)..Timestamp::now());
+    }
+
+    fn lose(&mut self, gap: std::ops::Range<Timestamp>) {
+        self.rounds.news.lose(gap.end);
+        self.spaces.lose(gap);
+    }
+}

@@ -1,0 +1,154 @@
+//! Follows each mapping from the stack that made it to the call that removes it.
+
+use std::rc::Rc;
+
+use cairn_ebpf::mapping::{MappingRecord, Step};
+use cairn_profile::Tag;
+use cairn_profile::units::{Pid, Tid};
+use foldhash::HashMap;
+
+use super::origins::{Origin, Origins};
+use super::regions::{Region, Regions};
+use crate::profiler::symbols::Named;
+use crate::profiler::track::Call;
+
+/// The memory that stacks may take, for each mapping that may be followed.
+const STACK_BYTES: u64 = 256;
+
+pub struct Mappings {
+    spaces: HashMap<Pid, Space>,
+    origins: Origins,
+    /// In all spaces.
+    regions: usize,
+    max_regions: usize,
+    keeps_exits: bool,
+    unfollowed: u64,
+}
+
+#[derive(Default)]
+struct Space {
+    regions: Regions,
+    calls: HashMap<Tid, UnderWay>,
+}
+
+struct UnderWay {
+    call: Call,
+    /// `None` if its sample was dropped.
+    origin: Option<Rc<Origin>>,
+    tag: Option<Tag>,
+    /// Taken out as the call begins: another thread may be given these addresses before it returns.
+    doomed: Vec<Region>,
+}
+
+/// The origins of this round's samples, by their place and a tag.
+type Found = HashMap<(usize, Option<Tag>), Option<Rc<Origin>>>;
+
+impl Mappings {
+    /// With `keeps_exits`, what a process has mapped as it exits counts as still mapped.
+    pub fn new(max_regions: usize, keeps_exits: bool) -> Self {
+        Self {
+            spaces: HashMap::default(),
+            origins: Origins::new((max_regions as u64 * STACK_BYTES).max(1 << 20)),
+            regions: 0,
+            max_regions,
+            keeps_exits,
+            unfollowed: 0,
+        }
+    }
+
+    /// Adds bytes and labels to a round's samples, and samples for all that is still mapped.
+    /// Returns how many mappings it has stopped following.
+    ///
+    /// A process that `has_lost_records` is forgotten, or a lost removal would look like a leak.
+    pub fn add_weights(
+        &mut self,
+        records: &[MappingRecord],
+        named: &mut Named,
+        has_lost_records: impl Fn(Pid) -> bool,
+    ) -> u64 {
+        let mut found = Found::default();
+        for record in records {
+            let is_of_call = matches!(record.step(), Step::Entered | Step::Returned);
+            let pid = Pid(if is_of_call { record.owner } else { record.pid });
+            let mut space = self.spaces.remove(&pid).unwrap_or_default();
+            self.regions -= space.regions.len();
+            match record.step() {
+                Step::Entered => self.enter(&mut space, record, named, &mut found),
+                Step::Returned => leave(&mut space, record),
+                step => self.end(std::mem::take(&mut space), step, has_lost_records(pid)),
+            }
+            while self.regions + space.regions.len() > self.max_regions {
+                space.regions.remove_last();
+                self.unfollowed += 1;
+            }
+            self.regions += space.regions.len();
+            if space.regions.len() + space.calls.len() > 0 {
+                self.spaces.insert(pid, space);
+            }
+        }
+        for (_, mut space) in self.spaces.extract_if(|&pid, _| has_lost_records(pid)) {
+            self.regions -= space.regions.len();
+            self.unfollowed += space.regions.remove_all().len() as u64;
+        }
+        drop(found);
+        named.samples.retain(|sample| sample.count > 0);
+        self.origins.end_round(&mut named.samples);
+        std::mem::take(&mut self.unfollowed)
+    }
+
+    fn enter(
+        &mut self,
+        space: &mut Space,
+        record: &MappingRecord,
+        named: &mut Named,
+        found: &mut Found,
+    ) {
+        let call = Call::of(record);
+        let doomed = space.regions.remove(&call.removes());
+        let tag = doomed.first().and_then(|region| region.tag).or(Tag::from_code(record.tag));
+        let origin = named.stack_ids.get(&record.stack_id).and_then(|&place| {
+            let sample = named.samples.get_mut(place)?;
+            let origin = found.entry((place, tag)).or_insert_with(|| self.origins.of(sample, tag));
+            self.unfollowed += u64::from(origin.is_none() && !call.can_only_remove());
+            let origin = origin.clone()?;
+            // The call's count moves to the sample that has its label.
+            sample.count = sample.count.checked_sub(1)?;
+            origin.calls.update(|calls| calls + 1);
+            origin.traffic.borrow_mut().unmapping_calls += u64::from(call.can_only_remove());
+            Some(origin)
+        });
+        space.calls.insert(Tid(record.tid), UnderWay { call, origin, tag, doomed });
+    }
+
+    fn end(&mut self, mut space: Space, step: Step, is_in_doubt: bool) {
+        for region in space.regions.remove_all() {
+            if is_in_doubt {
+                self.unfollowed += 1;
+            } else if self.keeps_exits && step == Step::Ended {
+                let left = &mut region.origin.traffic.borrow_mut().left_at_exit;
+                *left = left.saturating_add(region.bytes());
+            }
+        }
+    }
+}
+
+fn leave(space: &mut Space, record: &MappingRecord) {
+    let under_way = space.calls.remove(&Tid(record.tid));
+    let Some(UnderWay { call, origin, tag, mut doomed }) =
+        under_way.filter(|under_way| under_way.call.kind == record.call())
+    else {
+        return;
+    };
+    let Some(effect) = call.effect(record.arguments[0]) else {
+        return doomed.into_iter().for_each(|region| space.regions.insert(region));
+    };
+    doomed.extend(space.regions.remove(&effect.added));
+    let Some(origin) = origin else { return };
+    let added = Region { range: effect.added, origin: Rc::clone(&origin), tag };
+    let mut traffic = origin.traffic.borrow_mut();
+    traffic.mapped = traffic.mapped.saturating_add(added.bytes());
+    traffic.unmapped = traffic.unmapped.saturating_add(doomed.iter().map(Region::bytes).sum());
+    if added.bytes() > 0 {
+        space.regions.insert(added);
+    }
+}

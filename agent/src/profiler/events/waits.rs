@@ -1,0 +1,121 @@
+//! Adds the time that each sampled wait lasts to the stack that began it.
+
+use cairn_ebpf::sampling::StackId;
+use cairn_ebpf::waiting::WaitRecord;
+use cairn_profile::units::Timestamp;
+use cairn_profile::{Sample, Tag};
+use foldhash::HashMap;
+
+use crate::profiler::symbols::Named;
+
+/// The waits that are under way, by thread. The kernel's map of them bounds their number.
+#[derive(Default)]
+pub struct Waits(HashMap<u64, Wait>);
+
+struct Wait {
+    /// With neither count nor weight.
+    sample: Sample,
+    /// Its place among the current round's samples, if it is there.
+    place: Option<usize>,
+    stride: u64,
+    /// The time up to which it has been added.
+    since: Timestamp,
+}
+
+impl Waits {
+    /// Adds the time up to the round's `end`, also for waits that go on.
+    pub fn add_weights(&mut self, records: &[WaitRecord], named: &mut Named, end: Timestamp) {
+        let Named { samples, stack_ids } = named;
+        // The places of the runnable halves of samples that began by waiting.
+        let mut halves = HashMap::default();
+        let mut add = |samples: &mut Vec<Sample>, wait: &mut Wait, tag, until: Timestamp| {
+            let weight = (until.since(wait.since).as_nanos() as u64).saturating_mul(wait.stride);
+            wait.since = wait.since.max(until);
+            let mut new = || {
+                samples.push(Sample { tag, ..wait.sample.clone() });
+                samples.len() - 1
+            };
+            let place = match wait.place {
+                _ if weight == 0 => return,
+                Some(place) if tag == wait.sample.tag => place,
+                Some(place) => *halves.entry(place).or_insert_with(new),
+                None => new(),
+            };
+            samples[place].weight = samples[place].weight.saturating_add(weight);
+        };
+
+        for record in records {
+            let (earlier, time) = (self.0.remove(&record.thread), Timestamp(record.time));
+            if let Some(&place) = stack_ids.get(&record.stack_id) {
+                let sample = Sample { count: 0, weight: 0, ..samples[place].clone() };
+                let wait = Wait { sample, place: Some(place), stride: record.stride, since: time };
+                self.0.insert(record.thread, wait);
+            } else if let Some(mut wait) = earlier.filter(|_| record.stack_id == StackId::NONE) {
+                let woken =
+                    if record.woken == 0 { time } else { time.min(Timestamp(record.woken)) };
+                add(samples, &mut wait, Some(Tag::Waiting), woken);
+                add(samples, &mut wait, Some(Tag::Runnable), time);
+            }
+        }
+        for wait in self.0.values_mut() {
+            add(samples, wait, wait.sample.tag, end);
+            wait.place = None;
+        }
+    }
+
+    /// For when the end of one may have been lost: it would seem to last for ever.
+    pub fn abandon_all(&mut self) -> usize {
+        std::mem::take(&mut self.0).len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cairn_profile::fixtures::sample;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(200))]
+
+        #[test]
+        fn each_round_gets_the_part_of_each_wait_that_falls_in_it(
+            waits in vec((1..500_u64, 0..500_u64, 0..50_u64, 1..9_u64), 1..20),
+        ) {
+            const ROUND: u64 = 100;
+            let mut records = Vec::new();
+            for (&(begin, asleep, queued, stride), thread) in waits.iter().zip(0..) {
+                let record = |time, stack_id, woken| {
+                    WaitRecord { time, round: time / ROUND, thread, stack_id, stride, woken }
+                };
+                records.push(record(begin, StackId(1), 0));
+                records.push(record(begin + asleep + queued, StackId::NONE, begin + asleep));
+            }
+            let (mut open, mut runnable) = (Waits::default(), 0);
+            for round in 0..12 {
+                let (start, end) = (round * ROUND, (round + 1) * ROUND);
+                let blocked = Sample { tag: Some(Tag::Waiting), weight: 0, ..sample("a", &["f"], 1) };
+                let mut named = Named { samples: vec![blocked], stack_ids: [(StackId(1), 0)].into_iter().collect() };
+                let own = Vec::from_iter(records.iter().copied().filter(|r| r.round == round));
+                open.add_weights(&own, &mut named, Timestamp(end));
+
+                let overlap = |&(begin, asleep, queued, stride): &(u64, u64, u64, u64)| {
+                    (begin + asleep + queued).min(end).saturating_sub(begin.max(start)) * stride
+                };
+                let weights = named.samples.iter().map(|sample| sample.weight);
+                prop_assert_eq!(weights.sum::<u64>(), waits.iter().map(overlap).sum::<u64>());
+                prop_assert_eq!(cairn_profile::count(&named.samples), 1);
+                let halves = named.samples.iter().filter(|sample| sample.tag == Some(Tag::Runnable));
+                runnable += halves.map(|sample| sample.weight).sum::<u64>();
+            }
+            // What was runnable at a round's end counts as waiting until then.
+            let in_last_round = |&(begin, asleep, queued, stride): &(u64, u64, u64, u64)| {
+                queued.min((begin + asleep + queued) % ROUND) * stride
+            };
+            prop_assert_eq!(runnable, waits.iter().map(in_last_round).sum::<u64>());
+            prop_assert_eq!(open.abandon_all(), 0);
+        }
+    }
+}

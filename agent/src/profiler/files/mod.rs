@@ -1,0 +1,253 @@
+//! Workloads' files: finding the one that was mapped, and having it parsed at arm's length.
+
+mod content;
+mod debug_files;
+mod debuginfod;
+mod find;
+mod growing;
+mod owner;
+
+mod attach;
+mod metrics;
+mod name_cache;
+mod names;
+mod opener;
+mod pins;
+mod pool;
+mod process;
+mod reader;
+mod roots;
+mod rows;
+mod stamp;
+#[cfg(test)]
+pub(crate) mod tests;
+mod vdso;
+mod verify;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::Duration;
+
+use cairn_profile::units::FileOffset;
+use cairn_worker::chunk::{Chunk, ChunkIndex};
+pub use cairn_worker::protocol::Symbol;
+
+use crate::budget::{Detail, MemoryMonitor};
+use crate::profiler::model::MappedFile;
+use debuginfod::Downloads;
+pub use find::SearchContext;
+use find::{FindJob, Finder};
+pub use growing::{FileFollower, GrowingFile, Growth, Refusal};
+use metrics::Metrics;
+use name_cache::NameCache;
+use names::{NameJob, NameLane};
+pub use owner::Owner;
+use pins::{Pin, Pins};
+use pool::Pool;
+use process::Stuck;
+use roots::Roots;
+use rows::{RowJob, RowLane};
+
+/// One content of one file. Never below `FileId::FIRST`, and never used for another content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileId(pub u32);
+
+impl FileId {
+    /// Lower numbers have meanings of their own in the kernel's maps.
+    pub const FIRST: Self = Self(3);
+}
+
+/// A file that has been found. It stays open, even if deleted, until the last clone is dropped.
+#[derive(Clone, Debug)]
+pub struct File(Arc<Pin>);
+
+impl File {
+    pub fn id(&self) -> FileId {
+        self.0.content.id
+    }
+
+    pub fn is_known_not_to_be_elf(&self) -> bool {
+        self.0.content.summary().is_some_and(|summary| !summary.is_elf)
+    }
+
+    /// The interpreter that it holds. That is known once it has given any rows.
+    pub fn runtime(&self) -> Option<&[u8]> {
+        self.0.content.summary()?.runtime.as_deref()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// A file that is no longer in use is closed everywhere within this time.
+    pub linger: Duration,
+    pub max_open_files: usize,
+    pub name_cache_bytes: u64,
+    pub worker_memory: WorkerMemory,
+    pub monitor: Arc<MemoryMonitor>,
+    /// How long a worker may spend on one request.
+    pub worker_deadline: Duration,
+    /// Whether to read source files, lines and inlined calls from DWARF.
+    pub lines: bool,
+    pub debuginfod: Option<Debuginfod>,
+}
+
+/// The limit on each parser, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub enum WorkerMemory {
+    Fixed(u64),
+    /// Or what is left of the budget when it starts, if that is less.
+    WithinBudget(u64),
+}
+
+#[derive(Clone, Debug)]
+pub struct Debuginfod {
+    pub urls: Vec<String>,
+    pub cache_dir: PathBuf,
+    pub cache_bytes: u64,
+}
+
+/// The answer to one request. Every request gets exactly one, within a bounded time.
+#[derive(Debug)]
+pub enum Reply {
+    /// `None` if the file that was mapped cannot be had, or cannot be told from another.
+    Found { mapped: Arc<MappedFile>, file: Option<File> },
+    /// A file that is not ELF has `Rule::FramePointer` throughout; one that failed, `Rule::Unreadable`.
+    Rows { file: FileId, index: ChunkIndex, chunk: Chunk },
+}
+
+#[derive(Clone, Debug)]
+pub struct Names {
+    pub build_id: Option<String>,
+    /// One for each offset that was asked for.
+    pub symbols: Vec<Symbol>,
+}
+
+/// What all of this stage's threads use.
+struct Shared {
+    settings: Settings,
+    reply: Box<dyn Fn(Reply) + Send + Sync>,
+    metrics: Metrics,
+    pins: Pins,
+    roots: Roots,
+    names: NameCache,
+    downloads: Option<Downloads>,
+    stuck: Stuck,
+}
+
+impl Shared {
+    /// How often idle things are looked for. A file is let go two ticks after its last use, and a
+    /// parser closes it with the third.
+    fn tick(&self) -> Duration {
+        (self.settings.linger / 4).min(self.settings.worker_deadline).max(Duration::from_millis(5))
+    }
+
+    fn sheds(&self, detail: Detail) -> bool {
+        self.settings.monitor.sheds(detail)
+    }
+
+    /// How long a request may take in all, with its time in the queue and its second attempts.
+    fn patience(&self) -> Duration {
+        self.settings.worker_deadline.saturating_mul(4)
+    }
+}
+
+struct Stage {
+    shared: Arc<Shared>,
+    finds: Pool<FindJob>,
+    rows: Pool<RowJob>,
+    names: Arc<Pool<NameJob>>,
+}
+
+/// A handle to the threads and processes that work on files. They end with its last clone.
+#[derive(Clone)]
+pub struct Files(Arc<Stage>);
+
+impl Files {
+    /// `reply` must not block. It is called on other threads, unless a full queue refuses a request.
+    pub fn start(
+        settings: Settings,
+        reply: impl Fn(Reply) + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let metrics = Metrics::new().map_err(io::Error::other)?;
+        let debuginfod = settings.debuginfod.clone();
+        let shared = Arc::new(Shared {
+            reply: Box::new(reply),
+            pins: Pins::new(settings.max_open_files, &metrics),
+            roots: Roots::new()?,
+            names: NameCache::new(&settings, &metrics),
+            downloads: (debuginfod.map(|d| Downloads::start(d, &metrics))).transpose()?,
+            stuck: Stuck::default(),
+            metrics,
+            settings,
+        });
+        let names = Arc::new(Pool::start(&shared, |_| NameLane::new(&shared))?);
+        let stage = Arc::new(Stage {
+            finds: Pool::start(&shared, |lane| Finder::new(&shared, lane))?,
+            rows: Pool::start(&shared, |_| RowLane::new(&shared, &names))?,
+            names,
+            shared,
+        });
+        let weak = Arc::downgrade(&stage);
+        let sweeper = thread::Builder::new().name("cairn-sweep".to_owned());
+        sweeper.spawn(move || sweep(&weak))?;
+        Ok(Self(stage))
+    }
+
+    /// Asks for the file behind a mapping. Returns at once.
+    pub fn find(&self, mapped: Arc<MappedFile>, context: SearchContext) {
+        self.0.finds.submit(FindJob { mapped, context });
+    }
+
+    /// Asks for a chunk of a file's unwind rows. Returns at once.
+    pub fn load_rows(&self, file: &File, index: ChunkIndex) {
+        let file = file.clone();
+        self.0.rows.submit(RowJob { file, index });
+    }
+
+    /// Names offsets in a file. Blocks, for a bounded time, and never delays `load_rows`.
+    pub fn name(&self, file: &File, offsets: &[FileOffset]) -> Names {
+        names::name(&self.0.shared, &self.0.names, file, offsets)
+    }
+
+    /// Names only the offsets that have been named before. Returns at once.
+    pub fn name_from_cache(&self, file: &File, offsets: &[FileOffset]) -> Names {
+        names::from_cache(&self.0.shared, file, offsets)
+    }
+
+    /// The means to read files that workloads append to, for one thread.
+    pub fn tail(&self) -> FileFollower {
+        FileFollower::new(&self.0.shared)
+    }
+
+    /// How long the files of one round may take together.
+    pub fn patience(&self) -> Duration {
+        self.0.shared.settings.worker_deadline
+    }
+
+    /// Whether so many files are open that those which are idle should make room.
+    pub fn is_crowded(&self) -> bool {
+        let shared = &self.0.shared;
+        shared.metrics.open_files.get() as usize > shared.settings.max_open_files / 2
+    }
+
+    /// Adds this stage's metrics to `registry`.
+    pub fn register_metrics(&self, registry: &prometheus::Registry) -> prometheus::Result<()> {
+        self.0.shared.metrics.register(registry)
+    }
+}
+
+fn sweep(stage: &Weak<Stage>) {
+    while let Some(stage) = stage.upgrade() {
+        let shared = &stage.shared;
+        stage.finds.expire();
+        stage.rows.expire();
+        stage.names.expire();
+        shared.pins.release_idle(shared.settings.linger / 3);
+        shared.metrics.stuck_workers.set(shared.stuck.reap() as i64);
+        let tick = shared.tick();
+        drop(stage);
+        thread::sleep(tick);
+    }
+}

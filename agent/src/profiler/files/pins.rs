@@ -1,0 +1,168 @@
+//! The files that are held open, and the numbers of their contents.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+use prometheus::IntGauge;
+
+use super::content::{Content, Freshness};
+use super::metrics::Metrics;
+use super::stamp::{MountId, Stamp};
+use super::{File, FileId, SearchContext};
+
+const REMEMBERED_CONTENTS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+
+/// One content, held through one mount.
+pub struct Pin {
+    /// `O_PATH`: neither making nor closing it involves the file system.
+    pub descriptor: OwnedFd,
+    pub content: Arc<Content>,
+    pub origin: Origin,
+}
+
+/// Where a file was first found, which is where to look for its debug file.
+#[derive(Default)]
+pub struct Origin {
+    pub path: PathBuf,
+    pub context: Option<SearchContext>,
+    /// The process's root, if holding it holds no other mount than the file does.
+    pub root: Option<Arc<OwnedFd>>,
+}
+
+impl Pin {
+    pub fn freshness(&self, metrics: &Metrics) -> Freshness {
+        self.content.freshness(Stamp::of(&self.descriptor), metrics)
+    }
+}
+
+impl fmt::Debug for Pin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} at {:?}", self.content.id, self.origin.path)
+    }
+}
+
+struct Held {
+    pin: Arc<Pin>,
+    stamp: Stamp,
+    used_at: Instant,
+}
+
+impl Held {
+    fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.pin) > 1
+    }
+}
+
+struct Tables {
+    by_inode: HashMap<u32, Vec<Held>>,
+    open: usize,
+    contents: LruCache<Stamp, Arc<Content>>,
+    next_id: u32,
+}
+
+pub struct Pins {
+    tables: Mutex<Tables>,
+    limit: usize,
+    open_files: IntGauge,
+}
+
+impl Pins {
+    pub fn new(limit: usize, metrics: &Metrics) -> Self {
+        let tables = Tables {
+            by_inode: HashMap::new(),
+            open: 0,
+            contents: LruCache::new(REMEMBERED_CONTENTS),
+            next_id: FileId::FIRST.0,
+        };
+        Self { tables: Mutex::new(tables), limit, open_files: metrics.open_files.clone() }
+    }
+
+    /// The file with this stamp, which `descriptor` now holds unless another did. `None` at the
+    /// limit.
+    pub fn hold(
+        &self,
+        descriptor: OwnedFd,
+        stamp: Stamp,
+        origin: impl FnOnce() -> Origin,
+    ) -> Option<File> {
+        if let Some(file) = self.tables.lock().reuse(&stamp) {
+            return Some(file);
+        }
+        let origin = origin();
+        if self.tables.lock().open >= self.limit {
+            self.release_idle(Duration::ZERO);
+        }
+        let mut tables = self.tables.lock();
+        if tables.open >= self.limit {
+            return None;
+        }
+        let pin = Arc::new(Pin { content: tables.content(stamp)?, descriptor, origin });
+        tables.by_inode.entry(stamp.inode as u32).or_default().push(Held {
+            pin: Arc::clone(&pin),
+            stamp,
+            used_at: Instant::now(),
+        });
+        tables.open += 1;
+        self.open_files.set(tables.open as i64);
+        Some(File(pin))
+    }
+
+    /// The open files whose inode numbers end as `inode` does, with their stamps when found.
+    pub fn with_inode(&self, inode: u64) -> Vec<(File, Stamp)> {
+        let tables = self.tables.lock();
+        let held = tables.by_inode.get(&(inode as u32)).into_iter().flatten();
+        held.map(|held| (File(Arc::clone(&held.pin)), held.stamp)).collect()
+    }
+
+    pub fn release_idle(&self, after: Duration) {
+        let now = Instant::now();
+        let mut released = Vec::new();
+        let mut tables = self.tables.lock();
+        tables.by_inode.retain(|_, held| {
+            released.extend(held.extract_if(.., |held| {
+                if held.is_in_use() {
+                    held.used_at = now;
+                    return false;
+                }
+                now.saturating_duration_since(held.used_at) >= after
+            }));
+            !held.is_empty()
+        });
+        tables.open -= released.len();
+        self.open_files.set(tables.open as i64);
+        // The last close of a deleted file frees its blocks, which is too slow to do under a lock.
+        drop(tables);
+    }
+}
+
+impl Tables {
+    fn reuse(&mut self, stamp: &Stamp) -> Option<File> {
+        let held = self.by_inode.get_mut(&(stamp.inode as u32))?;
+        let held = held.iter_mut().find(|held| held.stamp == *stamp)?;
+        held.used_at = Instant::now();
+        Some(File(Arc::clone(&held.pin)))
+    }
+
+    fn content(&mut self, stamp: Stamp) -> Option<Arc<Content>> {
+        // Read-only images have made-up times, and the next image gets the same loop device.
+        let mount = match stamp.changed.is_whole_seconds() {
+            true => stamp.mount,
+            false => MountId(0),
+        };
+        let key = Stamp { mount, ..stamp };
+        if let Some(content) = self.contents.get(&key) {
+            return Some(Arc::clone(content));
+        }
+        let content = Arc::new(Content::new(FileId(self.next_id), stamp));
+        self.next_id = self.next_id.checked_add(1)?;
+        self.contents.put(key, Arc::clone(&content));
+        Some(content)
+    }
+}

@@ -1,0 +1,236 @@
+//! A parser, the opener that feeds it, and the files that it holds.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use cairn_worker::Role;
+use cairn_worker::protocol::{Key, Request, Summary};
+use serde::de::DeserializeOwned;
+
+use super::content::{Feature, Freshness};
+use super::opener::Opener;
+use super::pins::Pin;
+use super::pool::Holding;
+use super::process::{Failure, Operation, Process};
+use super::stamp::Device;
+use super::{File, Shared, WorkerMemory};
+use crate::budget::Detail;
+
+const MAX_LOADED: usize = 64;
+/// Long enough that a file is not parsed anew for each profile.
+const IDLE: Duration = Duration::from_secs(40);
+
+/// A failure, and what the file is to lose by it.
+pub type Fault = (Feature, Failure);
+
+struct Loaded {
+    pin: Weak<Pin>,
+    revision: u32,
+    used_at: Instant,
+    is_prepared: bool,
+}
+
+pub struct Reader {
+    pub shared: Arc<Shared>,
+    pub opener: Opener,
+    parser: Option<Process>,
+    /// Whether the last parser got less than its share of memory.
+    is_cramped: bool,
+    loaded: HashMap<Key, Loaded>,
+    used_at: Instant,
+}
+
+impl Reader {
+    pub fn new(shared: &Arc<Shared>) -> Self {
+        Self {
+            shared: Arc::clone(shared),
+            opener: Opener::new(shared, shared.settings.worker_deadline),
+            parser: None,
+            is_cramped: false,
+            loaded: HashMap::new(),
+            used_at: Instant::now(),
+        }
+    }
+
+    /// Runs `work` with the file open in the parser, and charges a failure to the file.
+    ///
+    /// A parser that was killed, or that other files had filled or corrupted, says nothing about
+    /// this file. Then a new one gets a second attempt.
+    pub fn with<T>(
+        &mut self,
+        file: &File,
+        mut work: impl FnMut(&mut Self, Key) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let shared = Arc::clone(&self.shared);
+        let is_changed = || file.0.freshness(&shared.metrics) == Freshness::Changed;
+        let was_used = self.parser.is_some();
+        let mut attempt = || {
+            let key = self.load(file).map_err(|failure| (Feature::Open, failure))?;
+            let result = work(self, key);
+            if result.is_err() && is_changed() {
+                return Err((Feature::Open, Failure::Changed));
+            }
+            let value = result?;
+            // The file must be the same after the answer as it was before.
+            self.load(file).map_err(|failure| (Feature::Open, failure))?;
+            Ok(value)
+        };
+        match attempt() {
+            Err((_, Failure::Killed)) => attempt(),
+            Err((_, Failure::Crashed | Failure::Protocol)) if was_used => attempt(),
+            result => result,
+        }
+        .inspect_err(|&fault| self.charge(file, fault))
+    }
+
+    fn charge(&self, File(pin): &File, (feature, failure): Fault) {
+        let is_for_room = failure == Failure::Crashed && self.is_cramped;
+        let failure = if is_for_room { Failure::Killed } else { failure };
+        pin.content.lose(feature, failure, &self.shared.metrics);
+        if (is_for_room || failure == Failure::Crashed)
+            && matches!(feature, Feature::Symbols | Feature::Rows)
+        {
+            tracing::warn!(
+                "a parser died on {:?}, so its stacks may be short or unnamed; if the file is \
+                 large, raise memory_budget",
+                pin.origin.path
+            );
+        }
+    }
+
+    /// True the first time after the parser has opened the file.
+    pub fn needs_preparing(&mut self, key: Key) -> bool {
+        let loaded = self.loaded.get_mut(&key);
+        loaded.is_some_and(|loaded| !std::mem::replace(&mut loaded.is_prepared, true))
+    }
+
+    /// `check` turns the reply into what the caller wants, or refuses it.
+    pub fn ask<R: DeserializeOwned, T>(
+        &mut self,
+        request: &Request,
+        check: impl FnOnce(R) -> Option<T>,
+    ) -> Result<T, Failure> {
+        let sent = self.parser.as_ref().ok_or(Failure::NoWorker)?.channel.send(request, &[]);
+        self.receive(sent, None, check)
+    }
+
+    /// As `ask`, for a request that comes with a file. `None` if that cannot be opened.
+    pub fn ask_about<R: DeserializeOwned, T>(
+        &mut self,
+        request: Request,
+        pinned: BorrowedFd,
+        device: Device,
+        check: impl FnOnce(R) -> Option<T>,
+    ) -> Result<Option<T>, Failure> {
+        let parser = self.parser.as_ref().ok_or(Failure::NoWorker)?;
+        match self.opener.forward(request, pinned, parser, device) {
+            Ok(true) => self.receive(Ok(()), Some(Operation::Read(device)), check).map(Some),
+            Ok(false) => Ok(None),
+            Err(failure @ (Failure::Hung | Failure::NoWorker)) => Err(failure),
+            Err(failure) => {
+                // The request may have reached the parser, whose reply would answer the next one.
+                self.stop();
+                Err(failure)
+            }
+        }
+    }
+
+    /// Closes the files that are gone or idle. A parser with nothing to do ends.
+    pub fn tidy(&mut self) -> Holding {
+        let stale = self.loaded.iter().filter(|(_, loaded)| {
+            loaded.pin.strong_count() == 0 || loaded.used_at.elapsed() > IDLE
+        });
+        for key in stale.map(|(&key, _)| key).collect::<Vec<_>>() {
+            self.close(key);
+        }
+        if self.used_at.elapsed() > IDLE || self.shared.sheds(Detail::Caches) {
+            self.stop();
+        }
+        self.parser.as_mut().map_or(Holding::Nothing, Process::tidy).max(self.opener.tidy())
+    }
+
+    fn load(&mut self, File(pin): &File) -> Result<Key, Failure> {
+        let (content, key) = (&pin.content, Key(pin.content.id.0));
+        let freshness = pin.freshness(&self.shared.metrics);
+        self.used_at = Instant::now();
+        match (freshness, self.loaded.get_mut(&key)) {
+            (Freshness::Changed, _) => return Err(Failure::Changed),
+            (Freshness::Same, Some(loaded)) if loaded.revision == content.revision() => {
+                loaded.used_at = self.used_at;
+                return Ok(key);
+            }
+            _ => self.close(key),
+        }
+        self.make_room()?;
+        let check =
+            |seen: Option<Summary>| seen.as_ref().is_none_or(Summary::is_valid).then_some(seen);
+        let device = content.stamp.device;
+        let seen = self.ask_about(Request::Open(key), pin.descriptor.as_fd(), device, check)?;
+        let seen = seen.flatten().ok_or(Failure::Unreadable)?;
+        let loaded = Loaded {
+            pin: Arc::downgrade(pin),
+            revision: content.revision(),
+            used_at: self.used_at,
+            is_prepared: false,
+        };
+        self.loaded.insert(key, loaded);
+        let is_same = content.confirm(seen, freshness, &self.shared.metrics);
+        is_same.then_some(key).ok_or(Failure::Changed)
+    }
+
+    fn make_room(&mut self) -> Result<(), Failure> {
+        if self.loaded.len() >= MAX_LOADED
+            && let Some((&oldest, _)) = self.loaded.iter().min_by_key(|(_, file)| file.used_at)
+        {
+            self.close(oldest);
+        }
+        if self.parser.is_none() {
+            let memory_bytes = match self.shared.settings.worker_memory {
+                WorkerMemory::Fixed(bytes) => bytes,
+                WorkerMemory::WithinBudget(share) => {
+                    let room = self.shared.settings.monitor.room();
+                    self.is_cramped = room < share;
+                    share.min(room)
+                }
+            };
+            self.parser = Some(Process::start(&self.shared, Role::Parser { memory_bytes })?);
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, key: Key) {
+        if self.loaded.remove(&key).is_some() && self.ask(&Request::Close(key), Some::<()>).is_err()
+        {
+            self.stop();
+        }
+    }
+
+    pub fn stop(&mut self) {
+        self.parser = None;
+        self.loaded.clear();
+    }
+
+    fn receive<R: DeserializeOwned, T>(
+        &mut self,
+        sent: io::Result<()>,
+        operation: Option<Operation>,
+        check: impl FnOnce(R) -> Option<T>,
+    ) -> Result<T, Failure> {
+        let parser = self.parser.take().ok_or(Failure::NoWorker)?;
+        let deadline = Instant::now().checked_add(self.shared.settings.worker_deadline);
+        let reply = sent.and_then(|()| parser.channel.receive(deadline));
+        match reply.and_then(|reply| check(reply).ok_or(ErrorKind::InvalidData.into())) {
+            Ok(value) => {
+                self.parser = Some(parser);
+                Ok(value)
+            }
+            Err(error) => {
+                self.loaded.clear();
+                Err(parser.fail(&error, operation))
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The file behind each mapping that has been sampled.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cairn_profile::units::Pid;
+use foldhash::HashMap;
+
+use crate::profiler::files::File;
+use crate::profiler::model::MappedFile;
+use crate::profiler::unwind::RETRY_AFTER;
+
+const IDLE: Duration = Duration::from_secs(1);
+
+/// Tells one mapping's claim from another's that reads the same: each is checked by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Claim(usize);
+
+impl Claim {
+    pub fn of(mapped: &Arc<MappedFile>) -> Self {
+        Self(Arc::as_ptr(mapped).addr())
+    }
+}
+
+pub enum Lookup<'a> {
+    Found(&'a File),
+    Lost,
+    /// A memfd that is being written to: code that a JIT generates.
+    Generated,
+    Searching,
+    NotSought,
+}
+
+enum State {
+    Searching(Pid),
+    Found {
+        file: File,
+        /// Since the last pruning.
+        is_used: Cell<bool>,
+        idle_since: Instant,
+    },
+    /// Another process that has inherited the mapping may have more luck.
+    Lost {
+        by: Pid,
+        at: Instant,
+    },
+}
+
+/// Each entry holds its `MappedFile`, so that no other can take its address.
+#[derive(Default)]
+pub struct FoundFiles(HashMap<Claim, (Arc<MappedFile>, State)>);
+
+impl FoundFiles {
+    pub fn get(&self, mapped: &Arc<MappedFile>, pid: Pid) -> Lookup<'_> {
+        match self.0.get(&Claim::of(mapped)) {
+            Some((_, State::Found { file, is_used, .. })) => {
+                is_used.set(true);
+                Lookup::Found(file)
+            }
+            Some((_, State::Searching(_))) => Lookup::Searching,
+            Some((_, State::Lost { by, at })) if *by == pid && at.elapsed() < RETRY_AFTER => {
+                if mapped.path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:") {
+                    Lookup::Generated
+                } else {
+                    Lookup::Lost
+                }
+            }
+
+            _ => Lookup::NotSought,
+        }
+    }
+
+    pub fn begin_search(&mut self, mapped: &Arc<MappedFile>, pid: Pid) {
+        self.0.insert(Claim::of(mapped), (Arc::clone(mapped), State::Searching(pid)));
+    }
+
+    pub fn end_search(&mut self, mapped: &Arc<MappedFile>, file: Option<File>) {
+        if let Some((_, state)) = self.0.get_mut(&Claim::of(mapped))
+            && let State::Searching(by) = *state
+        {
+            *state = file.map_or_else(
+                || State::Lost { by, at: Instant::now() },
+                |file| State::Found { file, is_used: Cell::new(true), idle_since: Instant::now() },
+            );
+        }
+    }
+
+    /// Lets go of the files that no address space or sample refers to any more and, if descriptors
+    /// are short, of those that are only mapped. A later sample finds them again.
+    pub fn prune(&mut self, crowded: bool) {
+        let now = Instant::now();
+        self.0.retain(|_, (mapped, state)| {
+            let mut idle = false;
+            if let State::Found { is_used, idle_since, .. } = state {
+                if is_used.take() {
+                    *idle_since = now;
+                }
+                idle = crowded && now - *idle_since > IDLE;
+            }
+            Arc::strong_count(mapped) > 1 && !idle
+        });
+    }
+}

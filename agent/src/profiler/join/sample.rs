@@ -1,0 +1,157 @@
+//! Decodes the records of the stack ring and the cold ring.
+
+use cairn_ebpf::interpreted::InterpretedFrame;
+use cairn_ebpf::sampling::{ColdHeader, CountKey, SampleHeader};
+use cairn_ebpf::tracking::Generation;
+use cairn_profile::text::until_zero;
+use cairn_profile::units::{Address, KernelAddress, Pid, Timestamp};
+use cairn_profile::{Cgroups, Round, Tag, Truncation};
+
+use crate::profiler::model::Moment;
+use crate::profiler::track::is_anonymous;
+use crate::profiler::unwind::StackCopy;
+
+/// A stack as the sampler sent it. Each address is inside the sampled or the calling instruction.
+pub struct RawSample {
+    pub header: SampleHeader,
+    pub circumstances: Circumstances,
+    pub kernel: Vec<KernelAddress>,
+    pub interpreted: Vec<InterpretedFrame>,
+    pub user: Vec<Address>,
+    pub truncation: Option<Truncation>,
+    pub counted: Counted,
+    /// Until a cold sample is unwound.
+    pub rest: Option<StackCopy>,
+}
+
+/// What sets a sample apart, besides its process and its frames.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Circumstances {
+    /// An index into the profiler's events.
+    pub event: usize,
+    pub tag: Option<Tag>,
+    /// For a page fault, the mapping that it touched.
+    pub fault_mapping: Option<Box<str>>,
+}
+
+/// Who counts the samples that have this stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counted {
+    InKernel(CountKey),
+    /// The agent: this is one cold sample.
+    Here {
+        key: CountKey,
+        weight: u64,
+    },
+}
+
+impl RawSample {
+    pub fn from_stack_ring(record: &[u8]) -> Option<Self> {
+        let (header, body) = record.split_at_checked(size_of::<SampleHeader>())?;
+        Self::with_frames(bytemuck::pod_read_unaligned(header), body).map(|(sample, _)| sample)
+    }
+
+    pub fn from_cold_ring(record: &[u8]) -> Option<Self> {
+        let (header, body) = record.split_at_checked(size_of::<ColdHeader>())?;
+        let ColdHeader { registers, stack_start, missing_pages, sample } =
+            bytemuck::pod_read_unaligned(header);
+        let (sample, stack) = Self::with_frames(sample, body)?;
+        Some(Self {
+            counted: Counted::Here { key: sample.header.key, weight: sample.header.weight },
+            rest: Some(StackCopy {
+                registers,
+                start: stack_start,
+                missing_pages,
+                bytes: stack.into(),
+            }),
+            ..sample
+        })
+    }
+
+    fn with_frames(header: SampleHeader, body: &[u8]) -> Option<(Self, &[u8])> {
+        let (fault_mapping, body) =
+            body.split_at_checked(usize::from(header.fault_mapping_words) * 8)?;
+        let (kernel, body) = body.split_at_checked(usize::from(header.kernel_frames) * 8)?;
+        let (interpreted, body) = body.split_at_checked(header.interpreted_frames as usize * 8)?;
+        let (user, body) = body.split_at_checked(usize::from(header.user_frames) * 8)?;
+        let sample = Self {
+            header,
+            circumstances: Circumstances {
+                event: header.key.event as usize,
+                tag: Tag::from_code(header.tag),
+                fault_mapping: (!fault_mapping.is_empty()).then(|| {
+                    match until_zero(fault_mapping).as_str() {
+                        name if is_anonymous(name.as_bytes()) => "[anon]".into(),
+                        name => name.into(),
+                    }
+                }),
+            },
+            // The kernel's unwinder gives return addresses, which may lie in the next function.
+            kernel: words(kernel)
+                .enumerate()
+                .map(|(depth, ip)| KernelAddress(ip.wrapping_sub((depth > 0).into())))
+                .collect(),
+            interpreted: words(interpreted).map(InterpretedFrame).collect(),
+            user: words(user).map(Address).collect(),
+            truncation: Truncation::from_code(header.truncation),
+            counted: Counted::InKernel(header.key),
+            rest: None,
+        };
+        Some((sample, body))
+    }
+
+    pub fn round(&self) -> Round {
+        Round(self.header.round)
+    }
+
+    pub fn has_user_stack(&self) -> bool {
+        !self.user.is_empty() || self.rest.is_some()
+    }
+
+    /// Whether the sampler lacked a range or a rule for it.
+    pub fn was_unknown_to_sampler(&self) -> bool {
+        matches!(self.counted, Counted::Here { .. })
+            || matches!(self.truncation, Some(Truncation::ColdBudget | Truncation::ColdRing))
+    }
+
+    /// Whether its last address has had no rule looked up, or is only a stand-in.
+    pub fn ends_in_a_guess(&self) -> bool {
+        use Truncation::{ColdBudget, ColdRing, UnknownCode};
+        matches!(self.truncation, Some(ColdBudget | ColdRing | UnknownCode))
+    }
+
+    pub fn moment(&self) -> Moment {
+        let SampleHeader { key, born, time, .. } = self.header;
+        Moment {
+            pid: Pid(key.pid),
+            born: Timestamp(born),
+            time: Timestamp(time),
+            // The sampler reads the generation only when it has a user stack to unwind.
+            generation: if key.generation.0 == 0 {
+                Generation::changing(time)
+            } else {
+                key.generation
+            },
+        }
+    }
+
+    pub fn cgroups(&self) -> Cgroups {
+        Cgroups { unified: self.header.key.cgroup, pids: self.header.pids_cgroup }
+    }
+
+    /// The main thread's name.
+    pub fn comm(&self) -> String {
+        until_zero(&self.header.comm)
+    }
+
+    /// Roughly the memory that it holds.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + (self.kernel.len() + self.interpreted.len() + self.user.len()) * 8
+            + self.rest.as_ref().map_or(0, |rest| rest.bytes.len())
+    }
+}
+
+fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
+    bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word))
+}

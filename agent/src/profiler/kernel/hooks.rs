@@ -1,0 +1,231 @@
+//! Attaches the programs that run at tracepoints.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::thread;
+use std::time::Duration;
+
+use aya::programs::{ProgramFd, RawTracePoint, RawTracePointRunOptions, TestRun, TracePoint};
+use cairn_profile::Event;
+
+use super::error::during;
+use super::object::{Object, loading};
+use super::tracefs::Tracefs;
+use super::{HookChoice, StartError, perf};
+
+/// A program, and where it runs.
+enum Hook {
+    /// At a tracepoint, with its raw arguments.
+    Raw(&'static str, &'static str),
+    /// At these of the `syscalls:sys_*` tracepoints.
+    SystemCalls(&'static str, &'static [&'static str]),
+}
+
+/// In each list, what ends a thing comes before what begins it, so that none is seen only to begin.
+const LIFECYCLE: &[Hook] = &[
+    Hook::Raw("exited", "sched_process_exit"),
+    Hook::Raw("executed", "sched_process_exec"),
+    Hook::Raw("forked", "sched_process_fork"),
+];
+
+const CODE_AT_THE_LOCK: &[Hook] = &[
+    Hook::Raw("unlocking", "mmap_lock_released"),
+    Hook::Raw("locked", "mmap_lock_acquire_returned"),
+];
+
+const CODE_AT_SYSTEM_CALLS: &[Hook] = &[
+    Hook::SystemCalls(
+        "leave_call",
+        &["exit_mmap", "exit_munmap", "exit_mprotect", "exit_pkey_mprotect", "exit_mremap"],
+    ),
+    Hook::SystemCalls("enter_mmap", &["enter_mmap"]),
+    Hook::SystemCalls("enter_munmap", &["enter_munmap"]),
+    Hook::SystemCalls("enter_mprotect", &["enter_mprotect", "enter_pkey_mprotect"]),
+    Hook::SystemCalls("enter_mremap", &["enter_mremap"]),
+    Hook::SystemCalls("enter_fork", &["enter_fork", "enter_clone", "enter_clone3"]),
+];
+
+const WAITS: &[Hook] = &[Hook::Raw("woken", "sched_wakeup"), Hook::Raw("switched", "sched_switch")];
+
+// The calls of these two are in the order of `SystemCall`.
+
+const SAMPLED_MAPPINGS: &[Hook] = &[
+    Hook::SystemCalls("leave_mapping", &["exit_mmap", "exit_munmap", "exit_mremap", "exit_brk"]),
+    Hook::SystemCalls(
+        "sample_mapping",
+        &["enter_mmap", "enter_munmap", "enter_mremap", "enter_brk"],
+    ),
+];
+
+const DESCRIBED_MAPPINGS: &[Hook] = &[
+    Hook::SystemCalls(
+        "leave_mapping",
+        &[
+            "exit_mmap",
+            "exit_munmap",
+            "exit_mremap",
+            "exit_brk",
+            "exit_mprotect",
+            "exit_pkey_mprotect",
+        ],
+    ),
+    Hook::SystemCalls(
+        "describe_mapping",
+        &[
+            "enter_mmap",
+            "enter_munmap",
+            "enter_mremap",
+            "enter_brk",
+            "enter_mprotect",
+            "enter_pkey_mprotect",
+        ],
+    ),
+];
+
+/// A kernel may be built without these calls, and then has no tracepoints for them.
+const OPTIONAL: [&str; 3] = ["pkey_mprotect", "clone3", "fork"];
+
+/// How the calls that change code are watched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CodeHooks {
+    MmapLock,
+    Syscalls,
+}
+
+impl CodeHooks {
+    pub(super) fn choose(object: &mut Object, choice: HookChoice) -> Result<Self, StartError> {
+        let is_cheap = object.lock.is_some_and(|lock| lock.has_cgroup_path == 0);
+        match choice {
+            HookChoice::Auto if is_cheap => Ok(prove_lock_hooks(object).unwrap_or_else(|error| {
+                tracing::warn!("hooking system calls, which slows each a little: {error}");
+                Self::Syscalls
+            })),
+            HookChoice::Auto | HookChoice::Syscalls => Ok(Self::Syscalls),
+            HookChoice::MmapLock => prove_lock_hooks(object),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::MmapLock => "mmap_lock",
+            Self::Syscalls => "syscalls",
+        }
+    }
+
+    fn list(self) -> &'static [Hook] {
+        match self {
+            Self::MmapLock => CODE_AT_THE_LOCK,
+            Self::Syscalls => CODE_AT_SYSTEM_CALLS,
+        }
+    }
+}
+
+/// Has their programs verified, and tries their reading of the tree on the agent's own mappings.
+fn prove_lock_hooks(object: &mut Object) -> Result<CodeHooks, StartError> {
+    /// The probe has no lock, and another thread may be mapping something.
+    const ATTEMPTS: u32 = 20;
+    object.lock.ok_or(StartError::NoLockHooks)?;
+    for hook in CODE_AT_THE_LOCK {
+        if let Hook::Raw(name, _) = hook {
+            load_raw(object, name)?;
+        }
+    }
+    let probe = load_raw(object, "probe_tree")?;
+    let agrees = (0..ATTEMPTS).any(|attempt| {
+        thread::sleep(Duration::from_micros(100) * attempt);
+        probe.test_run(RawTracePointRunOptions::new()).is_ok_and(|it| it.return_value == 1)
+    });
+    agrees.then_some(CodeHooks::MmapLock).ok_or(StartError::NoLockHooks)
+}
+
+fn load_raw<'a>(object: &'a mut Object, name: &str) -> Result<&'a mut RawTracePoint, StartError> {
+    let program: &mut RawTracePoint = object.program(name)?;
+    if program.fd().is_err() {
+        program.load().map_err(loading(name))?;
+    }
+    Ok(program)
+}
+
+/// The hooks stay attached until this is dropped, which for those of system calls takes the kernel
+/// most of a second.
+pub struct Hooks {
+    object: Object,
+    /// Opened only if it is needed.
+    tracefs: Option<Tracefs>,
+    links: Vec<OwnedFd>,
+}
+
+impl Hooks {
+    pub(super) fn for_sampling(
+        object: Object,
+        code: CodeHooks,
+        events: &[Event],
+    ) -> Result<Self, StartError> {
+        let of_events = events.iter().flat_map(|event| match event {
+            Event::OffCpu { .. } => WAITS,
+            Event::Mmap => SAMPLED_MAPPINGS,
+            _ => &[],
+        });
+        let mut hooks = Self::attach(object, code.list().iter().chain(of_events))?;
+        for (event, index) in events.iter().zip(0..) {
+            if let Event::Tracepoint { name, .. } = event {
+                let (id, program) = (hooks.tracefs()?.id_of_event(name)?, hooks.load("hit")?);
+                hooks.links.push(perf::attach_to_tracepoint(name, id, program.as_fd(), index)?);
+            }
+        }
+        Ok(hooks)
+    }
+
+    pub(super) fn for_describing(object: Object) -> Result<Self, StartError> {
+        Self::attach(object, DESCRIBED_MAPPINGS.iter())
+    }
+
+    fn attach(
+        object: Object,
+        list: impl Iterator<Item = &'static Hook>,
+    ) -> Result<Self, StartError> {
+        let mut hooks = Self { object, tracefs: None, links: Vec::new() };
+        for hook in LIFECYCLE.iter().chain(list) {
+            match *hook {
+                Hook::Raw(name, tracepoint) => {
+                    load_raw(&mut hooks.object, name)?
+                        .attach(tracepoint)
+                        .map_err(during(format!("attach to {tracepoint}")))?;
+                }
+                Hook::SystemCalls(name, calls) => hooks.at_calls(name, calls)?,
+            }
+        }
+        Ok(hooks)
+    }
+
+    fn tracefs(&mut self) -> Result<&Tracefs, StartError> {
+        let tracefs = self.tracefs.take().map_or_else(Tracefs::open, Ok)?;
+        Ok(self.tracefs.insert(tracefs))
+    }
+
+    /// The cookie of each attachment is its place in `calls`.
+    fn at_calls(&mut self, name: &str, calls: &[&str]) -> Result<(), StartError> {
+        let program = self.load(name)?;
+        for (call, cookie) in calls.iter().zip(0..) {
+            let tracepoint = format!("syscalls:sys_{call}");
+            match self.tracefs()?.id(&tracepoint)? {
+                Some(id) => self.links.push(perf::attach_to_tracepoint(
+                    &tracepoint,
+                    id,
+                    program.as_fd(),
+                    cookie,
+                )?),
+                None if OPTIONAL.iter().any(|optional| call.ends_with(optional)) => {}
+                None => return Err(StartError::Lacking(format!("the tracepoint {tracepoint}"))),
+            }
+        }
+        Ok(())
+    }
+
+    fn load(&mut self, name: &str) -> Result<ProgramFd, StartError> {
+        let program: &mut TracePoint = self.object.program(name)?;
+        if program.fd().is_err() {
+            program.load().map_err(loading(name))?;
+        }
+        program.fd().map_err(loading(name))?.try_clone().map_err(loading(name))
+    }
+}

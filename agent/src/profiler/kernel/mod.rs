@@ -1,0 +1,105 @@
+//! The seam to the kernel: loads the BPF programs, and opens their maps and the perf events.
+
+mod btf;
+mod cgroup;
+mod counts;
+mod cpus;
+mod error;
+mod hooks;
+mod ignored;
+mod mappings;
+mod object;
+mod offsets;
+mod perf;
+pub mod preflight;
+mod processes;
+mod pythons;
+mod ring;
+mod settings;
+mod shared;
+mod tables;
+mod tracefs;
+
+use aya_log::EbpfLogger;
+use cairn_profile::Event;
+
+pub use crate::budget::Limits;
+pub use cgroup::TargetCgroup;
+pub use counts::{Counters, Counts};
+pub use cpus::{CpuEvents, Hotplug};
+pub use error::{StartError, during};
+pub use hooks::{CodeHooks, Hooks};
+pub use ignored::Ignored;
+pub use mappings::{Lost, MappingLosses, MappingStream};
+pub use perf::PerfRing;
+pub use processes::{Followed, Generations};
+pub use pythons::Pythons;
+pub use ring::Ring;
+pub use settings::{HookChoice, Scope};
+pub use tables::UnwindTables;
+
+/// Cairn's maps and rings, and the means to open each CPU's events.
+///
+/// Nothing is pinned, so all of it goes when its descriptors are closed.
+pub struct Kernel {
+    pub code_hooks: CodeHooks,
+    /// The memory of the maps and rings.
+    pub bytes: u64,
+    pub cgroup: Option<TargetCgroup>,
+    pub cpus: CpuEvents,
+    pub followed: Followed,
+    pub ignored: Ignored,
+    pub generations: Generations,
+    pub changes: Ring,
+    pub stacks: Ring,
+    pub cold: Ring,
+    pub waits: Ring,
+    pub mappings: Ring,
+    pub mapping_losses: MappingLosses,
+    pub counts: Counts,
+    pub counters: Counters,
+    pub tables: UnwindTables,
+    pub pythons: Pythons,
+    pub log: EbpfLogger<&'static dyn log::Log>,
+}
+
+impl Kernel {
+    /// Loads the programs and attaches the hooks. No CPU is sampled yet.
+    ///
+    /// With `Scope::Launched`, the main thread is the one whose children are followed.
+    pub fn load(
+        scope: &Scope,
+        events: &[Event],
+        limits: &Limits,
+        hooks: HookChoice,
+        allow_unsafe_kernel: bool,
+    ) -> Result<(Self, Hooks), StartError> {
+        preflight::check(events, allow_unsafe_kernel)?;
+        preflight::raise_descriptor_limit();
+        let mut object = object::Object::load(scope, events, limits)?;
+        let rings = crate::budget::Host::get().cpus
+            * u64::from(object::ring_bytes(limits.tracking_ring_bytes));
+        let code_hooks = CodeHooks::choose(&mut object, hooks)?;
+        let kernel = Self {
+            code_hooks,
+            bytes: object::map_bytes() + rings,
+            cgroup: TargetCgroup::select(&mut object, scope)?,
+            log: object.logger()?,
+            followed: Followed::open(&mut object, scope)?,
+            ignored: Ignored::open(&mut object)?,
+            generations: Generations::open(&mut object)?,
+            changes: Ring::open(&mut object, "CHANGES")?,
+            stacks: Ring::open(&mut object, "STACKS")?,
+            cold: Ring::open(&mut object, "COLD")?,
+            waits: Ring::open(&mut object, "WAITS")?,
+            mappings: Ring::open(&mut object, "MAPPINGS")?,
+            mapping_losses: MappingLosses::open(&mut object)?,
+            counts: Counts::open(&mut object, limits.stacks)?,
+            counters: Counters::open(&mut object)?,
+            tables: UnwindTables::open(&mut object)?,
+            pythons: Pythons::open(&mut object)?,
+            cpus: CpuEvents::new(object.sampler()?, events.to_vec(), limits.tracking_ring_bytes),
+        };
+        Ok((kernel, Hooks::for_sampling(object, code_hooks, events)?))
+    }
+}

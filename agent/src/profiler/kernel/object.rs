@@ -1,0 +1,198 @@
+//! The compiled BPF programs, with their maps made to size.
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+
+use aya::maps::{Map, MapError};
+use aya::programs::{PerfEvent, Program, ProgramError, ProgramFd};
+use aya::{Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use bytemuck::Zeroable;
+use cairn_ebpf::mapping::{LOSS_SLOTS, MAPPINGS_DESCRIBED, MAPPINGS_OFF, MAPPINGS_SAMPLED};
+use cairn_ebpf::setup::{
+    FOLLOWED_WORDS, LockLayout, RATE_SLOTS, RateSetup, SCOPE_ALL, SCOPE_CGROUP, SCOPE_FOLLOWED,
+    Setup,
+};
+use cairn_ebpf::unwind::Cell;
+use cairn_profile::Event;
+use cairn_worker::heap;
+
+use super::btf::Types;
+use super::error::during;
+use super::{Limits, Scope, StartError, offsets};
+
+/// Processes whose hot ranges the kernel holds, for each CPU and beyond those.
+const HOT_PROCESSES: (u32, u32) = (32, 512);
+/// Threads in the middle of a mapping call or a fork, likewise. An LRU map sets up to 128 entries
+/// aside for each CPU, and evicts early if that leaves none.
+const CALLING_THREADS: (u32, u32) = (128, 2048);
+/// The arena's cells for each entry in the index of chunks.
+const CELLS_PER_CHUNK: u32 = 64;
+
+pub struct Object {
+    ebpf: Ebpf,
+    pub lock: Option<LockLayout>,
+}
+
+impl Object {
+    /// With no events, it describes mapping calls.
+    pub fn load(scope: &Scope, events: &[Event], limits: &Limits) -> Result<Self, StartError> {
+        // The loader parses all of the kernel's BTF, for relocations that the programs do not have.
+        // That is the most memory that the agent ever takes, so it comes before anything else.
+        let mut loader = EbpfLoader::new();
+        loader.btf(None);
+        heap::trim();
+
+        let types = Types::read()?;
+        let (offsets, lock) = (offsets::read(&types)?, offsets::lock_layout(&types));
+        drop(types);
+        let namespace =
+            std::fs::metadata("/proc/self/ns/pid").map_err(during("identify the PID namespace"))?;
+        let index_of =
+            |wanted: fn(&Event) -> bool| events.iter().position(wanted).map(|n| n as u32);
+        let off_cpu = index_of(|event| matches!(event, Event::OffCpu { .. }));
+        let mmap = index_of(|event| *event == Event::Mmap);
+        let mappings = match mmap {
+            Some(_) => MAPPINGS_SAMPLED,
+            None if events.is_empty() => MAPPINGS_DESCRIBED,
+            None => MAPPINGS_OFF,
+        };
+        let for_mappings = |size| if mappings == MAPPINGS_OFF { 1 } else { size };
+        let at_rate = off_cpu.or(index_of(|event| event.subsampled_frequency().is_some()));
+        let cpu = index_of(|event| matches!(event, Event::Cpu { .. }));
+        let online = crate::budget::Host::get().cpus;
+        let setup = Setup {
+            cold_bytes_per_second: limits.cold_bytes_per_second,
+            page_bytes: rustix::param::page_size() as u64,
+            address_mask: address_mask(),
+            scope: match scope {
+                Scope::All => SCOPE_ALL,
+                Scope::Cgroup(_) => SCOPE_CGROUP,
+                Scope::Process(_) | Scope::Launched => SCOPE_FOLLOWED,
+            },
+            pid_namespace: namespace.ino() as u32,
+            launcher: if *scope == Scope::Launched { std::process::id() } else { 0 },
+            off_cpu_event: off_cpu.unwrap_or(0),
+            mapping_event: mmap.unwrap_or(0),
+            mappings,
+            fault_events: events.iter().zip(0..).map(|(e, n)| u32::from(e.is_fault()) << n).sum(),
+            yielding_events: cpu.map_or(0, |cpu| !(1 << cpu)),
+            rates: std::array::from_fn(|index| rate(events.get(index), online)),
+            offsets,
+            lock: lock.unwrap_or_else(LockLayout::zeroed),
+            keys_per_round: limits.stacks.div_ceil(2),
+        };
+        let cpus = possible_cpus()?;
+        let scaled = |(each, base)| each * cpus + base;
+        let cells = limits.unwind_rows_bytes / size_of::<Cell>() as u32;
+        let log_level = log::max_level() as u8;
+
+        loader.override_global("SETUP", &setup, true).override_global(
+            aya_log::LEVEL,
+            &log_level,
+            true,
+        );
+        for (name, entries) in [
+            ("FOLLOWED", if setup.scope == SCOPE_FOLLOWED { FOLLOWED_WORDS } else { 1 }),
+            ("PROCESSES", limits.processes),
+            ("CALLS", scaled(CALLING_THREADS)),
+            ("FORKS", scaled(CALLING_THREADS)),
+            ("CHANGES", ring_bytes(limits.change_ring_bytes)),
+            ("STACKS", ring_bytes(limits.stack_ring_bytes)),
+            ("EVEN_COUNTS", limits.stacks),
+            ("ODD_COUNTS", limits.stacks),
+            ("COUNTERS", cpus),
+            ("SCRATCH", cpus),
+            ("RATES", at_rate.map_or(1, |_| RATE_SLOTS)),
+            ("WAITING", off_cpu.map_or(1, |_| limits.waits)),
+            ("WAITS", ring_bytes(off_cpu.map_or(0, |_| limits.event_ring_bytes))),
+            ("MAPPINGS", ring_bytes(for_mappings(limits.event_ring_bytes))),
+            ("MAPPING_LOSSES", for_mappings(LOSS_SLOTS)),
+            ("HOT_RANGES", scaled(HOT_PROCESSES)),
+            ("PYTHONS", limits.processes.div_ceil(4)),
+            ("CHUNKS", cells / CELLS_PER_CHUNK),
+            ("ARENA", cells),
+            ("COLD", ring_bytes(limits.cold_ring_bytes)),
+        ] {
+            loader.map_max_entries(name, entries);
+        }
+        let ebpf = loader.load(cairn_ebpf::OBJECT).map_err(during("create the BPF maps"))?;
+        Ok(Self { ebpf, lock })
+    }
+
+    pub fn map<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> Result<M, StartError> {
+        self.untyped_map(name)?.try_into().map_err(during(format!("open the BPF map {name}")))
+    }
+
+    pub fn untyped_map(&mut self, name: &str) -> Result<Map, StartError> {
+        self.ebpf.take_map(name).ok_or_else(|| missing(name))
+    }
+
+    pub fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P, StartError>
+    where
+        &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+    {
+        let program = self.ebpf.program_mut(name).ok_or_else(|| missing(name))?;
+        program.try_into().map_err(loading(name))
+    }
+
+    pub fn sampler(&mut self) -> Result<ProgramFd, StartError> {
+        let program: &mut PerfEvent = self.program("sample")?;
+        program.load().map_err(loading("sample"))?;
+        program.fd().map_err(loading("sample"))?.try_clone().map_err(loading("sample"))
+    }
+
+    pub fn logger(&mut self) -> Result<EbpfLogger<&'static dyn log::Log>, StartError> {
+        EbpfLogger::init(&mut self.ebpf).map_err(during("open the BPF programs' log"))
+    }
+}
+
+/// The kernel puts a program's name at the top of its stack, and that near the top of its addresses.
+fn address_mask() -> u64 {
+    u64::MAX >> (rustix::param::linux_execfn().as_ptr() as u64 | 1).leading_zeros()
+}
+
+fn rate(event: Option<&Event>, cpus: u64) -> RateSetup {
+    let on_the_node = |frequency: u64| RateSetup { period: 0, interval: 1_000_000_000 / frequency };
+    match (event, event.and_then(Event::subsampled_frequency)) {
+        (Some(&Event::OffCpu { frequency }), _) => on_the_node(frequency.into()),
+        (_, Some(each)) => on_the_node(u64::from(each) * cpus),
+        _ => RateSetup { period: event.map_or(0, Event::period), interval: 0 },
+    }
+}
+
+pub fn loading<E: std::error::Error + 'static>(program: &str) -> impl FnOnce(E) -> StartError {
+    during(format!("load the BPF program {program}"))
+}
+
+pub fn ring_bytes(at_least: u32) -> u32 {
+    at_least.clamp(rustix::param::page_size() as u32, 1 << 30).next_power_of_two()
+}
+
+/// One more than the highest number that a CPU can ever have.
+fn possible_cpus() -> Result<u32, StartError> {
+    let list = super::cpus::read_list("possible").map_err(during("list the CPUs"))?;
+    Ok(list.last().map_or(1, |cpu| cpu + 1))
+}
+
+/// What the kernel holds for all of this process's maps.
+pub fn map_bytes() -> u64 {
+    const RING: u64 = 27;
+    let descriptors = std::fs::read_dir("/proc/self/fdinfo").into_iter().flatten().flatten();
+    let maps = descriptors.filter_map(|entry| {
+        let text = std::fs::read_to_string(entry.path()).ok()?;
+        let number =
+            |key| text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok());
+        // Before Linux 6.4 a ring's `memlock` is zero.
+        let bytes = if number("map_type:")? == RING { "max_entries:" } else { "memlock:" };
+        Some((number("map_id:")?, number(bytes)?))
+    });
+    HashMap::<u64, u64>::from_iter(maps).values().sum()
+}
+
+fn missing(name: &str) -> StartError {
+    StartError::Failed {
+        action: format!("find {name} in the BPF object"),
+        cause: "it is stale; run `cargo xtask build-ebpf`".to_owned(),
+    }
+}

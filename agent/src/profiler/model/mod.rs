@@ -1,0 +1,286 @@
+//! Every address space over time. It answers "what was mapped here, then?", and does no I/O.
+
+mod call;
+mod file;
+mod gaps;
+mod layout;
+mod record;
+mod space;
+#[cfg(test)]
+mod tests;
+mod timeline;
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::ptr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use cairn_ebpf::tracking::Generation;
+use cairn_profile::units::{Pid, Timestamp};
+
+pub use file::{Inode, MappedFile};
+use gaps::Gaps;
+pub use layout::{Layout, MAX_LAYOUT_BYTES, Mapping, Place};
+pub use record::{Change, Record, Snapshot, SpaceChange};
+use space::{Space, Version};
+use timeline::Timeline;
+
+const ORDINARY_LAYOUT_BYTES: usize = 256 << 10;
+
+/// What a sample says about its process.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment {
+    pub pid: Pid,
+    pub born: Timestamp,
+    pub time: Timestamp,
+    pub generation: Generation,
+}
+
+/// A process as it was at one moment. It stays valid when the model moves on.
+#[derive(Clone, Debug)]
+pub struct View {
+    pub layout: Layout,
+    pub executable: Option<Arc<MappedFile>>,
+    pub parent: Option<Pid>,
+    /// Whether the process is, as far as the model has heard, still alive and unchanged.
+    pub current: bool,
+}
+
+/// A process's code changed at `time` and the hooks did not say so, so its generation stood still.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unannounced {
+    pub pid: Pid,
+    pub time: Timestamp,
+}
+
+/// One PID from a fork, an exec or a snapshot until the next.
+struct Process {
+    parent: Option<Pid>,
+    /// Shared with a `vfork` child.
+    space: Rc<RefCell<Space>>,
+    ended: Option<Timestamp>,
+}
+
+pub struct Model {
+    processes: HashMap<Pid, Timeline<Process>>,
+    max_processes: usize,
+    /// Once all layouts together take this much, only the ordinary ones may grow.
+    pub max_bytes: usize,
+    /// Of the latest layouts, when they were last pruned.
+    bytes: usize,
+    gaps: Gaps,
+    /// The processes that have history to drop, or a call under way.
+    changed: HashSet<Pid>,
+    unannounced: Vec<Unannounced>,
+}
+
+impl Model {
+    /// Processes beyond `max_processes` stay unknown.
+    pub fn new(max_processes: usize, max_bytes: usize) -> Self {
+        Self {
+            processes: HashMap::new(),
+            max_processes,
+            max_bytes,
+            bytes: 0,
+            gaps: Gaps::default(),
+            changed: HashSet::new(),
+            unannounced: Vec::new(),
+        }
+    }
+
+    /// Records must come in time order.
+    pub fn apply(&mut self, Record { time, pid, change }: Record) {
+        let latest = self.processes.get(&pid).map(Timeline::latest);
+        let parent = latest.and_then(|process| process.parent);
+        match change {
+            Change::Forked { parent } => {
+                let copy = self
+                    .living(parent)
+                    .map_or_else(Space::unknown, |parent| parent.space.borrow().fork(time));
+                self.begin(pid, time, Some(parent), Rc::new(RefCell::new(copy)));
+            }
+            Change::Shared => {
+                if let Some(owner) = parent.and_then(|parent| self.living(parent)) {
+                    self.begin(pid, time, parent, Rc::clone(&owner.space));
+                }
+            }
+            Change::Exec => {
+                self.begin(pid, time, parent, Rc::new(RefCell::new(Space::loading(time))))
+            }
+            Change::Ended => {
+                if let Some(process) = self.processes.get_mut(&pid) {
+                    process.latest_mut().ended.get_or_insert(time);
+                    self.changed.insert(pid);
+                }
+            }
+            Change::Space(change) => {
+                let Some(process) = latest else { return };
+                let mut space = process.space.borrow_mut();
+                let change = match change {
+                    SpaceChange::Mapped(mapping)
+                        if space.latest().layout.bytes() >= self.room_for_one() =>
+                    {
+                        SpaceChange::Covered(mapping.range)
+                    }
+                    change => change,
+                };
+                if space.apply(time, change).is_err() {
+                    self.unannounced.push(Unannounced { pid, time });
+                }
+                self.changed.insert(pid);
+            }
+        }
+    }
+
+    /// Takes note that records from this time may be missing.
+    pub fn lose(&mut self, gap: Range<Timestamp>) {
+        self.gaps.add(gap);
+    }
+
+    /// Starts to watch a process of which a snapshot is about to be taken, so that [`Self::restore`]
+    /// can tell whether the snapshot is out of date.
+    pub fn expect(&mut self, pid: Pid, time: Timestamp) {
+        if self.living(pid).is_none() {
+            self.begin(pid, time, None, Rc::new(RefCell::new(Space::unknown())));
+        }
+    }
+
+    /// Takes a snapshot as the truth, unless the process has changed since. Returns whether it did.
+    pub fn restore(&mut self, pid: Pid, mut snapshot: Snapshot) -> bool {
+        let Some(process) = self.processes.get(&pid) else {
+            return false;
+        };
+        if process.latest_since() > snapshot.time
+            || process.latest().space.borrow().outdates(snapshot.time)
+        {
+            return false;
+        }
+        let mut room = self.room_for_one();
+        snapshot.mappings.retain(|mapping| {
+            room = room.saturating_sub(mapping.bytes());
+            room > 0
+        });
+        let (time, parent, ended) = (snapshot.time, snapshot.parent, process.latest().ended);
+        self.begin(pid, time, parent, Rc::new(RefCell::new(Space::restored(snapshot))));
+        if let Some(ended) = ended {
+            self.apply(Record { time: ended, pid, change: Change::Ended });
+        }
+        true
+    }
+
+    /// Ends a process that was found to be gone at `time`, unless its PID has been reused since.
+    pub fn give_up(&mut self, pid: Pid, time: Timestamp) {
+        if self.processes.get(&pid).is_some_and(|process| process.latest_since() <= time) {
+            self.apply(Record { time, pid, change: Change::Ended });
+        }
+    }
+
+    /// The process as the sample saw it, or `None` if that is not certain.
+    pub fn view(&self, moment: Moment) -> Option<View> {
+        let timeline = self.processes.get(&moment.pid)?;
+        // What began before the process was born is about an earlier one with its PID.
+        let incarnations =
+            || timeline.newest_first().take_while(|(since, _)| *since >= moment.born);
+        let view = |process: &Process, space: &Space, version: &Version| View {
+            layout: version.layout.clone(),
+            executable: space.executable.clone(),
+            parent: process.parent,
+            current: process.ended.is_none()
+                && ptr::eq(process, timeline.latest())
+                && ptr::eq(version, space.latest()),
+        };
+        let by_time = || {
+            let (_, process) = incarnations().find(|(since, _)| *since <= moment.time)?;
+            let space = process.space.borrow();
+            let version = space.at(moment.time)?;
+            // A gap matters only if the code has changed since it began.
+            let last_change = Timestamp(moment.generation.0).min(moment.time);
+            (!self.gaps.overlap(version.known_since?..last_change))
+                .then(|| view(process, &space, version))
+        };
+        // A snapshot shows what the earlier samples of its generation saw.
+        let by_generation = || {
+            incarnations().take_while(|(since, _)| *since > moment.time).find_map(|(_, process)| {
+                let space = process.space.borrow();
+                space.snapshot_of(moment.generation).map(|version| view(process, &space, version))
+            })
+        };
+        by_time().or_else(by_generation)
+    }
+
+    /// A process's parent, if it too may have changed in a gap, and so would pass doubt on to each
+    /// child that it forks.
+    pub fn doubtful_parent(&self, pid: Pid) -> Option<Pid> {
+        let parent = self.processes.get(&pid)?.latest().parent?;
+        let known_since =
+            self.living(parent).and_then(|parent| parent.space.borrow().latest().known_since);
+        known_since
+            .is_none_or(|known| self.gaps.overlap(known..Timestamp(u64::MAX)))
+            .then_some(parent)
+    }
+
+    pub fn living_pids(&self) -> impl Iterator<Item = Pid> {
+        self.processes.keys().copied().filter(|&pid| self.living(pid).is_some())
+    }
+
+    pub fn is_living(&self, pid: Pid) -> bool {
+        self.living(pid).is_some()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn len(&self) -> usize {
+        self.processes.len()
+    }
+
+    pub fn take_unannounced(&mut self) -> Vec<Unannounced> {
+        std::mem::take(&mut self.unannounced)
+    }
+
+    /// Drops what only a sample from before `horizon` could need.
+    pub fn prune(&mut self, horizon: Timestamp) {
+        if self.changed.is_empty() {
+            return;
+        }
+        let spaces = self.processes.values().map(|process| process.latest().space.borrow());
+        self.bytes = spaces.map(|space| space.latest().layout.bytes()).sum();
+        self.changed.retain(|&pid| {
+            let Some(process) = self.processes.get_mut(&pid) else {
+                return false;
+            };
+            if process.latest().ended.is_some_and(|ended| ended < horizon) {
+                self.processes.remove(&pid);
+                return false;
+            }
+            process.prune(horizon);
+            let mut space = process.latest().space.borrow_mut();
+            if let Err(time) = space.prune(horizon) {
+                self.unannounced.push(Unannounced { pid, time });
+            }
+            process.has_history() || process.latest().ended.is_some() || !space.is_at_rest()
+        });
+    }
+
+    fn room_for_one(&self) -> usize {
+        let most = self.max_bytes.clamp(ORDINARY_LAYOUT_BYTES, MAX_LAYOUT_BYTES);
+        if self.bytes < self.max_bytes { most } else { ORDINARY_LAYOUT_BYTES }
+    }
+
+    fn living(&self, pid: Pid) -> Option<&Process> {
+        self.processes.get(&pid).map(Timeline::latest).filter(|process| process.ended.is_none())
+    }
+
+    fn begin(&mut self, pid: Pid, time: Timestamp, parent: Option<Pid>, space: Rc<RefCell<Space>>) {
+        let process = Process { parent, space, ended: None };
+        if let Some(timeline) = self.processes.get_mut(&pid) {
+            timeline.push(time, process);
+            self.changed.insert(pid);
+        } else if self.processes.len() < self.max_processes {
+            self.processes.insert(pid, Timeline::new(time, process));
+        }
+    }
+}

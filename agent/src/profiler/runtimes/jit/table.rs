@@ -1,0 +1,172 @@
+//! What a JIT has said it put where, and when. Pure.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::rc::Rc;
+
+use cairn_profile::Line;
+use cairn_profile::units::{Address, AddressRange, Timestamp};
+
+/// The functions that are remembered for one address, newest last.
+const HISTORY: usize = 64;
+/// An address that more functions than this have covered is not named.
+const MAX_CANDIDATES: usize = 1024;
+const ENTRY_BYTES: usize = 256;
+
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub range: AddressRange,
+    /// The code was put there at some time from the first to the second.
+    pub written: (Timestamp, Timestamp),
+    pub line: Rc<Line>,
+}
+
+#[derive(Default)]
+pub struct Table {
+    /// By the bits of the length, so that a search knows how far back to look, and by range.
+    /// Each function has its place in the order of the records.
+    functions: BTreeMap<(u32, Address, Address), VecDeque<(u64, Function)>>,
+    lengths: u64,
+    added: u64,
+    bytes: usize,
+}
+
+impl Table {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn add(&mut self, function: Function) {
+        let length = function.range.end.0.saturating_sub(function.range.start.0);
+        let Some(bits) = length.checked_ilog2() else { return };
+        let key = (bits, function.range.start, function.range.end);
+        // A map that is written anew repeats most of itself.
+        if self.functions.contains_key(&key)
+            && self.latest_in(&function.range).is_some_and(|latest| {
+                latest.range == function.range && latest.line == function.line
+            })
+        {
+            return;
+        }
+        let history = self.functions.entry(key).or_default();
+        if history.len() == HISTORY {
+            self.bytes -= history.pop_front().map_or(0, |(_, gone)| footprint(&gone));
+        }
+        self.added += 1;
+        self.bytes += footprint(&function);
+        self.lengths |= 1 << bits;
+        history.reserve_exact(1);
+        history.push_back((self.added, function));
+    }
+
+    /// The function that held `address` throughout `during`, unless another may have.
+    pub fn find(&self, address: Address, during: &Range<Timestamp>) -> Option<&Rc<Line>> {
+        let covering = self.overlapping(&(address..Address(address.0.checked_add(1)?)), during)?;
+        let is_before = |function: &Function| function.written.1 <= during.start;
+        let may_be_before = |function: &Function| function.written.0 < during.end;
+        let holder = covering.iter().rposition(|(_, function)| is_before(function));
+        // With none known from before, the first record may only have been late.
+        let (order, first) = covering.get(holder.unwrap_or(0))?;
+        let rivals = self.overlapping(&first.range, during)?;
+        let mut rivals = rivals.iter().filter(|(later, it)| later > order && may_be_before(it));
+        let is_only = |(_, it): &&(u64, Function)| it.line == first.line;
+        let is_sure = holder.is_some() || may_be_before(first) || covering.iter().all(is_only);
+        (is_sure && rivals.all(is_only)).then_some(&first.line)
+    }
+
+    pub fn latest_in(&self, range: &AddressRange) -> Option<&Function> {
+        let now = Timestamp(u64::MAX);
+        self.overlapping(range, &(now..now))?.pop().map(|(_, function)| function)
+    }
+
+    /// In the order of their records. `None` if those of that time are not all remembered.
+    fn overlapping(
+        &self,
+        range: &AddressRange,
+        during: &Range<Timestamp>,
+    ) -> Option<Vec<&(u64, Function)>> {
+        let (mut found, mut looked_at) = (Vec::new(), 0);
+        for bits in self.classes() {
+            let earliest = Address(range.start.0.saturating_sub((2_u64 << bits).wrapping_sub(1)));
+            for history in self
+                .functions
+                .range((bits, earliest, Address(0))..(bits, range.end, Address(0)))
+                .map(|it| it.1)
+            {
+                looked_at += history.len();
+                let has_forgotten =
+                    history.len() == HISTORY && history[0].1.written.1 > during.start;
+                if has_forgotten || looked_at > MAX_CANDIDATES {
+                    return None;
+                }
+                found.extend(history.iter().filter(|(_, it)| it.range.end > range.start));
+            }
+        }
+        found.sort_unstable_by_key(|(order, _)| order);
+        Some(found)
+    }
+
+    fn classes(&self) -> impl Iterator<Item = u32> {
+        (0..u64::BITS).filter(|bits| self.lengths >> bits & 1 == 1)
+    }
+}
+
+fn footprint(Function { line, .. }: &Function) -> usize {
+    ENTRY_BYTES + line.function.len() + line.file.as_ref().map_or(0, String::len)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn function(range: Range<u64>, from: u64, to: u64, name: &str) -> Function {
+        let (range, line) = (Address(range.start)..Address(range.end), Line::function(name).into());
+        Function { range, written: (Timestamp(from), Timestamp(to)), line }
+    }
+
+    fn find(table: &Table, address: u64, during: Range<u64>) -> Option<String> {
+        let during = Timestamp(during.start)..Timestamp(during.end);
+        table.find(Address(address), &during).map(|line| line.function.clone())
+    }
+
+    #[test]
+    fn an_address_is_unnamed_while_two_names_are_possible() {
+        let mut table = Table::default();
+        table.add(function(100..200, 0, 10, "old"));
+        table.add(function(150..180, 50, 60, "new"));
+        let names = [5..6, 20..30, 45..55, 55..58, 60..70].map(|during| find(&table, 160, during));
+        assert_eq!(
+            names.each_ref().map(Option::as_deref),
+            [Some("old"), Some("old"), None, None, Some("new")]
+        );
+        assert_eq!((find(&table, 110, 60..70), find(&table, 200, 20..30)), (None, None));
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(300))]
+
+        #[test]
+        fn a_name_is_that_of_the_code_which_was_really_there(
+            loads in vec((0..60_u64, 1..30_u64, 1..20_u64, 0..4_u8), 1..200),
+            poll in prop_oneof![Just(1_u64), 2..40_u64],
+            asked in vec((0..90_u64, 0..2000_u64), 50),
+        ) {
+            let (mut table, mut truth, mut time) = (Table::default(), Vec::new(), 0);
+            for (start, length, pause, name) in loads {
+                time += pause;
+                let read = time.next_multiple_of(poll);
+                table.add(function(start..start + length, read - poll, read, &name.to_string()));
+                truth.push((time, start..start + length, name.to_string()));
+            }
+            for (address, moment) in asked {
+                let there = truth.iter().rfind(|(at, range, _)| *at <= moment && range.contains(&address));
+                if let (Some(found), Some((_, _, name))) = (find(&table, address, moment..moment + 3), there) {
+                    prop_assert_eq!(&found, name);
+                }
+            }
+        }
+    }
+}

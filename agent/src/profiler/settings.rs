@@ -1,0 +1,29 @@
+//! What the profiler is told at its start.
+
+use std::sync::{Arc, mpsc};
+
+use cairn_profile::{Cgroups, Event};
+
+use super::kernel::{HookChoice, Limits, Scope};
+use super::{files, runtimes};
+use crate::budget::MemoryMonitor;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub scope: Scope,
+    /// From one to eight, all different.
+    pub events: Vec<Event>,
+    /// Whether what a process had mapped when it exited counts as still mapped.
+    pub keeps_exits: bool,
+    /// Whether [`Profiler::name_late`] is going to be called.
+    pub names_late: bool,
+    pub limits: Limits,
+    pub hooks: HookChoice,
+    pub monitor: Arc<MemoryMonitor>,
+    pub files: files::Settings,
+    pub runtimes: runtimes::Settings,
+    /// Runs even on a kernel that is known to freeze when BPF reads user memory.
+    pub allow_unsafe_kernel: bool,
+    /// Is told of each cgroup as soon as it is first sampled, since it may be gone by the next cut.
+    pub new_cgroups: Option<mpsc::SyncSender<Cgroups>>,
+}

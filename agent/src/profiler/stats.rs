@@ -1,0 +1,279 @@
+//! The metrics of the stages between the kernel and the named samples.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use cairn_profile::Truncation;
+use prometheus::{GaugeVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry};
+
+use crate::metrics::register;
+
+/// Declares the values of a label.
+macro_rules! label {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident = $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name {
+            $($variant,)*
+        }
+
+        impl $name {
+            const NAMES: &[&str] = &[$($text,)*];
+        }
+    };
+}
+
+label! {
+    /// How tracking records can go missing.
+    Loss {
+        TrackingRing = "tracking_ring",
+        ChangeRing = "change_ring",
+        CpuHotplug = "cpu_hotplug",
+        MissedCall = "missed_call",
+    }
+}
+
+label! {
+    SnapshotReason {
+        Startup = "startup",
+        Recovery = "recovery",
+    }
+}
+
+label! {
+    /// How samples reach the agent.
+    Source {
+        Stacks = "stacks",
+        Counts = "counts",
+        Cold = "cold",
+    }
+}
+
+label! {
+    /// What a sample began, and there was no room to follow to its end.
+    Shed {
+        Wait = "wait",
+        Mapping = "mapping",
+    }
+}
+
+label! {
+    /// Why an interpreter has native frames only.
+    Fallback {
+        Unsupported = "unsupported",
+        NoRoom = "no_room",
+    }
+}
+
+label! {
+    /// Why a perf map or a jitdump is not used.
+    JitFailure {
+        NotRegular = "not_regular",
+        WrongOwner = "wrong_owner",
+        Stale = "stale",
+        TooLarge = "too_large",
+        Unreadable = "unreadable",
+        Malformed = "malformed",
+        NoRoom = "no_room",
+        Attach = "attach",
+    }
+}
+
+label! {
+    /// The maps, rings and tables that can fill up.
+    Fill {
+        Counts = "counts",
+        Processes = "processes",
+        Mappings = "mappings",
+        HotRanges = "hot_ranges",
+        UnwindChunks = "unwind_chunks",
+        UnwindRows = "unwind_rows",
+        TrackingRing = "tracking_ring",
+        ChangeRing = "change_ring",
+        StackRing = "stack_ring",
+        ColdRing = "cold_ring",
+        WaitRing = "wait_ring",
+        MappingRing = "mapping_ring",
+        JitNames = "jit_names",
+        Backlog = "backlog",
+    }
+}
+
+pub struct Stats {
+    records: IntCounterVec,
+    losses: IntCounterVec,
+    snapshots: IntCounterVec,
+    read_bytes: IntCounterVec,
+    truncated: IntCounterVec,
+    shed: IntCounterVec,
+    fallbacks: IntCounterVec,
+    jit_failures: IntCounterVec,
+    hooks: IntGaugeVec,
+    fill: GaugeVec,
+    /// The bits of each highest ratio in this round: positive floats sort as their bits do.
+    peaks: [AtomicU64; Fill::NAMES.len()],
+    pub lost_records: IntCounter,
+    pub snapshot_failures: IntCounter,
+    pub cold_samples: IntCounter,
+    pub evicted_chunks: IntCounter,
+    pub map_errors: IntCounter,
+    pub row_bytes: IntGauge,
+    pub processes: IntGauge,
+    pub cpus: IntGauge,
+}
+
+impl Stats {
+    pub fn register(registry: &Registry) -> prometheus::Result<Self> {
+        let counter = |name, help| register(registry, IntCounter::new(name, help)?);
+        let gauge = |name, help| register(registry, IntGauge::new(name, help)?);
+        let counters = |name, help, label, values: &[&str]| {
+            let counters = IntCounterVec::new(Opts::new(name, help), &[label])?;
+            for value in values {
+                counters.with_label_values(&[value]);
+            }
+            register(registry, counters)
+        };
+        let fill = Opts::new(
+            "cairn_fill_ratio",
+            "The fullest that each map, ring or table was in the last round.",
+        );
+        let hooks = Opts::new(
+            "cairn_tracking_hooks_info",
+            "Always 1, labelled with where mapping calls are watched.",
+        );
+
+        let stats = Self {
+            records: counters(
+                "cairn_tracking_records_total",
+                "Tracking records read, by type.",
+                "type",
+                &["mmap", "comm", "fork", "exit", "lost", "unmap", "remap"],
+            )?,
+            losses: counters(
+                "cairn_tracking_losses_total",
+                "Times that tracking records may have been lost.",
+                "source",
+                Loss::NAMES,
+            )?,
+            snapshots: counters(
+                "cairn_proc_snapshots_total",
+                "Times that a process's maps were read from /proc.",
+                "reason",
+                SnapshotReason::NAMES,
+            )?,
+            read_bytes: counters(
+                "cairn_kernel_read_bytes_total",
+                "Bytes of samples that crossed from the kernel.",
+                "source",
+                Source::NAMES,
+            )?,
+            truncated: counters(
+                "cairn_truncated_samples_total",
+                "Samples whose stack was cut short.",
+                "reason",
+                &Truncation::ALL.map(Truncation::name),
+            )?,
+            shed: counters(
+                "cairn_unfollowed_total",
+                "Waits and mappings that were sampled, and not followed to their end.",
+                "kind",
+                Shed::NAMES,
+            )?,
+            fallbacks: counters(
+                "cairn_interpreter_fallbacks_total",
+                "Processes whose interpreter's frames are not walked.",
+                "reason",
+                Fallback::NAMES,
+            )?,
+            jit_failures: counters(
+                "cairn_jit_file_failures_total",
+                "Perf maps and jitdumps that were not used.",
+                "reason",
+                JitFailure::NAMES,
+            )?,
+            fill: register(registry, GaugeVec::new(fill, &["name"])?)?,
+            hooks: register(registry, IntGaugeVec::new(hooks, &["hooks"])?)?,
+            peaks: Default::default(),
+            lost_records: counter(
+                "cairn_tracking_lost_records_total",
+                "Tracking records that a full ring refused.",
+            )?,
+            snapshot_failures: counter(
+                "cairn_proc_snapshot_failures_total",
+                "Snapshots that were refused, or during which the code changed.",
+            )?,
+            cold_samples: counter(
+                "cairn_cold_samples_total",
+                "Samples that the agent finished unwinding.",
+            )?,
+            evicted_chunks: counter(
+                "cairn_unwind_evictions_total",
+                "Chunks of unwind rows evicted for want of room.",
+            )?,
+            map_errors: counter(
+                "cairn_bpf_map_errors_total",
+                "Reads and updates of BPF maps that failed.",
+            )?,
+            row_bytes: gauge(
+                "cairn_unwind_rows_bytes",
+                "Bytes of unwind rows held in the kernel.",
+            )?,
+            processes: gauge(
+                "cairn_tracked_processes",
+                "Processes whose address space is modelled.",
+            )?,
+            cpus: gauge("cairn_sampled_cpus", "CPUs that are being sampled.")?,
+        };
+        stats.publish_fills();
+        Ok(stats)
+    }
+
+    pub fn show_hooks(&self, name: &str) {
+        self.hooks.with_label_values(&[name]).set(1);
+    }
+
+    pub fn count_record(&self, name: &str) {
+        self.records.with_label_values(&[name]).inc();
+    }
+
+    pub fn count_loss(&self, loss: Loss) {
+        self.losses.with_label_values(&[Loss::NAMES[loss as usize]]).inc();
+    }
+
+    pub fn count_snapshot(&self, reason: SnapshotReason) {
+        self.snapshots.with_label_values(&[SnapshotReason::NAMES[reason as usize]]).inc();
+    }
+
+    pub fn count_read(&self, source: Source, bytes: usize) {
+        self.read_bytes.with_label_values(&[Source::NAMES[source as usize]]).inc_by(bytes as u64);
+    }
+
+    pub fn count_truncated(&self, reason: Truncation, samples: u64) {
+        self.truncated.with_label_values(&[reason.name()]).inc_by(samples);
+    }
+
+    pub fn count_shed(&self, kind: Shed, count: u64) {
+        self.shed.with_label_values(&[Shed::NAMES[kind as usize]]).inc_by(count);
+    }
+
+    pub fn count_fallback(&self, reason: Fallback) {
+        self.fallbacks.with_label_values(&[Fallback::NAMES[reason as usize]]).inc();
+    }
+
+    pub fn count_jit_failure(&self, reason: JitFailure) {
+        self.jit_failures.with_label_values(&[JitFailure::NAMES[reason as usize]]).inc();
+    }
+
+    pub fn fill(&self, what: Fill, used: usize, capacity: usize) {
+        let ratio = (used as f64 / capacity.max(1) as f64).min(1.0);
+        self.peaks[what as usize].fetch_max(ratio.to_bits(), Ordering::Relaxed);
+    }
+
+    /// Shows the peaks so far, and starts afresh.
+    pub fn publish_fills(&self) {
+        for (name, peak) in Fill::NAMES.iter().zip(&self.peaks) {
+            self.fill
+                .with_label_values(&[name])
+                .set(f64::from_bits(peak.swap(0, Ordering::Relaxed)));
+        }
+    }
+}

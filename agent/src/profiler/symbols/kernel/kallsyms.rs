@@ -1,0 +1,165 @@
+//! Reads `/proc/kallsyms`, which gives each symbol's start but not its size.
+
+use std::io::{self, BufRead};
+use std::ops::Range;
+
+use cairn_profile::units::KernelAddress;
+
+/// Several times what the largest kernels have.
+const MAX_SYMBOLS: usize = 1 << 20;
+
+/// The kernel allocates the code of a module, or a page of trampolines, in whole pages.
+pub const PAGE_BYTES: u64 = 4096;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ListingError {
+    #[error(
+        "/proc/kallsyms hides its addresses; grant CAP_SYSLOG and set kernel.kptr_restrict to 1 \
+         or less"
+    )]
+    Hidden,
+    #[error("/proc/kallsyms has no _stext and _etext")]
+    NoText,
+    #[error("cannot read /proc/kallsyms: {0}")]
+    Unreadable(#[from] io::Error),
+}
+
+pub struct Listing {
+    pub core: Option<Functions>,
+    /// The code outside the core, in order of address.
+    pub loaded: Vec<LoadedSymbol>,
+}
+
+pub struct LoadedSymbol {
+    pub start: KernelAddress,
+    pub name: String,
+    /// A module's name, `bpf`, or another of the kernel's generators of code.
+    pub owner: String,
+}
+
+impl Listing {
+    pub fn read(mut kallsyms: impl BufRead, with_core: bool) -> Result<Self, ListingError> {
+        let mut core = FunctionsBuilder::default();
+        let mut loaded = Vec::new();
+        let (mut start, mut end) = (None, None);
+        let mut line = Vec::new();
+        for _ in 0..MAX_SYMBOLS {
+            line.clear();
+            if kallsyms.read_until(b'\n', &mut line)? == 0 {
+                break;
+            }
+            let Some((address, name, owner)) = parse_code_symbol(&line) else {
+                continue;
+            };
+            match name {
+                "_stext" if address.0 == 0 => return Err(ListingError::Hidden),
+                "_stext" => start = Some(address),
+                "_etext" => end = Some(address),
+                _ => {}
+            }
+            match owner {
+                Some(owner) => loaded.push(LoadedSymbol {
+                    start: address,
+                    name: name.to_owned(),
+                    owner: owner.to_owned(),
+                }),
+                None if with_core => core.push(address, name),
+                None => {}
+            }
+        }
+        let (start, end) = start.zip(end).ok_or(ListingError::NoText)?;
+        loaded.sort_by_key(|symbol| symbol.start);
+        let core = with_core.then(|| core.finish(start..end));
+        Ok(Self { core, loaded })
+    }
+}
+
+/// Parses `ADDRESS TYPE NAME [OWNER]`.
+fn parse_code_symbol(line: &[u8]) -> Option<(KernelAddress, &str, Option<&str>)> {
+    let mut fields = str::from_utf8(line).ok()?.split_ascii_whitespace();
+    let address = KernelAddress(u64::from_str_radix(fields.next()?, 16).ok()?);
+    let (kind, name) = (fields.next()?, fields.next()?);
+    // On arm64 the end of the code has the type of the data after it.
+    if !matches!(kind, "t" | "T" | "w" | "W") && name != "_etext" {
+        return None;
+    }
+    let owner = fields.next().map(|owner| owner.trim_matches(['[', ']']));
+    Some((address, name, owner))
+}
+
+/// The functions of one stretch of code, each reaching to the next.
+pub struct Functions {
+    range: Range<KernelAddress>,
+    /// Each one's distance from the start of `range`, and the place of its name in `names`.
+    starts: Vec<(u32, u32)>,
+    /// Names with a newline after each. An empty one marks bytes that are in no function.
+    names: String,
+}
+
+impl Functions {
+    pub fn covers(&self, address: KernelAddress) -> bool {
+        self.range.contains(&address)
+    }
+
+    pub fn name(&self, address: KernelAddress) -> Option<&str> {
+        let distance = self.covers(address).then(|| address.0 - self.range.start.0)?;
+        let after = (self.starts).partition_point(|&(start, _)| u64::from(start) <= distance);
+        let (_, name) = self.starts.get(after.checked_sub(1)?)?;
+        let name = self.names.get(*name as usize..)?.lines().next()?;
+        (!name.is_empty()).then_some(name)
+    }
+}
+
+#[derive(Default)]
+pub struct FunctionsBuilder {
+    starts: Vec<(KernelAddress, u32)>,
+    names: String,
+}
+
+impl FunctionsBuilder {
+    /// Of several names for one address the last is kept, as perf does.
+    pub fn push(&mut self, start: KernelAddress, name: &str) {
+        let name = if is_function(name) { name } else { "" };
+        if let Some((_, earlier)) = self.starts.last().filter(|last| last.0 == start) {
+            if name.is_empty() {
+                return;
+            }
+            self.names.truncate(*earlier as usize);
+            self.starts.pop();
+        }
+        self.starts.push((start, self.names.len() as u32));
+        self.names.push_str(name);
+        self.names.push('\n');
+    }
+
+    pub fn finish(mut self, range: Range<KernelAddress>) -> Functions {
+        self.starts.sort_unstable();
+        let mut starts: Vec<_> = (self.starts.into_iter())
+            .filter(|(start, _)| range.contains(start))
+            .map_while(|(start, name)| Some((u32::try_from(start.0 - range.start.0).ok()?, name)))
+            .collect();
+        starts.shrink_to_fit();
+        self.names.shrink_to_fit();
+        Functions { range, starts, names: self.names }
+    }
+}
+
+/// False for the padding before a function and for the bounds of a section.
+fn is_function(name: &str) -> bool {
+    let name = name.strip_prefix("__pi_").unwrap_or(name);
+    let bound = name.starts_with("__")
+        && ["_text_start", "_text_end"].iter().any(|end| name.ends_with(end));
+    let padding = name.starts_with("__pfx_") || name.starts_with("__cfi_");
+    !(bound || padding || matches!(name, "_text" | "_stext" | "_etext"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_code_may_end_at_a_data_symbol() {
+        let listing = Listing::read(&b"1000 T _stext\n1000 t first\n2000 D _etext\n"[..], true);
+        assert_eq!(listing.unwrap().core.unwrap().name(KernelAddress(0x1fff)), Some("first"));
+    }
+}
