@@ -40,8 +40,18 @@ impl Daemon {
 
     /// Starts it as `configured` does, in a cgroup that then holds its workers too.
     pub fn metered(sandbox: &Sandbox, cgroup: &Cgroup, config: &str) -> Result<Self> {
-        let (cairn, file) = (cairn()?, sandbox.write("cairn.yaml", config)?);
-        let words = [&cairn, "run", "--listen", "127.0.0.1:0", "--config", &file];
+        Self::metered_binary(&cairn()?, sandbox, cgroup, config)
+    }
+
+    /// Like `metered`, with another build of Cairn.
+    pub fn metered_binary(
+        cairn: &str,
+        sandbox: &Sandbox,
+        cgroup: &Cgroup,
+        config: &str,
+    ) -> Result<Self> {
+        let file = sandbox.write("cairn.yaml", config)?;
+        let words = [cairn, "run", "--listen", "127.0.0.1:0", "--config", &file];
         Self::from_command(sandbox, sandbox.command(&cgroup.around(&words)))
     }
 

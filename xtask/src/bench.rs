@@ -8,14 +8,18 @@ use anyhow::{Context, Result, ensure};
 use crate::arch::Arch;
 use crate::test::Suite;
 use crate::tools::apt::{self, Package};
-use crate::tools::rust;
+use crate::tools::{released, rust};
 use crate::vm::guest::Share;
 use crate::vm::kernel::Kernel;
 use crate::vm::suite::Tests;
 
-/// The last runs in a guest, since lightswitch profiles the whole machine.
-pub const SECTIONS: [&str; 9] =
+/// The last section runs in a guest, since lightswitch profiles the whole machine.
+const SECTIONS: [&str; 9] =
     ["node", "build", "profile", "calls", "start", "scale", "unwinding", "events", "lightswitch"];
+
+/// The sections that run the same work under each profiler in turn.
+const CONTESTS: [&str; 3] = ["node", "build", "profile"];
+const PROFILERS: [&str; 4] = ["none", "cairn", "released", "perf"];
 
 const LIGHTSWITCH_VERSION: &str = "0.7.0";
 const LIGHTSWITCH_NEEDS: [Package; 4] = [
@@ -25,19 +29,38 @@ const LIGHTSWITCH_NEEDS: [Package; 4] = [
     Package::with_program("pkg-config", "pkg-config"),
 ];
 
-/// With no `sections`, all of them.
-pub fn run(sections: &[String]) -> Result<()> {
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Only these tables
+    #[arg(value_parser = SECTIONS)]
+    sections: Vec<String>,
+    /// How often each figure is measured [default: 3 for most tables]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: Option<u32>,
+    /// The rows of node, build and profile
+    #[arg(long, value_delimiter = ',', value_parser = PROFILERS, default_values = PROFILERS)]
+    profilers: Vec<String>,
+}
+
+pub fn run(Arguments { sections, rounds, profilers }: &Arguments) -> Result<()> {
     let is_wanted = |name: &&str| sections.is_empty() || sections.iter().any(|it| it == name);
     let (in_a_guest, here): (Vec<_>, Vec<_>) =
         SECTIONS.into_iter().filter(is_wanted).partition(|&name| name == "lightswitch");
+    let rounds = rounds.map(|rounds| ("CAIRN_TEST_ROUNDS", rounds.to_string().into()));
     if !here.is_empty() {
+        let mut suite = Suite::prepare()?;
+        suite.environment.extend(rounds.clone());
+        suite.environment.push(("CAIRN_TEST_PROFILERS", profilers.join(",").into()));
+        if CONTESTS.iter().any(is_wanted) && profilers.iter().any(|name| name == "released") {
+            suite.environment.push((released::VARIABLE, released::binary()?.into()));
+        }
         let here = Vec::from_iter(here.into_iter().map(OsString::from));
-        Suite::prepare()?.run_as_root(&["--bench=cost", "--"], &here)?;
+        suite.run_as_root(&["--bench=cost", "--"], &here)?;
     }
-    if in_a_guest.is_empty() { Ok(()) } else { beside_lightswitch() }
+    if in_a_guest.is_empty() { Ok(()) } else { beside_lightswitch(rounds) }
 }
 
-fn beside_lightswitch() -> Result<()> {
+fn beside_lightswitch(rounds: Option<(&str, OsString)>) -> Result<()> {
     apt::install(&LIGHTSWITCH_NEEDS)?;
     let clang = r#"--config=env.PATH={value="/usr/lib/llvm-19/bin:$PATH",force=true}"#;
     let clang = clang.replace("$PATH", &std::env::var("PATH")?);
@@ -49,7 +72,7 @@ fn beside_lightswitch() -> Result<()> {
     guest.memory_mebibytes = 4096;
     guest.shares.push(Share::read_only(peer.parent().context("no folder")?));
     let mut command = tests.command();
-    command.arg("lightswitch").env("CAIRN_TEST_LIGHTSWITCH", &peer);
+    command.arg("lightswitch").env("CAIRN_TEST_LIGHTSWITCH", &peer).envs(rounds);
     let status = guest.start(&command)?.wait(Duration::from_secs(3600))?;
     ensure!(status == 0, "the benchmark failed in the guest");
     Ok(())

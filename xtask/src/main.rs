@@ -44,12 +44,8 @@ enum Task {
     BuildEbpf,
     /// Rewrite the committed table of CPython's fields
     PythonLayouts,
-    /// Measure what Cairn costs, beside perf and lightswitch
-    Bench {
-        /// Only these tables
-        #[arg(value_parser = bench::SECTIONS)]
-        sections: Vec<String>,
-    },
+    /// Measure what Cairn costs, beside the released Cairn, perf and lightswitch
+    Bench(bench::Arguments),
     /// Run the tests that take too long for the suite
     Soak {
         /// How long the storm lasts
@@ -84,7 +80,7 @@ fn main() -> ExitCode {
         Task::Lint => lint::run(),
         Task::BuildEbpf => build_ebpf::run(),
         Task::PythonLayouts => python::run(),
-        Task::Bench { sections } => bench::run(&sections),
+        Task::Bench(arguments) => bench::run(&arguments),
         Task::Soak { minutes, filters } => bench::soak(minutes, &filters),
         Task::Fuzz { seconds, parsers } => fuzz::run(seconds, &parsers),
         Task::Dist(arguments) => dist::run(arguments),

@@ -48,6 +48,9 @@ fn heading(columns: &[&str]) {
 }
 
 /// `0..count` in each round, starting one later each time, so that drift favours none.
-fn interleaved(rounds: usize, count: usize) -> impl Iterator<Item = usize> {
+/// `cargo xtask bench --rounds` overrides the usual number of rounds.
+fn interleaved(usual_rounds: usize, count: usize) -> impl Iterator<Item = usize> {
+    let chosen = env::var("CAIRN_TEST_ROUNDS").ok().and_then(|rounds| rounds.parse().ok());
+    let rounds = chosen.unwrap_or(usual_rounds);
     (0..rounds).flat_map(move |round| (0..count).map(move |index| (index + round) % count))
 }

@@ -10,9 +10,10 @@ use anyhow::{Result, ensure};
 use cairn_tests::cgroup::Cgroup;
 use cairn_tests::footprint::Footprint;
 
-/// Looks come often while a profiler starts, when its memory changes fastest.
+/// Memory is sampled often while a profiler starts, when it changes fastest, and after that still
+/// often enough to see a short-lived worker.
 const START: Duration = Duration::from_millis(1500);
-const PAUSES: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(200));
+const PAUSES: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(50));
 
 /// Create it before the sandbox, and run the profiler in its cgroup.
 pub struct Meter {

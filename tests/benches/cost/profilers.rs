@@ -17,11 +17,11 @@ use cairn_tests::sandbox::Sandbox;
 use prost::Message;
 use rustix::process::Signal;
 
-use crate::works::Work;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Profiler {
     Cairn,
+    /// Cairn as it was released.
+    Released,
     Perf,
     Lightswitch,
 }
@@ -36,8 +36,19 @@ impl Profiler {
     pub fn name(self) -> &'static str {
         match self {
             Self::Cairn => "Cairn",
+            Self::Released => "Cairn at 68a21c4",
             Self::Perf => "perf",
             Self::Lightswitch => "lightswitch",
+        }
+    }
+
+    fn program(self) -> Result<String> {
+        let named = |variable| env::var(variable).context(format!("{variable} is not set"));
+        match self {
+            Self::Cairn => cairn(),
+            Self::Released => named("CAIRN_TEST_RELEASED"),
+            Self::Perf => Ok("perf".into()),
+            Self::Lightswitch => named("CAIRN_TEST_LIGHTSWITCH"),
         }
     }
 
@@ -46,20 +57,24 @@ impl Profiler {
         self,
         sandbox: &Sandbox,
         cgroup: &Cgroup,
-        work: &Work,
+        frequency: u32,
+        is_continuous: bool,
         pid: &str,
     ) -> Result<Running> {
-        let frequency = work.frequency;
+        let program = self.program()?;
         let line = match self {
-            Self::Cairn if work.is_continuous => {
+            Self::Cairn | Self::Released if is_continuous => {
                 let receiver = Receiver::start()?;
                 let config =
                     format!("frequency: {frequency}\npyroscope: [url: '{}']", receiver.url());
-                return Ok(Running::Daemon(Daemon::metered(sandbox, cgroup, &config)?, receiver));
+                let daemon = Daemon::metered_binary(&program, sandbox, cgroup, &config)?;
+                return Ok(Running::Daemon(daemon, receiver));
             }
-            Self::Cairn => format!("{} record -F {frequency} -p {pid} -o profile.pb.gz", cairn()?),
+            Self::Cairn | Self::Released => {
+                format!("{program} record -F {frequency} -p {pid} -o profile.pb.gz")
+            }
             Self::Perf => format!(
-                "perf record --quiet --no-buildid-cache -e cpu-clock -F {frequency} --call-graph dwarf -p {pid}"
+                "{program} record --quiet --no-buildid-cache -e cpu-clock -F {frequency} --call-graph dwarf -p {pid}"
             ),
             Self::Lightswitch => {
                 let is_guest = fs::read_to_string("/proc/cmdline")?.contains("cairn.guest");
@@ -67,7 +82,6 @@ impl Profiler {
                 let mounts = "mount -t debugfs none /sys/kernel/debug
                     mount -t tracefs none /sys/kernel/tracing";
                 sandbox.run(&["sh", "-ec", mounts])?;
-                let program = env::var("CAIRN_TEST_LIGHTSWITCH").context("no lightswitch")?;
                 format!(
                     "{program} --sample-freq {frequency} --profile-format pprof --cache-dir-base ."
                 )
@@ -105,7 +119,7 @@ impl Running {
         process.signal(Signal::INT)?;
         process.wait()?;
         let profile = match profiler {
-            Profiler::Cairn => Profile::read(&sandbox.path("profile.pb.gz")),
+            Profiler::Cairn | Profiler::Released => Profile::read(&sandbox.path("profile.pb.gz")),
             Profiler::Lightswitch => lightswitchs_profile(&fs::read(sandbox.path("profile.pb"))?),
             Profiler::Perf => {
                 let script =

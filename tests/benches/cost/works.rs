@@ -7,6 +7,8 @@ use anyhow::Result;
 use cairn_tests::colours::{dozer, variants};
 use cairn_tests::sandbox::Sandbox;
 
+use crate::profilers::Profiler;
+
 /// Takes the seconds of CPU time that it is to use.
 pub const PYTHON: &str = "
 import ast, collections, difflib, inspect, json, re, sys, time, zlib
@@ -38,8 +40,12 @@ pub struct Work {
     pub frequency: u32,
     /// Whether Cairn runs as a daemon, and not as `cairn record`.
     pub is_continuous: bool,
+    /// How long the work runs before the cost is counted.
     pub warm_up: Duration,
     pub window: Duration,
+    /// The profiler that Cairn is held to on this work, and the ratios that it should reach.
+    pub rival: Profiler,
+    pub target: &'static str,
 }
 
 pub const NODE: Work = Work {
@@ -48,9 +54,13 @@ pub const NODE: Work = Work {
     is_continuous: true,
     warm_up: Duration::from_secs(15),
     window: Duration::from_secs(30),
+    rival: Profiler::Released,
+    target: "CPU time and memory at most 0.5; named and whole at least 1",
 };
 
-pub const BUILD: Work = Work { prepare: build, window: Duration::from_secs(15), ..NODE };
+/// Counted from the first compiler's start, since reading a new compiler is a part of the cost.
+pub const BUILD: Work =
+    Work { prepare: build, warm_up: Duration::ZERO, target: "CPU time at most 0.6", ..NODE };
 
 pub const PROFILE: Work = Work {
     prepare: python,
@@ -58,6 +68,8 @@ pub const PROFILE: Work = Work {
     is_continuous: false,
     warm_up: Duration::ZERO,
     window: Duration::from_secs(10),
+    rival: Profiler::Perf,
+    target: "CPU time at most 0.333; memory at most 0.5",
 };
 
 /// A script that starts processes which each work for 0.2 ms in five seconds.

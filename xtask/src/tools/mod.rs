@@ -4,5 +4,6 @@ pub mod apt;
 pub mod conda;
 pub mod cross;
 pub mod go;
+pub mod released;
 pub mod rust;
 pub mod typescript;
