@@ -38,8 +38,12 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
-    /// Check formatting, run clippy on everything with warnings denied, and check deploy/
-    Lint,
+    /// Check the modules' structure, formatting, types, packaging, clippy's warnings and deploy/
+    Lint {
+        /// Only these checks
+        #[arg(value_parser = lint::CHECKS.map(|(name, _)| name))]
+        checks: Vec<String>,
+    },
     /// Rebuild the committed BPF objects
     BuildEbpf,
     /// Rewrite the committed table of CPython's fields
@@ -77,7 +81,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Run { arguments } => run::run(&arguments),
         Task::Test { arguments } => test::run(&arguments),
-        Task::Lint => lint::run(),
+        Task::Lint { checks } => lint::run(&checks),
         Task::BuildEbpf => build_ebpf::run(),
         Task::PythonLayouts => python::run(),
         Task::Bench(arguments) => bench::run(&arguments),

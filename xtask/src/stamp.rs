@@ -1,7 +1,7 @@
 //! Says whether the committed BPF objects were built from the sources beside them.
 //!
-//! Rebuilding and comparing bytes would need the very compiler that built it. So a stamp beside
-//! the objects lists the digest of each input but the compiler, and of the objects themselves.
+//! Rebuilding and comparing bytes would need the very compiler that built them. So a stamp beside
+//! the objects has digests of the flags, the dependencies, the sources and the objects themselves.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -26,19 +26,25 @@ fn path() -> PathBuf {
 }
 
 fn current() -> Result<String> {
-    let mut files = BTreeSet::from(Arch::ALL.map(|arch| object(arch).into()));
-    files.insert("agent-ebpf/Cargo.toml".into());
-    collect_sources(Path::new("agent-ebpf/src"), &mut files)?;
+    let mut sources = BTreeSet::from(["agent-ebpf/Cargo.toml".into()]);
+    collect_sources(Path::new("agent-ebpf/src"), &mut sources)?;
+    let inputs = [
+        ("flags", flags()?),
+        ("dependencies", dependencies()?),
+        ("sources", digests(sources)?),
+        ("objects", digests(Arch::ALL.map(|arch| object(arch).into()))?),
+    ];
+    Ok(inputs.map(|(name, text)| format!("{}  {name}\n", Sha1::from(text).digest())).concat())
+}
 
-    let line = |name: &str, content: &[u8]| format!("{}  {name}\n", Sha1::from(content).digest());
-    let mut stamp = line("(flags)", flags()?.as_bytes());
-    stamp += &line("(dependencies)", dependencies()?.as_bytes());
-    for file in files {
+/// A line for each file, with its digest and its name.
+fn digests(files: impl IntoIterator<Item = PathBuf>) -> Result<String> {
+    let line = |file: PathBuf| {
         let content = fs::read(paths::workspace().join(&file))
             .with_context(|| format!("cannot read {}", file.display()))?;
-        stamp += &line(&file.to_string_lossy(), &content);
-    }
-    Ok(stamp)
+        Ok(format!("{}  {}\n", Sha1::from(content).digest(), file.display()))
+    };
+    files.into_iter().map(line).collect()
 }
 
 /// Adds the Rust files below `folder`, but for unit tests.
@@ -94,7 +100,7 @@ mod tests {
             .collect();
         assert!(
             changed.is_empty(),
-            "the BPF objects are stale, since {changed:?} changed; run `cargo xtask build-ebpf`"
+            "the BPF objects are stale, since their {changed:?} changed; run `cargo xtask build-ebpf`"
         );
     }
 }

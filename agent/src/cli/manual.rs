@@ -5,11 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
 use cairn_profile::text::cause;
-use clap::{Args, CommandFactory};
+use clap::{Args, Command};
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use super::command::Command;
 use crate::console;
 
 #[derive(Debug, Args)]
@@ -28,17 +27,17 @@ pub struct Manual {
 }
 
 impl Completions {
-    pub fn print(&self) -> anyhow::Result<()> {
+    pub fn print(&self, mut cairn: Command) -> anyhow::Result<()> {
         // The generator panics if it cannot write.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Command::command(), "cairn", &mut script);
+        clap_complete::generate(self.shell, &mut cairn, "cairn", &mut script);
         console::print(script).map(drop).context("cannot write the completions")
     }
 }
 
 impl Manual {
-    pub fn write(&self) -> anyhow::Result<()> {
-        let mut overview = Command::command().disable_help_subcommand(true).propagate_version(true);
+    pub fn write(&self, cairn: Command) -> anyhow::Result<()> {
+        let mut overview = cairn.disable_help_subcommand(true).propagate_version(true);
         if let Some(directory) = &self.output_dir {
             let written = fs::create_dir_all(directory);
             return written.and_then(|()| clap_mangen::generate_to(overview, directory)).map_err(

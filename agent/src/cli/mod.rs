@@ -20,6 +20,7 @@ use std::process::ExitCode;
 
 use cairn_worker as worker;
 use cairn_worker::heap;
+use clap::CommandFactory;
 
 use crate::commands::top::Transcript;
 use crate::profiler::runtimes;
@@ -84,7 +85,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             )?;
             commands::check::check(config, flags.json)
         }
-        Command::Completions(flags) => flags.print().map(|()| ExitCode::SUCCESS),
-        Command::Man(flags) => flags.write().map(|()| ExitCode::SUCCESS),
+        Command::Completions(flags) => flags.print(Command::command()).map(|()| ExitCode::SUCCESS),
+        Command::Man(flags) => flags.write(Command::command()).map(|()| ExitCode::SUCCESS),
     }
 }

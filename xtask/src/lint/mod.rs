@@ -1,5 +1,10 @@
 //! `cargo xtask lint`.
 
+mod imports;
+mod packaging;
+mod runtimes;
+mod structure;
+
 use std::process::Command;
 
 use anyhow::Result;
@@ -14,9 +19,32 @@ use crate::{dist, paths};
 const MYPY: &str = "/usr/bin/mypy";
 const DENY_WARNINGS: [&str; 2] = ["--", "-Dwarnings"];
 
-pub fn run() -> Result<()> {
+type Check = fn() -> Result<()>;
+
+/// The quickest come first.
+pub const CHECKS: [(&str, Check); 7] = [
+    ("structure", structure::check),
+    ("runtimes", runtimes::check),
+    ("format", format),
+    ("types", types),
+    ("packaging", packaging::check),
+    ("clippy", clippy),
+    ("deploy", dist::lint::run),
+];
+
+/// With no `names`, every check.
+pub fn run(names: &[String]) -> Result<()> {
+    let is_wanted = |name| names.is_empty() || names.iter().any(|it| it == name);
+    CHECKS.iter().filter(|(name, _)| is_wanted(*name)).try_for_each(|(_, check)| check())
+}
+
+fn format() -> Result<()> {
     cargo().args(["fmt", "--all", "--check"]).run()?;
-    cargo().args(["fmt", "--check", "--manifest-path=tests/fuzz/Cargo.toml"]).run()?;
+    cargo().args(["fmt", "--check", "--manifest-path=tests/fuzz/Cargo.toml"]).run()
+}
+
+/// Those of the page's JavaScript, and of the Python workloads.
+fn types() -> Result<()> {
     Command::new(typescript::compiler()?)
         .args(["--checkJs", "--strict", "--project", "agent/page"])
         .current_dir(paths::workspace())
@@ -25,7 +53,10 @@ pub fn run() -> Result<()> {
     Command::new(MYPY)
         .args(["--strict", "--cache-dir=/dev/null", "tests/workloads"])
         .current_dir(paths::workspace())
-        .run()?;
+        .run()
+}
+
+fn clippy() -> Result<()> {
     // The release profile shares its build scripts and macros with `cargo xtask test`.
     cargo()
         .args(["clippy", "--locked", "--release"])
@@ -35,5 +66,5 @@ pub fn run() -> Result<()> {
     for arch in Arch::ALL {
         cargo_for_bpf("clippy", arch, &[])?.args(DENY_WARNINGS).run()?;
     }
-    dist::lint::run()
+    Ok(())
 }
