@@ -1,9 +1,10 @@
 //! Everything at once, for half an hour.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use cairn_tests::cgroup::Cgroup;
 use cairn_tests::colours::{actor, dozer, swap, variants};
 use cairn_tests::daemon::Daemon;
@@ -14,7 +15,9 @@ use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::{NO_FRAME_POINTERS, Workload};
 
 const BINARIES: usize = 5000;
-const LOOK: Duration = Duration::from_secs(2);
+/// How long the receiver keeps to one behaviour.
+const TURN: Duration = Duration::from_secs(2);
+const MEMORY_PERIOD: Duration = Duration::from_millis(100);
 
 /// Each loop stops at its first failure, and then leaves a file.
 fn script(sandbox: &Sandbox) -> Result<String> {
@@ -50,13 +53,21 @@ fn memory_and_descriptors_stay_flat_and_a_quiet_service_stays_whole() -> Result<
     let service = sandbox.spawn(&[&dozer("blue").build()?, "1", "50", "5000"])?;
     let _storm = sandbox.spawn(&load.around(&["sh", &script]))?;
 
-    let (began, mut random, mut looks) = (Instant::now(), fastrand::Rng::with_seed(7), Vec::new());
-    while began.elapsed() < Duration::from_secs(60 * minutes) {
-        receiver.behave(behaviour(&mut random));
-        thread::sleep(LOOK);
-        daemon.metrics()?;
-        looks.push(Footprint::of(&cgroup)?);
-    }
+    let end = Instant::now() + Duration::from_secs(60 * minutes);
+    let budget = daemon.metrics()?.count("cairn_memory_budget_bytes")?;
+    // On a thread of its own, so that a slow scrape leaves no gap in the samples of memory.
+    let footprints = thread::scope(|scope| {
+        let (storming, stormed) = mpsc::channel();
+        let (cgroup, mut random) = (&cgroup, fastrand::Rng::with_seed(7));
+        let sampler = scope.spawn(move || sample_memory(cgroup, budget, &stormed));
+        while Instant::now() < end && !sampler.is_finished() {
+            receiver.behave(behaviour(&mut random));
+            thread::sleep(TURN);
+            daemon.metrics()?;
+        }
+        drop(storming);
+        sampler.join().map_err(|_| anyhow!("the sampler of memory panicked"))?
+    })?;
     ensure!(!std::fs::exists(sandbox.path("failed"))?, "a part of the storm has failed");
     std::fs::write(format!("{}/cgroup.kill", load.path), "1")?;
     drop(service);
@@ -71,7 +82,7 @@ fn memory_and_descriptors_stay_flat_and_a_quiet_service_stays_whole() -> Result<
     let received = receiver.profile()?;
     eprintln!("{accounts:?}, and {:.1?} of CPU time", cgroup.cpu_time()?);
     daemon.stop()?;
-    let flatness = ensure_flat(&looks, metrics.count("cairn_memory_budget_bytes")?);
+    let flatness = ensure_flat(&footprints, budget);
     ensure!((accounts.exported..=receiver.profile()?.count()).contains(&received.count()));
     ensure!(accounts.dropped * 100 < accounts.taken, "{accounts:?}");
     received.ensure_no_wrong_name()?;
@@ -79,16 +90,39 @@ fn memory_and_descriptors_stay_flat_and_a_quiet_service_stays_whole() -> Result<
     flatness
 }
 
+/// Takes a footprint ten times a second until `storm` is closed. Fails at the first that is more
+/// than 5% over the budget.
+fn sample_memory(
+    cgroup: &Cgroup,
+    budget: u64,
+    storm: &mpsc::Receiver<()>,
+) -> Result<Vec<Footprint>> {
+    let (began, mut footprints) = (Instant::now(), Vec::new());
+    loop {
+        let footprint = Footprint::of(cgroup)?;
+        let (held, most) = (mebibytes(footprint.bytes()), mebibytes(budget));
+        ensure!(held <= most * 1.05, "after {:.1?}: {held:.1} MiB, of {most:.1}", began.elapsed());
+        footprints.push(footprint);
+        let next = began + MEMORY_PERIOD * footprints.len() as u32;
+        let pause = next.saturating_duration_since(Instant::now());
+        if storm.recv_timeout(pause) == Err(RecvTimeoutError::Disconnected) {
+            return Ok(footprints);
+        }
+    }
+}
+
 /// The page's history grows for the first 15 minutes, so the last two quarters are compared.
-fn ensure_flat(looks: &[Footprint], budget: u64) -> Result<()> {
+fn ensure_flat(footprints: &[Footprint], budget: u64) -> Result<()> {
     let peaks = |figure: fn(&Footprint) -> u64| {
-        let quarters = looks.chunks(looks.len().div_ceil(4));
+        let quarters = footprints.chunks(footprints.len().div_ceil(4));
         Vec::from_iter(quarters.filter_map(|quarter| quarter.iter().map(figure).max()))
     };
     let (bytes, descriptors) = (peaks(Footprint::bytes), peaks(|held| held.descriptors as u64));
     let memory = Vec::from_iter(bytes.iter().map(|&bytes| mebibytes(bytes).round()));
     eprintln!("peaks by quarter: {memory:?} MiB, and {descriptors:?} descriptors");
-    ensure!(bytes.iter().all(|&peak| peak < budget), "it is over its budget");
+    // The 5% are for peaks between two of the agent's own checks, not for memory that it keeps.
+    let is_over = |turn: &[Footprint]| turn.iter().all(|held| held.bytes() >= budget);
+    ensure!(!footprints.windows(20).any(is_over), "it stays over its budget for two seconds");
     ensure!(bytes[3] * 100 < bytes[2] * 110, "memory grows");
     ensure!(
         descriptors[3] * 100 < descriptors[..3].iter().max().unwrap_or(&0) * 110,
