@@ -1,6 +1,7 @@
 //! Everything that depends on how fast the machine is.
 //!
-//! With `CAIRN_TEST_EMULATED` set, tests hold names and accounts, but not rates, and wait longer.
+//! With `CAIRN_TEST_EMULATED` set, tests hold names and accounts as always. Shares and totals get
+//! wider bounds, rates are not checked, and waits are longer.
 
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
@@ -46,23 +47,25 @@ pub fn within<T>(limit: Duration, mut attempt: impl FnMut() -> Result<T>) -> Res
 
 const POLL: Duration = Duration::from_millis(5);
 
-/// Requires `part` to be over `percent` of `whole`, and under emulation to be more than nothing.
+/// Requires `part` to be over `percent` of `whole`. Under emulation, where starting a program and
+/// taking a sample weigh far more, half of that share will do.
 pub fn ensure_share(what: &str, part: u64, whole: u64, percent: u64) -> Result<()> {
+    let floor = if rates_hold() { percent as f64 } else { percent as f64 / 2.0 };
     let share = 100.0 * part as f64 / whole as f64;
     let finding = format!("{what}: {part} of {whole} ({share:.1}%)");
     eprintln!("{finding}");
-    ensure!(part > 0, "{finding}");
-    ensure!(!rates_hold() || part * 100 > whole * percent, "{finding}, not over {percent}%");
+    ensure!(share > floor, "{finding}, not over {floor}%");
     Ok(())
 }
 
-/// Requires `found` to be within `percent` of `expected`, and under emulation to be more than nothing.
+/// Requires `found` to be within `percent` of `expected`, and under emulation within a factor of two.
 pub fn ensure_near(what: &str, found: u64, expected: u64, percent: u64) -> Result<()> {
     let finding = format!("{what}: {found}, of {expected}");
     eprintln!("{finding}");
     ensure!(found > 0, "{finding}");
     let is_near = found.abs_diff(expected) * 100 <= expected * percent;
     ensure!(!rates_hold() || is_near, "{finding}, not within {percent}%");
+    ensure!((expected / 2..=expected * 2).contains(&found), "{finding}, not within a factor of 2");
     Ok(())
 }
 

@@ -13,6 +13,8 @@ use crate::{paths, python};
 
 const PACKAGES: &[Package] = &[
     apt::C_COMPILER,
+    // Names the C library's own functions, such as `start_thread`.
+    Package::with_file("libc6-dbg", "/usr/share/doc/libc6-dbg/copyright"),
     Package::with_program("g++", "g++"),
     Package::with_file("gcc-multilib", "/usr/lib32/crt1.o"),
     Package::with_program("binutils-gold", "ld.gold"),

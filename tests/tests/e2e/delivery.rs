@@ -89,14 +89,15 @@ fn past_the_queues_limit_memory_is_flat_and_the_accounts_balance() -> Result<()>
 
     await_rise(&daemon, QUEUE_FULL, 100)?;
     // Caches fill for the first seconds. Profiles that were kept would add over 1 MiB in every one.
-    eventually(|| {
-        let before = resident()?;
+    let resident_after_four_seconds = || {
         thread::sleep(Duration::from_secs(4));
         await_rise(&daemon, QUEUE_FULL, 100)?;
-        let growth = resident()?.saturating_sub(before);
-        ensure!(growth < 2 * LIMIT, "memory grew by {growth} bytes");
-        Ok(())
-    })?;
+        resident()
+    };
+    let before = resident_after_four_seconds()?;
+    let growth = resident_after_four_seconds()?.saturating_sub(before);
+    eprintln!("memory grew by {growth} bytes");
+    ensure!(growth < 2 * LIMIT, "memory grew by {growth} bytes");
     ensure!(daemon.metrics()?.count("cairn_export_queue_bytes")? <= LIMIT);
 
     drop(workloads);

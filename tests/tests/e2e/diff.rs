@@ -13,14 +13,14 @@ use cairn_tests::workload::Workload;
 use crate::tools::go_tool;
 
 /// The changes of self and of total, by function.
-type Changes = BTreeMap<String, [i64; 2]>;
+pub type Changes = BTreeMap<String, [i64; 2]>;
 
 fn diff(sandbox: &Sandbox, arguments: &[&str]) -> Result<String> {
     sandbox.run(&[&[&cairn()?, "diff", "-n", "9999"], arguments].concat())
 }
 
 /// Reads the lines below a table's head, whose names begin at the column `name`.
-fn changes(table: &str, head: &str, columns: [usize; 2], name: usize) -> Result<Changes> {
+pub fn changes(table: &str, head: &str, columns: [usize; 2], name: usize) -> Result<Changes> {
     let mut changes = Changes::new();
     for line in table.lines().skip_while(|line| !line.contains(head)).skip(1) {
         let words =
@@ -32,7 +32,7 @@ fn changes(table: &str, head: &str, columns: [usize; 2], name: usize) -> Result<
     Ok(changes)
 }
 
-fn our_changes(sandbox: &Sandbox, arguments: &[&str]) -> Result<Changes> {
+pub fn our_changes(sandbox: &Sandbox, arguments: &[&str]) -> Result<Changes> {
     changes(&diff(sandbox, arguments)?, "FUNCTION", [2, 5], 7)
 }
 

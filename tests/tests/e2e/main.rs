@@ -29,6 +29,7 @@ mod processes;
 mod py_spy;
 mod python;
 mod record;
+mod released;
 mod scarcity;
 mod settings;
 mod swaps;

@@ -12,6 +12,9 @@ use cairn_tests::profile::Profile;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::Workload;
 
+use crate::diff::changes;
+use crate::tools::go_tool;
+
 const FRAMES: &str = "#flame g";
 const FUNCTIONS: &str = "#functions tbody tr";
 const MARKUP: &str = "<script>document.title='ran'</script><img src=x>";
@@ -171,7 +174,13 @@ fn compares_two_ranges_and_downloads_each_with_a_token() -> Result<()> {
         ensure!(name.starts_with("shop-cpu-"), "{name}");
         let profile = Profile::decode(&bytes)?.of_process("shop");
         let ran = |step| profile.count_of(|sample| sample.has_chain(&["main", "serve", step]));
-        Ok(["parse_order", "render_receipt"].map(ran))
+        let file = sandbox.write("download", bytes)?;
+        let flags = ["pprof", "-top", "-nodefraction=0", "-sample_index=samples", &file];
+        let totals = changes(&go_tool(&sandbox, &flags)?.finish()?, "flat%", [0, 3], 5)?;
+        let steps = ["parse_order", "render_receipt"];
+        let by_pprof = steps.map(|step| totals.get(step).map_or(0, |[_, total]| *total as u64));
+        ensure!(by_pprof == steps.map(ran), "go tool pprof finds {totals:?} in\n{profile}");
+        Ok(by_pprof)
     };
     let (range, baseline) = (download("#download")?, download("#download-baseline")?);
     ensure!(matches!((range, baseline), ([0, (200..)], [(200..), 0])), "{range:?}, {baseline:?}");

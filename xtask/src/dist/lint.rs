@@ -42,9 +42,12 @@ pub fn write_manifest() -> Result<()> {
 }
 
 fn chart() -> Result<()> {
-    for settings in
-        [&["--kube-version=1.34.0"][..], &["--kube-version=1.25.0", "--set", EVERY_OPTION]]
-    {
+    for settings in [
+        &["--kube-version=1.34.0"][..],
+        &["--kube-version=1.25.0", "--set", EVERY_OPTION],
+        // The chart's schema refuses unknown values, so this fails if a released one is gone.
+        &["--kube-version=1.34.0", "--values=../tests/released/values.yaml"],
+    ] {
         let mut helm = in_deploy(helm()?);
         helm.args(["lint", "--strict", "--quiet", CHART]);
         helm.args(settings).run()?;

@@ -34,6 +34,7 @@ const SKIPPED: &[(&str, &str)] = &[
     ("scarcity::with_a_worker_stuck", "a guest has no FUSE"),
     ("page::", "tests the page in a browser, not the kernel"),
     ("tools::", "tests other programs against Cairn's output, not the kernel"),
+    ("released::", "tests names and formats, not the kernel"),
     ("diff::go_tool_pprof", "would compile Go's tools in the guest"),
     ("go::names_and_lines_agree_with_go_tool_addr2line", "would compile Go's tools in the guest"),
 ];
