@@ -7,7 +7,6 @@ mod monitor;
 mod tests;
 
 use bytesize::ByteSize;
-use cairn_profile::Event;
 
 pub use host::Host;
 pub use limits::Limits;
@@ -22,12 +21,6 @@ const FIXED: u64 = 24 * MIB;
 const FIXED_PER_CPU: u64 = 384 * KIB;
 /// The least that is left to share out.
 const LEAST_SPARE: u64 = 16 * MIB;
-
-/// What one entry takes, in the kernel and on its way through the agent.
-const STACK_BYTES: u64 = 1536;
-const PROCESS_BYTES: u64 = 128;
-const WAIT_BYTES: u64 = 128;
-const MAPPING_BYTES: u64 = 96;
 
 /// Which command it is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,45 +108,6 @@ impl Budget {
         }
     }
 
-    /// The kernel allocates maps and rings whole. So each gets what these events need, and its
-    /// share only if that is less.
-    pub fn limits(self, events: &[Event]) -> Limits {
-        let cpus = self.host.cpus;
-        let rate: u64 = events.iter().map(|event| samples_per_second(event, cpus)).sum();
-        let need = |daemon: u64, record: u64| match self.mode {
-            Mode::Daemon => daemon,
-            Mode::Record => record,
-        };
-        let by_rate = |each: u64, least: u64, most: u64| (rate * each).clamp(least, most);
-        let within = |need: u64, most: u64| need.min(most).min(1 << 30) as u32;
-        let ring = |need: u64, most: u64| 1 << within(need.next_power_of_two(), most).ilog2();
-        Limits {
-            stacks: within(
-                need(by_rate(8, 4096, 65_536).next_power_of_two(), 65_536),
-                self.percent(12) / STACK_BYTES,
-            ),
-            processes: within(16_384, self.percent(4) / PROCESS_BYTES),
-            tracking_ring_bytes: ring(need(128, 512) * KIB, 128 * KIB + self.percent(8) / cpus),
-            change_ring_bytes: ring(need(256 * KIB, MIB).max(cpus * 8 * KIB), self.percent(1)),
-            stack_ring_bytes: ring(
-                need(by_rate(512, 256 * KIB, 4 * MIB), 8 * MIB),
-                self.percent(1),
-            ),
-            // Twice as much again may wait in the agent.
-            cold_ring_bytes: ring(
-                need(by_rate(2 * KIB, 2 * MIB, 16 * MIB), 64 * MIB),
-                self.percent(10) / 3,
-            ),
-            cold_bytes_per_second: need(32 * MIB, 512 * MIB),
-            waits: within(16_384, self.percent(1) / WAIT_BYTES),
-            event_ring_bytes: ring(need(MIB, 16 * MIB), self.percent(1)),
-            mappings: within(need(1 << 17, 1 << 20), self.percent(6) / MAPPING_BYTES),
-            model_bytes: within(u64::MAX, self.share(Part::Model)),
-            jit_names_bytes: within(u64::MAX, self.share(Part::JitNames)),
-            unwind_rows_bytes: within(need(4 * MIB + cpus * 64 * KIB, 16 * MIB), self.percent(4)),
-        }
-    }
-
     fn percent(self, percent: u64) -> u64 {
         (self.bytes - fixed(self.host)) * percent / 100
     }
@@ -161,14 +115,4 @@ impl Budget {
 
 fn fixed(host: Host) -> u64 {
     FIXED + host.cpus * FIXED_PER_CPU
-}
-
-/// On a busy node.
-fn samples_per_second(event: &Event, cpus: u64) -> u64 {
-    /// For an event that has no frequency, or comes in bursts.
-    const GUESS: u64 = 2000;
-    match *event {
-        Event::Cpu { frequency } => u64::from(frequency) * cpus,
-        _ => GUESS.max(u64::from(event.subsampled_frequency().unwrap_or(0)) * cpus),
-    }
 }

@@ -1,6 +1,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
+use cairn_profile::Event;
 use proptest::prelude::*;
 
 use super::*;
@@ -98,4 +99,15 @@ fn detail_goes_in_order_and_returns_in_reverse_after_each_calm_minute() {
     assert_eq!(monitor.allowance(Detail::Queue, 80), 10);
     let falling = [(7, 10), (60, 800), (70, 10), (129, 10), (130, 10), (131, 10), (190, 10)];
     assert_eq!(falling.map(level_after), [4, 4, 4, 4, 3, 3, 2]);
+}
+
+#[test]
+fn rings_follow_the_rate_of_samples() {
+    let cold_ring = |mode, event| {
+        u64::from(Budget::new(None, mode, host(2, None)).limits(&[event]).cold_ring_bytes) / KIB
+    };
+    assert_eq!(cold_ring(Mode::Daemon, Event::Cpu { frequency: 19 }), 512);
+    assert_eq!(cold_ring(Mode::Record, Event::Cpu { frequency: 997 }), 4096);
+    assert_eq!(cold_ring(Mode::Record, Event::Cpu { frequency: 9973 }), 65_536);
+    assert_eq!(cold_ring(Mode::Record, Event::Mmap), 65_536);
 }

@@ -38,6 +38,7 @@ impl Limits {
             change_ring_bytes: bytes(self.change_ring, default.change_ring_bytes),
             stack_ring_bytes: bytes(self.stack_ring, default.stack_ring_bytes),
             cold_ring_bytes: bytes(self.cold_ring, default.cold_ring_bytes),
+            backlog_bytes: default.backlog_bytes,
             cold_bytes_per_second: cold_budget.unwrap_or(default.cold_bytes_per_second),
             waits: self.waits.map_or(default.waits, |count| count.0),
             event_ring_bytes: bytes(self.event_ring, default.event_ring_bytes),

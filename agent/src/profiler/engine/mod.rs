@@ -124,7 +124,7 @@ impl Engine {
                 settings.runtimes.python.then_some(kernel.pythons),
                 jit,
                 plan,
-                kernel.cold.capacity().max(1 << 20) * 2,
+                (limits.backlog_bytes as usize).max(2 * kernel.cold.capacity()),
                 Arc::clone(&stats),
             ),
             rounds: Rounds::start(
