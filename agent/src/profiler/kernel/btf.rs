@@ -1,106 +1,160 @@
-//! The kernel's description of its own types.
+//! Reads BTF, the kernel's description of its own types.
+//!
+//! The file has over 100,000 types, of which Cairn needs a few dozen. So one pass notes where each
+//! type begins, and a type is decoded only when it is asked for.
 
-use std::fs::File;
-use std::io;
-use std::os::fd::AsRawFd;
+use std::ffi::CStr;
 
-use btf_rs::{Backend, Btf, Struct, Type};
-use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::process::{Resource, getrlimit};
+use foldhash::HashMap;
 
 use super::StartError;
 
 const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
 
-pub struct Types(Btf);
+// The kinds of type that Cairn looks at.
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+const ENUM: u32 = 6;
+const TYPEDEF: u32 = 8;
 
-impl Types {
-    /// Mapped and not parsed, which would take several times the memory.
-    pub fn read() -> Result<Self, StartError> {
-        let mapped = || {
-            // Before Linux 6.16 the file itself cannot be mapped.
-            let mut copy = File::from(memfd_create("btf", MemfdFlags::CLOEXEC)?);
-            io::copy(&mut File::open(VMLINUX)?, &mut copy)?;
-            let path = format!("/proc/self/fd/{}", copy.as_raw_fd());
-            Btf::from_file_with_backend(path, Backend::Mmap).map_err(io::Error::other)
+/// Reads the running kernel's types, and lends them to `read`.
+pub fn with_types<T>(read: impl FnOnce(&Types) -> Result<T, StartError>) -> Result<T, StartError> {
+    let lacking = |cause: &str| StartError::Lacking(format!("BTF ({VMLINUX}: {cause})"));
+    let bytes = std::fs::read(VMLINUX).map_err(|error| lacking(&error.to_string()))?;
+    let types = bytemuck::try_cast_slice(&bytes[..bytes.len() / 4 * 4]).ok();
+    let types = types.and_then(|words| Types::index(words, &bytes));
+    read(&types.ok_or_else(|| lacking("its format is not known"))?)
+}
+
+pub struct Types<'a> {
+    words: &'a [u32],
+    strings: &'a [u8],
+    /// Where in `words` each type begins, in the order of their IDs, which start at 1.
+    starts: Vec<u32>,
+    /// The ID of each struct, enum and typedef, by kind and name.
+    ids: HashMap<(u32, &'a [u8]), u32>,
+}
+
+struct Type<'a> {
+    name: u32,
+    kind: u32,
+    /// A struct's size, or the ID of the type that a typedef or a pointer refers to.
+    size_or_id: u32,
+    /// A struct's members, an enum's values or a function's parameters.
+    items: &'a [u32],
+}
+
+impl<'a> Type<'a> {
+    /// Decodes the type at the start of `words`.
+    fn decode(words: &'a [u32]) -> Option<Self> {
+        let (&[name, info, size_or_id], rest) = words.split_first_chunk()?;
+        let (kind, count) = (info >> 24 & 0x7f, info as usize & 0xff_ffff);
+        // By `BTF_KIND_*`, as the kernel's documentation lists them.
+        let length = match kind {
+            2 | 7..=12 | 16 | 18 => 0,
+            1 | 14 | 17 => 1,
+            3 => 3,
+            ENUM | 13 => 2 * count,
+            STRUCT | UNION | 15 | 19 => 3 * count,
+            _ => return None,
         };
-        // A limit on the size of files applies to the copy too, and passing it raises a signal.
-        let copy = getrlimit(Resource::Fsize).current.is_none().then(mapped).and_then(Result::ok);
-        let types = copy.map_or_else(|| Btf::from_file(VMLINUX), Ok);
-        types.map(Self).map_err(|error| StartError::Lacking(format!("BTF ({VMLINUX}: {error})")))
+        Some(Self { name, kind, size_or_id, items: rest.get(..length)? })
+    }
+}
+
+impl<'a> Types<'a> {
+    /// Stops at a kind of type that is newer than this code, since its length is not known.
+    fn index(words: &'a [u32], bytes: &'a [u8]) -> Option<Self> {
+        let [magic, header, types, length, strings] = words.first_chunk()?.map(|it| it as usize);
+        let mut index = Self {
+            words: words.get((header + types) / 4..(header + types + length) / 4)?,
+            strings: bytes.get(header + strings..).filter(|_| magic as u16 == 0xeb9f)?,
+            starts: Vec::new(),
+            ids: HashMap::default(),
+        };
+        let mut start = 0;
+        while let Some(found) = Type::decode(&index.words[start..]) {
+            index.starts.push(start as u32);
+            if matches!(found.kind, STRUCT | ENUM | TYPEDEF) {
+                let key = (found.kind, index.string(found.name));
+                index.ids.entry(key).or_insert(index.starts.len() as u32);
+            }
+            start += 3 + found.items.len();
+        }
+        Some(index)
     }
 
-    /// Reads through every name.
-    fn named(&self, name: &str) -> impl Iterator<Item = Type> + use<> {
-        self.0.resolve_types_by_name(name).unwrap_or_default().into_iter()
+    fn string(&self, offset: u32) -> &'a [u8] {
+        let rest = self.strings.get(offset as usize..).unwrap_or_default();
+        CStr::from_bytes_until_nul(rest).unwrap_or_default().to_bytes()
+    }
+
+    fn by_id(&self, id: u32) -> Option<Type<'a>> {
+        Type::decode(&self.words[*self.starts.get(id.checked_sub(1)? as usize)? as usize..])
+    }
+
+    fn by_name(&self, kind: u32, name: &str) -> Option<Type<'a>> {
+        self.by_id(*self.ids.get(&(kind, name.as_bytes()))?)
     }
 
     pub fn enumerator(&self, enumeration: &str, wanted: &str) -> Option<u32> {
-        self.named(enumeration).find_map(|found| match found {
-            Type::Enum(found) => found
-                .members
-                .iter()
-                .find(|&member| self.0.resolve_name(member).is_ok_and(|name| name == wanted))
-                .map(|member| member.val()),
-            _ => None,
-        })
+        let mut values = self.by_name(ENUM, enumeration)?.items.as_chunks().0.iter();
+        values.find_map(|&[name, value]| (self.string(name) == wanted.as_bytes()).then_some(value))
     }
 
     /// How many arguments a tracepoint has.
     pub fn arguments(&self, tracepoint: &str) -> Option<usize> {
-        let Type::Typedef(alias) = self.named(&format!("btf_trace_{tracepoint}")).next()? else {
-            return None;
-        };
-        self.0.chained_type_iter(&alias).find_map(|found| match found {
-            // The first parameter is the probe's own.
-            Type::FuncProto(probe) => probe.parameters.len().checked_sub(1),
-            _ => None,
-        })
+        let alias = self.by_name(TYPEDEF, &format!("btf_trace_{tracepoint}"))?;
+        let probe = self.by_id(self.by_id(alias.size_or_id)?.size_or_id)?;
+        // The first parameter is the probe's own.
+        (probe.items.len() / 2).checked_sub(1)
     }
 
-    pub fn structure<'a>(&'a self, name: &'a str) -> Result<Structure<'a>, StartError> {
-        self.named(name)
-            .find_map(|found| match found {
-                Type::Struct(fields) => Some(Structure { types: self, name, fields }),
-                _ => None,
-            })
-            .ok_or_else(|| StartError::Lacking(format!("struct {name}")))
+    pub fn size(&self, structure: &str) -> Result<u32, StartError> {
+        let size = self.by_name(STRUCT, structure).map(|found| found.size_or_id);
+        size.ok_or_else(|| StartError::Lacking(format!("struct {structure}")))
     }
 
     pub fn offset(&self, structure: &str, field: &str) -> Result<u32, StartError> {
-        self.structure(structure)?.offset(field)
+        let offset = self.by_name(STRUCT, structure).and_then(|found| self.find(found, field));
+        offset
+            .ok_or_else(|| StartError::Lacking(format!("the field {field} of struct {structure}")))
     }
 
     /// Looks inside anonymous structs and unions too.
-    fn find(&self, structure: &Struct, field: &str) -> Option<u32> {
-        structure.members.iter().find_map(|member| {
-            let offset = member.bit_offset() / 8;
-            match self.0.resolve_name(member).unwrap_or_default().as_str() {
-                "" => match self.0.resolve_chained_type(member).ok()? {
-                    Type::Struct(inner) | Type::Union(inner) => {
-                        Some(offset + self.find(&inner, field)?)
-                    }
-                    _ => None,
-                },
-                name => (name == field).then_some(offset),
+    fn find(&self, within: Type, field: &str) -> Option<u32> {
+        let members = matches!(within.kind, STRUCT | UNION).then_some(within.items)?;
+        members.as_chunks().0.iter().find_map(|&[name, id, bits]| {
+            // The top byte is the width of a bit field.
+            let offset = (bits & 0xff_ffff) / 8;
+            match self.string(name) {
+                b"" => Some(offset + self.find(self.by_id(id)?, field)?),
+                name => (name == field.as_bytes()).then_some(offset),
             }
         })
     }
 }
 
-pub struct Structure<'a> {
-    types: &'a Types,
-    name: &'a str,
-    fields: Struct,
-}
+#[cfg(test)]
+mod tests {
+    use std::mem::offset_of;
 
-impl Structure<'_> {
-    pub fn size(&self) -> u32 {
-        self.fields.size() as u32
-    }
+    use perf_event_open_sys::bindings::perf_event_attr;
 
-    pub fn offset(&self, field: &str) -> Result<u32, StartError> {
-        let lacking = || StartError::Lacking(format!("the field {field} of struct {}", self.name));
-        self.types.find(&self.fields, field).ok_or_else(lacking)
+    use super::*;
+
+    #[test]
+    fn the_running_kernels_types_agree_with_its_public_headers() {
+        let check = |types: &Types| {
+            assert_eq!(types.size("pollfd")? as usize, size_of::<libc::pollfd>());
+            // This field is in an anonymous union.
+            let config = types.offset("perf_event_attr", "bp_addr")? as usize;
+            assert_eq!(config, offset_of!(perf_event_attr, branch_sample_type) - 16);
+            assert_eq!(types.enumerator("bpf_func_id", "BPF_FUNC_loop"), Some(181));
+            assert_eq!(types.arguments("sched_process_fork"), Some(2));
+            assert!(types.offset("task_struct", "no_such_field").is_err());
+            Ok(())
+        };
+        with_types(check).unwrap();
     }
 }

@@ -7,6 +7,7 @@ mod cpus;
 mod error;
 mod hooks;
 mod ignored;
+mod loader;
 mod mappings;
 mod object;
 mod offsets;

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 
+use aya::Ebpf;
 use aya::maps::{Map, MapError};
 use aya::programs::{PerfEvent, Program, ProgramError, ProgramFd};
-use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable;
 use cairn_ebpf::mapping::{LOSS_SLOTS, MAPPINGS_DESCRIBED, MAPPINGS_OFF, MAPPINGS_SAMPLED};
@@ -15,17 +15,15 @@ use cairn_ebpf::setup::{
 };
 use cairn_ebpf::unwind::Cell;
 use cairn_profile::Event;
-use cairn_worker::heap;
 
-use super::btf::Types;
 use super::error::during;
-use super::{Limits, Scope, StartError, offsets};
+use super::{Limits, Scope, StartError, btf, loader, offsets};
 
-/// Processes whose hot ranges the kernel holds, for each CPU and beyond those.
-const HOT_PROCESSES: (u32, u32) = (32, 512);
-/// Threads in the middle of a mapping call or a fork, likewise. An LRU map sets up to 128 entries
-/// aside for each CPU, and evicts early if that leaves none.
-const CALLING_THREADS: (u32, u32) = (128, 2048);
+/// Threads in the middle of a mapping call or a fork: so many for each CPU, and so many more. An LRU
+/// map sets up to 128 entries aside for each CPU, and evicts early if that leaves none.
+const CALLING_THREADS: (u32, u32) = (128, 512);
+/// For the programs' own warnings, which are rare.
+const LOG_BYTES: u32 = 16 << 10;
 /// The arena's cells for each entry in the index of chunks.
 const CELLS_PER_CHUNK: u32 = 64;
 
@@ -37,15 +35,8 @@ pub struct Object {
 impl Object {
     /// With no events, it describes mapping calls.
     pub fn load(scope: &Scope, events: &[Event], limits: &Limits) -> Result<Self, StartError> {
-        // The loader parses all of the kernel's BTF, for relocations that the programs do not have.
-        // That is the most memory that the agent ever takes, so it comes before anything else.
-        let mut loader = EbpfLoader::new();
-        loader.btf(None);
-        heap::trim();
-
-        let types = Types::read()?;
-        let (offsets, lock) = (offsets::read(&types)?, offsets::lock_layout(&types));
-        drop(types);
+        let (offsets, lock) =
+            btf::with_types(|types| Ok((offsets::read(types)?, offsets::lock_layout(types))))?;
         let namespace =
             std::fs::metadata("/proc/self/ns/pid").map_err(during("identify the PID namespace"))?;
         let index_of =
@@ -83,10 +74,11 @@ impl Object {
             keys_per_round: limits.stacks.div_ceil(2),
         };
         let cpus = possible_cpus()?;
-        let scaled = |(each, base)| each * cpus + base;
+        let calling_threads = CALLING_THREADS.0 * cpus + CALLING_THREADS.1;
         let cells = limits.unwind_rows_bytes / size_of::<Cell>() as u32;
         let log_level = log::max_level() as u8;
 
+        let mut loader = loader::new();
         loader.override_global("SETUP", &setup, true).override_global(
             aya_log::LEVEL,
             &log_level,
@@ -95,8 +87,8 @@ impl Object {
         for (name, entries) in [
             ("FOLLOWED", if setup.scope == SCOPE_FOLLOWED { FOLLOWED_WORDS } else { 1 }),
             ("PROCESSES", limits.processes),
-            ("CALLS", scaled(CALLING_THREADS)),
-            ("FORKS", scaled(CALLING_THREADS)),
+            ("CALLS", calling_threads),
+            ("FORKS", calling_threads),
             ("CHANGES", ring_bytes(limits.change_ring_bytes)),
             ("STACKS", ring_bytes(limits.stack_ring_bytes)),
             ("EVEN_COUNTS", limits.stacks),
@@ -108,10 +100,12 @@ impl Object {
             ("WAITS", ring_bytes(off_cpu.map_or(0, |_| limits.event_ring_bytes))),
             ("MAPPINGS", ring_bytes(for_mappings(limits.event_ring_bytes))),
             ("MAPPING_LOSSES", for_mappings(LOSS_SLOTS)),
-            ("HOT_RANGES", scaled(HOT_PROCESSES)),
+            // Few processes run often enough to be sampled twice in the same code.
+            ("HOT_RANGES", 32 * cpus + (limits.processes / 32).clamp(192, 4096)),
             ("PYTHONS", limits.processes.div_ceil(4)),
             ("CHUNKS", cells / CELLS_PER_CHUNK),
             ("ARENA", cells),
+            ("AYA_LOGS", ring_bytes(LOG_BYTES)),
             ("COLD", ring_bytes(limits.cold_ring_bytes)),
         ] {
             loader.map_max_entries(name, entries);

@@ -7,7 +7,6 @@ use cairn_profile::{Counter, Event, Rate};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
 
-use super::btf::Types;
 use super::error::during;
 use super::object::Object;
 use super::perf::has_counter;
@@ -46,7 +45,7 @@ pub fn check_version() -> Result<(), StartError> {
 }
 
 pub fn check_btf() -> Result<(), StartError> {
-    super::offsets::read(&Types::read()?).map(drop)
+    super::btf::with_types(super::offsets::read).map(drop)
 }
 
 /// A kernel has the tracepoints of all its system calls, or of none.
