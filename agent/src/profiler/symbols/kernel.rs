@@ -1,5 +1,6 @@
 //! Names for the kernel, its modules and BPF programs.
 
+mod functions;
 mod generated;
 mod kallsyms;
 mod modules;
@@ -14,8 +15,9 @@ use std::time::Duration;
 use cairn_profile::units::{KernelAddress, Timestamp};
 use cairn_profile::{Frame, FrameKind, Line, Module};
 
+use self::functions::Functions;
 use self::generated::GeneratedCode;
-use self::kallsyms::{Functions, Listing};
+use self::kallsyms::Listing;
 use self::modules::Modules;
 use self::source::{Host, Source};
 use crate::profiler::track::KernelCodeChange;
@@ -38,7 +40,7 @@ pub struct KernelSymbols {
 /// Code outside the core that was at an address for some of a span.
 struct Holder<'a> {
     /// `None` where it is not known which function of a module that was.
-    function: Option<&'a str>,
+    function: Option<String>,
     /// `None` for generated code.
     module: Option<&'a Arc<Module>>,
 }
@@ -156,7 +158,7 @@ impl KernelSymbols {
         &self,
         address: KernelAddress,
         span: &Range<Timestamp>,
-    ) -> Option<(&str, &Arc<Module>)> {
+    ) -> Option<(String, &Arc<Module>)> {
         let mut holders =
             (self.generated.holders(address, span)).chain(self.modules.holders(address, span));
         let Holder { function, module } = holders.next()?;

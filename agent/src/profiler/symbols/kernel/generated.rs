@@ -100,7 +100,7 @@ impl GeneratedCode {
             .map(move |((_, added), function)| {
                 // Unobserved code may have been there before it.
                 let certain = self.complete_since <= start || *added <= start;
-                Holder { function: certain.then_some(&function.name), module: None }
+                Holder { function: certain.then(|| function.name.clone()), module: None }
             })
     }
 

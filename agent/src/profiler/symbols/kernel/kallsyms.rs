@@ -1,9 +1,10 @@
 //! Reads `/proc/kallsyms`, which gives each symbol's start but not its size.
 
 use std::io::{self, BufRead};
-use std::ops::Range;
 
 use cairn_profile::units::KernelAddress;
+
+use super::functions::{Functions, FunctionsBuilder};
 
 /// Several times what the largest kernels have.
 const MAX_SYMBOLS: usize = 1 << 20;
@@ -87,72 +88,6 @@ fn parse_code_symbol(line: &[u8]) -> Option<(KernelAddress, &str, Option<&str>)>
     Some((address, name, owner))
 }
 
-/// The functions of one stretch of code, each reaching to the next.
-pub struct Functions {
-    range: Range<KernelAddress>,
-    /// Each one's distance from the start of `range`, and the place of its name in `names`.
-    starts: Vec<(u32, u32)>,
-    /// Names with a newline after each. An empty one marks bytes that are in no function.
-    names: String,
-}
-
-impl Functions {
-    pub fn covers(&self, address: KernelAddress) -> bool {
-        self.range.contains(&address)
-    }
-
-    pub fn name(&self, address: KernelAddress) -> Option<&str> {
-        let distance = self.covers(address).then(|| address.0 - self.range.start.0)?;
-        let after = (self.starts).partition_point(|&(start, _)| u64::from(start) <= distance);
-        let (_, name) = self.starts.get(after.checked_sub(1)?)?;
-        let name = self.names.get(*name as usize..)?.lines().next()?;
-        (!name.is_empty()).then_some(name)
-    }
-}
-
-#[derive(Default)]
-pub struct FunctionsBuilder {
-    starts: Vec<(KernelAddress, u32)>,
-    names: String,
-}
-
-impl FunctionsBuilder {
-    /// Of several names for one address the last is kept, as perf does.
-    pub fn push(&mut self, start: KernelAddress, name: &str) {
-        let name = if is_function(name) { name } else { "" };
-        if let Some((_, earlier)) = self.starts.last().filter(|last| last.0 == start) {
-            if name.is_empty() {
-                return;
-            }
-            self.names.truncate(*earlier as usize);
-            self.starts.pop();
-        }
-        self.starts.push((start, self.names.len() as u32));
-        self.names.push_str(name);
-        self.names.push('\n');
-    }
-
-    pub fn finish(mut self, range: Range<KernelAddress>) -> Functions {
-        self.starts.sort_unstable();
-        let mut starts: Vec<_> = (self.starts.into_iter())
-            .filter(|(start, _)| range.contains(start))
-            .map_while(|(start, name)| Some((u32::try_from(start.0 - range.start.0).ok()?, name)))
-            .collect();
-        starts.shrink_to_fit();
-        self.names.shrink_to_fit();
-        Functions { range, starts, names: self.names }
-    }
-}
-
-/// False for the padding before a function and for the bounds of a section.
-fn is_function(name: &str) -> bool {
-    let name = name.strip_prefix("__pi_").unwrap_or(name);
-    let bound = name.starts_with("__")
-        && ["_text_start", "_text_end"].iter().any(|end| name.ends_with(end));
-    let padding = name.starts_with("__pfx_") || name.starts_with("__cfi_");
-    !(bound || padding || matches!(name, "_text" | "_stext" | "_etext"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -160,6 +95,6 @@ mod tests {
     #[test]
     fn the_code_may_end_at_a_data_symbol() {
         let listing = Listing::read(&b"1000 T _stext\n1000 t first\n2000 D _etext\n"[..], true);
-        assert_eq!(listing.unwrap().core.unwrap().name(KernelAddress(0x1fff)), Some("first"));
+        assert_eq!(listing.unwrap().core.unwrap().name(KernelAddress(0x1fff)).unwrap(), "first");
     }
 }

@@ -7,7 +7,8 @@ use cairn_profile::Module;
 use cairn_profile::units::{KernelAddress, Timestamp};
 
 use super::Holder;
-use super::kallsyms::{Functions, FunctionsBuilder, LoadedSymbol, PAGE_BYTES};
+use super::functions::{Functions, FunctionsBuilder};
+use super::kallsyms::{LoadedSymbol, PAGE_BYTES};
 use super::source::Source;
 
 const MAX_MODULES: usize = 4096;

@@ -39,7 +39,7 @@ impl Source for Host {
     }
 
     fn kallsyms(&self) -> io::Result<Box<dyn BufRead>> {
-        Ok(Box::new(BufReader::new(File::open("/proc/kallsyms")?)))
+        Ok(Box::new(BufReader::with_capacity(64 << 10, File::open("/proc/kallsyms")?)))
     }
 
     fn modules(&self) -> Option<String> {
