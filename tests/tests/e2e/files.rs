@@ -38,6 +38,14 @@ fn another_mount_namespace_with_a_decoy_at_the_same_path() -> Result<()> {
 }
 
 #[test]
+fn a_path_longer_than_the_kernel_will_report() -> Result<()> {
+    let script = r#"name=$(printf %0200d 0)
+        for level in $(seq 30); do mkdir $name; cd -P $name; done
+        cat "$1" >program; chmod +x program; ./program spin 1000"#;
+    record_script(script, &[])?.ensure_runs("red")
+}
+
+#[test]
 fn a_root_of_its_own() -> Result<()> {
     let script = r#"mkdir root; mount -t tmpfs none root; cp "$1" root/program
         cd root; mkdir old; pivot_root . old; exec /program spin 400"#;

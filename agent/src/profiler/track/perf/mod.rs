@@ -147,6 +147,11 @@ pub fn decode(record: &[u8]) -> Option<Decoded> {
 
 impl Mmap {
     fn change(&self, name: &[u8], is_code: bool, time: Timestamp) -> SpaceChange {
+        // In place of a path that it cannot give, perf has one of these, and no inode either.
+        // A snapshot of `/proc` has both.
+        if is_code && matches!(name, b"//toolong" | b"//enomem") {
+            return SpaceChange::Doubted;
+        }
         let range = Address(self.start)..Address(self.start.saturating_add(self.length));
         let inode = Inode {
             device_major: self.major,
