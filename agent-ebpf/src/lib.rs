@@ -6,9 +6,8 @@
 #![cfg_attr(not(test), no_std)]
 #![doc(hidden)]
 
-pub mod interpreted;
 pub mod mapping;
-pub mod python;
+pub mod runtimes;
 pub mod sampling;
 pub mod setup;
 pub mod tracking;
@@ -23,7 +22,7 @@ pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../objects/x86_64.o");
 
 #[cfg(feature = "user")]
 mod user {
-    use crate::{python, sampling, setup, tracking, unwind};
+    use crate::{runtimes, sampling, setup, tracking, unwind};
 
     macro_rules! plain_data {
         ($($type:ty),*) => {$(
@@ -33,7 +32,7 @@ mod user {
     }
 
     plain_data!(
-        python::Interpreter,
+        runtimes::InterpreterEntry,
         sampling::Count,
         sampling::CountKey,
         setup::Setup,

@@ -19,12 +19,12 @@ pub const COLD_STACK_BYTES: usize = 32 << 10;
 /// may have such code also holds the time, in slices of this many nanoseconds.
 pub const SLICE_NANOSECONDS: u64 = 1 << 25;
 
-/// The slots of `IGNORED`. A key can only be in the one that [`ignored_slot`] gives.
-pub const IGNORED_SLOTS: u32 = 8192;
+/// The slots of `IGNORED` and of `KNOWN`. A key can only be in the one that [`key_slot`] gives.
+pub const KEY_SET_SLOTS: u32 = 8192;
 
 #[inline(always)]
-pub fn ignored_slot(key: u64) -> u32 {
-    (key % IGNORED_SLOTS as u64) as u32
+pub fn key_slot(key: u64) -> u32 {
+    (key / 2 % KEY_SET_SLOTS as u64) as u32
 }
 
 /// The key in `IGNORED` of all tasks that are in both cgroups. That of a process is its identity.

@@ -49,6 +49,8 @@ pub struct Setup {
     pub lock: LockLayout,
     /// The sampler wakes the agent when a round has this many keys, which is half of the room.
     pub keys_per_round: u32,
+    /// Bit `n` is set if the frames of the runtime with that ID are walked.
+    pub runtimes: u64,
 }
 
 /// How often an event is sampled, if the programs see every occurrence and choose among them.

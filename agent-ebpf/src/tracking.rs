@@ -95,6 +95,9 @@ pub enum ChangeKind {
     Executed,
     /// The process's last thread is leaving.
     Ended,
+    /// `first` and `second` hold code of any kind, and are about to be unmapped or replaced. This
+    /// ends the names that a JIT has given to what was there.
+    Vacated,
 }
 
 impl ChangeKind {
@@ -111,6 +114,7 @@ impl ChangeKind {
             Self::ForkedInDoubt,
             Self::Executed,
             Self::Ended,
+            Self::Vacated,
         ]
         .into_iter()
         .find(|&kind| kind as u64 == code)

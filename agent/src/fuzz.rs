@@ -8,7 +8,7 @@ use crate::profiler::{join, runtimes, symbols, track};
 pub type Parser = fn(&[u8]);
 
 /// Each has a folder of inputs in `tests/fuzz/inputs`.
-pub const PARSERS: [(&str, Parser); 10] = [
+pub const PARSERS: [(&str, Parser); 9] = [
     ("cgroup", discovery::fuzz),
     ("code", cairn_worker::fuzz::code),
     ("config", |bytes| _ = config::interpret("cairn.yaml".as_ref(), bytes)),
@@ -19,15 +19,14 @@ pub const PARSERS: [(&str, Parser); 10] = [
         cairn_worker::fuzz::elf(bytes);
     }),
     ("go", cairn_worker::fuzz::go),
-    ("jit", runtimes::jit::fuzz),
     ("kallsyms", symbols::kernel::fuzz),
     ("pprof", diff::fuzz),
-    ("python", runtimes::python::fuzz),
+    ("runtimes", runtimes::fuzz),
     ("records", |bytes| {
         track::fuzz(bytes);
         join::RawSample::from_stack_ring(bytes);
         join::RawSample::from_cold_ring(bytes);
-        runtimes::python::Code::from_stack_ring(bytes);
+        join::Description::from_stack_ring(bytes);
     }),
 ];
 

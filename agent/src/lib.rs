@@ -17,6 +17,8 @@ mod budget;
 mod console;
 mod metrics;
 
+mod log_queue;
+
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 #[cfg(test)]

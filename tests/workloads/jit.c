@@ -1,6 +1,8 @@
-// jit FORMAT TURNS MS [twice]: puts two functions at one address in turn, and describes them in a
+// jit FORMAT TURNS MS [HOW]: puts two functions at one address in turn, and describes them in a
 // `map`, in a `dump`, or in `none`. Each runs for MS milliseconds, under a caller of its own. With
-// `twice` the code is in a memfd that is mapped once to be written and once to be run.
+// `twice` the code is in a memfd that is mapped once to be written and once to be run. With
+// `remapped` each turn has a new mapping. With `unmapped`, `replaced` or `exec` it has one too, and
+// only the first turn is described.
 #include "callers.h"
 #include <fcntl.h>
 #include <stdint.h>
@@ -49,21 +51,30 @@ static void describe(FILE *file, const char *format, void *code, const char *nam
 }
 
 int main(int argc, char **argv) {
-  CHECK(argc == 4 || (argc == 5 && is(argv[4], "twice")));
+  CHECK(argc == 4 || argc == 5);
+  const char *how = argc == 5 ? argv[4] : "";
+  int is_silent = is(how, "unmapped") || is(how, "replaced") || is(how, "exec") || is(how, "again");
   FILE *file = begin(argv[1]);
   int everything = PROT_READ | PROT_WRITE | PROT_EXEC;
   void *code = mmap((void *)0x70000000, PAGE, everything, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
   void *written = code;
-  if (argc == 5) {
+  if (is(how, "twice")) {
     int memory = memfd_create("code", 0);
     CHECK(ftruncate(memory, PAGE) == 0);
     CHECK(mmap(code, PAGE, PROT_READ | PROT_EXEC, MAP_SHARED | MAP_FIXED, memory, 0) == code);
     written = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
   }
-  for (int turn = 0; turn < atoi(argv[2]); turn++) {
+  for (int turn = is(how, "again"); turn < atoi(argv[2]); turn++) {
+    if (turn > 0 && is(how, "exec"))
+      execl(argv[0], argv[0], "none", argv[2], argv[3], "again", NULL);
+    if (turn > 0 && (is(how, "unmapped") || is(how, "remapped")))
+      CHECK(munmap(code, PAGE) == 0);
+    if (turn > 0 && (is_silent || is(how, "remapped")) && !is(how, "again"))
+      CHECK(mmap(code, PAGE, everything, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == code);
     memcpy(written, CODE, sizeof CODE);
     __builtin___clear_cache(code, (char *)code + sizeof CODE);
-    describe(file, argv[1], code, turn % 2 ? "made_green" : "made_red");
+    if (turn == 0 || !is_silent)
+      describe(file, argv[1], code, turn % 2 ? "made_green" : "made_red");
     FOR_CPU_US(atol(argv[3]) * 1000)
     (turn % 2 ? call_green : call_red)((entry_fn *)code, 500000);
   }

@@ -12,7 +12,7 @@ use crate::helpers::{now, shared, thread_key};
 use crate::maps::{CONTROL, FORKS, HOT_RANGES, PROCESSES, setup};
 use crate::process::{State, set_followed, tracked_pid};
 use crate::task::Task;
-use crate::{mappings, python, registers, vmas};
+use crate::{mappings, registers, runtimes, vmas};
 
 /// The kernel copies the address space some time before it reports the fork, and another thread
 /// may change the code in between. The generation from here shows whether one did.
@@ -49,7 +49,7 @@ fn forked(ctx: RawTracePointContext) {
     if let Some(parent_pid) = parent_pid
         && child.mm() != 0
     {
-        python::inherit(parent_pid, pid);
+        runtimes::inherit(parent_pid, pid);
         if child.mm() == parent.mm() {
             state.owner = State::owner_of(parent_pid).into();
             thread.report(ChangeKind::Shared);
@@ -79,7 +79,7 @@ fn executed(_: RawTracePointContext) {
         shared!(control.launching).set(0);
     }
     mappings::report_process(Step::Executed, pid);
-    python::forget(pid);
+    runtimes::forget(pid);
     let code = Span { start: 0, end: task.end_of_code() };
     let end = vmas::find(registers::next_instruction()).map_or(0, |entry| entry.end);
     Thread { pid, tid: pid }.report_spans(ChangeKind::Executed, &code, &Span { start: 0, end });
@@ -98,5 +98,5 @@ fn exited(_: RawTracePointContext) {
     Thread { pid, tid: pid }.report(ChangeKind::Ended);
     let _ = PROCESSES.remove(pid);
     let _ = HOT_RANGES.remove(pid);
-    python::forget(pid);
+    runtimes::forget(pid);
 }

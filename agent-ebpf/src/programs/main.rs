@@ -4,7 +4,7 @@
 //! - `waits` watches threads leave their CPUs and come back.
 //! - `mappings` reports every call that changes an address space, where that is asked for.
 //! - `sampler` is what these take a sample with: it unwinds the stack and counts it.
-//! - `python` adds CPython's own frames to a sample.
+//! - `runtimes` adds an interpreter's own frames to a sample.
 //! - `calls` watches the system calls that change code.
 //! - `lifecycle` watches fork, exec and exit.
 //!
@@ -34,10 +34,10 @@ mod mappings;
 mod maps;
 mod paths;
 mod process;
-mod python;
 mod rate;
 mod registers;
 mod rules;
+mod runtimes;
 mod sampler;
 mod scratch;
 mod stack;

@@ -5,8 +5,8 @@ use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, CgroupArray, HashMap, LruHashMap, RingBuf};
 use aya_ebpf::macros::btf_map;
 use cairn_ebpf::mapping::MappingRecord;
-use cairn_ebpf::python::Interpreter;
-use cairn_ebpf::sampling::{Count, CountKey, IGNORED_SLOTS};
+use cairn_ebpf::runtimes::InterpreterEntry;
+use cairn_ebpf::sampling::{Count, CountKey, KEY_SET_SLOTS};
 use cairn_ebpf::setup::{Control, CpuCounters, MAX_EVENTS, Setup};
 use cairn_ebpf::tracking::{ChangeRecord, Generation, ProcessState};
 use cairn_ebpf::unwind::{Cell, ChunkKey, ChunkPlace, HotRanges};
@@ -47,7 +47,7 @@ pub static FOLLOWED: Array<u64, SIZED_BY_AGENT, SHARED_MEMORY> = Array::new();
 
 /// The keys of the cgroups and processes that relabelling drops.
 #[btf_map]
-pub static IGNORED: Array<u64, { IGNORED_SLOTS as usize }, SHARED_MEMORY> = Array::new();
+pub static IGNORED: Array<u64, { KEY_SET_SLOTS as usize }, SHARED_MEMORY> = Array::new();
 
 // Tracking.
 
@@ -88,6 +88,9 @@ static ODD_COUNTS: CountMap = HashMap::new();
 #[btf_map]
 pub static STACKS: RingBuf<u64, SIZED_BY_AGENT> = RingBuf::new();
 
+/// The stacks that the agent still has from an earlier round, whose frames need not be sent.
+#[btf_map]
+pub static KNOWN: Array<u64, { KEY_SET_SLOTS as usize }, SHARED_MEMORY> = Array::new();
 /// By CPU.
 #[btf_map]
 pub static COUNTERS: Array<CpuCounters, SIZED_BY_AGENT, SHARED_MEMORY> = Array::new();
@@ -137,7 +140,7 @@ pub static BUDGETS: Array<Spending, { (BUDGET_SLOTS as usize + 1) * MAX_EVENTS }
 // Runtimes.
 
 #[btf_map]
-pub static PYTHONS: HashMap<u32, Interpreter, SIZED_BY_AGENT> = HashMap::new();
+pub static INTERPRETERS: HashMap<u32, InterpreterEntry, SIZED_BY_AGENT> = HashMap::new();
 
 pub const DESCRIBED_SLOTS: u64 = 16_384;
 

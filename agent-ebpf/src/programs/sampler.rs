@@ -9,21 +9,19 @@ use aya_ebpf::helpers::generated::{
     bpf_current_task_under_cgroup, bpf_get_current_cgroup_id, bpf_get_stack, bpf_ringbuf_output,
 };
 use aya_log_ebpf::warn;
-use cairn_ebpf::sampling::{
-    Count, MAX_FRAMES, SampleHeader, StackId, cgroups_key, ignored_slot, mix,
-};
+use cairn_ebpf::sampling::{Count, MAX_FRAMES, SampleHeader, StackId, cgroups_key, key_slot, mix};
 use cairn_ebpf::setup::{MAX_EVENTS, RoundCounters, SCOPE_CGROUP};
 use cairn_ebpf::tracking::Generation;
 use cairn_ebpf::unwind::Truncation;
 
 use crate::changes::wake_when_filling;
 use crate::helpers::{cpu, now, repeat, shared};
-use crate::maps::{CGROUP, CONTROL, COUNTERS, COUNTS, IGNORED, SCRATCH, STACKS, setup};
+use crate::maps::{CGROUP, CONTROL, COUNTERS, COUNTS, IGNORED, KNOWN, SCRATCH, STACKS, setup};
 use crate::process::{State, tracked_pid};
 use crate::scratch::Scratch;
 use crate::task::Task;
 use crate::walk::walk;
-use crate::{cold, fault, python};
+use crate::{cold, fault, runtimes};
 
 /// The kernel's own default limit.
 const MAX_KERNEL_FRAMES: usize = 127;
@@ -118,7 +116,7 @@ fn take_user_frames(scratch: &mut Scratch) -> Taken {
         scratch.truncate(Truncation::Depth);
     } else if has_user_stack(Task::current(), scratch) {
         date(&mut scratch.header.sample);
-        python::add_frames(scratch);
+        runtimes::add_frames(scratch);
         scratch.header.registers = scratch.saved.to_registers();
         if !walk(scratch) {
             locate(&mut scratch.header.sample);
@@ -146,7 +144,7 @@ fn is_in_cgroup() -> bool {
 #[inline(always)]
 fn is_ignored(sample: &SampleHeader) -> bool {
     let holds =
-        |key| IGNORED.get_ptr_mut(ignored_slot(key)).is_some_and(|slot| shared!(slot).get() == key);
+        |key| IGNORED.get_ptr_mut(key_slot(key)).is_some_and(|slot| shared!(slot).get() == key);
     holds(sample.identity) || holds(cgroups_key(sample.key.cgroup, sample.pids_cgroup))
 }
 
@@ -235,17 +233,32 @@ fn has_user_stack(task: Task, scratch: &mut Scratch) -> bool {
     true
 }
 
-/// Counts a new key, and returns whether the agent must be woken for it: because it sleeps with no
-/// timer, or because it should end the round before the map of counts is full.
+/// Sends the frames of a key that is new in this round, unless the agent has them already. Returns
+/// false if the ring is full.
 #[inline(always)]
-fn must_wake_agent(round: u64) -> bool {
+fn send_frames(scratch: &mut Scratch) -> bool {
     let Some(control) = CONTROL.get_ptr_mut(0) else { return false };
-    let keys = shared!(control.keys[round as usize % 2]).add(1) + 1;
-    let is_asleep = shared!(control.asleep).get() == 1;
-    if is_asleep {
-        shared!(control.asleep).set(0);
+    let sample = &mut scratch.header.sample;
+    // The agent must end the round before the map of counts is full.
+    let keys = shared!(control.keys[sample.round as usize % 2]).add(1) + 1;
+    let is_half_full = keys == setup!(keys_per_round).into();
+    let id = sample.key.stack_id().0;
+    if !is_half_full && KNOWN.get_ptr_mut(key_slot(id)).is_some_and(|it| shared!(it).get() == id) {
+        return true;
     }
-    is_asleep || keys == setup!(keys_per_round).into()
+    locate(sample);
+    let wake = if is_half_full || shared!(control.asleep).get() == 1 {
+        shared!(control.asleep).set(0);
+        BPF_RB_FORCE_WAKEUP.into()
+    } else {
+        wake_when_filling(&STACKS)
+    };
+    let ring = core::ptr::from_ref(&STACKS).cast_mut().cast();
+    // No call may come between this bound and its use: older verifiers lose the bounds of a number
+    // that waits on the stack.
+    let length = (size_of::<SampleHeader>() + scratch.frames().min(MAX_FRAMES) * 8) as u64;
+    // SAFETY: the words follow the header, and `length` is within the two.
+    unsafe { bpf_ringbuf_output(ring, (&raw mut scratch.header.sample).cast(), length, wake) == 0 }
 }
 
 /// Returns whether there was room.
@@ -258,20 +271,8 @@ fn count(ctx: &impl EbpfContext, scratch: &mut Scratch, counters: *mut RoundCoun
         return false;
     };
     if counts.get_ptr(&sample.key).is_none() {
-        locate(sample);
         // The frames go first, so that no count is ever without them.
-        let ring = core::ptr::from_ref(&STACKS).cast_mut().cast();
-        let wake = if must_wake_agent(round) {
-            BPF_RB_FORCE_WAKEUP.into()
-        } else {
-            wake_when_filling(&STACKS)
-        };
-        // No call may come between this bound and its use: older verifiers lose the bounds of a
-        // number that waits on the stack.
-        let length = (size_of::<SampleHeader>() + scratch.frames().min(MAX_FRAMES) * 8) as u64;
-        let record = (&raw mut scratch.header.sample).cast();
-        // SAFETY: the words follow the header, and `length` is within the two.
-        if unsafe { bpf_ringbuf_output(ring, record, length, wake) } != 0 {
+        if !send_frames(scratch) {
             shared!(counters.stack_ring_full).add(1);
             return false;
         }

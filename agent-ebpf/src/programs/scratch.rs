@@ -2,14 +2,14 @@
 
 use core::hint::black_box;
 
-use cairn_ebpf::interpreted::InterpretedFrame;
+use cairn_ebpf::runtimes::InterpretedFrame;
 use cairn_ebpf::sampling::{COLD_STACK_BYTES, ColdHeader, MAX_FRAMES, mix};
 use cairn_ebpf::setup::PAGE_BYTES;
 use cairn_ebpf::unwind::Truncation;
 
 use crate::arch::SavedRegisters;
-use crate::python;
 use crate::rules::RuleCache;
+use crate::runtimes::Walks;
 use crate::stack::Window;
 
 /// Records are sent straight from `header` and `words`.
@@ -28,7 +28,7 @@ pub struct Scratch {
     pub header: ColdHeader,
     pub words: [u64; Self::WORDS],
     pub rules: RuleCache,
-    pub python: python::Walk,
+    pub runtimes: Walks,
 }
 
 impl Scratch {

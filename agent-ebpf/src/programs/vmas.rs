@@ -22,6 +22,8 @@ pub enum Contents {
     /// A file, or a special mapping such as the vDSO, that is not executable.
     FileData,
     FileCode,
+    /// All that is executable, with or without a file. No mapping has this as its own kind.
+    AnyCode,
 }
 
 #[repr(u32)]
@@ -46,7 +48,7 @@ pub struct Stretch {
 #[inline(always)]
 pub fn step(address: u64, wanted: Contents) -> Stretch {
     match find(address) {
-        Ok(vma) => Stretch { end: vma.end, is_wanted: vma.contents() == wanted },
+        Ok(vma) => Stretch { end: vma.end, is_wanted: vma.holds(wanted) },
         Err(ENOENT) => Stretch { end: address.wrapping_add(setup!(page_bytes)), is_wanted: false },
         Err(_) => Stretch { end: address, is_wanted: false },
     }
@@ -104,10 +106,13 @@ impl VmaAddress {
         field(self.0, setup!(offsets.vma_end))
     }
 
-    /// `wanted` is one of a file's kinds.
+    /// `wanted` is a kind of code, or of a file.
     #[inline(always)]
     pub fn holds(self, wanted: Contents) -> bool {
         let is_code = self.flags() & VM_EXEC != 0;
+        if wanted == Contents::AnyCode {
+            return is_code;
+        }
         is_code == (wanted == Contents::FileCode) && self.file() | self.operations() != 0
     }
 
@@ -141,6 +146,15 @@ pub struct Vma {
 }
 
 impl Vma {
+    #[inline(always)]
+    fn holds(&self, wanted: Contents) -> bool {
+        if wanted == Contents::AnyCode {
+            self.flags & VM_EXEC != 0
+        } else {
+            self.contents() == wanted
+        }
+    }
+
     #[inline(always)]
     pub fn contents(&self) -> Contents {
         match (self.backing, self.flags & VM_EXEC) {

@@ -39,6 +39,8 @@ pub enum Part {
     Profile,
     History,
     Queue,
+    /// All that is being merged, encoded or sent for HTTP clients.
+    Requests,
     Parser,
 }
 
@@ -103,7 +105,7 @@ impl Budget {
         match part {
             Part::Model | Part::JitNames | Part::Queue => self.percent(12),
             Part::Names | Part::History => self.percent(6),
-            Part::Profile => self.percent(25),
+            Part::Profile | Part::Requests => self.percent(25),
             Part::Parser => self.bytes / 2,
         }
     }

@@ -14,8 +14,10 @@ use prometheus::{IntGauge, IntGaugeVec, Opts, Registry};
 use super::LEAST_SPARE;
 use crate::metrics::register;
 
-/// Above this part of the budget, each round sheds one more kind.
+/// Cairn checks its memory after each round. Above this part of the budget, it sheds one more kind.
 const HIGH_PERCENT: u64 = 90;
+/// Rounds can come many times a second, so each step gets this long to take effect.
+const STEP: Duration = Duration::from_secs(2);
 /// After [`CALM`] below this part, the last kind comes back.
 const LOW_PERCENT: u64 = 70;
 const CALM: Duration = Duration::from_secs(60);
@@ -44,6 +46,8 @@ pub struct MemoryMonitor {
     budget: u64,
     kernel: AtomicU64,
     workers: AtomicI64,
+    /// What was in use when the heap was last trimmed, or has been since if that is less.
+    trimmed: AtomicU64,
     state: Mutex<State>,
     gauges: OnceLock<Gauges>,
 }
@@ -59,12 +63,13 @@ struct State {
     /// How many kinds are shed.
     level: usize,
     calm_since: Option<Instant>,
+    last_step: Option<Instant>,
 }
 
 impl MemoryMonitor {
     pub fn new(budget: u64) -> Self {
-        let (kernel, workers, state, gauges) = Default::default();
-        Self { budget, kernel, workers, state, gauges }
+        let (kernel, workers, trimmed, state, gauges) = Default::default();
+        Self { budget, kernel, workers, trimmed, state, gauges }
     }
 
     pub fn register_metrics(&self, registry: &Registry) -> prometheus::Result<()> {
@@ -104,20 +109,37 @@ impl MemoryMonitor {
 
     /// Call it after each round.
     pub fn review(&self) {
-        heap::trim();
-        self.judge(self.used(), Instant::now());
+        let mut used = self.used();
+        // Trimming costs more than a usual round, and the next round would fault the pages in again.
+        let trimmed = self.trimmed.fetch_min(used, Relaxed);
+        if used > trimmed + trimmed / 16 || self.is_high(used) {
+            heap::trim();
+            used = self.used();
+            self.trimmed.store(used, Relaxed);
+        }
+        self.judge(used, Instant::now());
+    }
+
+    /// Whether nothing more should be kept waiting.
+    pub fn is_nearly_spent(&self) -> bool {
+        self.is_high(self.used())
+    }
+
+    fn is_high(&self, used: u64) -> bool {
+        used > self.budget / 100 * HIGH_PERCENT
     }
 
     pub fn judge(&self, used: u64, now: Instant) {
         let mut state = self.state.lock();
         let is_calm = used < self.budget / 100 * LOW_PERCENT;
         state.calm_since = is_calm.then(|| state.calm_since.unwrap_or(now));
-        if used > self.budget / 100 * HIGH_PERCENT
+        if self.is_high(used)
+            && state.last_step.is_none_or(|last| now >= last + STEP)
             && let Some(detail) = Detail::NAMES.get(state.level)
         {
             let (used, budget) = (ByteSize(used), ByteSize(self.budget));
             tracing::warn!("using {used} of {budget}, so shedding {detail}; raise memory_budget");
-            state.level += 1;
+            (state.level, state.last_step) = (state.level + 1, Some(now));
         } else if state.level > 0 && state.calm_since.is_some_and(|since| now >= since + CALM) {
             state.level -= 1;
             state.calm_since = Some(now);

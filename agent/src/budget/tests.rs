@@ -94,8 +94,8 @@ fn detail_goes_in_order_and_returns_in_reverse_after_each_calm_minute() {
         assert!(DETAILS[level..].iter().all(|&detail| !monitor.sheds(detail)));
         level
     };
-    let rising = [(0, 900), (1, 901), (2, 800), (3, 950), (4, 950), (5, 950), (6, 950)];
-    assert_eq!(rising.map(level_after), [0, 1, 1, 2, 3, 4, 4]);
+    let rising = [(0, 900), (0, 901), (0, 950), (1, 950), (2, 800), (2, 950), (4, 950), (6, 950)];
+    assert_eq!(rising.map(level_after), [0, 1, 1, 1, 1, 2, 3, 4]);
     assert_eq!(monitor.allowance(Detail::Queue, 80), 10);
     let falling = [(7, 10), (60, 800), (70, 10), (129, 10), (130, 10), (131, 10), (190, 10)];
     assert_eq!(falling.map(level_after), [4, 4, 4, 4, 3, 3, 2]);

@@ -1,6 +1,6 @@
 //! Logs go to stderr, as text or as JSON.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::sync::OnceLock;
 
 use tracing::Level;
@@ -11,11 +11,13 @@ use tracing_subscriber::util::{SubscriberInitExt, TryInitError};
 
 use crate::config::{Log, LogFormat, LogLevel};
 use crate::console::say;
+use crate::log_queue;
 
 static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 
 pub fn init(log: Log) -> Result<(), TryInitError> {
-    init_with(log, io::stderr)
+    let writer = log_queue::writer();
+    init_with(log, move || writer.clone())
 }
 
 /// `writer` stands in for stderr.
@@ -62,6 +64,9 @@ pub fn fatal(error: &anyhow::Error, intended: impl FnOnce() -> Log) {
     };
     match is_json {
         true => tracing::error!("{error:#}"),
+        false if log_queue::is_started() => {
+            _ = log_queue::writer().write_all(format!("cairn: {error:#}\n").as_bytes())
+        }
         false => say(format!("cairn: {error:#}")),
     }
 }

@@ -24,7 +24,7 @@ use clap::CommandFactory;
 
 use crate::commands::top::Transcript;
 use crate::profiler::runtimes;
-use crate::{commands, daemon};
+use crate::{commands, daemon, log_queue};
 use command::Command;
 
 /// Runs the command that the process's arguments name. Call it on the main thread, before any
@@ -37,10 +37,12 @@ pub fn main() -> ExitCode {
     abort_on_panic();
     let command = Command::from_process();
     let common = command.common().cloned();
-    execute(command).unwrap_or_else(|error| {
+    let status = execute(command).unwrap_or_else(|error| {
         log::fatal(&error, || common.map(|flags| flags.log()).unwrap_or_default());
         ExitCode::FAILURE
-    })
+    });
+    log_queue::finish();
+    status
 }
 
 /// The stages wait for one another, so one that has died would leave the rest running to no end.

@@ -56,7 +56,48 @@ pub fn parse(bytes: &[u8]) -> Result<Config, Mistake> {
     })?;
     serde_yaml::from_str::<Option<Config>>(text.trim_start_matches('\u{feff}'))
         .map(Option::unwrap_or_default)
-        .map_err(|error| explain(&error))
+        .map_err(|error| name_invisible_character(text, explain(&error)))
+}
+
+/// A tab, or a space that is not the usual one, looks right in an editor and breaks YAML. The parser
+/// may notice only on a later line, so the nearest one at or before the mistake is named.
+fn name_invisible_character(text: &str, mistake: Mistake) -> Mistake {
+    let lines =
+        text.trim_start_matches('\u{feff}').lines().zip(1..=mistake.line.unwrap_or(usize::MAX));
+    let found = lines.filter_map(|(line, number)| {
+        // In a comment or after a quote, it is only text.
+        let structure = line.split(['#', '"', '\'']).next()?;
+        let name = structure.char_indices().find_map(|(at, character)| match character {
+            '\t' if structure[..at].trim_matches([' ', '-']).is_empty()
+                && !structure.trim().is_empty() =>
+            {
+                Some("a tab".to_owned())
+            }
+            '\u{a0}' => Some("a no-break space (U+00A0)".to_owned()),
+            '\u{2000}'..='\u{200d}'
+            | '\u{202f}'
+            | '\u{205f}'
+            | '\u{2060}'
+            | '\u{3000}'
+            | '\u{feff}' => Some(format!("an unusual space (U+{:04X})", u32::from(character))),
+            _ => None,
+        });
+        Some((number, name?))
+    });
+    match found.last() {
+        Some((line, name)) if Some(line) == mistake.line => Mistake {
+            message: format!("it has {name}, where YAML needs plain spaces: {}", mistake.message),
+            ..mistake
+        },
+        Some((line, name)) => Mistake {
+            message: format!(
+                "{}; line {line} has {name}, where YAML needs plain spaces",
+                mistake.message
+            ),
+            ..mistake
+        },
+        None => mistake,
+    }
 }
 
 fn explain(error: &serde_yaml::Error) -> Mistake {
@@ -100,6 +141,23 @@ impl Config {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_invisible_character_is_named() {
+        for (text, expected) in [
+            ("log:\n\tlevel: info", "a tab"),
+            ("log:\n  level: info\n\tformat: json", "a tab"),
+            ("log:\n\u{a0}\u{a0}level: info", "a no-break space"),
+            ("interval:\u{a0}15s\nfrequency: 9", "a no-break space"),
+            ("interval: 15s\u{200b}", "U+200B"),
+        ] {
+            let message = parse(text.as_bytes()).unwrap_err().message;
+            assert!(message.contains(expected), "{text:?}: {message}");
+        }
+        assert!(
+            !parse("# a\u{a0}b\nnonsense: 1".as_bytes()).unwrap_err().message.contains("space")
+        );
+    }
 
     #[test]
     fn a_password_that_reads_as_a_key_is_not_quoted() {

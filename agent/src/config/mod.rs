@@ -151,6 +151,7 @@ impl Config {
             hooks: self.hooks,
             keeps_exits: mode == Mode::Record,
             names_late: false,
+            dictionary: Default::default(),
             files: self.symbols.files(self.interval(mode), budget, Arc::clone(&monitor)),
             monitor,
             runtimes: self.runtimes.clone(),

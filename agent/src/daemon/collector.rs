@@ -62,7 +62,7 @@ impl Collector {
             labeller,
             batches,
             feed,
-            monitor,
+            monitor: monitor.clone(),
             usage: Usage::new(registry, config.limits.services())?,
             accounts: accounts.clone(),
             page: (!exporter.has_destinations()).then(|| accounts.open(PAGE)),
@@ -71,10 +71,13 @@ impl Collector {
             profile_bytes,
             history_bytes: config.history_bytes(),
         };
+        let events = config.events.len();
         let deliver = move |batch: Batch| {
             accounts.enter(&batch);
-            if let Err(refusal) = sender.try_send(batch) {
-                accounts.lose(Loss::Backlog, profile::count(&refusal.into_inner().samples));
+            let samples = profile::count(&batch.samples);
+            let is_behind = sender.max_capacity() - sender.capacity() >= 2 * events;
+            if is_behind && monitor.is_nearly_spent() || sender.try_send(batch).is_err() {
+                accounts.lose(Loss::Backlog, samples);
             }
         };
         Ok((collector, Box::new(deliver)))
@@ -123,7 +126,9 @@ impl Collector {
                     if stopped {
                         return Ok(());
                     }
-                    if ends_interval {
+                    // A profile that is half full leaves early, so that the next round finds room.
+                    let is_half_full = |merger: &Merger| merger.bytes() > merger.max_bytes / 2;
+                    if ends_interval || (ends_round && self.mergers.iter().any(|it| is_half_full(&it.1))) {
                         self.end_interval().await;
                     }
                 }

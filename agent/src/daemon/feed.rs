@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 use cairn_ebpf::setup::MAX_EVENTS;
 use cairn_profile::{Batch, Event, Merger};
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::broadcast::{self, error::RecvError};
+use tokio::sync::broadcast;
 use tokio::time::sleep;
 
+use super::allowance::Lease;
 use super::engine::Engine;
 use super::history::History;
+use super::refusal::Refusal;
 
 /// How many rounds a reader may be behind.
 pub const BACKLOG: usize = 64;
@@ -50,7 +52,8 @@ impl Feed {
         event: &Event,
         duration: Duration,
         merger: &mut Merger,
-    ) -> Result<u64, RecvError> {
+        lease: &mut Lease,
+    ) -> Result<u64, Refusal> {
         let mut batches = self.live.subscribe();
         let before = engine.cut();
         let mut end = std::pin::pin!(sleep(duration));
@@ -59,12 +62,13 @@ impl Feed {
             tokio::select! {
                 () = &mut end, if last.is_none() => last = Some(engine.cut()),
                 batch = batches.recv() => {
-                    let batch = batch?;
+                    let batch = batch.map_err(|_| Refusal::overloaded())?;
                     if batch.event != *event {
                         continue;
                     }
                     if batch.round > before && last.is_none_or(|last| batch.round <= last) {
                         refused += merger.add(&batch);
+                        lease.cover(merger.bytes())?;
                     }
                     if last.is_some_and(|last| batch.round >= last) {
                         return Ok(refused);

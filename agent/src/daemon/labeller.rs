@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use cairn_ebpf::sampling::ignored_slot;
-use cairn_profile::{Batch, Process};
+use cairn_ebpf::sampling::key_slot;
+use cairn_profile::{Attributes, Batch, Dictionary, Id, Process};
 
 use super::engine::Engine;
 use crate::output::discovery::{Discovery, Place};
@@ -13,25 +13,28 @@ use crate::output::label::{Policy, Verdict};
 pub struct Labeller {
     discovery: Discovery,
     policy: Policy,
+    dictionary: Dictionary,
     /// What the sampler's table holds, by slot.
     ignored: HashMap<u32, Ignored>,
+    /// Whether the rules have kept a process, or the log has said that they keep none.
+    is_policy_proven: bool,
 }
 
 struct Ignored {
     key: u64,
     /// The process that was judged, and what was then known of its place.
-    process: Arc<Process>,
+    process: Id<Process>,
     place: Place,
 }
 
 impl Labeller {
-    pub fn new(discovery: Discovery, policy: Policy) -> Self {
-        Self { discovery, policy, ignored: HashMap::new() }
+    pub fn new(discovery: Discovery, policy: Policy, dictionary: Dictionary) -> Self {
+        Self { discovery, policy, dictionary, ignored: HashMap::new(), is_policy_proven: false }
     }
 
     /// Waits, for a bounded time, for the pods of a batch's processes.
     pub async fn prepare(&self, batch: &Batch) {
-        let cgroups = batch.samples.iter().map(|sample| sample.process.cgroups);
+        let cgroups = batch.samples.iter().map(|sample| sample.process().cgroups);
         self.discovery.settle(cgroups.collect()).await;
     }
 
@@ -41,14 +44,28 @@ impl Labeller {
         let mut dropped = 0;
         batch.samples.retain_mut(|sample| {
             let process = labelled
-                .entry(sample.process.clone())
-                .or_insert_with(|| self.judge(&sample.process, engine));
+                .entry(sample.process().clone())
+                .or_insert_with_key(|process| self.judge(process, engine));
             match process {
-                Some(process) => sample.process = process.clone(),
+                Some(process) => {
+                    let attributes = Attributes {
+                        process: process.clone(),
+                        ..Attributes::clone(&sample.attributes)
+                    };
+                    sample.attributes = self.dictionary.intern(attributes);
+                }
                 None => dropped += sample.count,
             }
             process.is_some()
         });
+        if !labelled.is_empty()
+            && !std::mem::replace(&mut self.is_policy_proven, true)
+            && batch.samples.is_empty()
+        {
+            tracing::warn!(
+                "relabel_configs drop every process that has been sampled so far; check their `keep` rules"
+            );
+        }
         dropped
     }
 
@@ -72,24 +89,27 @@ impl Labeller {
     }
 
     pub fn set_policy(&mut self, policy: Policy, engine: &dyn Engine) {
-        self.policy = policy;
+        (self.policy, self.is_policy_proven) = (policy, false);
         for (_, ignored) in self.ignored.drain() {
             engine.set_ignored(ignored.key, false);
         }
     }
 
-    fn judge(&mut self, process: &Arc<Process>, engine: &dyn Engine) -> Option<Arc<Process>> {
+    fn judge(&mut self, process: &Id<Process>, engine: &dyn Engine) -> Option<Id<Process>> {
         let place = self.discovery.place(process.cgroups);
         let verdict = self.policy.judge(process, &place);
         if let Some(key) = key_to_ignore(process, &verdict) {
             engine.set_ignored(key, true);
             let process = process.clone();
-            self.ignored.insert(ignored_slot(key), Ignored { key, process, place });
+            self.ignored.insert(key_slot(key), Ignored { key, process, place });
         }
         let Verdict::Keep(labels) = verdict else {
             return None;
         };
-        Some(Arc::new(Process { labels: Some(Arc::new(labels)), ..Process::clone(process) }))
+        Some(
+            self.dictionary
+                .intern(Process { labels: Some(Arc::new(labels)), ..Process::clone(process) }),
+        )
     }
 }
 

@@ -1,5 +1,6 @@
 //! `cairn run`: profiles until it is told to stop, serves HTTP, and exports each interval.
 
+mod allowance;
 mod collector;
 mod engine;
 mod feed;
@@ -11,6 +12,7 @@ mod refusal;
 mod reload;
 mod routes;
 mod server;
+mod site;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -21,6 +23,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::Context;
+use cairn_profile::Dictionary;
 use prometheus::Registry;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -38,8 +41,8 @@ use history::History;
 use labeller::Labeller;
 use reload::Reloader;
 pub use reload::Source;
-use routes::Site;
 use server::Server;
+use site::Site;
 
 pub fn run(config: &Config, source: Option<Source>) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -86,29 +89,33 @@ async fn serve<E: Engine + 'static>(
         warn!("{}; {}", mismatch.detail, mismatch.remedy);
     }
     let mut reloader = Reloader::start(config, source, &registry)?;
-    let history = History::new(config.events(), config.history_bytes(), &registry)?;
+    let dictionary = Dictionary::default();
+    let history = History::new(config.events(), config.history_bytes(), &dictionary, &registry)?;
     let feed = Arc::new(Feed::new(history));
     if let Some(file) = &config.token_file {
         Secret::read(file).context("token_file")?;
     }
     let discovery = Discovery::start(config, &registry).await?;
     let new_cgroups = Some(discovery.new_cgroups());
-    let labeller = Labeller::new(discovery, Policy::new(config));
+    let labeller = Labeller::new(discovery, Policy::new(config), dictionary.clone());
     let scope = config.cgroup.clone().map_or(Scope::All, Scope::Cgroup);
-    let settings =
-        Settings { new_cgroups, ..config.profiler(Mode::Daemon, scope, config.events()) };
+    let settings = Settings {
+        new_cgroups,
+        dictionary,
+        ..config.profiler(Mode::Daemon, scope, config.events())
+    };
     let (mut collector, deliver) =
         Collector::new(config, labeller, feed.clone(), settings.monitor.clone(), &registry)?;
     let site = Arc::new(Site::new(config, feed, &registry)?);
     let server = Server::new(config.http, &registry)?;
     let address = listener.local_addr()?;
-    let router = site.clone().router(address, config.token_file.as_deref());
+    let router = routes::router(site.clone(), address, config.token_file.as_deref());
     tokio::spawn(server.clone().serve(listener, router));
     info!("listening on http://{address}");
     if let Some(address) = config.metrics_listen {
         let listener = server::bind(address.0, "--metrics-listen").await?;
         info!("metrics and probes are also on {}", listener.local_addr()?);
-        tokio::spawn(server.serve(listener, site.clone().probes()));
+        tokio::spawn(server.serve(listener, routes::probes(site.clone())));
     }
 
     let mut stop = pin!(stop);

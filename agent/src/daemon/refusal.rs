@@ -1,6 +1,7 @@
 //! A request that gets no answer but the reason.
 
 use std::fmt::Display;
+use std::io;
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -14,6 +15,10 @@ impl Refusal {
         Self(StatusCode::BAD_REQUEST, why.to_string())
     }
 
+    pub fn overloaded() -> Self {
+        Self::unavailable("the agent is overloaded; try later")
+    }
+
     pub fn unavailable(why: impl Display) -> Self {
         Self(StatusCode::SERVICE_UNAVAILABLE, why.to_string())
     }
@@ -25,8 +30,14 @@ impl IntoResponse for Refusal {
     }
 }
 
-impl<E: std::error::Error> From<E> for Refusal {
+impl<E: std::error::Error + 'static> From<E> for Refusal {
     fn from(error: E) -> Self {
-        Self(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+        let of_io = (&error as &dyn std::error::Error).downcast_ref::<io::Error>();
+        match of_io.map(io::Error::kind) {
+            Some(io::ErrorKind::QuotaExceeded) => {
+                Self(StatusCode::TOO_MANY_REQUESTS, error.to_string())
+            }
+            _ => Self(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+        }
     }
 }

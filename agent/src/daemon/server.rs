@@ -12,16 +12,36 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
 use prometheus::{IntCounterVec, Opts, Registry};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Notify, Semaphore};
-use tokio::time::sleep;
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
 
 use crate::config::Http;
 use crate::metrics::register;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// When all connections are in use, a client has this long to ask, or to take its answer.
+const TIME_TO_ASK: Duration = Duration::from_millis(50);
+const TIME_TO_READ: Duration = Duration::from_millis(200);
+const CROWDED_POLL: Duration = Duration::from_millis(5);
+
+/// What a connection is waiting for, and until when that is safe. The first kind gives way first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Waiting {
+    Request(Instant),
+    Reader(Instant),
+    Agent,
+}
+
+struct Connection {
+    task: JoinHandle<()>,
+    waiting: Arc<Mutex<Waiting>>,
+}
 
 pub async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
     TcpListener::bind(address).await.map_err(|error| {
@@ -54,33 +74,62 @@ impl Server {
         Ok(Self { limits, failures })
     }
 
-    /// Clients beyond the limit wait in the kernel's backlog.
+    /// At the limit, a new client takes the place of the slowest. So probes and scrapes get through,
+    /// whatever other clients do.
     pub async fn serve(self, listener: TcpListener, router: Router) {
-        let slots = Arc::new(Semaphore::new(self.limits.max_connections.0 as usize));
-        let server = Arc::new(self);
-        while let Ok(slot) = slots.clone().acquire_owned().await {
+        let (server, mut open) = (Arc::new(self), Vec::new());
+        loop {
             let Ok((stream, _)) = listener.accept().await else {
                 server.failures.with_label_values(&["accept"]).inc();
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             };
-            let (server, router) = (server.clone(), router.clone());
-            tokio::spawn(async move {
-                if let Err(reason) = server.answer(stream, router).await {
+            while !server.make_room(&mut open) {
+                sleep(CROWDED_POLL).await;
+            }
+            let waiting = Arc::new(Mutex::new(Waiting::Request(Instant::now() + TIME_TO_ASK)));
+            let (server, router, state) = (server.clone(), router.clone(), waiting.clone());
+            let task = tokio::spawn(async move {
+                if let Err(reason) = server.answer(stream, router, &state).await {
                     server.failures.with_label_values(&[reason]).inc();
                 }
-                drop(slot);
             });
+            open.push(Connection { task, waiting });
+        }
+    }
+
+    /// Returns whether there is room for one more connection.
+    fn make_room(&self, open: &mut Vec<Connection>) -> bool {
+        open.retain(|connection| !connection.task.is_finished());
+        if open.len() < self.limits.max_connections.0 as usize {
+            return true;
+        }
+        match open.iter().map(|connection| *connection.waiting.lock()).zip(0..).min() {
+            Some((Waiting::Request(until) | Waiting::Reader(until), slowest))
+                if until <= Instant::now() =>
+            {
+                open.swap_remove(slowest).task.abort();
+                self.failures.with_label_values(&["slow"]).inc();
+                true
+            }
+            _ => false,
         }
     }
 
     /// A connection carries one request, so it has one deadline to ask and one to read the answer.
-    async fn answer(&self, stream: TcpStream, router: Router) -> Result<(), &'static str> {
+    async fn answer(
+        &self,
+        stream: TcpStream,
+        router: Router,
+        waiting: &Mutex<Waiting>,
+    ) -> Result<(), &'static str> {
         let timeout = self.limits.client_timeout.0;
         let routes = TowerToHyperService::new(router);
         let answered = Notify::new();
         let service = service_fn(|request| async {
+            *waiting.lock() = Waiting::Agent;
             let response = routes.call(request).await;
+            *waiting.lock() = Waiting::Reader(Instant::now() + TIME_TO_READ);
             answered.notify_one();
             response
         });

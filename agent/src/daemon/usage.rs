@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use cairn_profile::{Batch, Event, Sample, Traffic};
+use cairn_profile::{Batch, Event, Traffic};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry};
 
 use crate::metrics::register;
@@ -140,8 +140,10 @@ impl Services {
 
 fn busiest_first(batch: &Batch) -> Vec<(String, Totals)> {
     let mut by_process = HashMap::<_, Totals>::new();
-    for &Sample { ref process, count, weight, traffic, .. } in &batch.samples {
-        by_process.entry(&**process).or_default().add(Totals { count, weight, traffic });
+    for sample in &batch.samples {
+        let totals =
+            Totals { count: sample.count, weight: sample.weight, traffic: sample.traffic() };
+        by_process.entry(sample.process()).or_default().add(totals);
     }
     let mut by_service = HashMap::<_, Totals>::new();
     for (process, totals) in by_process {
@@ -177,13 +179,18 @@ mod tests {
     }
 
     #[test]
-    fn mapped_bytes_are_a_level_and_share_the_cap() {
+    fn mapped_bytes_are_a_gauge_and_share_the_cap() {
         let registry = Registry::new();
         let mut usage = Usage::new(&registry, 1).unwrap();
         let value =
             |name, service| Scrape::of(&registry).sum(name, &format!("service_name=\"{service}\""));
         let traffic = Traffic { mapped: 9, unmapped: 2, unmapping_calls: 1, left_at_exit: 0 };
-        let of = |name, weight| Sample { weight, traffic, ..sample(name, &["f"], 3) };
+        let of = |name, weight| {
+            let mut sample = sample(name, &["f"], 3);
+            sample.weight = weight;
+            sample.add_traffic(traffic);
+            sample
+        };
         let mut add = |samples| {
             usage.add(&Batch { event: Event::Mmap, ..batch(0, samples) }, Instant::now());
             ["a", "other"].map(|service| value("cairn_profiled_mapped_bytes", service))

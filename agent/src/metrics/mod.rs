@@ -3,6 +3,7 @@
 #[cfg(test)]
 pub mod fixtures;
 
+mod log;
 mod process;
 
 use prometheus::core::Collector;
@@ -12,6 +13,7 @@ use prometheus::{IntGauge, Opts, Registry, TextEncoder};
 pub fn registry() -> prometheus::Result<Registry> {
     let registry = Registry::new();
     registry.register(Box::new(process::OwnProcess::new()))?;
+    registry.register(Box::new(log::DroppedLines::new()?))?;
     let build = Opts::new("cairn_build_info", "Always 1, labelled with the version.")
         .const_label("version", env!("CARGO_PKG_VERSION"));
     register(&registry, IntGauge::with_opts(build)?)?.set(1);

@@ -26,21 +26,21 @@ use cairn_profile::{Batch, Round, Sample};
 use cairn_worker::heap;
 use parking_lot::Mutex;
 
-use crate::profiler::kernel::{Counters, Hooks, Ignored, Kernel, during};
+use crate::profiler::kernel::{Counters, Hooks, Kernel, KeySet, during};
 pub use crate::profiler::kernel::{HookChoice, Limits, Scope, StartError};
-use crate::profiler::runtimes::jit::{self, Jit};
 use crate::profiler::stats::Stats;
 use engine::Engine;
 use engine::mailbox::{MailSender, Mailbox, Message};
 pub use model::Mapping;
 pub use settings::Settings;
+use symbols::{LateNames, Symbolizer};
 
 /// A running profiler.
 pub struct Profiler {
     post: MailSender,
     counters: Counters,
-    ignored: Ignored,
-    jit: Option<Jit>,
+    ignored: KeySet,
+    late: LateNames,
     sampling: Arc<AtomicBool>,
     engine: Mutex<Option<JoinHandle<()>>>,
     /// Kept here, so that no output waits for them to be detached.
@@ -62,6 +62,10 @@ impl Profiler {
             &settings.scope,
             &settings.events,
             &settings.limits,
+            runtimes::enabled(&settings.runtimes)
+                .filter_map(|it| it.id())
+                .map(|id| 1 << id.0)
+                .sum(),
             settings.hooks,
             settings.allow_unsafe_kernel,
         )?;
@@ -77,24 +81,27 @@ impl Profiler {
             .map_err(during("start the workers"))?;
         files.register_metrics(registry).map_err(during("register the metrics"))?;
 
-        let jit = jit::Settings {
+        let context = runtimes::Context {
+            settings: &settings.runtimes,
+            files: &files,
+            stats: &stats,
             max_bytes: settings.limits.jit_names_bytes as usize,
             is_recording: settings.names_late,
-            attaches: settings.runtimes.java_attach,
         };
-        let jit = settings.runtimes.jit.then(|| Jit::start(files.clone(), jit, Arc::clone(&stats)));
-        let jit = jit.transpose().map_err(during("start the engine"))?;
-        let own_jit = jit.clone().filter(|_| settings.names_late);
+        let symbolizer = Symbolizer::start(&context, settings.dictionary.clone())
+            .map_err(during("start the engine"))?;
+        let late = symbolizer.late_names();
 
         let (started, outcome) = mpsc::channel();
-        let run =
-            move || match Engine::start(&settings, kernel, files, jit, mailbox, stats, deliver) {
-                Ok(engine) => {
-                    let _ = started.send(Ok(engine.sampling()));
-                    engine.run();
-                }
-                Err(error) => drop(started.send(Err(error))),
-            };
+        let run = move || match Engine::start(
+            &settings, kernel, files, symbolizer, mailbox, stats, deliver,
+        ) {
+            Ok(engine) => {
+                let _ = started.send(Ok(engine.sampling()));
+                engine.run();
+            }
+            Err(error) => drop(started.send(Err(error))),
+        };
         let engine = std::thread::Builder::new()
             .name("cairn-engine".to_owned())
             .spawn(run)
@@ -105,7 +112,7 @@ impl Profiler {
             post,
             counters,
             ignored,
-            jit: own_jit,
+            late,
             sampling,
             engine: Mutex::new(Some(engine)),
             _hooks: hooks,
@@ -149,19 +156,14 @@ impl Profiler {
 
     /// After the stop, names the generated code that its process has described since its round.
     pub fn name_late(&self, samples: &mut [Sample]) {
-        if let Some(jit) = &self.jit {
-            jit.name_late(samples);
-        }
+        self.late.apply(samples);
     }
 
     /// Stops sampling, and returns once the last batch has been delivered and `deliver` dropped.
     pub fn stop(&self) {
         self.post.send(Message::Stop);
-        if let Some(engine) = self.engine.lock().take()
-            && engine.join().is_err()
-        {
-            tracing::error!("the engine had failed, so the last samples are missing");
-        }
+        // A panic aborts the process, so this cannot fail.
+        let _ = self.engine.lock().take().map(JoinHandle::join);
     }
 }
 

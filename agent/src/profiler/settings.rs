@@ -19,6 +19,7 @@ pub struct Settings {
     pub names_late: bool,
     pub limits: Limits,
     pub hooks: HookChoice,
+    pub dictionary: cairn_profile::Dictionary,
     pub monitor: Arc<MemoryMonitor>,
     pub files: files::Settings,
     pub runtimes: runtimes::Settings,

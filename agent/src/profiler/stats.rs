@@ -65,7 +65,15 @@ label! {
 }
 
 label! {
-    /// Why a perf map or a jitdump is not used.
+    /// Why one of an interpreter's frames has no name.
+    Unnamed {
+        Undescribed = "undescribed",
+        Unreadable = "unreadable",
+    }
+}
+
+label! {
+/// Why a perf map or a jitdump is not used.
     JitFailure {
         NotRegular = "not_regular",
         WrongOwner = "wrong_owner",
@@ -75,6 +83,7 @@ label! {
         Malformed = "malformed",
         NoRoom = "no_room",
         Attach = "attach",
+        SharedDirectory = "shared_directory",
     }
 }
 
@@ -106,6 +115,7 @@ pub struct Stats {
     truncated: IntCounterVec,
     shed: IntCounterVec,
     fallbacks: IntCounterVec,
+    unnamed: IntCounterVec,
     jit_failures: IntCounterVec,
     hooks: IntGaugeVec,
     fill: GaugeVec,
@@ -118,6 +128,9 @@ pub struct Stats {
     pub map_errors: IntCounter,
     pub row_bytes: IntGauge,
     pub processes: IntGauge,
+    pub interpreters: IntGauge,
+    pub dictionary_bytes: IntGauge,
+    pub reused_stacks: IntCounter,
     pub cpus: IntGauge,
 }
 
@@ -183,6 +196,24 @@ impl Stats {
                 "Processes whose interpreter's frames are not walked.",
                 "reason",
                 Fallback::NAMES,
+            )?,
+            unnamed: counters(
+                "cairn_interpreter_unnamed_samples_total",
+                "Samples in which one of an interpreter's frames has no name.",
+                "reason",
+                Unnamed::NAMES,
+            )?,
+            interpreters: gauge(
+                "cairn_interpreter_processes",
+                "Living processes that have been sampled in an interpreter.",
+            )?,
+            dictionary_bytes: gauge(
+                "cairn_dictionary_bytes",
+                "Memory that holds the names, locations and stacks of all profiles.",
+            )?,
+            reused_stacks: counter(
+                "cairn_reused_stacks_total",
+                "Stacks of a round that were not symbolized, since an earlier round had them.",
             )?,
             jit_failures: counters(
                 "cairn_jit_file_failures_total",
@@ -257,6 +288,10 @@ impl Stats {
 
     pub fn count_fallback(&self, reason: Fallback) {
         self.fallbacks.with_label_values(&[Fallback::NAMES[reason as usize]]).inc();
+    }
+
+    pub fn count_unnamed(&self, reason: Unnamed, samples: u64) {
+        self.unnamed.with_label_values(&[Unnamed::NAMES[reason as usize]]).inc_by(samples);
     }
 
     pub fn count_jit_failure(&self, reason: JitFailure) {

@@ -164,3 +164,15 @@ fn metrics_cover_the_agent_and_have_no_series_for_each_process() -> Result<()> {
     ensure!(fills.len() >= 6 && fills.iter().all(|fill| (0.0..=1.0).contains(fill)), "{fills:?}");
     Ok(())
 }
+
+#[test]
+fn a_stack_that_an_earlier_round_had_is_not_symbolized_again() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let daemon = Daemon::start(&sandbox, &[])?;
+    let _workload = sandbox.spawn(&[&actor("red").build()?, "spin", "99000"])?;
+    eventually(|| {
+        ensure!(daemon.metrics()?.count("cairn_reused_stacks_total")? > 0, "no stack is reused");
+        Ok(())
+    })?;
+    daemon.profile(1)?.of_process("red").ensure_runs("red")
+}

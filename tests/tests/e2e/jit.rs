@@ -38,7 +38,17 @@ fn contained(script: &str) -> Result<Vec<String>> {
     // The checkout may be under /tmp.
     let script =
         format!("exec 9<{jit}; mount -t tmpfs none /tmp; cat <&9 >$0; chmod +x $0; {script}");
-    let words = ["unshare", "--pid", "--fork", "--mount-proc", "sh", "-ec", &script, "/tmp/jit"];
+    let words = [
+        "unshare",
+        "--pid",
+        "--fork",
+        "--kill-child",
+        "--mount-proc",
+        "sh",
+        "-ec",
+        &script,
+        "/tmp/jit",
+    ];
     Ok(words.map(String::from).into())
 }
 
@@ -82,6 +92,92 @@ fn the_daemon_leaves_unnamed_what_a_perf_map_cannot_date() -> Result<()> {
 }
 
 #[test]
+fn a_name_ends_with_its_mapping_and_with_its_program() -> Result<()> {
+    for (format, how) in
+        [("map", "unmapped"), ("dump", "unmapped"), ("map", "replaced"), ("map", "exec")]
+    {
+        let profile = record(&format!("exec $0 {format} 2 700 {how}"))?.profile;
+        ensure_named(&profile.only(|it| it.has("call_red")), 90)?;
+        let later = profile.only(|it| it.has("call_green"));
+        ensure!(
+            later.count() > 0 && later.count_of(|it| it.has("made_red")) == 0,
+            "{format} {how}: {later}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn new_code_in_a_new_mapping_at_the_old_address_has_its_own_name() -> Result<()> {
+    ensure_named(&record("exec $0 map 3 1000 remapped")?.profile, 75)
+}
+
+#[test]
+fn a_map_in_a_directory_that_another_container_has_names_nothing() -> Result<()> {
+    let script = "unshare --pid --fork sh -c 'echo 70000000 100 made_green >/tmp/perf-1.map; exec sleep 9' &
+        until [ -s /tmp/perf-1.map ]; do sleep 0.01; done
+        unshare --pid --fork sh -c 'sleep 0.05; echo 70000000 100 made_green >>/tmp/perf-1.map; exec /tmp/jit none 1 500'";
+    let Recording { profile, metrics, stderr, .. } = record(script)?;
+    ensure!(
+        profile.count_of(|it| it.has("call_red")) > 0
+            && profile.count_of(|it| it.has("made_green")) == 0
+    );
+    ensure!(metrics.count(r#"cairn_jit_file_failures_total{reason="shared_directory"}"#)? == 1);
+    ensure!(stderr.contains("another container can write"), "{stderr}");
+    Ok(())
+}
+
+#[test]
+fn names_that_found_no_room_come_back_when_there_is_room() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let daemon =
+        Daemon::configured(&sandbox, "interval: 500ms\nfrequency: 997\nlimits: {jit_names: 1MiB}")?;
+    // Each has 0.53 MiB of names, after the one that counts.
+    let start = || {
+        let ballast = "until [ -s /tmp/perf-1.map ]; do sleep 0.01; done; seq -f '%.0f0 10 ballast' 2100 >>/tmp/perf-1.map";
+        let words = contained(&format!("({ballast}) & exec $0 map 1 999000"))?;
+        sandbox.spawn(&Vec::from_iter(words.iter().map(String::as_str)))
+    };
+    let is_named = |it: &Sample| it.has("made_red");
+    let first = start()?;
+    eventually(|| ensure_named(&daemon.profile(1)?, 90))?;
+    let _second = start()?;
+    eventually(|| {
+        daemon
+            .profile(1)?
+            .only(|it| it.has("call_red"))
+            .ensure_share("full", 40, |it| !is_named(it))
+    })?;
+    drop(first);
+    eventually(|| ensure_named(&daemon.profile(1)?, 90))
+}
+
+#[test]
+fn what_v8_has_put_in_the_place_of_a_collected_function_does_not_get_its_name() -> Result<()> {
+    let source = "function churn() {
+        for (let n = 0; n < 400; n++) {
+            const f = eval(`(function gone${n}(k) { let x = ${n}; while (k--) x = (x * 7 + k) | 0; return x; })`);
+            for (let call = 0; call < 300; call++) f(300);
+        }
+    }
+    churn();
+    for (let round = 0; round < 12; round++) gc();
+    process.title = 'busy';
+    const text = 'ab cd ef '.repeat(9000);
+    for (let n = 0, end = Date.now() + 1500; Date.now() < end; n++) {
+        const pattern = new RegExp(`([a-f]+) ([a-f]+) x${n}`);
+        for (let call = 0; call < 5; call++) pattern.test(text);
+    }";
+    let script = format!(
+        "cd /tmp; cat >a.js <<'END'\n{source}\nEND\nexec node --expose-gc --perf-basic-prof-only-functions a.js"
+    );
+    let profile = record(&script)?.profile.of_process("busy");
+    let dead = profile.only(|it| it.frames.iter().any(|frame| frame.function.starts_with("gone")));
+    ensure!(profile.count() > 0 && dead.count() == 0, "{dead}");
+    Ok(())
+}
+
+#[test]
 fn a_map_that_cannot_be_trusted_costs_a_counter_and_nothing_else() -> Result<()> {
     let lie = "echo 70000000 100 made_green >";
     for (reason, make) in [
@@ -89,6 +185,7 @@ fn a_map_that_cannot_be_trusted_costs_a_counter_and_nothing_else() -> Result<()>
         ("not_regular", "mkfifo $map".to_owned()),
         ("not_regular", format!("{lie}/tmp/other; ln -s other $map")),
         ("wrong_owner", format!("{lie}$map; chown 1234 $map")),
+        ("wrong_owner", format!("{lie}$map; chmod 666 $map")),
         ("stale", format!("{lie}$map; touch -d '1 minute ago' $map")),
     ] {
         let Recording { profile, metrics, .. } =
@@ -113,6 +210,7 @@ fn a_map_that_keeps_growing_is_followed_up_to_the_limit() -> Result<()> {
     eventually(|| ensure_named(&daemon.profile(1)?, 90))?;
     jit.send("\n")?;
     eventually(|| {
+        ensure!(daemon.process.stderr()?.contains("raise limits.jit_names"), "it is not logged");
         let failures = r#"cairn_jit_file_failures_total{reason="no_room"}"#;
         ensure!(daemon.metrics()?.count(failures)? == 1, "it is still read");
         Ok(())
@@ -122,8 +220,8 @@ fn a_map_that_keeps_growing_is_followed_up_to_the_limit() -> Result<()> {
 }
 
 #[test]
-fn node_is_named_with_either_flag() -> Result<()> {
-    for flag in ["--perf-basic-prof-only-functions", "--perf-prof"] {
+fn node_is_named_with_each_flag() -> Result<()> {
+    for flag in ["--perf-basic-prof", "--perf-basic-prof-only-functions", "--perf-prof"] {
         let script = format!("cd /tmp; cat >a.js <<'END'\n{NODE}\nEND\nexec node {flag} a.js");
         record(&script)?.profile.of_process("busy").ensure_share(flag, 90, |sample| {
             let hot = sample.frames.iter().find(|frame| frame.function == "hotLoop");
@@ -188,7 +286,7 @@ fn java_that_forbids_it_is_left_alone() -> Result<()> {
 
 #[test]
 fn node_without_its_flag_is_pointed_out_in_a_summary_and_on_the_page() -> Result<()> {
-    const REMEDY: &str = "start it with --perf-basic-prof-only-functions";
+    const REMEDY: &str = "start it with --perf-basic-prof.";
     let sandbox = Sandbox::new()?;
     let daemon = Daemon::start(&sandbox, &[])?;
     let summary = sandbox.record(&["node", "-e", NODE])?.stderr;

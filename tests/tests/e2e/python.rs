@@ -188,3 +188,35 @@ fn it_can_be_turned_off() -> Result<()> {
     ensure!(profile.count_of(|it| it.has(LOOP)) > 0 && profile.count_of(|it| it.has("spin")) == 0);
     Ok(())
 }
+
+#[test]
+fn functions_of_one_name_in_two_files_stay_apart() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    for module in ["north", "south"] {
+        sandbox.write(
+            &format!("{module}.py"),
+            "def work():\n    return sum(n for n in range(3000000))\n",
+        )?;
+    }
+    let program = "import north, south; north.work(); south.work()";
+    let frequency = cairn_tests::pace::frequency().to_string();
+    sandbox.run(&[
+        &cairn()?,
+        "record",
+        "-F",
+        &frequency,
+        "-o",
+        "out.folded",
+        "--",
+        DEBIAN,
+        "-B",
+        "-c",
+        program,
+    ])?;
+    let folded = sandbox.read(&sandbox.path("out.folded"))?;
+    ensure!(
+        folded.contains(";work (north.py);") && folded.contains(";work (south.py);"),
+        "{folded}"
+    );
+    Ok(())
+}

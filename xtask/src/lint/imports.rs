@@ -109,7 +109,8 @@ impl Crate {
                 continue;
             }
             let name = child.ident.to_string();
-            let (folder, names) = (folder.join(&name), [&names[..], &[name.clone()]].concat());
+            let (folder, names) =
+                (folder.join(&name), [&names[..], std::slice::from_ref(&name)].concat());
             let beside = folder.with_extension("rs");
             match &child.content {
                 Some((_, items)) => self.add_items(items, file, &folder, names)?,

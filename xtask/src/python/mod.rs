@@ -17,9 +17,9 @@ const TABLE: &str = "agent/src/profiler/runtimes/python/layouts.rs";
 const HEAD: &str = "\
 //! Written by `cargo xtask python-layouts`, from each version's headers.
 
-use cairn_ebpf::python::{ABSENT, Layout};
+use cairn_ebpf::runtimes::python::{ABSENT, Layout};
 
-use super::Version;
+use super::build::Version;
 
 pub const VERSIONS: &[Version] = &[
 ";

@@ -77,6 +77,8 @@ impl Call {
     const HAD_SOURCE: u32 = 64;
     /// Not all the code that it moves could be reported.
     const SOURCE_UNSEEN: u32 = 128;
+    /// It unmaps code, which may be a JIT's.
+    const VACATES: u32 = 256;
 
     #[inline(always)]
     fn is(&self, flag: u32) -> bool {
@@ -108,13 +110,13 @@ impl Call {
     ) -> Option<Self> {
         let adds = flags & MAP_ANONYMOUS == 0 && is_executable(protection);
         let target = if flags & MAP_FIXED == 0 { Span::EMPTY } else { pages(address, length) };
-        Self::new(removal(from, &target) | if adds { Self::ADDS } else { 0 }, target)
+        Self::new(unmapping(from, &target) | if adds { Self::ADDS } else { 0 }, target)
     }
 
     #[inline(always)]
     fn munmap(from: impl MappingReader, [address, length]: [u64; 2]) -> Option<Self> {
         let target = pages(address, length);
-        Self::new(removal(from, &target), target)
+        Self::new(unmapping(from, &target), target)
     }
 
     #[inline(always)]
@@ -139,12 +141,14 @@ impl Call {
         let target = pages(address, old_length.max(1));
         let destination =
             if flags & MREMAP_FIXED == 0 { Span::EMPTY } else { pages(to, new_length) };
-        if removal(from, &target) | removal(from, &destination) == 0 {
-            return None;
+        let found = unmapping(from, &target) | unmapping(from, &destination);
+        if found & Self::REMOVES == 0 {
+            return Some(Self { destination, ..Self::new(found, target)? });
         }
         let keeps_source = old_length == 0 || flags & MREMAP_DONTUNMAP != 0;
         let copies_over = flags & MREMAP_DONTUNMAP != 0 && flags & MREMAP_FIXED != 0;
-        let flags = Self::REMOVES
+        let flags = (found & Self::VACATES)
+            | Self::REMOVES
             | Self::MOVES
             | (u32::from(keeps_source) * Self::KEEPS_SOURCE)
             | (u32::from(copies_over) * Self::COPIES_OVER);
@@ -158,6 +162,9 @@ impl Call {
             return;
         };
         (self.thread.pid, self.owner) = (pid, State::owner_of(pid));
+        if self.is(Self::VACATES) {
+            self.thread.report_spans(ChangeKind::Vacated, &self.target, &self.destination);
+        }
         if self.is(Self::REMOVES) {
             self.thread.tid = task.tid();
             self.executable_pages = task.executable_pages();
@@ -242,6 +249,19 @@ impl Call {
 }
 
 /// The flags for a call that unmaps `span`.
+#[inline(always)]
+fn unmapping(from: impl MappingReader, span: &Span) -> u32 {
+    if span.start == span.end {
+        return 0;
+    }
+    match from.search(span, Contents::AnyCode) {
+        Search::Absent => 0,
+        Search::Present => Call::VACATES | removal(from, span),
+        Search::Inconclusive => removal(from, span),
+    }
+}
+
+/// The flags for a call after which a file's code in `span` is code no more.
 #[inline(always)]
 fn removal(from: impl MappingReader, span: &Span) -> u32 {
     if span.start == span.end {

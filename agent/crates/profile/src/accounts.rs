@@ -11,7 +11,6 @@ pub struct SampleCounts {
 
 /// Why a sample that was taken is in no batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[expect(clippy::enum_variant_names, reason = "they are named as in the metrics")]
 pub enum DropReason {
     /// The kernel's map of counts had no room for another stack.
     CountsFull,

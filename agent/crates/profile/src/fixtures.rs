@@ -7,6 +7,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::units::Pid;
+
+pub static DICTIONARY: std::sync::LazyLock<Dictionary> =
+    std::sync::LazyLock::new(Dictionary::default);
 
 /// Each sample weighs 10 ms.
 pub const EVENT: Event = Event::Cpu { frequency: 100 };
@@ -44,14 +48,25 @@ pub fn frame(path: &str, address: u64, function: &str) -> Frame {
 
 /// `frames` are leaf first.
 pub fn sample_of(process: Process, frames: Vec<Frame>, count: u64) -> Sample {
-    Sample {
-        process: Arc::new(process),
-        stack: Stack { frames: frames.into_iter().map(Arc::new).collect(), truncation: None },
-        tag: None,
-        count,
-        weight: count * EVENT.period(),
-        traffic: Traffic::default(),
-    }
+    let frames = Vec::from_iter(frames.iter().map(|frame| DICTIONARY.location(frame)));
+    let attributes = Attributes::of(DICTIONARY.intern(process));
+    let (stack, attributes) = (DICTIONARY.stack(&frames), DICTIONARY.intern(attributes));
+    Sample::new(stack, attributes, count, count * EVENT.period())
+}
+
+/// The sample with other attributes.
+pub fn with(mut sample: Sample, change: impl FnOnce(&mut Attributes)) -> Sample {
+    let mut attributes = Attributes::clone(&sample.attributes);
+    change(&mut attributes);
+    sample.attributes = DICTIONARY.intern(attributes);
+    sample
+}
+
+/// The lines of folded output, with a count of samples at the end of each.
+pub fn folded_lines(samples: &[Sample]) -> Vec<String> {
+    let mut text = Vec::new();
+    assert!(folded::write(&EVENT, samples, &mut text).is_ok());
+    String::from_utf8_lossy(&text).lines().map(str::to_owned).collect()
 }
 
 /// `functions` are leaf first.

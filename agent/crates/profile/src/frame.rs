@@ -1,8 +1,10 @@
+//! What a symbolizer says about one address, before the dictionary takes it in.
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Truncation;
+use cairn_ebpf::unwind::Truncation;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FrameKind {
@@ -28,7 +30,7 @@ pub struct Frame {
     pub named: bool,
 }
 
-/// A file that holds code, or the kernel.
+/// A file that holds code, or the kernel. pprof calls it a mapping.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Module {
     pub path: String,
@@ -43,6 +45,10 @@ pub struct Line {
     pub function: String,
     pub file: Option<String>,
     pub line: Option<u32>,
+    /// The line on which the function is declared.
+    pub start_line: Option<u32>,
+    /// The file that declares the function, if that is not `file`, as with code that is included.
+    pub declared_in: Option<String>,
 }
 
 impl Line {
@@ -51,15 +57,22 @@ impl Line {
     }
 }
 
-pub fn is_c_library(path: &str) -> bool {
-    let file = path.rsplit('/').next().unwrap_or(path);
-    let starts = ["libc.so", "libc-2.", "libpthread", "ld-linux", "ld-musl-"];
-    starts.iter().any(|start| file.starts_with(start))
+impl Module {
+    /// The path without the kernel's remark that the file has been deleted.
+    pub fn file_path(&self) -> &str {
+        self.path.trim_end_matches(" (deleted)")
+    }
+
+    pub fn file_name(&self) -> &str {
+        self.file_path().rsplit('/').next().unwrap_or_default()
+    }
 }
 
 impl Frame {
-    pub fn is_in_c_library(&self) -> bool {
-        self.module.as_ref().is_some_and(|module| is_c_library(&module.path))
+    /// A function that no file holds: an interpreter's, or a JIT's.
+    pub fn of_line(kind: FrameKind, line: Option<Line>) -> Self {
+        let unknown = Self::unknown(kind);
+        line.map_or(unknown.clone(), |line| Self { lines: vec![line], named: true, ..unknown })
     }
 
     /// Code about which nothing is known.
@@ -72,9 +85,9 @@ impl Frame {
         Self::stand_in(FrameKind::Marker, format!("[truncated: {}]", reason.name()))
     }
 
-    /// The leaf of a page fault's stack.
-    pub fn fault_mapping(mapping: &str) -> Self {
-        Self::stand_in(FrameKind::Marker, mapping.to_owned())
+    /// A remark in place of a function.
+    pub fn marker(text: &str) -> Self {
+        Self::stand_in(FrameKind::Marker, text.to_owned())
     }
 
     fn stand_in(kind: FrameKind, text: String) -> Self {

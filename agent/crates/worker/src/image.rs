@@ -11,7 +11,7 @@ use memmap2::Mmap;
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSegment};
 
-use super::protocol::{Proof, Summary, is_build_id, is_file_name};
+use super::protocol::{Interpreter, Proof, Summary, is_build_id, is_file_name};
 use crate::formats::rows::RowSource;
 
 const FINGERPRINTED_BYTES: usize = 128 << 10;
@@ -24,7 +24,7 @@ pub struct LinkedAddress(pub u64);
 
 /// Recognises a language's runtime in a file's bytes, and describes it for the agent. The agent's
 /// crate supplies this function, so that the worker need know no runtime.
-pub type Detect = fn(&[u8], FunctionAround<'_>) -> Option<Vec<u8>>;
+pub type Detect = fn(&[u8], FunctionAround<'_>) -> Option<Interpreter>;
 
 /// Gives the extent of the function that holds an offset, from the file's unwind rules.
 pub type FunctionAround<'a> = &'a dyn Fn(FileOffset) -> Option<Range<FileOffset>>;
@@ -46,7 +46,7 @@ impl Image {
     }
 
     pub fn detect_runtime(&mut self, detect: Detect) {
-        self.summary.runtime = detect(self.bytes(), &|offset| self.function_around(offset));
+        self.summary.interpreter = detect(self.bytes(), &|offset| self.function_around(offset));
     }
 
     pub fn function_start(&self, offset: FileOffset) -> Option<FileOffset> {

@@ -89,20 +89,40 @@ pub struct Summary {
     pub build_id: Option<Vec<u8>>,
     /// The name of the debug file.
     pub debuglink: Option<String>,
-    /// What [`crate::Detect`] made of the file.
-    pub runtime: Option<Vec<u8>>,
+    pub interpreter: Option<Interpreter>,
 }
 
 impl Summary {
     pub fn is_valid(&self) -> bool {
         self.build_id.as_deref().is_none_or(is_build_id)
             && self.debuglink.as_deref().is_none_or(is_file_name)
-            && self.runtime.as_ref().is_none_or(|runtime| runtime.len() <= MAX_TEXT_BYTES)
+            && self.interpreter.as_ref().is_none_or(Interpreter::is_valid)
     }
 
     pub fn build_id_hex(&self) -> Option<String> {
         let bytes = self.build_id.as_ref()?;
         Some(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+}
+
+/// An interpreter that [`crate::Detect`] has recognised in a file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Interpreter {
+    /// The ID of its runtime.
+    pub runtime: u32,
+    /// The native code that runs interpreted frames.
+    pub loops: Vec<std::ops::Range<FileOffset>>,
+    /// What its runtime needs to walk those frames, or else a name such as `Lua 4`, for the log.
+    pub layout: Result<Vec<u8>, String>,
+}
+
+impl Interpreter {
+    fn is_valid(&self) -> bool {
+        self.loops.len() <= 16
+            && match &self.layout {
+                Ok(layout) => layout.len() <= MAX_TEXT_BYTES,
+                Err(name) => name.len() < 64 && name.is_ascii(),
+            }
     }
 }
 

@@ -114,6 +114,7 @@ fn line(symbol: &str, place: Option<&CodeInfo>) -> Line {
         function: text::function(symbol),
         file: place.map(|place| place.to_path().to_string_lossy().into_owned()),
         line: place.and_then(|place| place.line).filter(|&line| line != 0),
+        ..Line::default()
     }
 }
 

@@ -6,7 +6,8 @@ use std::io::{BufRead, BufReader};
 use rustix::thread::CapabilitySet;
 
 use super::finding::Finding;
-use crate::profiler::kernel::preflight::{self, sysctl};
+use crate::profiler::kernel::preflight;
+use crate::profiler::kernel::sysctl;
 
 /// Any one of each set will do, and without it something has no names.
 const FOR_NAMES: [(CapabilitySet, &str, &str); 3] = [

@@ -7,7 +7,7 @@ use std::fs;
 use cairn_profile::units::Pid;
 
 use super::finding::Finding;
-use crate::profiler::runtimes::{Need, Needs, Settings, flags_of, jit, python};
+use crate::profiler::runtimes::{self, Diagnosis, Settings};
 use crate::profiler::track;
 
 const MOST: usize = 5;
@@ -22,33 +22,7 @@ pub fn examine(settings: &Settings) -> Vec<Finding> {
 fn lack(pid: Pid, settings: &Settings) -> Option<Finding> {
     let executable = fs::read_link(format!("/proc/{pid}/exe")).ok()?;
     let name = executable.file_name()?.to_str()?.trim_end_matches(" (deleted)");
-    let lacks = |need: &Need| {
-        let text = flags_of(pid).replace('_', "-");
-        !need.signs.iter().any(|sign| text.contains(sign))
-    };
-    let warn = |what: String, remedy: &str| {
-        Finding::warning("runtimes", format!("process {pid} runs {what}"), remedy)
-    };
-    if let Some(version) = name.strip_prefix("python").filter(|it| !python::may_support(it)) {
-        let what = format!("Python {version}, which has native frames only");
-        return Some(warn(what, &format!("use {}", python::supported())));
-    }
-    let Needs { runtime, names, stacks, .. } = Needs::of(name)?;
-    if let Some(stacks) = stacks.as_ref().filter(|need| lacks(need)) {
-        return Some(warn(
-            format!("{runtime} without frame pointers, so its stacks are cut"),
-            stacks.remedy,
-        ));
-    }
-    let is_asked = name == "java" && settings.java_attach;
-    (!is_asked && lacks(names) && !is_describing_code(pid))
-        .then(|| warn(format!("{runtime} with nothing that names its functions"), names.remedy))
-}
-
-/// A process can overwrite its flags, as Node.js does for `process.title`.
-fn is_describing_code(pid: Pid) -> bool {
-    const EARLY_FILES: usize = 64;
-    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    let mut paths = descriptors.take(EARLY_FILES).filter_map(|it| fs::read_link(it.path()).ok());
-    paths.any(|path| jit::is_jitdump(&path) || path.to_string_lossy().starts_with("/tmp/perf-"))
+    let Diagnosis { runs, remedy } =
+        runtimes::ALL.iter().find_map(|runtime| runtime.diagnose(pid, name, settings))?;
+    Some(Finding::warning("runtimes", format!("process {pid} runs {runs}"), &remedy))
 }

@@ -10,10 +10,16 @@ use tokio::net::TcpSocket;
 
 use super::finding::Finding;
 use crate::config::{Config, Secret};
+use crate::output::label;
 
 pub fn examine(config: &Config) -> Vec<Finding> {
     let mut findings =
         vec![Finding::ok("configuration", "valid"), address("listen", config.listen.0)];
+    let unknown = label::unknown_labels(config).into_iter();
+    findings.extend(
+        unknown
+            .map(|fault| Finding::warning("relabel_configs", fault, label::UNKNOWN_LABEL_REMEDY)),
+    );
     findings.extend(config.metrics_listen.map(|listen| address("metrics_listen", listen.0)));
     findings.extend(config.token_file.as_deref().map(|file| {
         let outcome = Secret::read(file).map(|_| file.display());

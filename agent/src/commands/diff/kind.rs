@@ -4,8 +4,7 @@ use std::fmt;
 
 use anyhow::bail;
 use cairn_profile::Unit;
-
-use super::source::Source;
+use cairn_profile::pprof::Reader;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Kind {
@@ -75,14 +74,21 @@ impl fmt::Display for Kind {
 
 /// Without a `wanted` name, the first file's own default.
 pub fn choose(
-    sources: [&Source<'_>; 2],
+    files: [&Reader<'_>; 2],
     [first, second]: &[String; 2],
     wanted: Option<&str>,
 ) -> anyhow::Result<Choice> {
-    let name = wanted.unwrap_or(&sources[0].kinds[sources[0].default_kind].name);
-    let found = sources.map(|source| {
-        let position = source.kinds.iter().rposition(|kind| kind.name == name)?;
-        let (kind, factor) = source.kinds[position].base();
+    let kinds = files.map(|file| {
+        Vec::from_iter(
+            file.sample_types
+                .iter()
+                .map(|it| Kind { name: it.name.clone(), unit: it.unit.clone() }),
+        )
+    });
+    let name = wanted.unwrap_or(&kinds[0][files[0].default_type].name);
+    let found = kinds.each_ref().map(|kinds| {
+        let position = kinds.iter().rposition(|kind| kind.name == name)?;
+        let (kind, factor) = kinds[position].base();
         Some((kind, Column { position, factor }))
     });
     if let [Some((kind, before)), Some((other, after))] = found
@@ -91,14 +97,14 @@ pub fn choose(
         return Ok(Choice { kind, columns: [before, after] });
     }
 
-    let is_shared = |kind: &&Kind| sources[1].kinds.iter().any(|k| k.base().0 == kind.base().0);
-    let shared = Vec::from_iter(sources[0].kinds.iter().filter(is_shared).map(|kind| &*kind.name));
+    let is_shared = |kind: &&Kind| kinds[1].iter().any(|k| k.base().0 == kind.base().0);
+    let shared = Vec::from_iter(kinds[0].iter().filter(is_shared).map(|kind| &*kind.name));
     let advice = match shared.is_empty() {
         true => "give two profiles of the same event".to_owned(),
         false => format!("give profiles of one event, or --sample-type {}", shared.join(" or ")),
     };
     let [before, after] =
-        sources.map(|source| Vec::from_iter(source.kinds.iter().map(Kind::to_string)).join(", "));
+        kinds.each_ref().map(|kinds| Vec::from_iter(kinds.iter().map(Kind::to_string)).join(", "));
     let name = cairn_profile::text::printable(name);
     bail!("cannot compare by {name}: {first} has {before}, and {second} has {after}; {advice}")
 }

@@ -1,24 +1,26 @@
 //! `cairn diff`: what changed between two pprof files.
 
+mod builds;
 mod comparison;
+mod file;
 mod graph;
 mod kind;
-mod source;
+
 mod table;
 #[cfg(test)]
 mod tests;
-mod wire;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
+use cairn_profile::Dictionary;
+use cairn_profile::pprof::{Corrupt, Reader};
 use cairn_profile::text::printable;
 
-use crate::commands::record::Output;
+use crate::commands::record::{Output, endless_patience};
 use crate::commands::top::Order;
 use crate::console::{self, say};
-use comparison::{Comparison, Side};
-use source::{Corrupt, Source};
+use comparison::{Comparison, Stacks};
 
 #[derive(Debug)]
 pub struct Request {
@@ -44,11 +46,12 @@ pub fn diff(request: &Request) -> anyhow::Result<()> {
         Ok((Output::check(path)?, path))
     });
     let output = output.transpose()?;
-    let (before, after) = (source::read(&request.before)?, source::read(&request.after)?);
+    let (before, after) = (file::read(&request.before)?, file::read(&request.after)?);
     let comparison = compare(request, [&before, &after])?;
     match output {
         Some((output, path)) => {
-            output.write(&graph::render(&comparison)?)?;
+            let graph = graph::Graph::of(&comparison)?;
+            output.write(&|out| graph.write(out), &endless_patience)?;
             say(format!("cairn: wrote {}\n{}", path.display(), comparison.summary()));
         }
         None => {
@@ -62,12 +65,16 @@ pub fn diff(request: &Request) -> anyhow::Result<()> {
 fn compare(request: &Request, [before, after]: [&[u8]; 2]) -> anyhow::Result<Comparison> {
     let paths = [&request.before, &request.after];
     let names = paths.map(|path| printable(&path.to_string_lossy()).into_owned());
-    let before = Source::parse(before).map_err(blame(&request.before))?;
-    let after = Source::parse(after).map_err(blame(&request.after))?;
+    let dictionary = Dictionary::default();
+    let before = Reader::parse(before, &dictionary).map_err(blame(&request.before))?;
+    let after = Reader::parse(after, &dictionary).map_err(blame(&request.after))?;
     let choice = kind::choose([&before, &after], &names, request.sample_type.as_deref())?;
-    let mut comparison = Comparison::new(choice.kind, names);
-    comparison.add(Side::Before, &before, choice.columns[0]).map_err(blame(&request.before))?;
-    comparison.add(Side::After, &after, choice.columns[1]).map_err(blame(&request.after))?;
+    let read = |side: usize| {
+        let files = [&before, &after];
+        comparison::read(files, side, &choice, &dictionary).map_err(blame(paths[side]))
+    };
+    let stacks: [Stacks; 2] = [read(0)?, read(1)?];
+    let mut comparison = Comparison::new(choice.kind, names, stacks);
     if request.normalize {
         comparison.normalize()?;
     }

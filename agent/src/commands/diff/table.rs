@@ -11,12 +11,10 @@ const HEAD: [&str; 8] =
     ["SELF A", "SELF B", "CHANGE", "TOTAL A", "TOTAL B", "CHANGE", "OF A", "FUNCTION"];
 const MAX_NAME_BYTES: usize = 1000;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Sums {
     own: Pair,
     total: Pair,
-    /// So that a recursive function counts once in each stack.
-    last_stack: Option<usize>,
 }
 
 pub fn render(comparison: &Comparison, order: Order, lines: usize) -> String {
@@ -25,7 +23,8 @@ pub fn render(comparison: &Comparison, order: Order, lines: usize) -> String {
         Order::Own => [change(sums.own), change(sums.total)],
         Order::Total => [change(sums.total), change(sums.own)],
     };
-    let mut rows = Vec::from_iter(comparison.functions.iter().zip(sums(comparison)));
+    let mut rows =
+        Vec::from_iter(comparison.names.all.iter().map(|name| &name.text).zip(sums(comparison)));
     rows.retain(|(_, sums)| changes(sums) != [0, 0]);
     rows.sort_unstable_by_key(|&(name, sums)| (Reverse(changes(&sums).map(i128::abs)), name));
 
@@ -49,20 +48,17 @@ pub fn render(comparison: &Comparison, order: Order, lines: usize) -> String {
     }
 }
 
-/// By function.
-fn sums(comparison: &Comparison) -> Vec<Sums> {
-    let add = |sum: &mut Pair, pair: &Pair| *sum = [sum[0] + pair[0], sum[1] + pair[1]];
-    let mut all = vec![Sums::default(); comparison.functions.len()];
-    for (number, (stack, pair)) in comparison.stacks.iter().enumerate() {
-        for &function in stack {
-            let sums = &mut all[function as usize];
-            if sums.last_stack.replace(number) != Some(number) {
-                add(&mut sums.total, pair);
-            }
-        }
-        if let Some(&leaf) = stack.last() {
-            add(&mut all[leaf as usize].own, pair);
+/// In the order of the names.
+fn sums(comparison: &Comparison) -> impl Iterator<Item = Sums> {
+    let add = |sum: &mut Pair, more: Pair| *sum = [sum[0] + more[0], sum[1] + more[1]];
+    let names = &comparison.names;
+    let mut own = vec![Pair::default(); names.all.len()];
+    for (stack, pair) in comparison.stacks() {
+        if let Some(leaf) = stack.functions_leaf_first().next() {
+            add(&mut own[names.position(leaf)], pair);
         }
     }
-    all
+    own.into_iter()
+        .zip(names.totals(comparison.stacks(), add))
+        .map(|(own, total)| Sums { own, total })
 }

@@ -1,5 +1,6 @@
-use cairn_profile::encode::pprof::{self, Options, messages};
 use cairn_profile::fixtures::{self, sample};
+use cairn_profile::pprof::{self, Options, messages};
+use cairn_profile::{Frame, Module, Sample};
 use proptest::prelude::*;
 use prost::Message;
 
@@ -18,10 +19,19 @@ fn request() -> Request {
 }
 
 fn message(stacks: &[(&[&str], u64)]) -> messages::Profile {
-    let samples = stacks.iter().map(|(functions, count)| sample("p", functions, *count));
-    let profile = fixtures::profile(samples.collect());
-    messages::Profile::decode(&*pprof::uncompressed(&profile.samples, Options::of(&profile)))
-        .unwrap()
+    encoded(stacks.iter().map(|(functions, count)| sample("p", functions, *count)).collect())
+}
+
+fn encoded(samples: Vec<Sample>) -> messages::Profile {
+    let (profile, mut bytes) = (fixtures::profile(samples), Vec::new());
+    pprof::write_uncompressed(&profile.samples, Options::of(&profile), &mut bytes).unwrap();
+    messages::Profile::decode(&*bytes).unwrap()
+}
+
+fn drawn(comparison: &Comparison) -> anyhow::Result<Vec<u8>> {
+    let mut image = Vec::new();
+    graph::Graph::of(comparison)?.write(&mut image)?;
+    Ok(image)
 }
 
 fn compared(before: &messages::Profile, after: &messages::Profile) -> anyhow::Result<Comparison> {
@@ -45,8 +55,39 @@ fn units_of_one_family_are_converted_and_others_refused() {
 #[test]
 fn a_function_is_one_box_whatever_its_neighbours_are_called() {
     let profile = message(&[(&["f"], 1), (&["f.cold"], 1), (&["g", "f"], 1)]);
-    let image = graph::render(&compared(&profile, &profile).unwrap()).unwrap();
+    let image = drawn(&compared(&profile, &profile).unwrap()).unwrap();
     assert_eq!(String::from_utf8(image).unwrap().matches("<title>f (").count(), 1);
+}
+
+#[test]
+fn unnamed_code_is_matched_by_offset_only_within_one_build() {
+    let run = |name: &str, build: &str, offset: u64| {
+        let module = Module { path: format!("/bin/{name}"), build_id: Some(build.to_owned()) };
+        let frame = fixtures::frame("", offset, &format!("{name}+{offset:#x}"));
+        let frame = Frame { module: Some(module.into()), named: false, ..frame };
+        encoded(vec![fixtures::sample_of(fixtures::process(1, name), vec![frame], 5)])
+    };
+    let table =
+        |after| table::render(&compared(&run("app", "a1", 0x10), &after).unwrap(), Order::Own, 9);
+    assert!(table(run("app", "a1", 0x20)).contains("app+0x20"));
+    assert!(table(run("app", "b2", 0x20)).contains("No function has changed"));
+    assert!(table(run("app-2", "b2", 0x20)).contains("No function has changed"));
+}
+
+#[test]
+fn functions_that_share_a_name_are_compared_apart() {
+    let run = |counts: [u64; 2]| {
+        let samples = ["/a.so", "/b.so"].into_iter().zip(counts).map(|(path, count)| {
+            fixtures::sample_of(
+                fixtures::process(1, "p"),
+                vec![fixtures::frame(path, 1, "work")],
+                count,
+            )
+        });
+        encoded(samples.collect())
+    };
+    let table = table::render(&compared(&run([1, 5]), &run([5, 1])).unwrap(), Order::Own, 9);
+    assert!(table.contains("work (a.so)") && table.contains("work (b.so)"), "{table}");
 }
 
 #[test]
@@ -75,7 +116,7 @@ proptest! {
             let shown = compare(&Request { normalize, ..request() }, files).and_then(|comparison| {
                 let table = table::render(&comparison, Order::Total, 9);
                 assert!(!table.contains(|c: char| c.is_control() && c != '\n'), "{table:?}");
-                graph::render(&comparison)
+                drawn(&comparison)
             });
             match shown {
                 Ok(image) => prop_assert!(image.ends_with(b"</svg>")),

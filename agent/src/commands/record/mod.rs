@@ -13,18 +13,18 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use cairn_profile::{self as profile, Batch, Event, Merger, Profile};
 
 use crate::commands::target::{Target, Wake, Watch};
 use crate::config::{Config, Mode};
-use crate::console::say;
+
 use crate::metrics;
 use crate::output::accounts::{Accounts, Loss};
 use crate::profiler::{Profiler, Settings};
 use output::Format;
-pub use output::Output;
+pub use output::{Output, endless_patience};
 use progress::Progress;
 use summary::{Reasons, Summary};
 
@@ -64,7 +64,7 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     let merging = thread::Builder::new().spawn(move || merge(batches, merger, &accounts))?;
     let settings = config.profiler(Mode::Record, watch.scope.clone(), vec![request.event.clone()]);
     let settings = Settings { names_late: true, ..settings };
-    // A send fails only once the merging thread has panicked, which `join` reports.
+    // A send cannot fail: the merging thread runs until the sender is dropped.
     let profiler = Profiler::start(settings, &registry, move |batch| drop(deliver.send(batch)))?;
 
     let progress = Progress::begin(request);
@@ -77,7 +77,7 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     progress.show_naming();
     let stopped_itself = merging.is_finished();
     profiler.stop();
-    let mut recording = merging.join().map_err(|_| anyhow!("merging failed"))?;
+    let mut recording = merging.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     profiler.name_late(&mut recording.profile.samples);
     drop(progress);
     // Even an idle profiler delivers a last batch, and that has a duration.
@@ -87,17 +87,18 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
         "the profiler failed, so nothing was written; see the log for the cause"
     );
 
-    let bytes = format.encode(&recording.profile)?;
-    output.write(&bytes)?;
+    let patience = |since| watch.await_output(since);
+    let bytes = output.write(&|out| format.write(&recording.profile, out), &patience)?;
     account.export(profile::count(&recording.profile.samples));
     if let Some(file) = metrics_file {
-        file.write(metrics::render(&registry)?.as_bytes())?;
+        let text = metrics::render(&registry)?;
+        file.write(&|out| out.write_all(text.as_bytes()), &patience)?;
     }
-    report(request, &recording, bytes.len());
+    watch.say(report(request, &recording, bytes));
     if let Some(caveat) = summary::caveat(&request.event, recording.taken, profiler.thinned()) {
-        say(format!("cairn: {caveat}"));
+        watch.say(format!("cairn: {caveat}"));
     }
-    drop((profiler, recording, bytes));
+    drop((profiler, recording));
     ending.context("the recording ended early")?;
     ensure!(!broken, "the profiler failed, so the profile is partial; see the log for the cause");
     Ok(watch.finish()?)
@@ -149,8 +150,8 @@ fn merge(batches: mpsc::Receiver<Batch>, mut merger: Merger, accounts: &Accounts
     Recording { profile: merger.finish(), taken, dropped }
 }
 
-fn report(request: &Request, recording: &Recording, bytes: usize) {
-    let (path, size) = (request.output.display(), ByteSize(bytes as u64));
+fn report(request: &Request, recording: &Recording, bytes: u64) -> String {
+    let (path, size) = (request.output.display(), ByteSize(bytes));
     let seconds = recording.profile.duration.as_secs_f64();
     let summary = Summary {
         event: &request.event,
@@ -158,5 +159,5 @@ fn report(request: &Request, recording: &Recording, bytes: usize) {
         dropped: &recording.dropped,
         samples: &recording.profile.samples,
     };
-    say(format!("cairn: wrote {path} ({size}, {seconds:.1} s)\n{summary}"));
+    format!("cairn: wrote {path} ({size}, {seconds:.1} s)\n{summary}")
 }

@@ -1,14 +1,15 @@
 //! The files that a recording writes.
 
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use anyhow::{anyhow, bail};
 use cairn_profile::Profile;
-use cairn_profile::encode::{folded, pprof, svg};
 use cairn_profile::text::cause;
+use cairn_profile::{folded, pprof, svg};
 use rustix::fs::Access;
 use tempfile::NamedTempFile;
 
@@ -37,14 +38,20 @@ impl Format {
         }
     }
 
-    pub fn encode(self, profile: &Profile) -> io::Result<Vec<u8>> {
+    pub fn write(self, profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         match self {
-            Self::Pprof => pprof::encode(profile),
-            Self::Folded => Ok(folded::encode(&profile.event, &profile.samples)),
-            Self::Svg => svg::encode(&profile.event, &profile.samples, profile.duration),
+            Self::Pprof => pprof::write(profile, out),
+            Self::Folded => folded::write(&profile.event, &profile.samples, out),
+            Self::Svg => svg::write(profile, out),
         }
     }
 }
+
+/// Writes a file's content, as often as it is asked to. The content is never all in memory.
+type Content<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
+
+/// Pauses for a pipe that has taken nothing since the given time, or gives it up with an error.
+pub type Patience<'a> = &'a dyn Fn(Instant) -> io::Result<()>;
 
 /// A path that could be written when the recording began.
 pub struct Output(PathBuf);
@@ -70,11 +77,12 @@ impl Output {
         }
     }
 
-    /// If the path cannot be written after all, the bytes are kept in the temporary directory.
-    pub fn write(&self, bytes: &[u8]) -> anyhow::Result<()> {
-        self.replace(bytes).map_err(|error| {
+    /// Returns the size. If the path cannot be written after all, the content is kept in the
+    /// temporary directory.
+    pub fn write(&self, content: Content<'_>, patience: Patience<'_>) -> anyhow::Result<u64> {
+        self.replace(content, patience).map_err(|error| {
             let failure = format!("cannot write {}: {}", self.0.display(), cause(&error));
-            match self.rescue(bytes) {
+            match self.rescue(content) {
                 Ok(path) => anyhow!("{failure}; it is saved as {} instead", path.display()),
                 Err(second) => anyhow!("{failure}; saving it elsewhere failed too: {second}"),
             }
@@ -84,6 +92,10 @@ impl Output {
     /// A link, a device or a pipe is written through: renaming would put a file in its place.
     fn is_indirect(&self) -> bool {
         fs::symlink_metadata(&self.0).is_ok_and(|metadata| !metadata.is_file())
+    }
+
+    fn is_pipe(&self) -> bool {
+        fs::metadata(&self.0).is_ok_and(|metadata| metadata.file_type().is_fifo())
     }
 
     fn replacement(&self) -> io::Result<NamedTempFile> {
@@ -98,22 +110,78 @@ impl Output {
             .tempfile_in(self.0.parent().unwrap_or(Path::new(".")))
     }
 
-    fn replace(&self, bytes: &[u8]) -> io::Result<()> {
+    fn replace(&self, content: Content<'_>, patience: Patience<'_>) -> io::Result<u64> {
         if self.is_indirect() {
-            return fs::write(&self.0, bytes);
+            let mut options = File::options();
+            options.write(true).create(true).truncate(true).custom_flags(libc::O_NONBLOCK);
+            let lacks_reader =
+                |error: &io::Error| error.raw_os_error() == Some(libc::ENXIO) && self.is_pipe();
+            return fill(
+                &retry(|| options.open(&self.0), lacks_reader, patience)?,
+                content,
+                patience,
+            );
         }
-        let mut file = self.replacement()?;
-        file.write_all(bytes)?;
+        let file = self.replacement()?;
+        let bytes = fill(file.as_file(), content, patience)?;
         file.as_file().sync_all()?;
         file.persist(&self.0)?;
-        Ok(())
+        Ok(bytes)
     }
 
-    fn rescue(&self, bytes: &[u8]) -> io::Result<PathBuf> {
+    fn rescue(&self, content: Content<'_>) -> io::Result<PathBuf> {
         let name = self.0.file_name().unwrap_or_default().to_string_lossy();
-        let mut file =
+        let file =
             tempfile::Builder::new().prefix("cairn-").suffix(&format!("-{name}")).tempfile()?;
-        file.write_all(bytes)?;
+        fill(file.as_file(), content, &endless_patience)?;
         Ok(file.keep()?.1)
     }
+}
+
+/// Returns how many bytes it wrote, which a pipe could not be asked afterwards.
+fn fill(file: &File, content: Content<'_>, patience: Patience<'_>) -> io::Result<u64> {
+    let mut out = BufWriter::new(Counted { file, bytes: 0, patience });
+    content(&mut out)?;
+    Ok(out.into_inner().map_err(io::IntoInnerError::into_error)?.bytes)
+}
+
+struct Counted<'a> {
+    file: &'a File,
+    bytes: u64,
+    patience: Patience<'a>,
+}
+
+impl Write for Counted<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        retry(
+            || self.file.write(bytes),
+            |error| error.kind() == io::ErrorKind::WouldBlock,
+            self.patience,
+        )
+        .inspect(|&written| self.bytes += written as u64)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn retry<T>(
+    mut attempt: impl FnMut() -> io::Result<T>,
+    is_stalled: impl Fn(&io::Error) -> bool,
+    patience: Patience<'_>,
+) -> io::Result<T> {
+    let since = Instant::now();
+    loop {
+        match attempt() {
+            Err(error) if is_stalled(&error) => patience(since)?,
+            outcome => return outcome,
+        }
+    }
+}
+
+/// For a command that any signal ends by itself.
+pub fn endless_patience(_since: Instant) -> io::Result<()> {
+    std::thread::sleep(std::time::Duration::from_millis(5));
+    Ok(())
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish};
 
-use super::{Request, Target, say};
+use super::{Request, Target};
+use crate::console::say;
 
 pub struct Progress {
     line: ProgressBar,

@@ -1,13 +1,13 @@
 //! What a recording says when it ends. Scripts read this wording.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 
-use cairn_profile::text::{printable, shortened};
-use cairn_profile::{self as profile, Event, Sample};
+use cairn_profile::text::shortened;
+use cairn_profile::{self as profile, Event, Names, Sample};
 
-use crate::profiler::runtimes::Symptoms;
+use crate::profiler::runtimes;
 
 const HOTTEST: usize = 10;
 const MAX_NAME_BYTES: usize = 120;
@@ -27,26 +27,22 @@ impl fmt::Display for Summary<'_> {
         let is_cpu = matches!(self.event, Event::Cpu { .. });
         let (mut named, mut total) = (0, 0_u64);
         let mut truncated = Reasons::new();
-        let mut own = HashMap::<&str, u64>::new();
-        let mut symptoms = Symptoms::default();
+        let names = Names::new(self.samples.iter().map(|sample| &sample.stack));
+        let mut own = vec![0_u64; names.all.len()];
         for sample in self.samples {
-            let frames = sample.stack.frames.iter();
-            let frames =
-                frames.map(|it| (it.kind, it.named, it.module.as_ref().map(|it| &*it.path)));
-            symptoms.add(frames, sample.stack.truncation.is_some(), sample.count);
-            if let Some(reason) = sample.stack.truncation {
+            if let Some(reason) = sample.attributes.truncation {
                 *truncated.entry(reason.name()).or_default() += sample.count;
             }
-            let Some(leaf) = sample.self_frame(self.event) else { continue };
+            let Some(leaf) = sample.self_frame(self.event).map(|it| it.function()) else {
+                continue;
+            };
             if leaf.named {
                 named += sample.count;
             }
             let value = if is_cpu { sample.count } else { sample.weight };
             total = total.saturating_add(value);
-            if let Some(line) = leaf.lines.first().filter(|_| value > 0) {
-                let own = own.entry(&line.function).or_default();
-                *own = own.saturating_add(value);
-            }
+            let own = &mut own[names.position(leaf)];
+            *own = own.saturating_add(value);
         }
         let written = profile::count(self.samples);
         let percent = |count: u64| 100.0 * count as f64 / written.max(1) as f64;
@@ -63,19 +59,19 @@ impl fmt::Display for Summary<'_> {
             write!(f, "\ntotal: {}", show(total))?;
         }
 
-        let mut hottest = Vec::from_iter(own);
+        let hottest = names.all.iter().map(|name| &name.text).zip(own);
+        let mut hottest = Vec::from_iter(hottest.filter(|&(_, value)| value > 0));
         hottest.sort_unstable_by_key(|&(name, count)| (Reverse(count), name));
         if !hottest.is_empty() {
             write!(f, "\nhottest functions:")?;
         }
         let width = if is_cpu { 8 } else { 11 };
         for &(name, value) in hottest.iter().take(HOTTEST) {
-            let name = printable(name);
-            let name = shortened(&name, MAX_NAME_BYTES);
+            let name = shortened(name, MAX_NAME_BYTES);
             let share = 100.0 * value as f64 / total as f64;
             write!(f, "\n{share:7.1}% {:>width$}  {name}", show(value))?;
         }
-        symptoms.hints().iter().try_for_each(|hint| write!(f, "\n{hint}"))
+        runtimes::hints(self.samples).iter().try_for_each(|hint| write!(f, "\n{hint}"))
     }
 }
 

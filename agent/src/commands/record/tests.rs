@@ -2,15 +2,15 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use cairn_profile::fixtures::{process, sample, sample_of};
+use cairn_profile::fixtures::{process, sample, sample_of, with};
 use cairn_profile::{Frame, FrameKind, Truncation};
 
 use super::*;
 
 #[test]
 fn the_summary_has_its_documented_wording() {
-    let mut cut = sample_of(process(1, "app"), vec![Frame::unknown(FrameKind::Native)], 2);
-    cut.stack.truncation = Some(Truncation::NoRules);
+    let cut = sample_of(process(1, "app"), vec![Frame::unknown(FrameKind::Native)], 2);
+    let cut = with(cut, |it| it.truncation = Some(Truncation::NoRules));
     let summary = Summary {
         event: &profile::fixtures::EVENT,
         taken: 11,
@@ -33,13 +33,13 @@ fn an_output_is_untouched_until_it_is_replaced() {
     fs::write(&path, "old").unwrap();
     let output = Output::check(&path).unwrap();
     assert_eq!(fs::read(&path).unwrap(), b"old");
-    output.write(b"new").unwrap();
+    output.write(&|out| out.write_all(b"new"), &endless_patience).unwrap();
     assert_eq!(fs::read(&path).unwrap(), b"new");
     assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
 
     let link = directory.path().join("link.svg");
     symlink(&path, &link).unwrap();
-    Output::check(&link).unwrap().write(b"newer").unwrap();
+    Output::check(&link).unwrap().write(&|out| out.write_all(b"newer"), &endless_patience).unwrap();
     assert_eq!(fs::read(&path).unwrap(), b"newer");
 }
 
@@ -56,7 +56,8 @@ fn a_profile_outlives_its_directory() {
     let directory = tempfile::tempdir().unwrap();
     let output = Output::check(&directory.path().join("p.svg")).unwrap();
     drop(directory);
-    let error = output.write(b"precious").unwrap_err().to_string();
+    let error =
+        output.write(&|out| out.write_all(b"precious"), &endless_patience).unwrap_err().to_string();
     let (_, rescued) = error.split_once("saved as ").unwrap();
     let rescued = rescued.trim_end_matches(" instead");
     assert_eq!(fs::read(rescued).unwrap(), b"precious");

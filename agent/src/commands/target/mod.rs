@@ -3,22 +3,27 @@
 mod signals;
 mod watched;
 
+use std::cell::Cell;
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::io::{self, PipeWriter};
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use cairn_profile::units::Pid;
 use rustix::process::Signal;
 
-use crate::console::say;
+use crate::console::{has_room, say};
 use crate::profiler::kernel::Scope;
 use signals::Signals;
 pub use watched::Wake;
 use watched::Watched;
+
+/// After a signal, an output that takes nothing for this long is given up.
+const OUTPUT_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Target {
@@ -37,6 +42,7 @@ pub struct Watch {
     /// Until it is launched.
     command: Option<Command>,
     is_apart: bool,
+    was_signalled: Cell<bool>,
 }
 
 impl Watch {
@@ -74,7 +80,7 @@ impl Watch {
                 Scope::Launched
             }
         };
-        Ok(Self { scope, signals, watched, command, is_apart: false })
+        Ok(Self { scope, signals, watched, command, is_apart: false, was_signalled: false.into() })
     }
 
     /// Starts the command, if there is one. If it does not start, gives the status with which a
@@ -103,7 +109,34 @@ impl Watch {
     }
 
     pub fn wait(&self, timeout: Duration) -> io::Result<Wake> {
-        self.watched.wait(&self.signals, None, Some(timeout))
+        let wake = self.watched.wait(&self.signals, None, Some(timeout))?;
+        self.was_signalled.set(self.was_signalled.get() || wake == Wake::Signalled);
+        Ok(wake)
+    }
+
+    /// Pauses for an output that has taken nothing `since` then. Fails if the output has had its
+    /// time, and Cairn has been told to stop.
+    pub fn await_output(&self, since: Instant) -> io::Result<()> {
+        while let Some(received) = self.signals.next()? {
+            self.was_signalled.set(true);
+            self.watched.pass_on(received)?;
+        }
+        if self.was_signalled.get() && since.elapsed() > OUTPUT_PATIENCE {
+            return Err(io::Error::other("nothing reads it"));
+        }
+        std::thread::sleep(Duration::from_millis(5));
+        Ok(())
+    }
+
+    /// Like [`say`], but gives up as [`Self::await_output`] does.
+    pub fn say(&self, text: impl Display) {
+        let since = Instant::now();
+        while !has_room(io::stderr()) {
+            if self.await_output(since).is_err() {
+                return;
+            }
+        }
+        say(text);
     }
 
     /// Like [`Self::wait`], but times out early if there is something to read in `input`.
@@ -125,7 +158,7 @@ impl Watch {
     /// The command's exit status, once it has one. Without a command, success.
     pub fn finish(mut self) -> io::Result<ExitCode> {
         if self.watched.has_running_command()? {
-            say("cairn: waiting for the command to end");
+            self.say("cairn: waiting for the command to end");
         }
         self.watched.finish(&self.signals)
     }

@@ -21,6 +21,8 @@ pub struct Watched {
     child: Option<Child>,
     /// Whether the child has a session of its own, which the terminal's signals do not reach.
     is_apart: bool,
+    /// Its PID may then be another process's.
+    is_reaped: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,7 +87,7 @@ impl Watched {
 
     pub fn child(child: Child, is_apart: bool) -> io::Result<Self> {
         let pidfd = process::pidfd_open(process::Pid::from_child(&child), PidfdFlags::empty())?;
-        Ok(Self { pidfd: Some(pidfd), child: Some(child), is_apart })
+        Ok(Self { pidfd: Some(pidfd), child: Some(child), is_apart, is_reaped: false })
     }
 
     /// Waits for the process's end or a signal, which is passed on to a command that missed it.
@@ -104,23 +106,27 @@ impl Watched {
         if self.pidfd.is_some() && !ready[1].revents().is_empty() {
             return Ok(Wake::Exited);
         }
-        let Some(Received { signal, typed }) = signals.next()? else {
-            return Ok(Wake::TimedOut);
-        };
-        if self.is_apart || !typed {
-            self.signal_command(signal)?;
-        }
-        Ok(Wake::Signalled)
+        signals
+            .next()?
+            .map_or(Ok(Wake::TimedOut), |received| self.pass_on(received).map(|()| Wake::Signalled))
     }
 
-    /// The command must not have been reaped.
+    /// Gives the command a signal, unless the terminal has done so.
+    pub fn pass_on(&self, Received { signal, typed }: Received) -> io::Result<()> {
+        if self.is_apart || !typed { self.signal_command(signal) } else { Ok(()) }
+    }
+
     pub fn signal_command(&self, signal: Signal) -> io::Result<()> {
+        if self.is_reaped {
+            return Ok(());
+        }
         let kill = if self.is_apart { process::kill_process_group } else { process::kill_process };
         Ok(self.child.iter().try_for_each(|child| kill(process::Pid::from_child(child), signal))?)
     }
 
     pub fn has_running_command(&mut self) -> io::Result<bool> {
         let status = self.child.as_mut().map(Child::try_wait).transpose()?;
+        self.is_reaped = matches!(status, Some(Some(_)));
         Ok(matches!(status, Some(None)))
     }
 

@@ -153,7 +153,7 @@ fn ranking(view: &View, rows: &[Row], width: usize) -> Lines {
 
 fn calls(view: &View, calls: &Calls, width: usize, room: usize) -> Lines {
     let Calls { centre, callers, callees } = calls;
-    let function = &centre.spot.function;
+    let function = &centre.key.function;
     let is_tall = room >= 12;
     let line_length = width.saturating_sub(1).max(1);
     let name = Vec::from_iter(function.name.chars().take(line_length * NAME_LINES));
@@ -162,7 +162,7 @@ fn calls(view: &View, calls: &Calls, width: usize, room: usize) -> Lines {
         Lines::from_iter(name.map(|part| format!(" {}", String::from_iter(part)).bold().into()));
     if room >= 7 {
         let figure = |name, weight| format!(" {name} {:.1}% ", 100.0 * view.share(weight)).into();
-        let group = centre.spot.group.iter().map(|group| format!(" {} ", group.name).cyan());
+        let group = centre.key.group.iter().map(|group| format!(" {} ", &**group).cyan());
         let parts = [figure("self", centre.own), figure("total", centre.total)].into_iter();
         let parts = parts.chain(group).chain([format!(" {}", function.file).dim()]);
         lines.push(fitted(parts.map(|part| vec![part]), width));

@@ -6,7 +6,7 @@ use std::sync::mpsc::SyncSender;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use cairn_profile::{Batch, Cgroups, Round};
+use cairn_profile::{Batch, Cgroups, Dictionary, Round};
 use parking_lot::Mutex;
 use prometheus::Registry;
 use tokio::sync::mpsc::{self, Receiver, Sender};
@@ -46,11 +46,12 @@ impl Feed {
     pub fn start(
         config: &Config,
         request: &Request,
+        dictionary: Dictionary,
         registry: &Registry,
     ) -> anyhow::Result<(Self, Intake)> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let discovery = runtime.block_on(Discovery::start(config, registry))?;
-        let window = Window::new(request.window, config.profile_bytes(Mode::Daemon));
+        let window = Window::new(request.window, config.profile_bytes(Mode::Daemon), dictionary);
         let (batches, queue) = mpsc::channel(WAITING_BATCHES);
         let shared = Arc::<Shared>::default();
         let intake =
@@ -98,7 +99,7 @@ impl Shared {
     async fn fill(&self, mut window: Window, mut queue: Receiver<Batch>, discovery: &Discovery) {
         while let Some(batch) = queue.recv().await {
             if queue.is_empty() {
-                let cgroups = batch.samples.iter().map(|sample| sample.process.cgroups);
+                let cgroups = batch.samples.iter().map(|sample| sample.process().cgroups);
                 // A container that is still unknown goes by what is known of it.
                 let _ = timeout(DISCOVERY_WAIT, discovery.settle(cgroups.collect())).await;
             }

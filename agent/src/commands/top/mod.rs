@@ -3,7 +3,7 @@
 mod draw;
 mod feed;
 mod keys;
-mod names;
+
 mod plain;
 mod ranking;
 mod screen;
@@ -19,8 +19,8 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use cairn_profile::Event;
 use cairn_profile::text::printable;
+use cairn_profile::{Dictionary, Event};
 
 use crate::commands::target::{Target, Wake, Watch};
 use crate::config::{Config, Mode};
@@ -83,8 +83,10 @@ pub fn top(
     };
 
     let registry = crate::metrics::registry()?;
-    let (feed, intake) = Feed::start(config, request, &registry)?;
+    let dictionary = Dictionary::default();
+    let (feed, intake) = Feed::start(config, request, dictionary.clone(), &registry)?;
     let settings = Settings {
+        dictionary,
         new_cgroups: Some(intake.new_cgroups()),
         keeps_exits: matches!(request.target, Target::Command(..) | Target::Process(_)),
         ..config.profiler(Mode::Record, watch.scope.clone(), vec![request.event.clone()])
@@ -121,7 +123,7 @@ pub fn top(
 
     let ending = ending?;
     ensure!(ending != Ending::ProfilerFailed, "the profiler failed; see the log for the cause");
-    if ending == Ending::Over || (ending == Ending::Signalled && plain::has_room()) {
+    if ending == Ending::Over || (ending == Ending::Signalled && console::has_room(io::stdout())) {
         view.conclude(last);
         _ = console::print(plain::report(&view, request.lines))
             .context("cannot write the table")?;
@@ -171,7 +173,7 @@ impl Live<'_> {
                 self.view.update(snapshot);
                 // A reader that has stalled misses a table, and Cairn still hears signals.
                 if screen.is_none()
-                    && plain::has_room()
+                    && console::has_room(io::stdout())
                     && console::print(plain::report(self.view, self.request.lines) + "\n")?
                         .is_break()
                 {

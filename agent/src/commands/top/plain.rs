@@ -1,9 +1,6 @@
 //! The ranking as text, for pipes and files.
 
-use std::io;
-
 use cairn_profile::text::columns;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::ranking::Grouping;
 use super::view::{Content, View};
@@ -19,18 +16,12 @@ pub fn report(view: &View, lines: usize) -> String {
     let body = rows.iter().take(lines).map(|row| {
         let figures =
             |weight| [format!("{:.1}%", 100.0 * view.share(weight)), view.unit.show(weight)];
-        let group = row.spot.group.as_ref().map(|group| group.name.clone());
-        let function = &row.spot.function;
+        let group = row.key.group.as_ref().map(|group| group.to_string());
+        let function = &row.key.function;
         let file = if function.file.is_empty() { "-" } else { &function.file };
         let figures = figures(row.own).into_iter().chain(figures(row.total));
         figures.chain(group).chain([file.to_owned(), function.name.clone()]).collect()
     });
     let table = columns(4, [head].into_iter().chain(body).collect());
     format!("{}: {}\n{table}", view.heading, view.coverage().join(", "))
-}
-
-/// Whether a write to the standard output would return, if only with an error.
-pub fn has_room() -> bool {
-    let stdout = io::stdout();
-    poll(&mut [PollFd::new(&stdout, PollFlags::OUT)], Some(&Timespec::default())) != Ok(0)
 }

@@ -1,12 +1,14 @@
 //! Adds a window's stacks up by function.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
+use cairn_profile::text::printable;
+use cairn_profile::tree::Label;
+use cairn_profile::{FrameKind, Names, Text};
 use clap::ValueEnum;
+use foldhash::HashMap;
 
-use super::names::Name;
-use super::window::{Snapshot, Stack};
+use super::window::{Entry, Snapshot};
 
 /// Whose samples share a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -33,16 +35,23 @@ pub struct Query {
     pub search: String,
 }
 
+/// A function as a row shows it. Its text is safe to show.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Function {
+    pub name: String,
+    pub file: String,
+}
+
 /// A function in one container or process, or on the whole node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Spot {
-    pub group: Option<Name>,
-    pub function: Name,
+pub struct RowKey {
+    pub group: Option<Text>,
+    pub function: Function,
 }
 
 #[derive(Clone, Debug)]
 pub struct Row {
-    pub spot: Spot,
+    pub key: RowKey,
     pub own: u64,
     pub total: u64,
 }
@@ -71,62 +80,89 @@ impl Grouping {
         }
     }
 
-    fn of(self, stack: &Stack) -> Option<&Name> {
+    fn of(self, entry: &Entry) -> Option<&Text> {
         match self {
             Self::Node => None,
-            Self::Container => Some(&stack.container),
-            Self::Process => Some(&stack.process),
+            Self::Container => Some(&entry.container),
+            Self::Process => Some(&entry.process),
         }
     }
 }
 
+impl Function {
+    fn of(names: &Names, label: Label<'_>) -> Self {
+        let (name, file) = match label {
+            Label::Function(position) => {
+                let cairn_profile::Name { text, function } = &names.all[position];
+                let path = function.binary.as_deref().unwrap_or_default();
+                let file = path.rsplit('/').next().unwrap_or_default();
+                (text.clone(), if function.kind == FrameKind::Kernel { "[kernel]" } else { file })
+            }
+            Label::Tag(tag) => (format!("[{}]", tag.label().1), ""),
+            Label::Root(name) => (name.to_owned(), ""),
+        };
+        Self { name, file: printable(file).into() }
+    }
+}
+
+/// An entry's functions, leaf first. A tag is a leaf below its stack.
+fn labels<'a>(names: &'a Names, entry: &'a Entry) -> impl Iterator<Item = Label<'static>> {
+    let functions =
+        entry.sample.stack.functions_leaf_first().map(|it| Label::Function(names.position(it)));
+    entry.sample.attributes.tag.map(Label::Tag).into_iter().chain(functions)
+}
+
 pub fn rank(snapshot: &Snapshot, query: &Query) -> Vec<Row> {
     let mut sums = Sums::default();
-    for (number, (stack, weight)) in snapshot.stacks().enumerate() {
-        let group = query.grouping.of(stack);
-        for (position, function) in stack.functions.iter().enumerate() {
-            sums.add((group, function), number, weight, position == stack.self_frame);
+    for (number, (entry, weight)) in snapshot.entries().enumerate() {
+        let group = query.grouping.of(entry);
+        for (position, label) in labels(&snapshot.names, entry).enumerate() {
+            sums.add((group, label), number, weight, position == entry.self_frame);
         }
     }
-    let mut rows = sums.rows(query.order);
+    let mut rows = sums.rows(&snapshot.names, query.order);
     if !query.search.is_empty() {
         let wanted = query.search.to_lowercase();
-        rows.retain(|Row { spot, .. }| {
-            let group = spot.group.as_ref().map(|group| &group.name);
-            let mut texts = [&spot.function.name, &spot.function.file].into_iter().chain(group);
+        rows.retain(|Row { key, .. }| {
+            let mut texts =
+                [&*key.function.name, &key.function.file].into_iter().chain(key.group.as_deref());
             texts.any(|text| text.to_lowercase().contains(&wanted))
         });
     }
     rows
 }
 
-pub fn calls(snapshot: &Snapshot, grouping: Grouping, spot: &Spot) -> Calls {
+pub fn calls(snapshot: &Snapshot, grouping: Grouping, key: &RowKey) -> Calls {
     let (mut centre, mut callers, mut callees) = <(Sums, Sums, Sums)>::default();
-    let group = spot.group.as_ref();
-    let stacks = snapshot.stacks().filter(|(stack, _)| grouping.of(stack) == group);
-    for (number, (stack, weight)) in stacks.enumerate() {
-        let functions = &stack.functions;
-        for position in (0..functions.len()).filter(|&at| functions[at] == spot.function) {
-            let is_own = position == stack.self_frame;
-            centre.add((group, &spot.function), number, weight, is_own);
-            if let Some(caller) = functions.get(position + 1) {
+    let (names, group) = (&*snapshot.names, key.group.as_ref());
+    let mut verdicts = HashMap::default();
+    let mut is_centre = |label| {
+        *verdicts.entry(label).or_insert_with(|| Function::of(names, label) == key.function)
+    };
+    let entries = snapshot.entries().filter(|(entry, _)| grouping.of(entry) == group);
+    for (number, (entry, weight)) in entries.enumerate() {
+        let labels = Vec::from_iter(labels(names, entry));
+        for position in (0..labels.len()).filter(|&at| is_centre(labels[at])) {
+            let is_own = position == entry.self_frame;
+            centre.add((group, labels[position]), number, weight, is_own);
+            if let Some(&caller) = labels.get(position + 1) {
                 callers.add((group, caller), number, weight, is_own);
             }
             if let Some(below) = position.checked_sub(1) {
-                callees.add((group, &functions[below]), number, weight, below == stack.self_frame);
+                callees.add((group, labels[below]), number, weight, below == entry.self_frame);
             }
         }
     }
-    let cold = || Row { spot: spot.clone(), own: 0, total: 0 };
+    let cold = || Row { key: key.clone(), own: 0, total: 0 };
     Calls {
-        centre: centre.rows(Order::Total).pop().unwrap_or_else(cold),
-        callers: callers.rows(Order::Total),
-        callees: callees.rows(Order::Total),
+        centre: centre.rows(names, Order::Total).pop().unwrap_or_else(cold),
+        callers: callers.rows(names, Order::Total),
+        callees: callees.rows(names, Order::Total),
     }
 }
 
 #[derive(Default)]
-struct Sums<'a>(HashMap<(Option<&'a Name>, &'a Name), Sum>);
+struct Sums<'a>(HashMap<(Option<&'a Text>, Label<'a>), Sum>);
 
 #[derive(Default)]
 struct Sum {
@@ -137,7 +173,7 @@ struct Sum {
 }
 
 impl<'a> Sums<'a> {
-    fn add(&mut self, key: (Option<&'a Name>, &'a Name), stack: usize, weight: u64, is_own: bool) {
+    fn add(&mut self, key: (Option<&'a Text>, Label<'a>), stack: usize, weight: u64, is_own: bool) {
         let sum = self.0.entry(key).or_default();
         if sum.last_stack.replace(stack) != Some(stack) {
             sum.total = sum.total.saturating_add(weight);
@@ -147,14 +183,14 @@ impl<'a> Sums<'a> {
         }
     }
 
-    fn rows(self, order: Order) -> Vec<Row> {
+    fn rows(self, names: &Names, order: Order) -> Vec<Row> {
         let mut sums = Vec::from_iter(self.0);
-        sums.sort_unstable_by_key(|&((group, function), Sum { own, total, .. })| {
+        sums.sort_unstable_by_key(|&((group, label), Sum { own, total, .. })| {
             let weights = if order == Order::Own { (own, total) } else { (total, own) };
-            (Reverse(weights), &**function, group.map(|group| &**group))
+            (Reverse(weights), label, group.map(|group| &**group))
         });
-        let rows = sums.into_iter().map(|((group, function), Sum { own, total, .. })| Row {
-            spot: Spot { group: group.cloned(), function: function.clone() },
+        let rows = sums.into_iter().map(|((group, label), Sum { own, total, .. })| Row {
+            key: RowKey { group: group.cloned(), function: Function::of(names, label) },
             own,
             total,
         });

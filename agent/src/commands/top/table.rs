@@ -32,8 +32,8 @@ impl<'a> Table<'a> {
             Content::Ranking(_) => (rows.first().map_or(0, |row| row.weight(order)), width >= 32),
             Content::Calls(calls) => (calls.centre.total, false),
         };
-        let groups = rows.iter().filter_map(|row| row.spot.group.as_ref().filter(|_| shows_groups));
-        let group = groups.map(|group| group.name.len().max(view.query.grouping.name().len()));
+        let groups = rows.iter().filter_map(|row| row.key.group.as_ref().filter(|_| shows_groups));
+        let group = groups.map(|group| group.len().max(view.query.grouping.name().len()));
         let group = group.max().unwrap_or(0).min(width / 4);
         let from = |least: usize, column: usize| if width - group >= least { column } else { 0 };
         let (amount, bar) = (from(90, AMOUNT_WIDTH), from(60, 10).max(from(130, 20)));
@@ -73,10 +73,10 @@ impl<'a> Table<'a> {
         let callees = cells(row.weight(self.order)).saturating_sub(cells(row.own));
         let bar = vec!["━".repeat(cells(row.own)).red(), "─".repeat(callees).cyan()];
         let amount = self.view.unit.show(row.weight(self.order));
-        let function = &row.spot.function;
+        let function = &row.key.function;
         let colour = if function.file == "[kernel]" { KERNEL } else { Color::Reset };
         let texts = [
-            row.spot.group.as_ref().map_or("", |group| &group.name).cyan(),
+            row.key.group.as_deref().unwrap_or_default().cyan(),
             function.name.as_str().fg(colour),
             function.file.as_str().dim(),
         ];

@@ -16,7 +16,7 @@ use super::*;
 const BY_NODE: Query = Query { grouping: Grouping::Node, order: Order::Own, search: String::new() };
 
 fn window(batches: impl IntoIterator<Item = Batch>) -> Window {
-    let mut window = Window::new(Duration::from_secs(3), 1 << 20);
+    let mut window = Window::new(Duration::from_secs(3), 1 << 20, fixtures::DICTIONARY.clone());
     batches.into_iter().for_each(|batch| window.add(&batch, 0, |_| "box".to_owned()));
     window
 }
@@ -30,9 +30,7 @@ fn view(samples: Vec<Sample>) -> View {
 /// In samples of the fixtures' event.
 fn figures(rows: &[Row]) -> Vec<(&str, u64, u64)> {
     let period = fixtures::EVENT.period();
-    rows.iter()
-        .map(|row| (&*row.spot.function.name, row.own / period, row.total / period))
-        .collect()
+    rows.iter().map(|row| (&*row.key.function.name, row.own / period, row.total / period)).collect()
 }
 
 #[test]
@@ -42,7 +40,7 @@ fn a_recursive_function_counts_once_in_a_stack() {
     let snapshot = window([batch(0, samples)]).current;
     let rows = rank(&snapshot, &BY_NODE);
     assert_eq!(figures(&rows), [("f", 5, 7), ("g", 2, 2), ("main", 0, 7)]);
-    let found = calls(&snapshot, Grouping::Node, &rows[0].spot);
+    let found = calls(&snapshot, Grouping::Node, &rows[0].key);
     assert_eq!(figures(&found.callers), [("main", 0, 7), ("f", 5, 5)]);
     assert_eq!(figures(&found.callees), [("f", 5, 5), ("g", 2, 2)]);
 }
@@ -59,8 +57,8 @@ fn a_wait_belongs_to_the_innermost_user_function() {
 
 #[test]
 fn bytes_still_mapped_do_not_add_up_over_rounds() {
-    let level = |n| Batch { event: Event::Mmap, ..batch(n, vec![sample("a", &["f"], n)]) };
-    let rows = rank(&window([level(5), level(6)]).current, &BY_NODE);
+    let mapped = |n| Batch { event: Event::Mmap, ..batch(n, vec![sample("a", &["f"], n)]) };
+    let rows = rank(&window([mapped(5), mapped(6)]).current, &BY_NODE);
     assert_eq!(figures(&rows), [("f", 6, 6)]);
 }
 
@@ -72,7 +70,7 @@ fn the_window_forgets_by_time_and_by_memory() {
     };
     let (by_time, by_memory) = (rounds(0), rounds(400 << 10));
     assert_eq!((by_time.current.samples(), by_time.current.duration().as_secs()), (3, 3));
-    assert_eq!(by_time.names.count(), 3 + 2);
+    assert_eq!(by_time.current.names.all.len(), 3);
     assert_eq!((by_memory.current.samples(), by_memory.current.duration().as_secs()), (2, 2));
 }
 
@@ -85,9 +83,7 @@ fn the_cursor_stays_on_its_function_when_ranks_change() {
     window.add(&round(1, 1, 9), 0, |_| String::new());
     view.update(window.current);
     view.press(Key::Enter);
-    assert!(
-        matches!(view.content, Content::Calls(calls) if calls.centre.spot.function.name == "g")
-    );
+    assert!(matches!(view.content, Content::Calls(calls) if calls.centre.key.function.name == "g"));
 }
 
 #[test]

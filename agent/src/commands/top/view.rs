@@ -3,7 +3,7 @@
 use cairn_profile::Unit;
 
 use super::keys::Key;
-use super::ranking::{self, Calls, Grouping, Order, Query, Row, Spot};
+use super::ranking::{self, Calls, Grouping, Order, Query, Row, RowKey};
 use super::window::Snapshot;
 
 const MAX_SEARCH_BYTES: usize = 256;
@@ -47,9 +47,9 @@ pub struct View {
     /// During a pause, the newest window.
     waiting: Option<Snapshot>,
     /// Once the cursor has left the first row, it stays on its function as ranks change.
-    followed: Option<Spot>,
+    followed: Option<RowKey>,
     /// The functions whose calls were opened, the current one last.
-    trail: Vec<Spot>,
+    trail: Vec<RowKey>,
 }
 
 impl View {
@@ -164,11 +164,11 @@ impl View {
     }
 
     fn open(&mut self) {
-        let Some(spot) = self.spots().nth(self.cursor).cloned() else { return };
+        let Some(key) = self.row_keys().nth(self.cursor).cloned() else { return };
         if self.trail.len() == MAX_TRAIL {
             self.trail.remove(0);
         }
-        self.trail.push(spot);
+        self.trail.push(key);
         (self.cursor, self.followed) = (0, None);
         self.refresh();
     }
@@ -181,28 +181,28 @@ impl View {
     }
 
     fn go_to(&mut self, position: usize) {
-        self.cursor = position.min(self.spots().count().saturating_sub(1));
-        let followed = self.spots().nth(self.cursor).filter(|_| self.cursor > 0).cloned();
+        self.cursor = position.min(self.row_keys().count().saturating_sub(1));
+        let followed = self.row_keys().nth(self.cursor).filter(|_| self.cursor > 0).cloned();
         self.followed = followed;
     }
 
     fn refresh(&mut self) {
         self.content = match self.trail.last() {
-            Some(spot) => Content::Calls(ranking::calls(&self.shown, self.query.grouping, spot)),
+            Some(key) => Content::Calls(ranking::calls(&self.shown, self.query.grouping, key)),
             None => Content::Ranking(ranking::rank(&self.shown, &self.query)),
         };
         // A recursive function is among both its callers and its callees.
-        let found = self.spots().enumerate().filter(|(_, s)| Some(*s) == self.followed.as_ref());
+        let found = self.row_keys().enumerate().filter(|(_, s)| Some(*s) == self.followed.as_ref());
         let nearest = found.map(|(at, _)| at).min_by_key(|at| at.abs_diff(self.cursor));
-        self.cursor = nearest.unwrap_or(self.cursor).min(self.spots().count().saturating_sub(1));
+        self.cursor = nearest.unwrap_or(self.cursor).min(self.row_keys().count().saturating_sub(1));
     }
 
-    fn spots(&self) -> impl Iterator<Item = &Spot> {
+    fn row_keys(&self) -> impl Iterator<Item = &RowKey> {
         let (first, second): (_, &[Row]) = match &self.content {
             Content::Ranking(rows) => (rows, &[]),
             Content::Calls(calls) => (&calls.callers, &calls.callees),
         };
-        first.iter().chain(second).map(|row| &row.spot)
+        first.iter().chain(second).map(|row| &row.key)
     }
 
     /// What the figures cover, most important first.

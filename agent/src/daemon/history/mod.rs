@@ -1,26 +1,19 @@
 //! The samples of the last 15 minutes, for the page.
 
-mod slot;
 mod snapshot;
-mod stacks;
-mod table;
+
 #[cfg(test)]
 mod tests;
 mod track;
 
 use std::time::Instant;
 
-use cairn_profile::{Batch, Event};
+use cairn_profile::{Batch, Dictionary, Event};
 use prometheus::{IntCounter, IntGauge, Registry};
 
 use crate::metrics::register;
-pub use slot::Millis;
-pub use snapshot::{Snapshot, Total, Window};
-pub use stacks::{CallId, FunctionId};
+pub use snapshot::{Millis, Slot, Snapshot, service_of};
 use track::Track;
-
-/// More would outgrow the 32 bits in which a table numbers and counts.
-const MAX_TRACK_BYTES: u64 = 32 << 30;
 
 pub struct History {
     tracks: Vec<Track>,
@@ -32,6 +25,7 @@ impl History {
     pub fn new(
         events: Vec<Event>,
         max_bytes: u64,
+        dictionary: &Dictionary,
         registry: &Registry,
     ) -> prometheus::Result<Self> {
         let part = part(max_bytes, events.len());
@@ -41,7 +35,10 @@ impl History {
             "Samples that left the page's history early, or entered it without their stacks.",
         )?;
         Ok(Self {
-            tracks: events.into_iter().map(|event| Track::new(event, part)).collect(),
+            tracks: events
+                .into_iter()
+                .map(|event| Track::new(event, part, dictionary.clone()))
+                .collect(),
             bytes: register(registry, bytes)?,
             shed: register(registry, shed)?,
         })
@@ -67,5 +64,5 @@ impl History {
 
 /// Each event gets an equal part, so that none can crowd another out.
 fn part(max_bytes: u64, events: usize) -> u64 {
-    (max_bytes / events.max(1) as u64).min(MAX_TRACK_BYTES)
+    max_bytes / events.max(1) as u64
 }

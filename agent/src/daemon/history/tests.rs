@@ -1,11 +1,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cairn_profile::fixtures::{EVENT, batch, sample, samples, seeded};
+use cairn_profile::fixtures::{DICTIONARY, EVENT, batch, sample, samples, seeded};
 use cairn_profile::{Merger, Sample, Traffic};
 use proptest::prelude::*;
 
-use super::track::{FULL, SPAN};
+use super::track::{FULL, SLOT_BYTES, SPAN};
 use super::*;
 use crate::metrics::fixtures::Scrape;
 
@@ -14,22 +14,21 @@ const AMPLE: u64 = 1 << 30;
 /// Weights by `service;leaf;…;root`.
 type Weights = BTreeMap<String, u64>;
 
+fn new_track(event: Event, max_bytes: u64) -> Track {
+    Track::new(event, max_bytes, DICTIONARY.clone())
+}
+
 fn weights(snapshot: &Snapshot) -> Weights {
-    let mut weights = Weights::new();
-    for total in snapshot.window(&(Millis(0)..Millis(u64::MAX))).totals(None) {
-        let names =
-            snapshot.calls(total.stack).map(|(_, f)| &snapshot.functions.get(f).unwrap().name);
-        let names = Vec::from_iter([&total.origin.service].into_iter().chain(names).cloned());
-        *weights.entry(names.join(";")).or_default() += total.weight;
-    }
-    weights
+    let profile = snapshot.profile(&snapshot.slots_in(&(Millis(0)..Millis(u64::MAX))), None);
+    assert!(profile.samples.iter().all(|sample| service_of(sample) == sample.process().name));
+    expected(&profile.samples)
 }
 
 fn expected<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> Weights {
     let mut weights = Weights::new();
     for sample in samples {
-        let names = sample.stack.frames.iter().map(|frame| &frame.lines[0].function);
-        let names = Vec::from_iter([&sample.process.name].into_iter().chain(names).cloned());
+        let names = sample.stack.functions_leaf_first().map(|function| &*function.name);
+        let names = Vec::from_iter([&*sample.process().name].into_iter().chain(names));
         *weights.entry(names.join(";")).or_default() += sample.weight;
     }
     weights
@@ -48,7 +47,7 @@ proptest! {
     fn the_last_15_minutes_are_kept_exactly_and_all_else_is_freed(
         rounds in prop::collection::vec(samples(), 1..8),
     ) {
-        let (mut track, start) = (Track::new(EVENT, AMPLE), Instant::now());
+        let (mut track, start) = (new_track(EVENT, AMPLE), Instant::now());
         let mut earlier = Vec::new();
         for (last, samples) in rounds.iter().enumerate() {
             let shed = track.push(&batch(last as u64, samples.clone()), start + SPAN / 3 * last as u32);
@@ -61,24 +60,24 @@ proptest! {
             prop_assert!(!snapshot.is_shortened);
         }
         track.push(&batch(99, vec![]), start + SPAN * 9);
-        prop_assert_eq!(track.bytes(), track.snapshot().slots[0].bytes());
+        prop_assert_eq!(track.bytes(), SLOT_BYTES);
     }
 }
 
 #[test]
-fn a_known_stack_costs_24_bytes_in_each_slot() {
-    let (mut track, now) = (Track::new(EVENT, AMPLE), Instant::now());
+fn a_known_stack_costs_40_bytes_in_each_slot() {
+    let (mut track, now) = (new_track(EVENT, AMPLE), Instant::now());
     track.push(&novel(0, 1000), now);
     let first = track.bytes();
     track.push(&novel(0, 1000), now);
-    assert_eq!((track.bytes() - first) / 1000, 24);
+    assert_eq!((track.bytes() - first) / 1000, 40);
 }
 
 #[test]
 fn at_the_limit_the_oldest_go_first_and_are_counted() {
-    const LIMIT: u64 = 64 << 10;
+    const LIMIT: u64 = 128 << 10;
     let (registry, start) = (Registry::new(), Instant::now());
-    let mut history = History::new(vec![EVENT], LIMIT, &registry).unwrap();
+    let mut history = History::new(vec![EVENT], LIMIT, &DICTIONARY, &registry).unwrap();
     let metric = |name| Scrape::of(&registry).sum(name, "") as u64;
     for round in 0..50 {
         history.push(&novel(round, 20), start);
@@ -100,7 +99,7 @@ fn a_batch_beyond_the_limit_loses_stacks_and_then_services_but_no_weight() {
     const LIMIT: u64 = 16 << 10;
     let mut batch = novel(0, 1000);
     batch.samples.extend((0..1000).map(|number| sample(&format!("s{number}"), &["f"], 1)));
-    let mut track = Track::new(EVENT, LIMIT);
+    let mut track = new_track(EVENT, LIMIT);
     let shed = track.push(&batch, Instant::now());
     let weights = weights(&track.snapshot());
     assert!(track.bytes() < LIMIT + 1024, "{}", track.bytes());
@@ -109,11 +108,13 @@ fn a_batch_beyond_the_limit_loses_stacks_and_then_services_but_no_weight() {
     for service in ["app", "s0", FULL] {
         assert!(weights.contains_key(&format!("{service};{FULL}")), "{service}");
     }
+    let shed_later = track.push(&novel(1, 1), Instant::now());
+    assert_eq!(shed + shed_later, 2000, "a sample is shed only once");
 }
 
 #[test]
 fn short_rounds_share_a_slot_and_a_range_takes_the_nearest_slots() {
-    let mut track = Track::new(EVENT, AMPLE);
+    let mut track = new_track(EVENT, AMPLE);
     let first = batch(0, vec![]).start;
     for round in 0..12 {
         let duration = Duration::from_millis(250);
@@ -121,32 +122,34 @@ fn short_rounds_share_a_slot_and_a_range_takes_the_nearest_slots() {
         track.push(&batch, Instant::now());
     }
     let (snapshot, zero) = (track.snapshot(), Millis::from(first).0);
-    assert!(snapshot.slots.iter().all(|slot| slot.entries.len() == 1));
+    assert!(snapshot.slots.iter().all(|slot| slot.samples.len() == 1));
     let starts = |from, to| {
-        let window = snapshot.window(&(Millis(zero + from)..Millis(zero + to)));
-        Vec::from_iter(window.slots.iter().map(|slot| slot.from().0 - zero))
+        let slots = snapshot.slots_in(&(Millis(zero + from)..Millis(zero + to)));
+        Vec::from_iter(slots.iter().map(|slot| slot.from().0 - zero))
     };
     assert_eq!(starts(0, 9000), [0, 1000, 2000]);
     assert_eq!(starts(990, 2010), [1000]);
     assert_eq!(starts(2100, 2200), [2000]);
+    assert_eq!(starts(2900, 3200), [2000]);
     assert_eq!(starts(3000, 9000), [0; 0]);
 }
 
 #[test]
-fn a_level_adds_up_as_in_a_merged_profile() {
-    let level = |name, weight, left_at_exit| Sample {
-        weight,
-        traffic: Traffic { left_at_exit, ..Traffic::default() },
-        ..sample(name, &["grow"], 1)
+fn a_gauge_adds_up_as_in_a_merged_profile() {
+    let mapped = |name, weight, left_at_exit| {
+        let mut sample = sample(name, &["grow"], 1);
+        sample.weight = weight;
+        sample.add_traffic(Traffic { left_at_exit, ..Traffic::default() });
+        sample
     };
     let rounds = [
-        vec![level("lives", 100, 0), level("exits", 7, 7), level("frees", 50, 0)],
-        vec![level("lives", 300, 0)],
-        vec![level("lives", 200, 0)],
+        vec![mapped("lives", 100, 0), mapped("exits", 7, 7), mapped("frees", 50, 0)],
+        vec![mapped("lives", 300, 0)],
+        vec![mapped("lives", 200, 0)],
     ];
     for duration in [100, 1000].map(Duration::from_millis) {
         let (mut track, mut merger) =
-            (Track::new(Event::Mmap, AMPLE), Merger::new(Event::Mmap, AMPLE));
+            (new_track(Event::Mmap, AMPLE), Merger::new(Event::Mmap, AMPLE));
         for (round, samples) in (0..).zip(rounds.clone()) {
             let batch = Batch { event: Event::Mmap, duration, ..batch(round, samples) };
             assert_eq!(track.push(&batch, Instant::now()) + merger.add(&batch), 0);

@@ -1,54 +1,55 @@
 //! The history of one event, within a limit on its memory.
 
-use std::collections::{VecDeque, hash_map};
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cairn_profile::{Batch, Event, Frame, FrameKind, Line, Sample, Stack, Traffic};
+use cairn_profile::text::printable;
+use cairn_profile::units::Pid;
+use cairn_profile::{
+    Attributes, Batch, Cgroups, Dictionary, Event, Footprint, Frame, Id, LabelSet, Process, Sample,
+    Stack, StackRewriter,
+};
 use foldhash::HashMap;
 
-use super::slot::{Entry, Origin, OriginId, Slot};
-use super::snapshot::Snapshot;
-use super::stacks::{Stacks, text};
-use super::table::Table;
+use super::snapshot::{Slot, Snapshot};
 use crate::output::label;
 
 pub const SPAN: Duration = Duration::from_secs(15 * 60);
 /// A shorter slot takes the next batch too. Rounds of a second vary a little in length.
 const SHORTEST_SLOT: Duration = Duration::from_millis(900);
+/// A slot's own memory, with the counts of its `Arc` and the allocator's headers.
+pub const SLOT_BYTES: u64 = size_of::<Slot>() as u64 + 48;
 /// Stands for a stack, or a service, for which even an empty history had no room.
 pub const FULL: &str = "[history full]";
 
 pub struct Track {
     pub event: Event,
     slots: VecDeque<Arc<Slot>>,
-    slot_bytes: u64,
-    stacks: Stacks,
-    origins: Table<Arc<Origin>>,
+    footprint: Footprint,
+    dictionary: Dictionary,
+    /// The stack that has only the marker [`FULL`].
+    full: Id<Stack>,
     pub max_bytes: u64,
     /// The arrival of the last slot that left to make room, while it would otherwise be here.
     shed: Option<Instant>,
 }
 
 impl Track {
-    pub fn new(event: Event, max_bytes: u64) -> Self {
-        let (slots, stacks, origins) = Default::default();
-        Self { event, slots, slot_bytes: 0, stacks, origins, max_bytes, shed: None }
+    pub fn new(event: Event, max_bytes: u64, dictionary: Dictionary) -> Self {
+        let (slots, footprint) = Default::default();
+        let full = dictionary.stack(&[dictionary.location(&Frame::marker(FULL))]);
+        Self { event, slots, footprint, dictionary, full, max_bytes, shed: None }
     }
 
     pub fn bytes(&self) -> u64 {
-        self.slot_bytes + self.stacks.bytes() + self.origins.bytes()
+        self.footprint.bytes() + SLOT_BYTES * self.slots.len() as u64
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot {
-            event: self.event.clone(),
-            slots: self.slots.iter().cloned().collect(),
-            calls: self.stacks.calls.values(),
-            functions: self.stacks.functions.values(),
-            origins: self.origins.values(),
-            is_shortened: self.shed.is_some(),
-        }
+        let slots = self.slots.iter().cloned().collect();
+        Snapshot { event: self.event.clone(), slots, is_shortened: self.shed.is_some() }
     }
 
     /// Returns the number of samples that left early, or lost their stacks, for lack of room.
@@ -56,109 +57,95 @@ impl Track {
         let is_old = |time: Instant| arrival.saturating_duration_since(time) >= SPAN;
         self.shed.take_if(|shed| is_old(*shed));
         while let Some(slot) = self.slots.pop_front_if(|slot| is_old(slot.arrival)) {
-            self.forget(&slot);
+            slot.samples.iter().for_each(|sample| self.footprint.remove(sample));
         }
 
         let mut slot = self.open_slot(batch, arrival);
-        let keys = slot.entries.iter().map(|entry| (entry.origin, entry.stack));
-        let mut places: HashMap<_, _> = keys.zip(0..).collect();
+        let keys = slot.samples.iter().map(|it| (it.stack.number(), it.attributes.number()));
+        let mut positions: HashMap<_, _> = keys.zip(0..).collect();
+        let dictionary = self.dictionary.clone();
+        let mut rewriter =
+            StackRewriter::new(&dictionary, |it| dictionary.intern(it.without_address()));
         let mut origins = HashMap::default();
-        let marker =
-            Frame { lines: vec![Line::function(FULL)], ..Frame::unknown(FrameKind::Marker) };
-        let stand_in = Stack { frames: Arc::new([Arc::new(marker)]), truncation: None };
-        let mut shed = self.make_room(&slot);
-        for whole in &batch.samples {
-            shed += self.make_room(&slot);
-            let origin = *origins
-                .entry((Arc::as_ptr(&whole.process), whole.tag, whole.stack.truncation))
-                .or_insert_with(|| self.hold_origin(whole, &slot));
-            let sample = if self.has_room_for_stacks(&slot) {
-                whole
+        let mut shed = self.make_room();
+        for sample in &batch.samples {
+            shed += self.make_room();
+            let attributes =
+                origins.entry(&sample.attributes).or_insert_with(|| self.origin(sample));
+            let stack = if self.has_room_for_stacks() {
+                rewriter.rewrite(sample.stack.leaf_first())
             } else {
-                shed += whole.count;
-                &Sample { stack: stand_in.clone(), ..whole.clone() }
+                shed += sample.count;
+                self.full.clone()
             };
-            let Some((stack, self_frame)) = self.stacks.hold(sample, &self.event) else { continue };
-            let place = match places.entry((origin, stack)) {
-                hash_map::Entry::Occupied(place) => {
-                    self.stacks.release(stack);
-                    *place.get()
-                }
-                hash_map::Entry::Vacant(place) => {
-                    self.origins.hold_again(origin);
-                    slot.entries.push(Entry { origin, stack, self_frame, count: 0, weight: 0 });
-                    slot.traffic.extend(self.event.is_gauge().then(Traffic::default));
-                    *place.insert(slot.entries.len() - 1)
+            let position = match positions.entry((stack.number(), attributes.number())) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(new) => {
+                    let blank = Sample::new(stack, attributes.clone(), 0, 0);
+                    self.footprint.add(&blank);
+                    slot.samples.push(blank);
+                    *new.insert(slot.samples.len() - 1)
                 }
             };
-            let entry = &mut slot.entries[place];
-            entry.count = entry.count.saturating_add(sample.count.try_into().unwrap_or(u32::MAX));
-            entry.weight = entry.weight.saturating_add(sample.weight);
-            if let Some(traffic) = slot.traffic.get_mut(place) {
-                *traffic += sample.traffic;
-            }
+            self.footprint.add_values(&mut slot.samples[position], sample);
         }
-        self.stacks.end_batch();
-        for origin in origins.into_values() {
-            self.origins.release(origin);
-        }
-
-        slot.entries.shrink_to_fit();
-        slot.traffic.shrink_to_fit();
-        self.slot_bytes += slot.bytes();
+        slot.samples.shrink_to_fit();
         self.slots.push_back(Arc::new(slot));
         shed
     }
 
-    /// The slot for `batch`, which is outside the track's list and its count of bytes.
+    /// The slot for `batch`, which is outside the track's list until it is filled.
     fn open_slot(&mut self, batch: &Batch, arrival: Instant) -> Slot {
+        let new =
+            || Slot { start: batch.start, duration: Duration::ZERO, arrival, samples: Vec::new() };
         let short = self.slots.pop_back_if(|slot| slot.duration < SHORTEST_SLOT);
-        self.slot_bytes -= short.as_ref().map_or(0, |slot| slot.bytes());
-        let mut slot = short.map_or_else(|| Slot::new(batch.start, arrival), Arc::unwrap_or_clone);
-        slot.duration += batch.duration;
-        slot.arrival = arrival;
-        for (entry, traffic) in slot.entries.iter_mut().zip(&slot.traffic) {
-            entry.weight = traffic.left_at_exit;
-        }
+        let mut slot = short.map_or_else(new, Arc::unwrap_or_clone);
+        (slot.duration, slot.arrival) = (slot.duration + batch.duration, arrival);
+        slot.samples.iter_mut().for_each(|it| it.weight = it.lasting_weight(&self.event));
         slot
     }
 
     /// The last eighth is kept for the totals of the samples whose stacks find no room.
-    fn has_room_for_stacks(&self, open: &Slot) -> bool {
-        self.bytes() + open.bytes() < self.max_bytes - self.max_bytes / 8
+    fn has_room_for_stacks(&self) -> bool {
+        self.bytes() < self.max_bytes - self.max_bytes / 8
     }
 
-    /// Returns the number of samples that had to go.
-    fn make_room(&mut self, open: &Slot) -> u64 {
+    /// Returns the number of samples that had to go, and had not been counted as shed before.
+    fn make_room(&mut self) -> u64 {
         let mut shed = 0;
-        while !self.has_room_for_stacks(open)
+        while !self.has_room_for_stacks()
             && let Some(oldest) = self.slots.pop_front()
         {
-            shed += oldest.entries.iter().map(|entry| u64::from(entry.count)).sum::<u64>();
             self.shed = Some(oldest.arrival);
-            self.forget(&oldest);
+            for sample in &oldest.samples {
+                shed += if sample.stack == self.full { 0 } else { sample.count };
+                self.footprint.remove(sample);
+            }
         }
         shed
     }
 
-    fn hold_origin(&mut self, sample: &Sample, open: &Slot) -> OriginId {
-        let mut origin = Arc::new(Origin {
-            service: text(label::of(&sample.process).service_name()),
-            process: text(&sample.process.name),
-            tag: sample.tag,
-            truncation: sample.stack.truncation,
-        });
-        if self.bytes() + open.bytes() >= self.max_bytes && !self.origins.contains(&origin) {
-            origin = Arc::new(Origin { service: FULL.into(), process: FULL.into(), ..*origin });
-        }
-        self.origins.hold(origin).0
-    }
-
-    fn forget(&mut self, slot: &Slot) {
-        self.slot_bytes -= slot.bytes();
-        for entry in &slot.entries {
-            self.stacks.release(entry.stack);
-            self.origins.release(entry.origin);
+    /// The sample's attributes, with nothing of its process but the name and the service.
+    fn origin(&self, sample: &Sample) -> Id<Attributes> {
+        let named = |name: &str, service: &str| {
+            let process = self.dictionary.intern(Process {
+                // To a reader of pprof, a label of zero is no label.
+                pid: Pid(0),
+                name: printable(name).into_owned(),
+                executable: None,
+                kernel_thread: false,
+                cgroups: Cgroups::default(),
+                identity: 0,
+                labels: Some(Arc::new(LabelSet::new(service, []))),
+            });
+            let Attributes { tag, truncation, .. } = *sample.attributes;
+            self.dictionary.intern(Attributes { tag, truncation, ..Attributes::of(process) })
+        };
+        let origin = named(&sample.process().name, label::of(sample.process()).service_name());
+        if self.bytes() < self.max_bytes || self.footprint.holds(&origin) {
+            origin
+        } else {
+            named(FULL, FULL)
         }
     }
 }

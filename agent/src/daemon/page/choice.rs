@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use crate::daemon::history::{Millis, Snapshot, Window};
+use cairn_profile::Profile;
+
+use crate::daemon::history::{Millis, Snapshot};
 use crate::daemon::refusal::Refusal;
 
 pub struct Choice {
@@ -43,13 +45,17 @@ impl Choice {
         })
     }
 
-    pub fn window<'a>(&self, snapshot: &'a Snapshot) -> Window<'a> {
+    pub fn range(&self, snapshot: &Snapshot) -> Range<Millis> {
         match &self.period {
-            Period::Fixed(range) => snapshot.window(range),
+            Period::Fixed(range) => range.clone(),
             Period::Last { seconds } => {
-                let from = snapshot.end().0.saturating_sub(seconds.saturating_mul(1000));
-                snapshot.window(&(Millis(from)..Millis(u64::MAX)))
+                Millis(snapshot.end().0.saturating_sub(seconds.saturating_mul(1000)))
+                    ..Millis(u64::MAX)
             }
         }
+    }
+
+    pub fn profile(&self, snapshot: &Snapshot) -> Profile {
+        snapshot.profile(&snapshot.slots_in(&self.range(snapshot)), self.service.as_deref())
     }
 }

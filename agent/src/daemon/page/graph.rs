@@ -1,14 +1,15 @@
 //! A flame graph and its table of functions, as the page reads them.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
-use cairn_profile::FrameKind;
+use cairn_profile::text::printable;
+use cairn_profile::tree::{self, Path, Weights};
+use cairn_profile::{Event, FrameKind, Names, Sample};
+use foldhash::HashMap;
 use serde::Serialize;
 
-use super::sides::Sides;
-use super::tree::Tree;
-use crate::daemon::history::{FunctionId, Snapshot, Total};
+use crate::daemon::history::service_of;
 
 pub const MAX_FRAMES: usize = 6000;
 /// This many of the hottest functions are listed even if all their frames are left out.
@@ -24,11 +25,12 @@ pub struct Graph<'a> {
 
 #[derive(Serialize)]
 struct Label<'a> {
-    name: &'a str,
-    file: Option<&'a str>,
+    name: Cow<'a, str>,
+    file: Option<Cow<'a, str>>,
     kind: Kind,
-    #[serde(flatten)]
-    cost: Cost,
+    #[serde(rename = "self")]
+    own: Weights,
+    total: Weights,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -42,109 +44,92 @@ enum Kind {
     Marker,
 }
 
-#[derive(Clone, Copy, Default, Serialize)]
-struct Cost {
-    #[serde(rename = "self")]
-    own: Sides,
-    /// A stack counts once, however often the function is in it.
-    total: Sides,
-}
-
-/// `caller` and `label` are places in their lists.
+/// `caller` and `label` are positions in their lists.
 #[derive(Serialize)]
 struct Frame {
     caller: Option<usize>,
     label: usize,
-    weight: Sides,
+    weight: Weights,
 }
 
 impl<'a> Graph<'a> {
     /// The roots are the processes of one service, or else the services.
     pub fn new(
-        snapshot: &'a Snapshot,
-        totals: impl Iterator<Item = (&'a Total<'a>, Sides)> + Clone,
+        event: &Event,
+        names: &'a Names,
+        samples: impl Iterator<Item = (&'a Sample, Weights)> + Clone,
         is_one_service: bool,
     ) -> Self {
-        let root_kind = if is_one_service { Kind::Process } else { Kind::Service };
-        let root_of = |total: &Total<'a>| match is_one_service {
-            true => &*total.origin.process,
-            false => &*total.origin.service,
-        };
-        let tree = Tree::new(snapshot, totals.clone(), root_of, MAX_FRAMES);
-        let (costs, hottest) = costs(snapshot, totals);
+        let paths = Vec::from_iter(samples.clone().map(|(sample, weights)| Path {
+            root: Some(if is_one_service { &*sample.process().name } else { service_of(sample) }),
+            stack: &sample.stack,
+            tag: sample.attributes.tag,
+            weights,
+        }));
+        let totals =
+            names.totals(paths.iter().map(|it| (it.stack, it.weights)), |sum, more| *sum += more);
+        let (mut own, mut whole) = (vec![Weights::default(); totals.len()], Weights::default());
+        let mut of_tags = HashMap::<_, Weights>::default();
+        for (sample, weights) in samples {
+            whole += weights;
+            *of_tags.entry(sample.attributes.tag).or_default() += weights;
+            if let Some(location) = sample.self_frame(event) {
+                own[names.position(location.function())] += weights;
+            }
+        }
 
-        let mut graph =
-            Self { labels: Vec::new(), frames: Vec::new(), omitted_frames: tree.omitted };
-        let mut labelled = HashMap::new();
-        let mut label_of = |graph: &mut Self, function: FunctionId| {
-            *labelled.entry(function).or_insert_with(|| {
-                graph.labels.extend(Label::of(snapshot, function, costs[function.place()]));
-                graph.labels.len().saturating_sub(1)
+        let (mut labels, mut positions) = (Vec::new(), HashMap::default());
+        let mut position_of = |label: tree::Label<'a>, weight: Weights| {
+            let plain = |name, kind, total| Label {
+                name,
+                file: None,
+                kind,
+                own: Weights::default(),
+                total,
+            };
+            *positions.entry(label).or_insert_with(|| {
+                labels.push(match label {
+                    tree::Label::Root(name) if is_one_service => {
+                        plain(name.into(), Kind::Process, weight)
+                    }
+                    tree::Label::Root(name) => plain(name.into(), Kind::Service, weight),
+                    tree::Label::Tag(tag) => plain(
+                        format!("[{}]", tag.label().1).into(),
+                        Kind::Marker,
+                        of_tags[&Some(tag)],
+                    ),
+                    tree::Label::Function(at) => Label::of(&names.all[at], own[at], totals[at]),
+                });
+                labels.len() - 1
             })
         };
-        let mut places = HashMap::new();
-        for frame in tree.frames {
-            places.insert((frame.root, frame.call), graph.frames.len());
-            let (caller, label) = match frame.call.and_then(|call| snapshot.calls.get(call)) {
-                Some(call) => (
-                    places.get(&(frame.root, call.caller)).copied(),
-                    label_of(&mut graph, call.function),
-                ),
-                None => {
-                    let cost = Cost { total: frame.weight, ..Cost::default() };
-                    graph.labels.push(Label {
-                        name: frame.root,
-                        file: None,
-                        kind: root_kind,
-                        cost,
-                    });
-                    (None, graph.labels.len() - 1)
-                }
-            };
-            graph.frames.push(Frame { caller, label, weight: frame.weight });
+        let (nodes, omitted_frames) = tree::widest(names, &paths, MAX_FRAMES);
+        let mut callers = Vec::new();
+        let frames = Vec::from_iter(nodes.iter().enumerate().map(|(position, node)| {
+            callers.truncate(node.depth);
+            let caller = callers.last().copied();
+            callers.push(position);
+            Frame { caller, label: position_of(node.label, node.total), weight: node.total }
+        }));
+        let mut hottest =
+            Vec::from_iter((0..own.len()).filter(|&at| own[at] != Weights::default()));
+        hottest.sort_by_cached_key(|&at| Reverse(own[at].share_of(whole)));
+        for &at in hottest.iter().take(HOTTEST) {
+            position_of(tree::Label::Function(at), totals[at]);
         }
-        for function in hottest {
-            label_of(&mut graph, function);
-        }
-        graph
+        Self { labels, frames, omitted_frames }
     }
 }
 
 impl<'a> Label<'a> {
-    fn of(snapshot: &'a Snapshot, function: FunctionId, cost: Cost) -> Option<Self> {
-        let function = snapshot.functions.get(function)?;
-        let kind = match function.kind {
+    fn of(name: &'a cairn_profile::Name, own: Weights, total: Weights) -> Self {
+        let kind = match name.function.kind {
             FrameKind::Marker => Kind::Marker,
-            _ if !function.named => Kind::Unnamed,
+            _ if !name.function.named => Kind::Unnamed,
             FrameKind::Kernel => Kind::Kernel,
             FrameKind::Native | FrameKind::Interpreted | FrameKind::Generated => Kind::User,
         };
-        Some(Self { name: &function.name, file: function.file.as_deref(), kind, cost })
+        let file = name.function.binary.as_deref().map(printable);
+        Self { name: name.text.as_str().into(), file, kind, own, total }
     }
-}
-
-/// Each function's cost, by its place, and the functions whose own cost is highest.
-fn costs<'a>(
-    snapshot: &Snapshot,
-    totals: impl Iterator<Item = (&'a Total<'a>, Sides)>,
-) -> (Vec<Cost>, Vec<FunctionId>) {
-    let mut costs = vec![Cost::default(); snapshot.functions.places()];
-    let mut last_stack = vec![0; costs.len()];
-    let (mut self_frames, mut whole) = (Vec::new(), Sides::default());
-    for ((total, weight), number) in totals.zip(1_usize..) {
-        whole += weight;
-        let own = &mut costs[total.self_frame.place()].own;
-        if own.is_zero() {
-            self_frames.push(total.self_frame);
-        }
-        *own += weight;
-        for (_, function) in snapshot.calls(total.stack) {
-            if std::mem::replace(&mut last_stack[function.place()], number) != number {
-                costs[function.place()].total += weight;
-            }
-        }
-    }
-    self_frames.sort_by_cached_key(|function| Reverse(costs[function.place()].own.share_of(whole)));
-    self_frames.truncate(HOTTEST);
-    (costs, self_frames)
 }

@@ -4,40 +4,40 @@ mod assets;
 mod choice;
 mod graph;
 mod quality;
-mod rebuild;
-mod sides;
+
 #[cfg(test)]
 mod tests;
-mod tree;
+
 mod view;
 
 use std::collections::HashMap;
-use std::io;
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::Bytes;
+
 use axum::extract::{Query, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use cairn_profile::encode::{pprof, svg};
-use cairn_profile::{Event, Profile};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use cairn_profile::{Event, pprof, svg};
+use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::history::Snapshot;
+use super::history::{Millis, Snapshot};
 use super::refusal::Refusal;
-use super::routes::Site;
+use super::site::Site;
 use choice::{Choice, Period};
 
 /// How long a request waits for the newest samples before it does without.
 const GRACE: Duration = Duration::from_secs(3);
 /// Requests that are waiting, being answered or being sent.
 pub const MAX_REQUESTS: usize = 8;
+/// What merging, sorting and walking take for each of the history's samples.
+const WORK_BYTES: u64 = 512;
 
 type Parameters = HashMap<String, String>;
 
@@ -46,18 +46,6 @@ struct Reader {
     admitted: Arc<Semaphore>,
     /// The history is read for one request at a time.
     turn: Arc<Semaphore>,
-}
-
-/// Counts as a request until the client has taken it.
-struct Answer {
-    bytes: Vec<u8>,
-    _admission: OwnedSemaphorePermit,
-}
-
-impl AsRef<[u8]> for Answer {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
 }
 
 pub fn router(site: Arc<Site>) -> Router {
@@ -72,36 +60,55 @@ pub fn router(site: Arc<Site>) -> Router {
 }
 
 impl Reader {
-    /// Runs `encode` on another thread.
+    /// Runs `encode` on another thread. Headers say which time the answer really covers, since the
+    /// history cannot tell apart the moments within a slot.
     async fn read(
         &self,
         parameters: &Parameters,
         default: Period,
-        encode: impl FnOnce(&Site, &Snapshot, &Choice) -> io::Result<Vec<u8>> + Send + 'static,
-    ) -> Result<Bytes, Refusal> {
+        encode: impl FnOnce(&Snapshot, &Choice, &mut dyn Write) -> io::Result<()> + Send + 'static,
+    ) -> Result<Response, Refusal> {
         let site = self.site.clone();
         let choice = Choice::parse(parameters, default)?;
         let event = match parameters.get("event") {
             Some(name) => self.site.event(name)?,
             None => self.default_event()?,
         };
-        let _admission = self.admitted.clone().try_acquire_owned().map_err(|_| {
+        let admission = self.admitted.clone().try_acquire_owned().map_err(|_| {
             let why = "too many requests are reading the history; try later";
             Refusal(StatusCode::TOO_MANY_REQUESTS, why.to_owned())
         })?;
-        if let (Some(engine), Period::Last { .. }) = (site.engine.get(), &choice.period)
+        let snapshot = || {
+            site.feed
+                .history()
+                .snapshot(event)
+                .ok_or_else(|| Refusal::unavailable("the event has no history"))
+        };
+        let reaches_the_open_round =
+            |snapshot: Snapshot| choice.range(&snapshot).end > snapshot.end();
+        if let Some(engine) = site.engine.get()
+            && reaches_the_open_round(snapshot()?)
             && timeout(GRACE, site.feed.catch_up(&**engine, event)).await.is_err()
         {
             tracing::debug!("reading the history without the newest samples");
         }
         let turn = self.turn.clone().acquire_owned().await?;
-        let snapshot = site.feed.history().snapshot(event);
-        let snapshot = snapshot.ok_or_else(|| Refusal::unavailable("the event has no history"))?;
+        let snapshot = snapshot()?;
+        let slots = snapshot.slots_in(&choice.range(&snapshot));
+        let time = |time: Option<Millis>| time.unwrap_or_default().0.to_string();
+        let covered = [
+            ("x-cairn-from", time(slots.first().map(|slot| slot.from()))),
+            ("x-cairn-to", time(slots.last().map(|slot| slot.to()))),
+        ];
+        let samples: usize = snapshot.slots.iter().map(|slot| slot.samples.len()).sum();
+        let mut work = site.allowance.lease();
+        // Most samples of a long history repeat others, and so need no work.
+        work.cover((samples as u64 * WORK_BYTES).min(site.allowance.bytes / 2))?;
         let encoded = spawn_blocking(move || {
-            let _turn = turn;
-            encode(&site, &snapshot, &choice)
+            let _held = (turn, work);
+            site.allowance.answer(admission, |out| encode(&snapshot, &choice, out))
         });
-        Ok(Bytes::from_owner(Answer { bytes: encoded.await??, _admission }))
+        Ok((covered, encoded.await??).into_response())
     }
 
     fn default_event(&self) -> Result<&Event, Refusal> {
@@ -109,18 +116,13 @@ impl Reader {
     }
 }
 
-fn profile(site: &Site, snapshot: &Snapshot, choice: &Choice) -> Profile {
-    let (profile, left_out) = rebuild::profile(snapshot, choice, site.profile_bytes);
-    site.left_out.inc_by(left_out);
-    profile
-}
-
 async fn view(
     State(reader): State<Arc<Reader>>,
     Query(parameters): Query<Parameters>,
 ) -> Result<Response, Refusal> {
-    let json = reader.read(&parameters, Period::ALL, |site, snapshot, choice| {
-        Ok(view::encode(snapshot, choice, &site.events)?)
+    let events = reader.site.events.clone();
+    let json = reader.read(&parameters, Period::ALL, move |snapshot, choice, out| {
+        view::write(snapshot, choice, &events, out)
     });
     Ok(([(header::CONTENT_TYPE, "application/json")], json.await?).into_response())
 }
@@ -129,8 +131,8 @@ async fn download(
     State(reader): State<Arc<Reader>>,
     Query(parameters): Query<Parameters>,
 ) -> Result<Response, Refusal> {
-    let pprof = reader.read(&parameters, Period::ALL, |site, snapshot, choice| {
-        pprof::encode(&profile(site, snapshot, choice))
+    let pprof = reader.read(&parameters, Period::ALL, |snapshot, choice, out| {
+        pprof::write(&choice.profile(snapshot), out)
     });
     // Without a name here, a browser takes the one that the page suggests.
     let headers = [
@@ -144,9 +146,8 @@ async fn drawing(
     State(reader): State<Arc<Reader>>,
     Query(parameters): Query<Parameters>,
 ) -> Result<Response, Refusal> {
-    let svg = reader.read(&parameters, Period::Last { seconds: 60 }, |site, snapshot, choice| {
-        let profile = profile(site, snapshot, choice);
-        svg::encode(&profile.event, &profile.samples, profile.duration)
+    let svg = reader.read(&parameters, Period::Last { seconds: 60 }, |snapshot, choice, out| {
+        svg::write(&choice.profile(snapshot), out)
     });
     let headers = [
         (header::CONTENT_TYPE, "image/svg+xml"),

@@ -1,12 +1,14 @@
 //! How far stacks can be trusted. Every figure is a number of samples.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
+use cairn_profile::text::printable;
+use cairn_profile::{Event, Function, Sample};
 use serde::Serialize;
 
-use crate::daemon::history::{FunctionId, Snapshot, Total};
-use crate::profiler::runtimes::Symptoms;
+use crate::profiler::runtimes;
 
 const MAX_FILES: usize = 20;
 
@@ -32,7 +34,7 @@ pub struct Quality<'a> {
 /// A file that lacks symbols.
 #[derive(Default, Serialize)]
 struct File<'a> {
-    path: &'a str,
+    path: Cow<'a, str>,
     innermost: u64,
     anywhere: u64,
     #[serde(skip)]
@@ -40,54 +42,45 @@ struct File<'a> {
 }
 
 impl Tally {
-    pub fn add(&mut self, snapshot: &Snapshot, total: &Total<'_>) {
-        self.samples += total.count;
-        if snapshot.functions.get(total.self_frame).is_some_and(|self_frame| self_frame.named) {
-            self.named += total.count;
+    pub fn add(&mut self, event: &Event, sample: &Sample) {
+        self.samples += sample.count;
+        if sample.self_frame(event).is_some_and(|location| location.function().named) {
+            self.named += sample.count;
         }
-        if total.origin.truncation.is_none() {
-            self.whole += total.count;
+        if sample.attributes.truncation.is_none() {
+            self.whole += sample.count;
         }
     }
 }
 
 impl<'a> Quality<'a> {
-    pub fn new(snapshot: &'a Snapshot, totals: &[Total<'_>]) -> Self {
-        let lacking = |function: FunctionId| {
-            snapshot.functions.get(function).filter(|function| !function.named)?.file.as_deref()
-        };
+    pub fn new(event: &Event, samples: &'a [Sample]) -> Self {
+        let lacking =
+            |function: &'a Function| function.binary.as_deref().filter(|_| !function.named);
         let (mut tally, mut truncations) = (Tally::default(), BTreeMap::new());
         let mut files = HashMap::new();
-        for (total, number) in totals.iter().filter(|total| total.count > 0).zip(1..) {
-            tally.add(snapshot, total);
-            if let Some(reason) = total.origin.truncation {
-                *truncations.entry(reason.name()).or_default() += total.count;
+        for (sample, number) in samples.iter().filter(|sample| sample.count > 0).zip(1..) {
+            tally.add(event, sample);
+            if let Some(reason) = sample.attributes.truncation {
+                *truncations.entry(reason.name()).or_default() += sample.count;
             }
-            for path in snapshot.calls(total.stack).filter_map(|(_, function)| lacking(function)) {
-                let file = files.entry(path).or_insert(File { path, ..File::default() });
+            let innermost = sample.self_frame(event).and_then(|it| lacking(it.function()));
+            for path in sample.stack.leaf_first().filter_map(|it| lacking(it.function())) {
+                let file = files
+                    .entry(path)
+                    .or_insert_with(|| File { path: printable(path), ..File::default() });
                 if std::mem::replace(&mut file.last_stack, number) != number {
-                    file.anywhere += total.count;
-                    if lacking(total.self_frame) == Some(path) {
-                        file.innermost += total.count;
-                    }
+                    file.anywhere += sample.count;
+                    file.innermost += if innermost == Some(path) { sample.count } else { 0 };
                 }
             }
         }
         let mut files = Vec::from_iter(files.into_values());
-        files.sort_unstable_by_key(|file| (Reverse((file.innermost, file.anywhere)), file.path));
+        files.sort_by_cached_key(|file| {
+            (Reverse((file.innermost, file.anywhere)), file.path.clone())
+        });
         let omitted_files = files.len().saturating_sub(MAX_FILES);
         files.truncate(MAX_FILES);
-        Self { tally, truncations, files, omitted_files, hints: hints(snapshot, totals) }
+        Self { tally, truncations, files, omitted_files, hints: runtimes::hints(samples) }
     }
-}
-
-fn hints(snapshot: &Snapshot, totals: &[Total<'_>]) -> Vec<String> {
-    let mut symptoms = Symptoms::default();
-    for total in totals {
-        let functions =
-            snapshot.calls(total.stack).filter_map(|(_, it)| snapshot.functions.get(it));
-        let frames = functions.map(|it| (it.kind, it.named, it.file.as_deref()));
-        symptoms.add(frames, total.origin.truncation.is_some(), total.count);
-    }
-    symptoms.hints()
 }

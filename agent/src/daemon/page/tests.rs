@@ -1,7 +1,8 @@
 use std::time::Instant;
 
-use cairn_profile::encode::folded;
-use cairn_profile::fixtures::{self, EVENT, batch, frame, process, sample, sample_of, seeded};
+use cairn_profile::fixtures::{
+    self, DICTIONARY, EVENT, batch, folded_lines, frame, process, sample, sample_of, seeded, with,
+};
 use cairn_profile::{Batch, Frame, Sample, Tag, Truncation};
 use prometheus::Registry;
 use proptest::prelude::*;
@@ -15,7 +16,8 @@ const TICK: u64 = 10_000_000;
 
 /// Round `n` starts `n` seconds after 1,700,000,000.
 fn snapshot(event: &Event, rounds: Vec<Vec<Sample>>) -> Snapshot {
-    let mut history = History::new(vec![event.clone()], u64::MAX, &Registry::new()).unwrap();
+    let mut history =
+        History::new(vec![event.clone()], u64::MAX, &DICTIONARY, &Registry::new()).unwrap();
     for (round, samples) in (0..).zip(rounds) {
         history.push(&Batch { event: event.clone(), ..batch(round, samples) }, Instant::now());
     }
@@ -28,7 +30,8 @@ fn choice(query: &str) -> Result<Choice, Refusal> {
 }
 
 fn view_of(snapshot: &Snapshot, query: &str) -> Value {
-    let json = view::encode(snapshot, &choice(query).unwrap(), &[EVENT]).unwrap();
+    let mut json = Vec::new();
+    view::write(snapshot, &choice(query).unwrap(), &[EVENT], &mut json).unwrap();
     serde_json::from_slice(&json).unwrap()
 }
 
@@ -122,8 +125,8 @@ fn a_crowded_graph_keeps_its_widest_frames_and_exact_totals() {
 fn quality_counts_names_whole_stacks_and_files_without_symbols() {
     let bare = |offset| Frame { named: false, ..frame("/lib/bare.so", offset, "bare.so+0x1") };
     let named = || frame("/bin/a", 1, "f");
-    let mut cut = sample_of(process(7, "a"), vec![named(), Frame::truncated(Truncation::Depth)], 4);
-    cut.stack.truncation = Some(Truncation::Depth);
+    let cut = sample_of(process(7, "a"), vec![named(), Frame::truncated(Truncation::Depth)], 4);
+    let cut = with(cut, |it| it.truncation = Some(Truncation::Depth));
     let samples = vec![
         sample_of(process(7, "a"), vec![bare(1), bare(2), named()], 1),
         sample_of(process(7, "a"), vec![named(), bare(1)], 2),
@@ -141,20 +144,20 @@ fn quality_counts_names_whole_stacks_and_files_without_symbols() {
 
 #[test]
 fn a_tag_is_a_leaf_in_the_graph_and_a_label_in_a_profile() {
-    let waiting = Sample { tag: Some(Tag::Waiting), ..sample("a", &["sleep"], 1) };
+    let waiting = with(sample("a", &["sleep"], 1), |it| it.tag = Some(Tag::Waiting));
     let snapshot = snapshot(&Event::OffCpu { frequency: 1 }, vec![vec![waiting.clone()]]);
     let view = view_of(&snapshot, "");
     assert_eq!(frames(&view)[2], "a;sleep;[waiting] 1 0");
     assert_eq!(function(&view, "sleep")["self"], sides(1, 0));
-    let (profile, _) = rebuild::profile(&snapshot, &choice("").unwrap(), u64::MAX);
-    assert_eq!(folded::lines(&EVENT, &profile.samples), folded::lines(&EVENT, [&waiting]));
+    let profile = choice("").unwrap().profile(&snapshot);
+    assert_eq!(folded_lines(&profile.samples), folded_lines(&[waiting]));
 }
 
 #[test]
-fn a_full_profile_keeps_the_heaviest_and_counts_the_rest() {
-    let snapshot = snapshot(&EVENT, vec![vec![sample("a", &["f"], 2), sample("a", &["g"], 5)]]);
-    let (profile, left_out) = rebuild::profile(&snapshot, &choice("").unwrap(), 1);
-    assert_eq!((folded::lines(&EVENT, &profile.samples), left_out), (vec!["a;g 5".to_owned()], 2));
+fn functions_that_share_a_name_have_a_row_each() {
+    let run = |path, count| sample_of(process(7, "a"), vec![frame(path, 1, "work")], count);
+    let view = view_of(&snapshot(&EVENT, vec![vec![run("/a.so", 2), run("/b.so", 5)]]), "");
+    assert_eq!(frames(&view), ["a 7 0", "a;work (a.so) 2 0", "a;work (b.so) 5 0"]);
 }
 
 #[test]
@@ -171,8 +174,8 @@ proptest! {
     fn a_rebuilt_profile_has_the_stacks_that_went_in(
         rounds in prop::collection::vec(fixtures::samples(), 1..4),
     ) {
-        let expected = folded::lines(&EVENT, rounds.iter().flatten());
-        let rebuilt = rebuild::profile(&snapshot(&EVENT, rounds), &choice("").unwrap(), u64::MAX);
-        prop_assert_eq!((folded::lines(&EVENT, &rebuilt.0.samples), rebuilt.1), (expected, 0));
+        let expected = folded_lines(&rounds.concat());
+        let rebuilt = choice("").unwrap().profile(&snapshot(&EVENT, rounds));
+        prop_assert_eq!(folded_lines(&rebuilt.samples), expected);
     }
 }

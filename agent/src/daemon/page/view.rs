@@ -2,15 +2,17 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::io::{self, Write};
 
-use cairn_profile::Event;
+use cairn_profile::tree::Weights;
+use cairn_profile::{Event, Names, Profile, Sample};
 use serde::Serialize;
 
 use super::choice::Choice;
 use super::graph::Graph;
 use super::quality::{Quality, Tally};
-use super::sides::Sides;
-use crate::daemon::history::{Millis, Snapshot, Total, Window};
+
+use crate::daemon::history::{self, Millis, Snapshot, service_of};
 
 const MAX_SERVICES: usize = 500;
 
@@ -20,7 +22,7 @@ struct View<'a> {
     event: Measure,
     shortened: bool,
     slots: Vec<Slot>,
-    services: Vec<Service<'a>>,
+    services: Vec<Service>,
     omitted_services: usize,
     range: Extent,
     baseline: Option<Extent>,
@@ -47,8 +49,8 @@ struct Slot {
 }
 
 #[derive(Default, Serialize)]
-struct Service<'a> {
-    name: &'a str,
+struct Service {
+    name: String,
     weight: u64,
     #[serde(flatten)]
     tally: Tally,
@@ -63,20 +65,29 @@ struct Extent {
     weight: u64,
 }
 
-pub fn encode(
+pub fn write(
     snapshot: &Snapshot,
     choice: &Choice,
     events: &[Event],
-) -> serde_json::Result<Vec<u8>> {
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let (event, service) = (&snapshot.event, choice.service.as_deref());
-    let window = choice.window(snapshot);
-    let totals = window.totals(service);
-    let base = choice.baseline.as_ref().map(|range| snapshot.window(range));
-    let base_totals = base.as_ref().map(|base| base.totals(service)).unwrap_or_default();
-    let mut services = services(snapshot, &window);
+    let slots = snapshot.slots_in(&choice.range(snapshot));
+    let mut profile = snapshot.profile(&slots, None);
+    let mut services = services(&profile);
     let omitted_services = services.len().saturating_sub(MAX_SERVICES);
     services.truncate(MAX_SERVICES);
-    serde_json::to_vec(&View {
+    profile.samples.retain(|sample| service.is_none_or(|service| service == service_of(sample)));
+    let base_slots = choice.baseline.as_ref().map(|range| snapshot.slots_in(range));
+    let base = snapshot.profile(base_slots.as_deref().unwrap_or_default(), service);
+
+    let in_range = profile.samples.iter().map(|it| (it, Weights { range: it.weight, baseline: 0 }));
+    let in_base = base.samples.iter().map(|it| (it, Weights { range: 0, baseline: it.weight }));
+    let samples = in_range.chain(in_base).filter(|(sample, _)| sample.weight > 0);
+    let names = Names::of_sides(
+        samples.clone().map(|(it, weights)| ((weights.range == 0).into(), &it.stack)),
+    );
+    let view = View {
         events: events.iter().map(Event::name).collect(),
         event: Measure {
             name: event.name(),
@@ -88,49 +99,51 @@ pub fn encode(
         slots: timeline(snapshot, service),
         services,
         omitted_services,
-        range: extent(&window, &totals),
-        baseline: base.as_ref().map(|base| extent(base, &base_totals)),
-        graph: Graph::new(snapshot, Sides::weigh(&totals, &base_totals), service.is_some()),
-        quality: Quality::new(snapshot, &totals),
-    })
+        range: extent(&slots, &profile),
+        baseline: base_slots.as_ref().map(|slots| extent(slots, &base)),
+        graph: Graph::new(event, &names, samples, service.is_some()),
+        quality: Quality::new(event, &profile.samples),
+    };
+    Ok(serde_json::to_writer(out, &view)?)
 }
 
-fn extent(window: &Window<'_>, totals: &[Total<'_>]) -> Extent {
+fn weight<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> u64 {
+    samples.into_iter().map(|sample| sample.weight).fold(0, u64::saturating_add)
+}
+
+fn extent(slots: &[&history::Slot], profile: &Profile) -> Extent {
     Extent {
-        from: window.slots.first().map(|slot| slot.from()).unwrap_or_default(),
-        to: window.slots.last().map(|slot| slot.to()).unwrap_or_default(),
-        seconds: window.duration().as_secs_f64(),
-        weight: totals.iter().map(|total| total.weight).fold(0, u64::saturating_add),
+        from: slots.first().map(|slot| slot.from()).unwrap_or_default(),
+        to: slots.last().map(|slot| slot.to()).unwrap_or_default(),
+        seconds: profile.duration.as_secs_f64(),
+        weight: weight(&profile.samples),
     }
 }
 
 fn timeline(snapshot: &Snapshot, service: Option<&str>) -> Vec<Slot> {
-    let slots = snapshot.slots.iter().map(|slot| {
-        let mut sums = Slot { from: slot.from(), to: slot.to(), all: 0, chosen: 0 };
-        for entry in &slot.entries {
-            sums.all = sums.all.saturating_add(entry.weight);
-            let own = snapshot.origins.get(entry.origin).map(|origin| &*origin.service);
-            if service.is_none() || service == own {
-                sums.chosen = sums.chosen.saturating_add(entry.weight);
-            }
-        }
-        sums
+    let is_chosen = |sample: &&Sample| service.is_none_or(|service| service == service_of(sample));
+    let slots = snapshot.slots.iter().map(|slot| Slot {
+        from: slot.from(),
+        to: slot.to(),
+        all: weight(&slot.samples),
+        chosen: weight(slot.samples.iter().filter(is_chosen)),
     });
     slots.collect()
 }
 
 /// The heaviest first.
-fn services<'a>(snapshot: &Snapshot, window: &Window<'a>) -> Vec<Service<'a>> {
+fn services(profile: &Profile) -> Vec<Service> {
     let mut services = HashMap::new();
-    for (total, _) in window.entries(None) {
-        let name = &*total.origin.service;
-        let service = services.entry(name).or_insert(Service { name, ..Service::default() });
-        service.weight = service.weight.saturating_add(total.weight);
-        service.tally.add(snapshot, &total);
+    for sample in &profile.samples {
+        let new = |name: &&str| Service { name: (*name).to_owned(), ..Service::default() };
+        let service = services.entry(service_of(sample)).or_insert_with_key(new);
+        service.weight = service.weight.saturating_add(sample.weight);
+        service.tally.add(&profile.event, sample);
     }
     let mut services = Vec::from_iter(services.into_values());
     // Most are short programs that have come and gone.
-    services.retain(|service| service.weight > 0 || !snapshot.event.is_gauge());
-    services.sort_unstable_by_key(|service| (Reverse(service.weight), service.name));
+    services.retain(|service| service.weight > 0 || !profile.event.is_gauge());
+    services
+        .sort_unstable_by(|a, b| (Reverse(a.weight), &a.name).cmp(&(Reverse(b.weight), &b.name)));
     services
 }

@@ -3,14 +3,14 @@
 mod page;
 
 use std::net::SocketAddr;
-use std::sync::Mutex;
 use std::time::Duration;
 
-use cairn_profile::encode::pprof::messages;
 use cairn_profile::fixtures::{batch, sample};
+use cairn_profile::pprof::messages;
 use cairn_profile::units::{Address, FileOffset, Pid};
 use cairn_profile::{Round, Sample};
 use flate2::read::GzDecoder;
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -34,7 +34,7 @@ struct Scripted {
 
 impl Engine for Arc<Mutex<Scripted>> {
     fn cut(&self) -> Round {
-        let mut engine = self.lock().unwrap();
+        let mut engine = self.lock();
         let batch = batch(engine.rounds, std::mem::take(&mut engine.pending));
         engine.deliver.as_mut().unwrap()(batch);
         engine.rounds += 1;
@@ -62,7 +62,7 @@ impl Engine for Arc<Mutex<Scripted>> {
 
     fn stop(&self) {
         self.cut();
-        self.lock().unwrap().deliver = None;
+        self.lock().deliver = None;
     }
 }
 
@@ -86,7 +86,7 @@ impl Daemon {
         let scripted = engine.clone();
         let start = move |_, _, deliver| {
             opened.blocking_recv().unwrap_err();
-            scripted.lock().unwrap().deliver = Some(deliver);
+            scripted.lock().deliver = Some(deliver);
             Ok(scripted)
         };
         let stopped = async { stopped.await.unwrap_or_default() };
@@ -107,7 +107,7 @@ impl Daemon {
 
     fn take(&self, function: &str, count: u64) {
         let sample = sample("app", &[function], count);
-        self.engine.lock().unwrap().pending.push(sample);
+        self.engine.lock().pending.push(sample);
     }
 
     async fn fetch(&self, path: &str) -> (u16, Vec<u8>) {
@@ -190,7 +190,7 @@ async fn readers_share_samples_within_bounds_and_a_stop_flushes_them_all() {
     let url = "/debug/pprof/profile?seconds=2";
     daemon.take("before", 1);
     let meanwhile = async {
-        until(async || daemon.engine.lock().unwrap().rounds >= 2).await;
+        until(async || daemon.engine.lock().rounds >= 2).await;
         daemon.take("during", 10);
         daemon.get(url).await.0
     };
@@ -229,4 +229,43 @@ async fn a_silent_client_loses_its_connection_to_the_next() {
     let scrape = timeout(AMPLE, daemon.scrape()).await.unwrap();
     let slow = scrape.sum("cairn_http_connection_failures_total", "slow");
     assert_eq!(slow, 1.0);
+}
+
+#[tokio::test]
+async fn silent_clients_give_way_to_a_probe_long_before_their_deadline() {
+    let daemon = Daemon::starting("http: {max_connections: 8, client_timeout: 1h}").await;
+    let mut silent = Vec::new();
+    for _ in 0..40 {
+        silent.push(TcpStream::connect(daemon.address).await.unwrap());
+    }
+    assert_eq!(timeout(AMPLE, daemon.get("/healthz")).await.unwrap().0, 200);
+}
+
+#[tokio::test]
+async fn profiles_share_one_allowance_and_cost_delivery_nothing() {
+    let directory = tempfile::tempdir().unwrap();
+    let config =
+        format!("memory_budget: 48MiB\ninterval: 30m\noutput_dir: {}", directory.path().display());
+    let daemon = Arc::new(Daemon::starting(&config).await.ready().await);
+    let mut readers = tokio::task::JoinSet::new();
+    for _ in 0..8 {
+        let daemon = daemon.clone();
+        readers.spawn(async move { daemon.fetch("/debug/pprof/profile?seconds=3").await });
+    }
+    until(async || daemon.engine.lock().rounds >= 8).await;
+    for round in 0..20 {
+        (0..500).for_each(|number| daemon.take(&format!("f{round}_{number:0150}"), 1));
+        // This ends the round, and waits for it.
+        daemon.get("/page/view.json?last=1").await;
+    }
+    let answers = readers.join_all().await;
+    let refused = Vec::from_iter(answers.iter().filter(|(status, _)| *status != 200));
+    assert!((1..8).contains(&refused.len()), "{}", refused.len());
+    assert!(
+        refused
+            .iter()
+            .all(|(status, why)| *status == 429 && why.starts_with(b"the memory for requests"))
+    );
+    let [exported, queued, dropped] = daemon.scrape().await.balance("directory");
+    assert_eq!((exported + queued, dropped), (10_000, 0));
 }

@@ -57,15 +57,29 @@ async fn a_token_guards_every_route_under_any_name() {
 #[tokio::test]
 async fn requests_that_wait_for_a_stalled_profiler_are_bounded_and_hold_nothing_up() {
     let daemon = Arc::new(Daemon::starting("interval: 30m").await.ready().await);
-    let _deliver = daemon.engine.lock().unwrap().deliver.replace(Box::new(drop));
+    let _deliver = daemon.engine.lock().deliver.replace(Box::new(drop));
     let mut waiting = tokio::task::JoinSet::new();
     for _ in 0..MAX_REQUESTS {
         let daemon = daemon.clone();
         waiting.spawn(async move { daemon.get("/page/view.json").await.0 });
     }
-    until(async || daemon.engine.lock().unwrap().rounds >= MAX_REQUESTS as u64).await;
+    until(async || daemon.engine.lock().rounds >= MAX_REQUESTS as u64).await;
     let (refused, alive) = tokio::join!(daemon.get("/flamegraph.svg"), daemon.get("/healthz"));
     assert_eq!((refused.0, alive.0), (429, 200));
     assert_eq!(waiting.join_all().await, [200; MAX_REQUESTS]);
     assert_eq!(daemon.get("/page/view.json?from=1&to=2").await.0, 200);
+}
+
+#[tokio::test]
+async fn a_range_in_the_open_round_has_its_samples_and_says_what_it_covers() {
+    let daemon = Daemon::starting("interval: 30m").await.ready().await;
+    daemon.take("just_now", 3);
+    // The first round lasts from 1,700,000,000 s for a second.
+    let path = "/page/profile.pb.gz?from=1700000000200&to=1700000000500";
+    let (head, body) = daemon.exchange(path, "host: localhost").await;
+    assert_eq!(samples_in(&body), 3);
+    assert!(
+        head.contains("x-cairn-from: 1700000000000") && head.contains("x-cairn-to: 1700000001000"),
+        "{head}"
+    );
 }

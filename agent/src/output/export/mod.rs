@@ -1,4 +1,4 @@
-//! Delivers each interval's profile to every destination, each at its own sampling rate.
+//! Delivers each interval's profile to every destination, each at its own pace.
 
 mod backoff;
 mod destination;
@@ -29,7 +29,7 @@ pub use outcome::Outcome;
 use pyroscope::Pyroscope;
 pub use pyroscope::probe;
 use report::Metrics;
-use request::{Bounds, Encoded};
+use request::Bounds;
 
 pub struct Exporter {
     /// By name.
@@ -129,12 +129,12 @@ impl Exporter {
         !self.servers.is_empty() || self.directory.is_some()
     }
 
-    /// Encodes a profile whose samples the accounts holds as queued. Waits for no destination.
+    /// Encodes a profile whose samples the accounts hold as queued. Waits for no destination.
     pub async fn export(&self, profile: Profile) {
         let samples = profile::count(&profile.samples);
         let packed = task::spawn_blocking(|| request::pack(profile, Bounds::PYROSCOPE)).await;
-        let encoded =
-            packed.unwrap_or_else(|_| Encoded { requests: Vec::new(), unencodable: samples });
+        // It fails only when the runtime is shutting down.
+        let Ok(encoded) = packed else { return };
         self.accounts.lose(Loss::Unencodable, encoded.unencodable);
         self.accounts.hand_over(samples - encoded.unencodable);
         for (_, server) in self.servers.values() {

@@ -1,11 +1,13 @@
 //! Cuts an interval's profile into pieces that a Pyroscope server with default limits accepts.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use cairn_profile::encode::pprof::{self, Options};
+use cairn_profile::pprof::{self, Options};
 use cairn_profile::{self as profile, Event, LabelSet, Profile, Sample};
+use flate2::{Compress, Compression, FlushCompress, Status};
 use foldhash::HashMap;
 
 use crate::output::label;
@@ -44,58 +46,71 @@ pub struct Encoded {
     pub unencodable: u64,
 }
 
+/// Setting a compressor up costs more than a usual profile does, so one serves all label sets.
+struct Packer {
+    compressor: Compress,
+    /// As long as a profile may be.
+    buffer: Vec<u8>,
+    encoded: Encoded,
+}
+
 pub fn pack(mut profile: Profile, bounds: Bounds) -> Encoded {
     let samples = std::mem::take(&mut profile.samples);
     let options = Options { process_labels: false, ..Options::of(&profile) };
     let mut by_process = HashMap::<_, Vec<_>>::default();
     for sample in samples {
-        let process = sample.process.clone();
-        by_process.entry(process).or_default().push(sample);
+        by_process.entry(sample.process().clone()).or_default().push(sample);
     }
     let mut by_labels = BTreeMap::<_, Vec<_>>::new();
     for (process, samples) in by_process {
-        let labels = label::of(&process);
-        by_labels.entry(labels).or_default().extend(samples);
+        by_labels.entry(label::of(&process)).or_default().extend(samples);
     }
-    let mut encoded = Encoded::default();
+    let mut packer = Packer {
+        compressor: Compress::new_gzip(Compression::new(2), 15),
+        buffer: vec![0; bounds.bytes],
+        encoded: Encoded::default(),
+    };
     for (labels, samples) in &by_labels {
-        for samples in samples.chunks(bounds.stacks) {
-            encoded.add(labels, samples, options, bounds.bytes);
-        }
+        samples.chunks(bounds.stacks).for_each(|samples| packer.add(labels, samples, options));
     }
-    encoded
+    packer.encoded
 }
 
-impl Encoded {
-    fn add(
-        &mut self,
-        labels: &LabelSet,
-        samples: &[Sample],
-        options: Options<'_>,
-        max_bytes: usize,
-    ) {
-        let start = options.start + Duration::from_nanos(self.requests.len() as u64);
+impl Packer {
+    fn add(&mut self, labels: &LabelSet, samples: &[Sample], options: Options<'_>) {
+        let start = options.start + Duration::from_nanos(self.encoded.requests.len() as u64);
         let attempts = if samples.len() > 1 { 1 } else { usize::MAX };
-        let encodings = STRING_BYTES.into_iter().map(|max_string_bytes| {
-            let options = Options { start, max_string_bytes, ..options };
-            pprof::uncompressed(samples, options)
+        let fitting = STRING_BYTES.into_iter().take(attempts).find_map(|max_string_bytes| {
+            self.encode(samples, Options { start, max_string_bytes, ..options })
         });
-        let fitting = encodings.take(attempts).find(|b| b.len() <= max_bytes);
-        match fitting.map(|bytes| (pprof::gzip(&bytes), bytes.len())) {
-            Some((Ok(gzip), uncompressed_bytes)) => self.requests.push(Arc::new(Request {
+        match fitting {
+            Some((gzip, uncompressed_bytes)) => self.encoded.requests.push(Arc::new(Request {
                 labels: labels.clone(),
                 event: options.event.clone(),
                 start,
-                gzip: gzip.into(),
+                gzip,
                 uncompressed_bytes,
                 samples: profile::count(samples),
             })),
             None if samples.len() > 1 => {
                 for half in samples.chunks(samples.len().div_ceil(2)) {
-                    self.add(labels, half, options, max_bytes);
+                    self.add(labels, half, options);
                 }
             }
-            _ => self.unencodable += profile::count(samples),
+            None => self.encoded.unencodable += profile::count(samples),
         }
+    }
+
+    /// The pprof, and its length before compression. `None` if that is too long.
+    fn encode(&mut self, samples: &[Sample], options: Options<'_>) -> Option<(Box<[u8]>, usize)> {
+        let mut out = io::Cursor::new(&mut self.buffer[..]);
+        pprof::write_uncompressed(samples, options, &mut out).ok()?;
+        let length = out.position() as usize;
+        // Bytes that do not compress grow by less than this.
+        let mut gzip = Vec::with_capacity(length + length / 4 + 64);
+        self.compressor.reset();
+        let status =
+            self.compressor.compress_vec(&self.buffer[..length], &mut gzip, FlushCompress::Finish);
+        (status.ok()? == Status::StreamEnd).then(|| (gzip.into(), length))
     }
 }

@@ -23,7 +23,7 @@ pub trait Sink: Send + Sync + 'static {
     fn send(self: Arc<Self>, request: Arc<Request>) -> impl Future<Output = Sent> + Send;
 
     /// How long after this request's start the next one may start.
-    fn spacing(_parcel: &Request) -> Duration {
+    fn spacing(_request: &Request) -> Duration {
         Duration::ZERO
     }
 }

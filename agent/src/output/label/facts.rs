@@ -104,3 +104,29 @@ fn executable(process: &Process) -> &str {
     let path = process.executable.as_deref().unwrap_or_default();
     path.trim_end_matches(" (deleted)")
 }
+
+/// Whether Cairn can set a label of this name, which begins with `__`.
+pub fn is_known(name: &str) -> bool {
+    const OF_PROCESS: [&str; 4] = ["comm", "exe", "kernel_thread", "cgroup_path"];
+    const OF_POD: [&str; 13] = [
+        "name",
+        "uid",
+        "node_name",
+        "ip",
+        "host_ip",
+        "phase",
+        "ready",
+        "controller_kind",
+        "controller_name",
+        "container_name",
+        "container_id",
+        "container_image",
+        "container_init",
+    ];
+    const FAMILIES: [&str; 4] = ["label_", "labelpresent_", "annotation_", "annotationpresent_"];
+    let of_pod =
+        |rest: &str| OF_POD.contains(&rest) || FAMILIES.iter().any(|start| rest.starts_with(start));
+    ["__process_pid__", "__container_id__", "__meta_kubernetes_namespace"].contains(&name)
+        || name.strip_prefix("__meta_process_").is_some_and(|rest| OF_PROCESS.contains(&rest))
+        || name.strip_prefix("__meta_kubernetes_pod_").is_some_and(of_pod)
+}

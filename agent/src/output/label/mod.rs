@@ -7,6 +7,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+use cairn_profile::text::printable;
 use cairn_profile::{LabelSet, Process};
 
 use crate::config::{Config, LabelName, Rule};
@@ -20,6 +21,33 @@ pub fn of(process: &Process) -> LabelSet {
         Some(labels) => LabelSet::clone(labels),
         None => LabelSet::new(&facts::own_service(process, None), []),
     }
+}
+
+/// What to do about a label that [`unknown_labels`] has found.
+pub const UNKNOWN_LABEL_REMEDY: &str = "use one of the labels in docs/labels.md";
+
+/// A sentence for each `__meta_` label that a rule reads, and that neither Cairn nor an earlier rule
+/// sets. Such a label is always empty, so a `keep` on it drops everything.
+pub fn unknown_labels(config: &Config) -> Vec<String> {
+    let rules = &config.relabel_configs;
+    let reads = rules
+        .iter()
+        .enumerate()
+        .flat_map(|(at, rule)| rule.source_labels.iter().map(move |name| (at, name)));
+    let is_set = |at: usize, name: &String| {
+        facts::is_known(name)
+            || config.labels.keys().any(|fixed| fixed.0 == *name)
+            || rules[..at].iter().any(|earlier| earlier.target_label == *name)
+    };
+    let unknown = reads.filter(|&(at, name)| name.starts_with("__meta_") && !is_set(at, name));
+    let sentence = |(at, name): (usize, &String)| {
+        format!(
+            "rule {} of relabel_configs reads {}, which Cairn never sets",
+            at + 1,
+            printable(name)
+        )
+    };
+    unknown.map(sentence).collect()
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -39,6 +67,9 @@ pub struct Policy {
 
 impl Policy {
     pub fn new(config: &Config) -> Self {
+        unknown_labels(config)
+            .iter()
+            .for_each(|fault| tracing::warn!("{fault}; {UNKNOWN_LABEL_REMEDY}"));
         let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         Self {
             node: config.kubernetes.node.clone().unwrap_or_else(host),

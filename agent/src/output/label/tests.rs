@@ -139,3 +139,15 @@ fn a_whole_cgroup_is_dropped_only_if_no_fact_of_the_process_had_a_say() {
         assert_eq!(verdict(rules, &outside("/")), Verdict::DropProcess, "{rules}");
     }
 }
+
+#[test]
+fn a_meta_label_that_nothing_sets_is_pointed_out() {
+    let config = Config::from_text(
+        "relabel_configs:
+        - {source_labels: [__meta_process_exe, __meta_kubernetes_pod_label_app], target_label: __meta_mine}
+        - {source_labels: [__meta_mine, __meta_process_commandline], action: keep}",
+    );
+    let expected =
+        "rule 2 of relabel_configs reads __meta_process_commandline, which Cairn never sets";
+    assert_eq!(unknown_labels(&config), [expected]);
+}

@@ -1,6 +1,8 @@
 //! The loop that reads the rings, in the order that makes the join exact.
 
 mod cpus;
+mod interpreters;
+mod join;
 pub mod mailbox;
 mod new_cgroups;
 mod rounds;
@@ -17,11 +19,14 @@ use cairn_profile::{Batch, Event};
 
 use super::events::DeferredReader;
 use crate::profiler::files::Files;
-use crate::profiler::join::{Joiner, LedgerPlan, RawSample};
+use crate::profiler::join::{Description, Joiner, RawSample, RoundLimits};
 use crate::profiler::kernel::{Counters, Kernel, Ring, StartError, TargetCgroup, during};
 use crate::profiler::model::Mapping;
-use crate::profiler::runtimes::jit::Jit;
-use crate::profiler::runtimes::python::Code;
+
+use crate::profiler::symbols::Symbolizer;
+use interpreters::Interpreters;
+use join::Join;
+
 use crate::profiler::settings::Settings;
 use crate::profiler::stats::{Fill, Loss, Source, Stats};
 use crate::profiler::track::{Snapshots, Taken, Tracker};
@@ -53,7 +58,7 @@ pub struct Engine {
     cold: Ring,
     tracker: Tracker,
     spaces: Spaces,
-    joiner: Joiner,
+    join: Join,
     rounds: Rounds,
     new_cgroups: Option<NewCgroups>,
     /// What has been read, and waits for the tracking rings to be read past it.
@@ -81,7 +86,7 @@ impl Engine {
         settings: &Settings,
         kernel: Kernel,
         files: Files,
-        jit: Option<Jit>,
+        symbolizer: Symbolizer,
         mailbox: Mailbox,
         stats: Arc<Stats>,
         deliver: impl FnMut(Batch) + Send + 'static,
@@ -94,16 +99,16 @@ impl Engine {
         let (limits, post, now) = (&settings.limits, mailbox.post(), Timestamp::now());
         let snapshots = Snapshots::start(&kernel.generations, post.wrapping(Message::Snapshot))
             .map_err(failed())?;
-        let rows = UnwindTable::new(kernel.tables, Arc::clone(&stats));
-        let output =
-            Output { settings: settings.clone(), files: files.clone(), jit: jit.clone(), deliver };
+        let table = UnwindTable::new(kernel.tables, Arc::clone(&stats));
+        let generated = symbolizer.generated.clone();
+        let output = Output { settings: settings.clone(), symbolizer, deliver };
         let deferred = DeferredReader::new(
             kernel.waits,
             kernel.mappings,
             kernel.mapping_losses,
             Arc::clone(&stats),
         );
-        let plan = LedgerPlan {
+        let round_limits = RoundLimits {
             capacity: limits.stacks as usize,
             has_stack_ids: std::array::from_fn(|index| {
                 matches!(settings.events.get(index), Some(Event::OffCpu { .. } | Event::Mmap))
@@ -118,15 +123,20 @@ impl Engine {
                 Arc::clone(&stats),
             ),
             spaces: Spaces::new(snapshots, kernel.generations, limits, Arc::clone(&stats)),
-            joiner: Joiner::new(
+            join: Join {
+                joiner: Joiner::new(
+                    settings.dictionary.clone(),
+                    round_limits,
+                    table.max_processes(),
+                    (limits.backlog_bytes as usize).max(2 * kernel.cold.capacity()),
+                ),
                 files,
-                rows,
-                settings.runtimes.python.then_some(kernel.pythons),
-                jit,
-                plan,
-                (limits.backlog_bytes as usize).max(2 * kernel.cold.capacity()),
-                Arc::clone(&stats),
-            ),
+                table,
+                known: kernel.known,
+                interpreters: Interpreters::new(kernel.interpreters, settings.runtimes.clone()),
+                generated,
+                stats: Arc::clone(&stats),
+            },
             rounds: Rounds::start(
                 kernel.counts,
                 kernel.counters.clone(),
@@ -208,7 +218,7 @@ impl Engine {
             self.sleep = Some(Duration::ZERO);
             return;
         }
-        self.rounds.advance(&mut self.joiner);
+        self.rounds.advance(&mut self.join);
         self.caught_up = began;
 
         if began.since(self.maintained) >= self.tick {
@@ -220,7 +230,7 @@ impl Engine {
     fn rest(&mut self, now: Timestamp) -> Option<Duration> {
         // Nothing announces that the target's cgroup is made anew.
         let needs_timer = self.maintained.since(self.last_activity) < 2 * LATE
-            || self.joiner.is_waiting()
+            || self.join.joiner.backlog.bytes() > 0
             || self.cpus.lacks_one()
             || self.cgroup.is_some();
         if !needs_timer {
@@ -243,7 +253,7 @@ impl Engine {
                 self.rounds.stop();
             }
             Message::CodeOf(pid, reply) => self.questions.push((pid, reply)),
-            Message::Files(reply) => self.joiner.receive(reply),
+            Message::Files(reply) => self.join.receive(reply),
             Message::Snapshot(taken) => self.snapshots.push(taken),
             Message::Drained(counts) => self.rounds.drained(counts),
             Message::Delivered => self.rounds.delivered(),
@@ -252,8 +262,8 @@ impl Engine {
 
     /// Returns whether a ring may have more.
     fn read_samples(&mut self) -> bool {
-        let stacks = self.stacks.read(|record| match Code::from_stack_ring(record) {
-            Some(code) => self.joiner.describe(code),
+        let stacks = self.stacks.read(|record| match Description::from_stack_ring(record) {
+            Some(description) => self.join.joiner.describe(description),
             None => self.samples.extend(RawSample::from_stack_ring(record)),
         });
         let cold = self.cold.read(|record| {
@@ -276,20 +286,21 @@ impl Engine {
         if let Some(last) = update.records.last() {
             self.last_activity = self.last_activity.max(last.time);
         }
-        self.spaces.apply(update.records, &mut self.joiner);
+        self.spaces.apply(update.records, &mut self.join);
         update.complete
     }
 
     fn join(&mut self) {
         for taken in self.snapshots.drain(..) {
-            self.spaces.restore(taken, &mut self.joiner);
+            self.spaces.restore(taken, &mut self.join);
         }
         for sample in std::mem::take(&mut self.samples) {
             if let Some(new_cgroups) = &mut self.new_cgroups {
                 new_cgroups.note(sample.cgroups());
             }
-            self.spaces.join(sample, &self.tracker.followed, &mut self.joiner);
+            self.spaces.join(sample, &self.tracker.followed, &mut self.join.joiner);
         }
+        self.join.advance();
         for (pid, reply) in self.questions.drain(..) {
             let code = self.spaces.code_of(pid).map(|layout| layout.iter().cloned().collect());
             // Whoever asked may have stopped waiting.
@@ -299,8 +310,8 @@ impl Engine {
 
     fn maintain(&mut self, now: Timestamp) {
         self.maintained = now;
-        self.spaces.maintain(now.minus(LATE));
-        self.joiner.maintain();
+        self.spaces.maintain(now.minus(LATE), &mut self.join);
+        self.join.maintain();
         self.log.flush();
         if let Some(Err(error)) = self.cgroup.as_mut().map(TargetCgroup::follow) {
             tracing::debug!("waiting for the cgroup to return: {error}");

@@ -12,12 +12,12 @@ use cairn_ebpf::setup::{MAX_EVENTS, RoundCounters};
 use cairn_profile::units::Timestamp;
 use cairn_profile::{Batch, DropReason, Round, SampleCounts};
 
+use super::join::Join;
 use super::mailbox::{MailSender, Message};
 use crate::profiler::events::{DeferredReader, DeferredRecords, DeferredWeights};
-use crate::profiler::files::Files;
-use crate::profiler::join::{Joiner, Ledger};
+use crate::profiler::join::{Joiner, RoundStacks};
 use crate::profiler::kernel::{Counters, Counts};
-use crate::profiler::runtimes::jit::Jit;
+
 use crate::profiler::settings::Settings;
 use crate::profiler::stats::{Fill, Source, Stats};
 use crate::profiler::symbols::{KernelCodeChanges, Symbolizer};
@@ -34,7 +34,7 @@ struct Ended {
 /// A round that lacks only names.
 struct Closed {
     ended: Ended,
-    ledger: Ledger,
+    stacks: RoundStacks,
     /// For each event.
     accounts: Vec<SampleCounts>,
     deferred: DeferredRecords,
@@ -64,8 +64,7 @@ pub struct Rounds {
 /// Where rounds go.
 pub struct Output<D> {
     pub settings: Settings,
-    pub files: Files,
-    pub jit: Option<Jit>,
+    pub symbolizer: Symbolizer,
     pub deliver: D,
 }
 
@@ -141,14 +140,17 @@ impl Rounds {
     }
 
     /// The rings must have been read since [`Self::drained`] was called.
-    pub fn advance(&mut self, joiner: &mut Joiner) {
+    pub fn advance(&mut self, join: &mut Join) {
         if !self.naming
-            && let Some(Ended { round, counts: Some(_), .. }) = self.ended
-            && let Some(ledger) = joiner.close_round(round)
+            && let Some(Ended { round, counts: Some(counts), .. }) = &mut self.ended
+            && let Some(stacks) = join.joiner.close_round(*round, counts)
             && let Some(ended) = self.ended.take()
         {
-            self.close(ended, ledger);
+            self.close(ended, stacks);
+            // The sampler must hear of the stacks that have been withdrawn before its next round.
+            join.advance();
         }
+        let joiner = &mut join.joiner;
         let is_half_full = self.counters.keys() >= self.capacity.div_ceil(2) as u64
             || joiner.is_half_full()
             || self.deferred.is_half_full();
@@ -160,9 +162,8 @@ impl Rounds {
     /// Waits until `deliver` has been dropped.
     pub fn finish(self) {
         drop(self.to_name);
-        if self.symbolizer.join().is_err() {
-            tracing::error!("naming had failed, so samples are missing");
-        }
+        // A panic aborts the process, so this cannot fail.
+        let _ = self.symbolizer.join();
     }
 
     fn end(&mut self, joiner: &mut Joiner) {
@@ -182,8 +183,7 @@ impl Rounds {
         self.cut_wanted = false;
     }
 
-    fn close(&mut self, mut ended: Ended, mut ledger: Ledger) {
-        ledger.settle(ended.counts.take().unwrap_or_default());
+    fn close(&mut self, ended: Ended, stacks: RoundStacks) {
         let parity = ended.round.0 as usize % 2;
         let counters = self.counters.read();
         let before = std::mem::replace(&mut self.accounted[parity], counters.rounds[parity]);
@@ -192,7 +192,7 @@ impl Rounds {
             let dropped = [
                 (DropReason::CountsFull, now.counts_full - before.counts_full),
                 (DropReason::StackRingFull, now.stack_ring_full - before.stack_ring_full),
-                (DropReason::StackTableFull, ledger.dropped[event]),
+                (DropReason::StackTableFull, stacks.dropped[event]),
             ];
             SampleCounts {
                 taken: now.taken - before.taken,
@@ -204,7 +204,7 @@ impl Rounds {
             deferred: self.deferred.close(ended.round, &counters),
             news: std::mem::take(&mut self.news),
             ended,
-            ledger,
+            stacks,
         };
         self.stats.publish_fills();
         self.naming = self.to_name.send(closed).is_ok();
@@ -228,26 +228,27 @@ fn name(
     post: &MailSender,
     stats: &Stats,
 ) {
-    let (mut symbolizer, mut weights) =
-        (Symbolizer::new(output.files, output.jit), DeferredWeights::new(&output.settings));
+    let mut weights = DeferredWeights::new(&output.settings);
     let events = output.settings.events;
-    for Closed { ended: Ended { round, start, span, .. }, ledger, accounts, deferred, news } in
+    for Closed { ended: Ended { round, start, span, .. }, stacks, accounts, deferred, news } in
         rounds
     {
         let duration = span.end.since(span.start);
-        let by_event = symbolizer.name(&events, &ledger, span.clone(), news);
-        drop(ledger);
+        let by_event = output.symbolizer.symbolize(&events, &stacks, span.clone(), news);
+        drop(stacks);
         for ((event, mut named), accounts) in events.iter().zip(by_event).zip(accounts) {
             weights.add(event, &deferred, &mut named, span.end, stats);
             let (event, samples) = (event.clone(), named.samples);
             for sample in &samples {
-                if let Some(reason) = sample.stack.truncation {
+                if let Some(reason) = sample.attributes.truncation {
                     stats.count_truncated(reason, sample.count);
                 }
             }
             (output.deliver)(Batch { round, event, start, duration, accounts, samples });
         }
         drop(deferred);
+        output.settings.dictionary.sweep_if_grown();
+        stats.dictionary_bytes.set(output.settings.dictionary.bytes() as i64);
         output.settings.monitor.review();
         post.send(Message::Delivered);
     }

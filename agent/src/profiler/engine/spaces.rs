@@ -6,6 +6,7 @@ use std::sync::{Arc, Once};
 
 use cairn_profile::units::{Pid, Timestamp};
 
+use super::join::Join;
 use crate::profiler::join::{Joiner, RawSample};
 use crate::profiler::kernel::{Followed, Generations, Limits, Scope, StartError};
 use crate::profiler::model::{Change, Layout, Model, Moment, Record, SpaceChange};
@@ -72,10 +73,14 @@ impl Spaces {
         self.may_hold_the_dead = true;
     }
 
-    pub fn apply(&mut self, records: Vec<Record>, joiner: &mut Joiner) {
+    pub fn apply(&mut self, records: Vec<Record>, join: &mut Join) {
         for record in records {
             match record.change {
-                Change::Ended => joiner.forget(record.pid),
+                Change::Ended => join.process_ended(record.pid),
+                Change::Exec
+                | Change::Space(SpaceChange::Mapped(_) | SpaceChange::Began { .. }) => {
+                    join.joiner.code_changed(record.pid)
+                }
                 Change::Space(SpaceChange::ThreadExited(thread)) if thread.0 == record.pid.0 => {
                     self.leaderless.insert(record.pid);
                 }
@@ -86,17 +91,17 @@ impl Spaces {
         for change in self.model.take_unannounced() {
             self.stats.count_loss(Loss::MissedCall);
             self.generations.renew(change.pid);
-            joiner.suspect(change);
+            join.joiner.suspect(change);
         }
     }
 
-    pub fn restore(&mut self, taken: Taken, joiner: &mut Joiner) {
+    pub fn restore(&mut self, taken: Taken, join: &mut Join) {
         self.snapshots.finish(&taken);
         let Taken { pid, outcome, .. } = taken;
         let failed = match outcome {
             Outcome::Read(snapshot) => !self.model.restore(pid, snapshot),
             Outcome::Absent { time } => {
-                self.model.give_up(pid, time);
+                self.give_up(pid, time, join);
                 false
             }
             Outcome::Unsettled => true,
@@ -109,7 +114,7 @@ impl Spaces {
             }
         };
         self.stats.snapshot_failures.inc_by(failed.into());
-        joiner.snapshot_taken(pid, |sample| self.model.view(sample.moment()));
+        join.joiner.snapshot_taken(pid, |sample| self.model.view(sample.moment()));
     }
 
     pub fn join(&mut self, sample: RawSample, followed: &Followed, joiner: &mut Joiner) {
@@ -142,7 +147,7 @@ impl Spaces {
     }
 
     /// Drops the history from before `horizon`, and the processes that ended unheard.
-    pub fn maintain(&mut self, horizon: Timestamp) {
+    pub fn maintain(&mut self, horizon: Timestamp, join: &mut Join) {
         self.leaderless.retain(|&pid| self.model.is_living(pid));
         let suspects: Vec<Pid> = if std::mem::take(&mut self.may_hold_the_dead) {
             self.model.living_pids().collect()
@@ -151,13 +156,21 @@ impl Spaces {
         };
         let time = Timestamp::now();
         for pid in suspects.into_iter().filter(|&pid| track::has_ended(pid)) {
-            self.model.give_up(pid, time);
+            self.give_up(pid, time, join);
         }
         self.model.prune(horizon);
         self.snapshots.prune();
         self.stats.fill(Fill::Mappings, self.model.bytes(), self.model.max_bytes);
         self.stats.processes.set(self.model.len() as i64);
         self.stats.fill(Fill::Processes, self.model.len(), self.max_processes);
+    }
+
+    /// For a process that has ended with no record of that.
+    fn give_up(&mut self, pid: Pid, time: Timestamp, join: &mut Join) {
+        self.model.give_up(pid, time);
+        if !self.model.is_living(pid) {
+            join.process_ended(pid);
+        }
     }
 
     fn recover(&mut self, pid: Pid) {

@@ -14,7 +14,7 @@ use super::waits::Waits;
 use crate::profiler::kernel::{Lost, MappingLosses, Ring};
 use crate::profiler::settings::Settings;
 use crate::profiler::stats::{Fill, Shed, Stats};
-use crate::profiler::symbols::Named;
+use crate::profiler::symbols::EventSamples;
 
 /// A ring, and what has been read from it for rounds that are not yet closed.
 struct Inbox<T> {
@@ -92,16 +92,22 @@ impl DeferredReader {
 pub struct DeferredWeights {
     waits: Waits,
     mappings: Mappings,
+    dictionary: cairn_profile::Dictionary,
     lost_before: Lost,
     warning: Once,
 }
 
 impl DeferredWeights {
     pub fn new(settings: &Settings) -> Self {
-        let mappings = Mappings::new(settings.limits.mappings as usize, settings.keeps_exits);
+        let mappings = Mappings::new(
+            settings.dictionary.clone(),
+            settings.limits.mappings as usize,
+            settings.keeps_exits,
+        );
         Self {
             waits: Waits::default(),
             mappings,
+            dictionary: settings.dictionary.clone(),
             lost_before: Lost::default(),
             warning: Once::new(),
         }
@@ -111,14 +117,15 @@ impl DeferredWeights {
         &mut self,
         event: &Event,
         deferred: &DeferredRecords,
-        named: &mut Named,
+        named: &mut EventSamples,
         end: Timestamp,
         stats: &Stats,
     ) {
         if let Event::OffCpu { .. } = event {
-            // With no end, a wait gets no time from a round that may hold its real one.
+            // If the end of some wait was lost, any wait that is still open may really have ended
+            // in this round. So none of them gets this round's time.
             let end = if deferred.lost_a_wait_end { Timestamp(0) } else { end };
-            self.waits.add_weights(&deferred.waits, named, end);
+            self.waits.add_weights(&deferred.waits, named, end, &self.dictionary);
             if deferred.lost_a_wait_end {
                 stats.count_shed(Shed::Wait, self.waits.abandon_all() as u64);
             }

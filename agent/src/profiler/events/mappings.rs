@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::origins::{Origin, Origins};
 use super::regions::{Region, Regions};
-use crate::profiler::symbols::Named;
+use crate::profiler::symbols::EventSamples;
 use crate::profiler::track::Call;
 
 /// The memory that stacks may take, for each mapping that may be followed.
@@ -45,10 +45,14 @@ type Found = HashMap<(usize, Option<Tag>), Option<Rc<Origin>>>;
 
 impl Mappings {
     /// With `keeps_exits`, what a process has mapped as it exits counts as still mapped.
-    pub fn new(max_regions: usize, keeps_exits: bool) -> Self {
+    pub fn new(
+        dictionary: cairn_profile::Dictionary,
+        max_regions: usize,
+        keeps_exits: bool,
+    ) -> Self {
         Self {
             spaces: HashMap::default(),
-            origins: Origins::new((max_regions as u64 * STACK_BYTES).max(1 << 20)),
+            origins: Origins::new(dictionary, (max_regions as u64 * STACK_BYTES).max(1 << 20)),
             regions: 0,
             max_regions,
             keeps_exits,
@@ -63,7 +67,7 @@ impl Mappings {
     pub fn add_weights(
         &mut self,
         records: &[MappingRecord],
-        named: &mut Named,
+        named: &mut EventSamples,
         has_lost_records: impl Fn(Pid) -> bool,
     ) -> u64 {
         let mut found = Found::default();
@@ -100,7 +104,7 @@ impl Mappings {
         &mut self,
         space: &mut Space,
         record: &MappingRecord,
-        named: &mut Named,
+        named: &mut EventSamples,
         found: &mut Found,
     ) {
         let call = Call::of(record);

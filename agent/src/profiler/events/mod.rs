@@ -1,6 +1,7 @@
-//! Weights that build up after their sample was taken, perhaps many rounds later. Pure.
+//! Deferred weights: those that build up after their sample was taken, perhaps many rounds later.
 //!
-//! The sampler counts the stack as for any event. Records of their own refer to it by a stack ID.
+//! When a thread blocks or maps memory, the sampler counts its stack as for any event. How long the
+//! wait lasts, or the mapping lives, comes later in records that refer to the stack by its ID.
 
 mod deferred;
 mod mappings;

@@ -2,12 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::sync::Arc;
 
-use cairn_profile::{Footprint, Frame, Process, Sample, Stack, Tag, Traffic};
-use foldhash::{HashMap, HashSet};
+use cairn_profile::{Attributes, Dictionary, Footprint, Id, Sample, Stack, Tag, Traffic};
+use foldhash::HashMap;
 
-/// A process's stack, for one kind of mapping.
+/// An origin and its slot in the table.
+const ORIGIN_BYTES: u64 = 160;
+
+/// The totals of a process's stack, for one kind of mapping.
 #[derive(Default)]
 pub struct Origin {
     pub still_mapped: Cell<u64>,
@@ -16,61 +18,44 @@ pub struct Origin {
     pub traffic: RefCell<Traffic>,
 }
 
-type Key = (Arc<Process>, Stack, Option<Tag>);
-
 pub struct Origins {
-    /// Each with the bytes that it takes.
-    known: HashMap<Key, (Rc<Origin>, u64)>,
-    /// Each round names its frames afresh. One copy of each is enough.
-    frames: HashSet<Arc<Frame>>,
-    bytes: u64,
+    known: HashMap<(Id<Stack>, Id<Attributes>), Rc<Origin>>,
+    dictionary: Dictionary,
+    footprint: Footprint,
     max_bytes: u64,
 }
 
 impl Origins {
-    pub fn new(max_bytes: u64) -> Self {
-        Self { known: HashMap::default(), frames: HashSet::default(), bytes: 0, max_bytes }
+    pub fn new(dictionary: Dictionary, max_bytes: u64) -> Self {
+        Self { known: HashMap::default(), dictionary, footprint: Footprint::default(), max_bytes }
     }
 
     /// `None` if it is new and there is no room.
     pub fn of(&mut self, sample: &Sample, tag: Option<Tag>) -> Option<Rc<Origin>> {
-        let mut key = (Arc::clone(&sample.process), sample.stack.clone(), tag);
-        if let Some((origin, _)) = self.known.get(&key) {
-            return Some(Rc::clone(origin));
+        let sample = self.dictionary.with_tag(sample, tag);
+        let key = (sample.stack.clone(), sample.attributes.clone());
+        if !self.known.contains_key(&key) {
+            if self.footprint.bytes() + ORIGIN_BYTES * self.known.len() as u64 >= self.max_bytes {
+                return None;
+            }
+            self.footprint.add(&sample);
         }
-        if self.bytes >= self.max_bytes {
-            return None;
-        }
-        key.1.frames = sample.stack.frames.iter().map(|frame| self.share(frame)).collect();
-        let (origin, bytes) = (Rc::default(), sample.footprint() + sample.process.footprint());
-        self.bytes += bytes;
-        self.known.insert(key, (Rc::clone(&origin), bytes));
-        Some(origin)
+        Some(Rc::clone(self.known.entry(key).or_default()))
     }
 
     /// Adds a sample for each origin that has anything to show, and forgets those that are unused.
     pub fn end_round(&mut self, samples: &mut Vec<Sample>) {
-        // Those that the last round's samples have let go of since.
-        for frame in self.frames.extract_if(|frame| Arc::strong_count(frame) == 1) {
-            self.bytes -= frame.footprint();
-        }
-        self.known.retain(|(process, stack, tag), (origin, bytes)| {
+        self.known.retain(|(stack, attributes), origin| {
             let (count, traffic) = (origin.calls.take(), origin.traffic.take());
             let weight = origin.still_mapped.get().saturating_add(traffic.left_at_exit);
-            let (process, stack) = (Arc::clone(process), stack.clone());
-            let sample = Sample { process, stack, tag: *tag, count, weight, traffic };
-            samples.extend((!sample.is_blank()).then_some(sample));
+            let mut sample = Sample::new(stack.clone(), attributes.clone(), count, weight);
             let is_used = Rc::strong_count(origin) > 1;
-            self.bytes -= if is_used { 0 } else { *bytes };
+            if !is_used {
+                self.footprint.remove(&sample);
+            }
+            sample.add_traffic(traffic);
+            samples.extend((!sample.is_blank()).then_some(sample));
             is_used
         });
-    }
-
-    fn share(&mut self, frame: &Arc<Frame>) -> Arc<Frame> {
-        self.frames.get(frame).cloned().unwrap_or_else(|| {
-            self.bytes += frame.footprint();
-            self.frames.insert(Arc::clone(frame));
-            Arc::clone(frame)
-        })
     }
 }

@@ -6,7 +6,7 @@ use cairn_profile::units::Timestamp;
 use cairn_profile::{Sample, Tag};
 use foldhash::HashMap;
 
-use crate::profiler::symbols::Named;
+use crate::profiler::symbols::EventSamples;
 
 /// The waits that are under way, by thread. The kernel's map of them bounds their number.
 #[derive(Default)]
@@ -24,20 +24,26 @@ struct Wait {
 
 impl Waits {
     /// Adds the time up to the round's `end`, also for waits that go on.
-    pub fn add_weights(&mut self, records: &[WaitRecord], named: &mut Named, end: Timestamp) {
-        let Named { samples, stack_ids } = named;
+    pub fn add_weights(
+        &mut self,
+        records: &[WaitRecord],
+        named: &mut EventSamples,
+        end: Timestamp,
+        dictionary: &cairn_profile::Dictionary,
+    ) {
+        let EventSamples { samples, stack_ids } = named;
         // The places of the runnable halves of samples that began by waiting.
         let mut halves = HashMap::default();
         let mut add = |samples: &mut Vec<Sample>, wait: &mut Wait, tag, until: Timestamp| {
             let weight = (until.since(wait.since).as_nanos() as u64).saturating_mul(wait.stride);
             wait.since = wait.since.max(until);
             let mut new = || {
-                samples.push(Sample { tag, ..wait.sample.clone() });
+                samples.push(dictionary.with_tag(&wait.sample, tag));
                 samples.len() - 1
             };
             let place = match wait.place {
                 _ if weight == 0 => return,
-                Some(place) if tag == wait.sample.tag => place,
+                Some(place) if tag == wait.sample.attributes.tag => place,
                 Some(place) => *halves.entry(place).or_insert_with(new),
                 None => new(),
             };
@@ -47,7 +53,12 @@ impl Waits {
         for record in records {
             let (earlier, time) = (self.0.remove(&record.thread), Timestamp(record.time));
             if let Some(&place) = stack_ids.get(&record.stack_id) {
-                let sample = Sample { count: 0, weight: 0, ..samples[place].clone() };
+                let sample = Sample::new(
+                    samples[place].stack.clone(),
+                    samples[place].attributes.clone(),
+                    0,
+                    0,
+                );
                 let wait = Wait { sample, place: Some(place), stride: record.stride, since: time };
                 self.0.insert(record.thread, wait);
             } else if let Some(mut wait) = earlier.filter(|_| record.stack_id == StackId::NONE) {
@@ -58,7 +69,7 @@ impl Waits {
             }
         }
         for wait in self.0.values_mut() {
-            add(samples, wait, wait.sample.tag, end);
+            add(samples, wait, wait.sample.attributes.tag, end);
             wait.place = None;
         }
     }
@@ -71,7 +82,7 @@ impl Waits {
 
 #[cfg(test)]
 mod tests {
-    use cairn_profile::fixtures::sample;
+    use cairn_profile::fixtures::{DICTIONARY, sample};
     use proptest::collection::vec;
     use proptest::prelude::*;
 
@@ -96,10 +107,11 @@ mod tests {
             let (mut open, mut runnable) = (Waits::default(), 0);
             for round in 0..12 {
                 let (start, end) = (round * ROUND, (round + 1) * ROUND);
-                let blocked = Sample { tag: Some(Tag::Waiting), weight: 0, ..sample("a", &["f"], 1) };
-                let mut named = Named { samples: vec![blocked], stack_ids: [(StackId(1), 0)].into_iter().collect() };
+                let mut blocked = DICTIONARY.with_tag(&sample("a", &["f"], 1), Some(Tag::Waiting));
+                blocked.count = 1;
+                let mut named = EventSamples { samples: vec![blocked], stack_ids: [(StackId(1), 0)].into_iter().collect() };
                 let own = Vec::from_iter(records.iter().copied().filter(|r| r.round == round));
-                open.add_weights(&own, &mut named, Timestamp(end));
+                open.add_weights(&own, &mut named, Timestamp(end), &DICTIONARY);
 
                 let overlap = |&(begin, asleep, queued, stride): &(u64, u64, u64, u64)| {
                     (begin + asleep + queued).min(end).saturating_sub(begin.max(start)) * stride
@@ -107,7 +119,7 @@ mod tests {
                 let weights = named.samples.iter().map(|sample| sample.weight);
                 prop_assert_eq!(weights.sum::<u64>(), waits.iter().map(overlap).sum::<u64>());
                 prop_assert_eq!(cairn_profile::count(&named.samples), 1);
-                let halves = named.samples.iter().filter(|sample| sample.tag == Some(Tag::Runnable));
+                let halves = named.samples.iter().filter(|sample| sample.attributes.tag == Some(Tag::Runnable));
                 runnable += halves.map(|sample| sample.weight).sum::<u64>();
             }
             // What was runnable at a round's end counts as waiting until then.

@@ -5,7 +5,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cairn_profile::units::{AddressRange, Pid, Tid, Timestamp};
 use cairn_worker::procfs::parse_range;
 use cairn_worker::protocol::Links;
 
@@ -17,28 +16,13 @@ use super::pool::{Holding, Job, Lane};
 use super::roots::pin;
 use super::stamp::{Stamp, WallTime};
 use super::verify::{Claim, Route};
-use super::{File, Reply, Shared, vdso};
+use super::{File, Reply, SearchContext, Shared, vdso};
 use crate::profiler::model::MappedFile;
 
 /// Cold samples wait for a search, so a slow path lookup is soon given up.
 pub const LOOKUP_DEADLINE: Duration = Duration::from_secs(2);
 /// How many pieces of a split mapping are tried.
 const MAX_PIECES: usize = 8;
-
-/// Where to look for a mapped file. Any of it may have ended or changed since the sample.
-#[derive(Clone, Debug)]
-pub struct SearchContext {
-    pub pid: Pid,
-    /// The thread that was sampled, which may have outlived the main one.
-    pub tid: Tid,
-    pub sampled_at: Timestamp,
-    /// The process that forked it, whose root is often the same.
-    pub parent: Option<Pid>,
-    /// The inode number of the process's mount namespace.
-    pub mount_namespace: u32,
-    /// The mapping's addresses. The kernel may have split it, or merged it with a neighbour.
-    pub range: AddressRange,
-}
 
 pub struct FindJob {
     pub mapped: Arc<MappedFile>,

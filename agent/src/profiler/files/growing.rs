@@ -3,6 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use cairn_profile::units::{FileOffset, Timestamp};
 use cairn_worker::protocol::Links;
@@ -14,6 +15,9 @@ use super::{Owner, Shared};
 
 /// So many of the last bytes are read again, to tell an append from a file that was written anew.
 const OVERLAP: usize = 256;
+/// A file's time lags by a tick of the kernel, which is at most this long.
+const TICK: Duration = Duration::from_millis(10);
+const PRIVACY_PERIOD: Duration = Duration::from_secs(30);
 
 /// One such file, and how far it has been read.
 pub struct GrowingFile {
@@ -23,12 +27,17 @@ pub struct GrowingFile {
     seen: Option<Stamp>,
     offset: u64,
     last_bytes: Vec<u8>,
+    /// Whether it begins with the lines of an earlier process.
+    has_stale_start: bool,
+    /// When it was last made sure that no other container has its directory.
+    found_private: Option<Instant>,
 }
 
 pub enum Growth<'a> {
     /// What follows is from the start of a file that has been written anew.
     Restarted,
-    Bytes(&'a [u8]),
+    /// With the time by which they were written.
+    Bytes(&'a [u8], Timestamp),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,16 +49,32 @@ pub enum Refusal {
     Stale,
     TooLarge,
     Unreadable,
+    /// Another container has the directory too.
+    SharedDirectory,
 }
 
 impl GrowingFile {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, directory: None, seen: None, offset: 0, last_bytes: Vec::new() }
+        Self {
+            path,
+            directory: None,
+            seen: None,
+            offset: 0,
+            last_bytes: Vec::new(),
+            has_stale_start: false,
+            found_private: None,
+        }
     }
 
     /// When the version that has been read was written.
     pub fn written(&self) -> Option<Timestamp> {
         self.seen?.modified.to_timestamp()
+    }
+
+    /// Has it read from its start again. Returns whether that is possible.
+    pub fn rewind(&mut self) -> bool {
+        self.seen.take_if(|_| !self.has_stale_start);
+        !self.has_stale_start
     }
 
     /// Lets go of its mount.
@@ -83,7 +108,7 @@ impl FileFollower {
             if file.seen.replace(stamp) != Some(stamp) {
                 let start = FileOffset(stamp.size.saturating_sub(OVERLAP as u64));
                 file.last_bytes = self.0.read(&pinned, start, stamp.device).unwrap_or_default();
-                file.offset = stamp.size;
+                (file.offset, file.has_stale_start) = (stamp.size, true);
             }
             return Err(Refusal::Stale);
         }
@@ -95,6 +120,17 @@ impl FileFollower {
         if same.is_some_and(|seen| stamp.looks_like(&seen)) {
             return Ok(());
         }
+        if file.found_private.is_none_or(|time| time.elapsed() > PRIVACY_PERIOD) {
+            if self.is_shared(owner, file) {
+                return Err(Refusal::SharedDirectory);
+            }
+            file.found_private = Some(Instant::now());
+        }
+        let written_by = stamp
+            .modified
+            .to_timestamp()
+            .map_or(Timestamp(0), |it| Timestamp(it.0 + TICK.as_nanos() as u64));
+        let written_by = written_by.min(Timestamp::now());
         let mut is_append = same.is_some() && stamp.size > file.offset;
         while !is_append || file.offset < stamp.size {
             if !std::mem::replace(&mut is_append, true) {
@@ -108,7 +144,7 @@ impl FileFollower {
             bytes.truncate(stamp.size.saturating_sub(start.0) as usize);
             match bytes.strip_prefix(&file.last_bytes[..]) {
                 Some(new) if !new.is_empty() => {
-                    each(Growth::Bytes(new));
+                    each(Growth::Bytes(new, written_by));
                     file.offset += new.len() as u64;
                     file.last_bytes = bytes[bytes.len().saturating_sub(OVERLAP)..].to_vec();
                 }
@@ -132,6 +168,19 @@ impl FileFollower {
         found.map_err(|_| Refusal::Unreadable)?.ok_or(Refusal::Absent)
     }
 
+    /// Whether the owner is in a container, and another container has the file's directory at the
+    /// same path. Each could then write the other's file, and with equal PIDs they do.
+    fn is_shared(&mut self, owner: &Owner, file: &GrowingFile) -> bool {
+        let identity = |directory: &OwnedFd| Stamp::of(directory).map(|it| (it.device, it.inode));
+        let Some((own, path)) = file.directory.as_ref().and_then(identity).zip(file.path.parent())
+        else {
+            return false;
+        };
+        owner.other_containers().any(|root| {
+            self.pin(&root, path, Links::Follow).is_ok_and(|it| identity(&it) == Some(own))
+        })
+    }
+
     fn locate(
         &mut self,
         owner: &Owner,
@@ -149,7 +198,10 @@ impl FileFollower {
         match Stamp::of(&pinned).ok_or(Refusal::Unreadable)? {
             stamp if !stamp.is_regular => Err(Refusal::NotRegular),
             // A process may have begun the file as root, and then changed its user.
-            stamp if stamp.owner != 0 && !owner.users.contains(&stamp.owner) => {
+            stamp
+                if stamp.is_world_writable
+                    || (stamp.owner != 0 && !owner.users.contains(&stamp.owner)) =>
+            {
                 Err(Refusal::WrongOwner)
             }
             stamp => Ok((pinned, stamp)),

@@ -1,6 +1,7 @@
 //! Workloads' files: finding the one that was mapped, and having it parsed at arm's length.
 
 mod content;
+mod context;
 mod debug_files;
 mod debuginfod;
 mod find;
@@ -36,12 +37,14 @@ pub use cairn_worker::protocol::Symbol;
 
 use crate::budget::{Detail, MemoryMonitor};
 use crate::profiler::model::MappedFile;
+use cairn_profile::{Dictionary, Id, Location, Text};
+pub use context::SearchContext;
 use debuginfod::Downloads;
-pub use find::SearchContext;
 use find::{FindJob, Finder};
 pub use growing::{FileFollower, GrowingFile, Growth, Refusal};
 use metrics::Metrics;
 use name_cache::NameCache;
+pub use name_cache::Revision;
 use names::{NameJob, NameLane};
 pub use owner::Owner;
 use pins::{Pin, Pins};
@@ -73,8 +76,8 @@ impl File {
     }
 
     /// The interpreter that it holds. That is known once it has given any rows.
-    pub fn runtime(&self) -> Option<&[u8]> {
-        self.0.content.summary()?.runtime.as_deref()
+    pub fn interpreter(&self) -> Option<&cairn_worker::protocol::Interpreter> {
+        self.0.content.summary()?.interpreter.as_ref()
     }
 }
 
@@ -117,11 +120,12 @@ pub enum Reply {
     Rows { file: FileId, index: ChunkIndex, chunk: Chunk },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Names {
-    pub build_id: Option<String>,
     /// One for each offset that was asked for.
     pub symbols: Vec<Symbol>,
+    /// False if asking again may give more.
+    pub is_final: bool,
 }
 
 /// What all of this stage's threads use.
@@ -131,7 +135,7 @@ struct Shared {
     metrics: Metrics,
     pins: Pins,
     roots: Roots,
-    names: NameCache,
+    names: parking_lot::Mutex<NameCache>,
     downloads: Option<Downloads>,
     stuck: Stuck,
 }
@@ -176,7 +180,12 @@ impl Files {
             reply: Box::new(reply),
             pins: Pins::new(settings.max_open_files, &metrics),
             roots: Roots::new()?,
-            names: NameCache::new(&settings, &metrics),
+            names: NameCache::new(
+                settings.name_cache_bytes,
+                Arc::clone(&settings.monitor),
+                metrics.name_cache_bytes.clone(),
+            )
+            .into(),
             downloads: (debuginfod.map(|d| Downloads::start(d, &metrics))).transpose()?,
             stuck: Stuck::default(),
             metrics,
@@ -206,14 +215,29 @@ impl Files {
         self.0.rows.submit(RowJob { file, index });
     }
 
-    /// Names offsets in a file. Blocks, for a bounded time, and never delays `load_rows`.
+    /// Names offsets in a file, without the cache.
+    #[cfg(test)]
     pub fn name(&self, file: &File, offsets: &[FileOffset]) -> Names {
         names::name(&self.0.shared, &self.0.names, file, offsets)
     }
 
-    /// Names only the offsets that have been named before. Returns at once.
-    pub fn name_from_cache(&self, file: &File, offsets: &[FileOffset]) -> Names {
-        names::from_cache(&self.0.shared, file, offsets)
+    /// What the names of a file depend on. `None` if it may have changed.
+    pub fn revision(&self, file: &File) -> Option<Revision> {
+        names::revision(&self.0.shared, file)
+    }
+
+    /// The locations of offsets in a file that is mapped as `path`, and the revision that they hold
+    /// for. Blocks, for a bounded time, and never delays `load_rows`. After the `deadline`, only
+    /// the offsets in the cache get names.
+    pub fn locations(
+        &self,
+        file: Option<&File>,
+        path: &Text,
+        offsets: &[FileOffset],
+        deadline: std::time::Instant,
+        dictionary: &Dictionary,
+    ) -> (Vec<Id<Location>>, Option<Revision>) {
+        names::locations(&self.0.shared, &self.0.names, (file, path), offsets, deadline, dictionary)
     }
 
     /// The means to read files that workloads append to, for one thread.

@@ -1,81 +1,60 @@
-//! The names of the offsets that were asked for lately.
+//! The dictionary's locations for the offsets that were asked for lately.
 
 use std::sync::Arc;
 
 use cairn_profile::units::FileOffset;
+use cairn_profile::{Id, Location, Text};
+use foldhash::fast::RandomState;
 use lru::LruCache;
-use parking_lot::Mutex;
 use prometheus::IntGauge;
 
-use super::content::Content;
-use super::metrics::Metrics;
-use super::{FileId, Settings, Symbol};
 use crate::budget::{Detail, MemoryMonitor};
 
-/// The key, the value, the cache's links and the allocator's headers.
-const ENTRY_BYTES: u64 = 128;
+/// An entry, and the location that it keeps in the dictionary.
+const ENTRY_BYTES: u64 = 192;
+/// A line, and its function without the name, as if no other location shared that.
+const LINE_BYTES: u64 = 128;
 
-/// One content's names from one set of sources.
+/// Stands for one content of a file and the sources of its names. Under one revision, an offset
+/// always has the same names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Revision(FileId, u32);
+pub struct Revision(pub u64);
 
-impl Revision {
-    pub fn of(content: &Content) -> Self {
-        Self(content.id, content.revision())
-    }
-}
-
-struct Entries {
-    symbols: LruCache<(Revision, FileOffset), Symbol>,
-    bytes: u64,
-    /// Whether any came while lines were shed.
-    lacks_lines: bool,
-}
+/// A location has the path under which the file was mapped, so that is a part of the key.
+pub type Key = (Revision, Text, FileOffset);
 
 pub struct NameCache {
-    entries: Mutex<Entries>,
+    locations: LruCache<Key, Id<Location>, RandomState>,
+    bytes: u64,
     limit: u64,
     monitor: Arc<MemoryMonitor>,
     gauge: IntGauge,
 }
 
 impl NameCache {
-    pub fn new(settings: &Settings, metrics: &Metrics) -> Self {
-        Self {
-            entries: Mutex::new(Entries {
-                symbols: LruCache::unbounded(),
-                bytes: 0,
-                lacks_lines: false,
-            }),
-            limit: settings.name_cache_bytes,
-            monitor: Arc::clone(&settings.monitor),
-            gauge: metrics.name_cache_bytes.clone(),
-        }
+    pub fn new(limit: u64, monitor: Arc<MemoryMonitor>, gauge: IntGauge) -> Self {
+        let locations = LruCache::unbounded_with_hasher(RandomState::default());
+        Self { locations, bytes: 0, limit, monitor, gauge }
     }
 
-    pub fn get(&self, revision: Revision, offset: FileOffset) -> Option<Symbol> {
-        let mut entries = self.entries.lock();
-        if entries.lacks_lines && !self.monitor.sheds(Detail::Lines) {
-            entries.symbols.clear();
-            (entries.bytes, entries.lacks_lines) = (0, false);
-        }
-        entries.symbols.get(&(revision, offset)).cloned()
+    pub fn get(&mut self, key: &Key) -> Option<Id<Location>> {
+        self.locations.get(key).cloned()
     }
 
-    pub fn put(&self, revision: Revision, offset: FileOffset, symbol: Symbol) {
-        let cost = |symbol: &Symbol| ENTRY_BYTES + symbol.heap_bytes() as u64;
+    pub fn put(&mut self, key: Key, location: Id<Location>) {
         let limit = self.monitor.allowance(Detail::Caches, self.limit);
-        let mut entries = self.entries.lock();
-        entries.lacks_lines |= self.monitor.sheds(Detail::Lines);
-        entries.bytes += cost(&symbol);
-        if let Some(replaced) = entries.symbols.put((revision, offset), symbol) {
-            entries.bytes -= cost(&replaced);
-        }
-        while entries.bytes > limit
-            && let Some((_, evicted)) = entries.symbols.pop_lru()
+        self.bytes += cost(&location);
+        self.bytes -= self.locations.put(key, location).map_or(0, |replaced| cost(&replaced));
+        while self.bytes > limit
+            && let Some((_, evicted)) = self.locations.pop_lru()
         {
-            entries.bytes -= cost(&evicted);
+            self.bytes -= cost(&evicted);
         }
-        self.gauge.set(entries.bytes as i64);
+        self.gauge.set(self.bytes as i64);
     }
+}
+
+fn cost(location: &Location) -> u64 {
+    let lines = location.lines.iter().map(|line| LINE_BYTES + line.function.name.len() as u64);
+    ENTRY_BYTES + lines.sum::<u64>()
 }

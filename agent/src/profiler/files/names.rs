@@ -14,17 +14,92 @@ use super::pool::{Holding, Job, Lane, Pool};
 use super::reader::{Fault, Reader};
 use super::{File, Names, Shared, Symbol, debug_files};
 use crate::budget::Detail;
+use cairn_profile::{Dictionary, Frame, FrameKind, Id, Line, Location, Module, Text};
 
 const BATCH: usize = 512;
 
-pub fn name(shared: &Shared, pool: &Pool<NameJob>, file: &File, offsets: &[FileOffset]) -> Names {
-    let content = &file.0.content;
-    take_up_download(shared, content);
-    let mut symbols = gather(shared, pool, file, offsets);
-    if take_up_download(shared, content) {
-        symbols = gather(shared, pool, file, offsets);
+/// `None` if the file has been touched, until a parser has found it to be the same.
+pub fn revision(shared: &Shared, File(pin): &File) -> Option<Revision> {
+    take_up_download(shared, &pin.content);
+    let sources = pin.content.revision() << 1 | u32::from(shared.sheds(Detail::Lines));
+    let revision = Revision(u64::from(pin.content.id.0) << 32 | u64::from(sources));
+    (pin.freshness(&shared.metrics) == Freshness::Same).then_some(revision)
+}
+
+/// A location for each offset, and the revision under which all of them hold, if there is one.
+pub fn locations(
+    shared: &Shared,
+    pool: &Pool<NameJob>,
+    (file, path): (Option<&File>, &Text),
+    offsets: &[FileOffset],
+    deadline: Instant,
+    dictionary: &Dictionary,
+) -> (Vec<Id<Location>>, Option<Revision>) {
+    let before = file.and_then(|file| revision(shared, file));
+    let cached = |&offset: &FileOffset| shared.names.lock().get(&(before?, path.clone(), offset));
+    let cached = Vec::from_iter(offsets.iter().map(cached));
+    let missing = offsets.iter().zip(&cached).filter(|(_, hit)| hit.is_none());
+    let missing = Vec::from_iter(missing.map(|(&offset, _)| offset));
+    if missing.is_empty() {
+        return (cached.into_iter().flatten().collect(), before);
     }
-    Names { build_id: content.summary().and_then(Summary::build_id_hex), symbols }
+
+    let names = match file {
+        Some(file) if Instant::now() < deadline => name(shared, pool, file, &missing),
+        _ => Names { symbols: vec![Symbol::UNKNOWN; missing.len()], is_final: false },
+    };
+    let after = file.and_then(|file| revision(shared, file));
+    if after != before && missing.len() < offsets.len() {
+        // What came from the cache is out of date.
+        return locations(shared, pool, (file, path), offsets, deadline, dictionary);
+    }
+    let summary = file.and_then(|file| file.0.content.summary());
+    let build_id = summary.and_then(Summary::build_id_hex);
+    let module = Arc::new(Module { path: path.to_string(), build_id });
+    let revision = after.filter(|_| names.is_final);
+    let mut fetched = missing.into_iter().zip(names.symbols).map(|(offset, symbol)| {
+        let location = dictionary.location(&frame(&module, offset, symbol));
+        if let Some(revision) = revision {
+            shared.names.lock().put((revision, path.clone(), offset), location.clone());
+        }
+        location
+    });
+    (cached.into_iter().filter_map(|hit| hit.or_else(|| fetched.next())).collect(), revision)
+}
+
+fn frame(module: &Arc<Module>, offset: FileOffset, symbol: Symbol) -> Frame {
+    let (lines, named) = match symbol {
+        Symbol::Named(lines) => (lines, true),
+        Symbol::Unnamed { function } => {
+            let (file, start) = (module.file_name(), function.unwrap_or(offset).0);
+            (vec![Line::function(format!("{file}+{start:#x}"))], false)
+        }
+    };
+    let (kind, module) = (FrameKind::Native, Some(Arc::clone(module)));
+    Frame { kind, module, address: offset.0, lines, named }
+}
+
+/// Asks a parser. A debug file that arrives meanwhile is used at once.
+pub fn name(shared: &Shared, pool: &Pool<NameJob>, file: &File, offsets: &[FileOffset]) -> Names {
+    let ask = || {
+        let (answer, answered) = sync_channel(1);
+        if file.0.freshness(&shared.metrics) != Freshness::Changed {
+            pool.submit(NameJob {
+                file: file.clone(),
+                offsets: offsets.into(),
+                answer: Some(answer),
+            });
+        } else {
+            drop(answer);
+        }
+        let mut names: Names = answered.recv().unwrap_or_default();
+        names.is_final &= names.symbols.len() == offsets.len();
+        names.symbols.resize(offsets.len(), Symbol::UNKNOWN);
+        names
+    };
+    take_up_download(shared, &file.0.content);
+    let names = ask();
+    if take_up_download(shared, &file.0.content) { ask() } else { names }
 }
 
 /// Whether a debug file has arrived, which puts all names so far out of date.
@@ -40,52 +115,10 @@ fn take_up_download(shared: &Shared, content: &Content) -> bool {
     arrived
 }
 
-pub fn from_cache(shared: &Shared, file: &File, offsets: &[FileOffset]) -> Names {
-    let cached = cached(shared, file, offsets).unwrap_or_else(|| vec![None; offsets.len()]);
-    Names {
-        build_id: file.0.content.summary().and_then(Summary::build_id_hex),
-        symbols: cached.into_iter().map(|hit| hit.unwrap_or(Symbol::UNKNOWN)).collect(),
-    }
-}
-
-/// `None` if the file has changed, and so has no names to give.
-fn cached(shared: &Shared, file: &File, offsets: &[FileOffset]) -> Option<Vec<Option<Symbol>>> {
-    let revision = Revision::of(&file.0.content);
-    match file.0.freshness(&shared.metrics) {
-        Freshness::Same => {
-            Some(offsets.iter().map(|&offset| shared.names.get(revision, offset)).collect())
-        }
-        Freshness::Touched(_) => Some(vec![None; offsets.len()]),
-        Freshness::Changed => None,
-    }
-}
-
-fn gather(
-    shared: &Shared,
-    pool: &Pool<NameJob>,
-    file: &File,
-    offsets: &[FileOffset],
-) -> Vec<Symbol> {
-    let content = &file.0.content;
-    let Some(cached) = cached(shared, file, offsets) else {
-        return vec![Symbol::UNKNOWN; offsets.len()];
-    };
-    let missing = offsets.iter().zip(&cached).filter(|(_, hit)| hit.is_none());
-    let missing: Vec<_> = missing.map(|(&offset, _)| offset).collect();
-    let mut fetched = Vec::new().into_iter();
-    if !missing.is_empty() || content.summary().is_none() {
-        let (answer, answered) = sync_channel(1);
-        pool.submit(NameJob { file: file.clone(), offsets: missing, answer: Some(answer) });
-        fetched = answered.recv().unwrap_or_default().into_iter();
-    }
-    let symbols = cached.into_iter().map(|hit| hit.or_else(|| fetched.next()));
-    symbols.map(|symbol| symbol.unwrap_or(Symbol::UNKNOWN)).collect()
-}
-
 pub struct NameJob {
     file: File,
     offsets: Vec<FileOffset>,
-    answer: Option<SyncSender<Vec<Symbol>>>,
+    answer: Option<SyncSender<Names>>,
 }
 
 impl NameJob {
@@ -96,8 +129,8 @@ impl NameJob {
 }
 
 impl Job for NameJob {
-    /// For as many of the first offsets as could be named.
-    type Outcome = Vec<Symbol>;
+    /// It has symbols for as many of the first offsets as could be named.
+    type Outcome = Names;
     const NAME: &str = "names";
     const LANES: usize = 1;
 
@@ -125,10 +158,10 @@ impl NameLane {
 }
 
 impl Lane<NameJob> for NameLane {
-    fn run(&mut self, NameJob { file, offsets, .. }: &NameJob) -> Vec<Symbol> {
+    fn run(&mut self, NameJob { file, offsets, .. }: &NameJob) -> Names {
         let (shared, content) = (Arc::clone(&self.reader.shared), &file.0.content);
         let started = Instant::now();
-        let mut symbols = Vec::with_capacity(offsets.len());
+        let (mut symbols, mut is_final) = (Vec::with_capacity(offsets.len()), true);
         // What has failed is not tried again here, even if the file was not to blame.
         let (mut lines, mut debug_file) =
             (shared.settings.lines && !shared.sheds(Detail::Lines), true);
@@ -136,7 +169,7 @@ impl Lane<NameJob> for NameLane {
         while content.has(Feature::Symbols) && started.elapsed() < shared.patience() {
             let rest = &offsets[symbols.len()..];
             let batch = &rest[..rest.len().min(BATCH)];
-            let revision = Revision::of(content);
+
             let in_time = started.elapsed() < shared.settings.worker_deadline;
             lines &= content.has(Feature::Lines);
             debug_file &= content.has(Feature::DebugFile);
@@ -150,11 +183,7 @@ impl Lane<NameJob> for NameLane {
             match named {
                 Ok(named) => {
                     // Names that went without lines only for lack of time get another chance.
-                    if in_time || !lines {
-                        for (&offset, symbol) in batch.iter().zip(&named) {
-                            shared.names.put(revision, offset, symbol.clone());
-                        }
-                    }
+                    is_final &= in_time || !lines;
                     symbols.extend(named);
                     if symbols.len() == offsets.len() {
                         break;
@@ -165,7 +194,7 @@ impl Lane<NameJob> for NameLane {
                 Err(_) => break,
             }
         }
-        symbols
+        Names { symbols, is_final }
     }
 
     fn tidy(&mut self) -> Holding {

@@ -1,9 +1,10 @@
 //! A process that describes its own code in files.
 
+use std::collections::HashSet;
 use std::fs;
 use std::os::fd::OwnedFd;
 
-use cairn_profile::units::{Pid, Tid, Timestamp};
+use cairn_profile::units::{Address, Pid, Tid, Timestamp};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use rustix::time::{ClockId, clock_gettime};
@@ -42,6 +43,30 @@ impl Owner {
 
     pub fn signal(&self, signal: Signal) -> rustix::io::Result<()> {
         pidfd_send_signal(&self.pidfd, signal)
+    }
+
+    /// Some bytes of its memory. It is neither stopped nor signalled.
+    pub fn read<const N: usize>(&self, address: Address) -> Option<[u8; N]> {
+        let mut bytes = [0; N];
+        let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: N };
+        let remote = libc::iovec { iov_base: address.0 as *mut _, iov_len: N };
+        // SAFETY: the local buffer has `N` bytes. The remote address is only the kernel's to follow.
+        let read = unsafe { libc::process_vm_readv(self.pid.0 as i32, &local, 1, &remote, 1, 0) };
+        // After its end, the PID may be another process's.
+        (read == N as isize && !self.has_ended()).then_some(bytes)
+    }
+
+    /// The root of one process in each PID namespace but the agent's and this process's. None if it
+    /// is in the agent's, since whoever lets a container into the host's directories trusts it.
+    pub(super) fn other_containers(&self) -> impl Iterator<Item = OwnedFd> {
+        let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/pid")).ok();
+        let mut seen = HashSet::from([namespace("self"), namespace(&self.pid.to_string())]);
+        let is_contained = seen.len() == 2 && seen.insert(None);
+        let entries =
+            is_contained.then(|| fs::read_dir("/proc")).into_iter().flatten().flatten().flatten();
+        let processes = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        let firsts = processes.filter(move |process| seen.insert(namespace(process)));
+        firsts.filter_map(|process| pin(&format!("/proc/{process}/root")).ok())
     }
 
     pub fn has_ended(&self) -> bool {

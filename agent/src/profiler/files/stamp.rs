@@ -63,6 +63,7 @@ fn nanos(time: Timespec) -> i128 {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stamp {
     pub is_regular: bool,
+    pub is_world_writable: bool,
     pub mount: MountId,
     pub device: Device,
     pub inode: u64,
@@ -84,6 +85,7 @@ impl Stamp {
         let has_birth = status.stx_mask & StatxFlags::BTIME.bits() != 0;
         Some(Self {
             is_regular: FileType::from_raw_mode(status.stx_mode.into()) == FileType::RegularFile,
+            is_world_writable: status.stx_mode & 0o002 != 0,
             mount: MountId(status.stx_mnt_id),
             device: Device { major: status.stx_dev_major, minor: status.stx_dev_minor },
             inode: status.stx_ino,

@@ -8,8 +8,8 @@ use cairn_profile::Round;
 use cairn_profile::units::Pid;
 use foldhash::HashMap;
 
-use super::RawSample;
-use super::found::Claim;
+use super::found::MappingId;
+use super::sample::RawSample;
 use crate::profiler::model::View;
 
 /// How long a sample waits, in all, before it is counted as it is.
@@ -18,7 +18,7 @@ pub const PATIENCE: Duration = Duration::from_secs(3);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Need {
     Snapshot(Pid),
-    File(Claim),
+    File(MappingId),
     Rows(ChunkKey),
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cairn_profile::units::Pid;
+use cairn_profile::{Dictionary, Text};
 use foldhash::HashMap;
 
 use crate::profiler::files::File;
@@ -13,11 +14,12 @@ use crate::profiler::unwind::RETRY_AFTER;
 
 const IDLE: Duration = Duration::from_secs(1);
 
-/// Tells one mapping's claim from another's that reads the same: each is checked by itself.
+/// Stands for one mapping's file. Two mappings may give the same path and inode number and yet be
+/// of different files, so each mapping has a search of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Claim(usize);
+pub struct MappingId(usize);
 
-impl Claim {
+impl MappingId {
     pub fn of(mapped: &Arc<MappedFile>) -> Self {
         Self(Arc::as_ptr(mapped).addr())
     }
@@ -49,17 +51,17 @@ enum State {
 
 /// Each entry holds its `MappedFile`, so that no other can take its address.
 #[derive(Default)]
-pub struct FoundFiles(HashMap<Claim, (Arc<MappedFile>, State)>);
+pub struct FoundFiles(HashMap<MappingId, (Arc<MappedFile>, State, Text)>);
 
 impl FoundFiles {
     pub fn get(&self, mapped: &Arc<MappedFile>, pid: Pid) -> Lookup<'_> {
-        match self.0.get(&Claim::of(mapped)) {
-            Some((_, State::Found { file, is_used, .. })) => {
+        match self.0.get(&MappingId::of(mapped)) {
+            Some((_, State::Found { file, is_used, .. }, _)) => {
                 is_used.set(true);
                 Lookup::Found(file)
             }
-            Some((_, State::Searching(_))) => Lookup::Searching,
-            Some((_, State::Lost { by, at })) if *by == pid && at.elapsed() < RETRY_AFTER => {
+            Some((_, State::Searching(_), _)) => Lookup::Searching,
+            Some((_, State::Lost { by, at }, _)) if *by == pid && at.elapsed() < RETRY_AFTER => {
                 if mapped.path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:") {
                     Lookup::Generated
                 } else {
@@ -71,12 +73,18 @@ impl FoundFiles {
         }
     }
 
-    pub fn begin_search(&mut self, mapped: &Arc<MappedFile>, pid: Pid) {
-        self.0.insert(Claim::of(mapped), (Arc::clone(mapped), State::Searching(pid)));
+    pub fn path(&self, mapped: &Arc<MappedFile>, dictionary: &Dictionary) -> Text {
+        let known = self.0.get(&MappingId::of(mapped)).map(|(.., path)| path.clone());
+        known.unwrap_or_else(|| dictionary.text(&mapped.path.to_string_lossy()))
+    }
+
+    pub fn begin_search(&mut self, mapped: &Arc<MappedFile>, pid: Pid, dictionary: &Dictionary) {
+        let path = self.path(mapped, dictionary);
+        self.0.insert(MappingId::of(mapped), (Arc::clone(mapped), State::Searching(pid), path));
     }
 
     pub fn end_search(&mut self, mapped: &Arc<MappedFile>, file: Option<File>) {
-        if let Some((_, state)) = self.0.get_mut(&Claim::of(mapped))
+        if let Some((_, state, _)) = self.0.get_mut(&MappingId::of(mapped))
             && let State::Searching(by) = *state
         {
             *state = file.map_or_else(
@@ -90,7 +98,7 @@ impl FoundFiles {
     /// are short, of those that are only mapped. A later sample finds them again.
     pub fn prune(&mut self, crowded: bool) {
         let now = Instant::now();
-        self.0.retain(|_, (mapped, state)| {
+        self.0.retain(|_, (mapped, state, _)| {
             let mut idle = false;
             if let State::Found { is_used, idle_since, .. } = state {
                 if is_used.take() {

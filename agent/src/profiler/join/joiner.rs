@@ -1,79 +1,94 @@
 //! Takes each sample as far as it can go, and keeps it waiting for what it lacks.
-//!
-//! Nothing here blocks: snapshots, files and rows are asked for, and come back as replies.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use cairn_ebpf::sampling::{Count, CountKey, StackId};
 use cairn_ebpf::setup::PAGE_BYTES;
-use cairn_ebpf::unwind::{ChunkKey, HotRange, Rule};
-use cairn_profile::units::{Address, Pid, Tid};
-use cairn_profile::{Process, Round, Truncation};
+use cairn_ebpf::unwind::{ChunkKey, HotRange, HotRanges, Rule};
+use cairn_profile::units::{Address, FileOffset, Pid, Tid};
+use cairn_profile::{Dictionary, Round, Truncation};
 use cairn_worker::chunk::ChunkIndex;
+use foldhash::HashMap;
 
 use super::backlog::{Backlog, Need, Pending};
-use super::found::{Claim, FoundFiles, Lookup};
-use super::interpreters::Interpreters;
-use super::{Ledger, LedgerPlan, RawSample, locate, resolve};
-use crate::profiler::files::{File, Files, Reply, SearchContext};
-use crate::profiler::kernel::Pythons;
-use crate::profiler::model::{Layout, Mapping, Place, Unannounced, View};
-use crate::profiler::runtimes::jit::{Jit, Sighting, is_jitdump, is_jvm};
-use crate::profiler::runtimes::python::Code;
-use crate::profiler::stats::{Fill, Stats};
-use crate::profiler::unwind::{HotAddresses, UnwindTable};
+use super::found::{FoundFiles, Lookup, MappingId};
+use super::known::KnownStacks;
+use super::round::{RoundLimits, RoundStacks, USUAL_DEPTH};
+use super::sample::{Counted, Description, RawSample};
+use super::{locate, resolve};
+use crate::profiler::files::{File, SearchContext};
+use crate::profiler::model::{Layout, MappedFile, Mapping, Place, Unannounced, View};
+use crate::profiler::runtimes::{ProcessId, SampledProcess};
+use crate::profiler::unwind::HotAddresses;
+
+/// What the joiner wants done.
+#[derive(Default)]
+pub struct Actions {
+    /// Each is answered by [`Joiner::file_found`].
+    pub find: Vec<(Arc<MappedFile>, SearchContext)>,
+    /// Each is answered by [`Joiner::rules_loaded`].
+    pub load_rules: Vec<(File, ChunkIndex)>,
+    /// For the sampler, so that each process's next sample is warm.
+    pub ranges: HashMap<Pid, HotRanges>,
+    /// The mappings of files that hold an interpreter.
+    pub interpreters: Vec<(Pid, File, Mapping)>,
+    pub generated_code: HashMap<ProcessId, SampledProcess>,
+    /// For the sampler, in order: whether the joiner has each stack.
+    pub known: Vec<(StackId, bool)>,
+}
+
+/// Gives the unwind rule for an offset, if its chunk is loaded.
+pub type Rules<'a> = &'a dyn Fn(ChunkKey, FileOffset) -> Option<Rule>;
 
 enum Missing {
     File(Mapping),
-    Rows(File, ChunkIndex),
+    Rules(File, ChunkIndex),
 }
 
 pub struct Joiner {
-    files: Files,
+    dictionary: Dictionary,
     found: FoundFiles,
-    rows: UnwindTable,
-    hot: HotAddresses,
-    interpreters: Interpreters,
-    jit: Option<Jit>,
-    backlog: Backlog,
-    /// The current round's, and the last one's until it is closed.
-    ledgers: BTreeMap<Round, Ledger>,
-    plan: LedgerPlan,
-    stats: Arc<Stats>,
+    pub hot: HotAddresses,
+    /// The samples that [`Self::advance`] has yet to look at.
+    ready: Vec<Pending>,
+    pub backlog: Backlog,
+    /// The current round, and the last one until it is closed.
+    rounds: BTreeMap<Round, RoundStacks>,
+    known: KnownStacks,
+    limits: RoundLimits,
+    actions: Actions,
 }
 
 impl Joiner {
     pub fn new(
-        files: Files,
-        rows: UnwindTable,
-        pythons: Option<Pythons>,
-        jit: Option<Jit>,
-        plan: LedgerPlan,
+        dictionary: Dictionary,
+        limits: RoundLimits,
+        max_hot_processes: usize,
         max_waiting_bytes: usize,
-        stats: Arc<Stats>,
     ) -> Self {
         Self {
-            files,
+            dictionary,
             found: FoundFiles::default(),
-            hot: HotAddresses::new(rows.max_processes()),
-            rows,
-            interpreters: Interpreters::new(pythons, Arc::clone(&stats)),
-            jit,
+            hot: HotAddresses::new(max_hot_processes),
+            ready: Vec::new(),
             backlog: Backlog::new(max_waiting_bytes),
-            ledgers: BTreeMap::from([(Round(0), Ledger::new(plan))]),
-            plan,
-            stats,
+            rounds: BTreeMap::from([(Round(0), RoundStacks::new(limits))]),
+            known: KnownStacks::new(limits.capacity.min(4096) * USUAL_DEPTH),
+            limits,
+            actions: Actions::default(),
         }
     }
 
+    /// `view` is `None` if it is not known what the process had mapped.
     pub fn join(&mut self, sample: RawSample, view: Option<View>) {
-        self.advance(Pending::new(sample, view));
+        self.ready.push(Pending::new(sample, view));
     }
 
-    pub fn describe(&mut self, code: Code) {
-        if let Some((_, ledger)) = self.ledgers.range_mut(code.round..).next() {
-            ledger.describe(code);
+    pub fn describe(&mut self, description: Description) {
+        if let Some((_, round)) = self.rounds.range_mut(Round(description.header.round)..).next() {
+            round.describe(description);
         }
     }
 
@@ -85,90 +100,104 @@ impl Joiner {
     pub fn snapshot_taken(&mut self, pid: Pid, view: impl Fn(&RawSample) -> Option<View>) {
         for mut pending in self.backlog.release(Need::Snapshot(pid)) {
             pending.view = view(&pending.sample);
-            self.advance(pending);
+            self.ready.push(pending);
         }
     }
 
-    pub fn receive(&mut self, reply: Reply) {
-        let need = match reply {
-            Reply::Found { mapped, file } => {
-                self.found.end_search(&mapped, file);
-                Need::File(Claim::of(&mapped))
-            }
-            Reply::Rows { file, index, chunk } => {
-                let key = ChunkKey { file: file.0, index: index.0 };
-                self.rows.load(key, chunk);
-                Need::Rows(key)
-            }
-        };
-        for pending in self.backlog.release(need) {
-            self.advance(pending);
-        }
+    pub fn file_found(&mut self, mapped: &Arc<MappedFile>, file: Option<File>) {
+        self.found.end_search(mapped, file);
+        self.ready.extend(self.backlog.release(Need::File(MappingId::of(mapped))));
     }
 
+    pub fn rules_loaded(&mut self, key: ChunkKey) {
+        self.ready.extend(self.backlog.release(Need::Rows(key)));
+    }
+
+    /// Notes a change of code that no hook announced.
     pub fn suspect(&mut self, change: Unannounced) {
-        self.ledgers.values_mut().for_each(|ledger| ledger.suspect(change));
+        self.rounds.values_mut().for_each(|round| round.suspect(change));
+        self.code_changed(change.pid);
     }
 
-    pub fn forget(&mut self, pid: Pid) {
+    pub fn code_changed(&mut self, pid: Pid) {
+        self.known.withdraw(pid, self.current_round());
+    }
+
+    pub fn process_ended(&mut self, pid: Pid) {
         self.hot.forget(pid);
-        self.interpreters.forget(pid);
+        self.code_changed(pid);
     }
 
+    /// The actions so far must have been carried out.
     pub fn open_round(&mut self, round: Round) {
-        self.ledgers.insert(round, Ledger::new(self.plan));
+        self.rounds.insert(round, RoundStacks::new(self.limits));
     }
 
     pub fn is_half_full(&self) -> bool {
-        self.ledgers.values().next_back().is_some_and(Ledger::is_half_full)
+        self.rounds.values().next_back().is_some_and(RoundStacks::is_half_full)
     }
 
-    /// Whether any sample waits, and may have to be given up.
-    pub fn is_waiting(&self) -> bool {
-        self.backlog.bytes() > 0
+    /// The round with the kernel's `counts` taken in, unless one of its samples is still waiting.
+    pub fn close_round(
+        &mut self,
+        round: Round,
+        counts: &mut Vec<(CountKey, Count)>,
+    ) -> Option<RoundStacks> {
+        if self.backlog.holds_samples_of(round) {
+            return None;
+        }
+        let mut stacks = self.rounds.remove(&round)?;
+        let earlier = |key: &CountKey| self.known.take_count(key, round);
+        stacks.settle(std::mem::take(counts), &self.dictionary, earlier);
+        self.known.close_round(round, self.current_round());
+        Some(stacks)
     }
 
-    /// The round's ledger, unless one of its samples is still waiting.
-    pub fn close_round(&mut self, round: Round) -> Option<Ledger> {
-        if self.backlog.holds_samples_of(round) { None } else { self.ledgers.remove(&round) }
-    }
-
-    /// Counts the samples that have waited long enough, and lets go of what is no longer needed.
-    pub fn maintain(&mut self) {
+    /// Counts the samples that have waited long enough, and lets go of the files that are no longer
+    /// needed: if `is_crowded`, also of those that are only idle.
+    pub fn maintain(&mut self, is_crowded: bool) {
         for pending in self.backlog.release_overdue(Instant::now()) {
             self.enter(pending);
         }
-        self.found.prune(self.files.is_crowded());
-        self.rows.maintain();
-        self.stats.fill(Fill::HotRanges, self.hot.len(), self.rows.max_processes());
+        self.found.prune(is_crowded);
     }
 
-    fn advance(&mut self, mut pending: Pending) {
+    /// Works through the samples that have come, or have got what they waited for.
+    pub fn advance(&mut self, rules: Rules<'_>) -> Actions {
+        for pending in std::mem::take(&mut self.ready) {
+            self.advance_one(pending, rules);
+        }
+        let known = std::mem::take(&mut self.known.changes);
+        Actions { known, ..std::mem::take(&mut self.actions) }
+    }
+
+    fn advance_one(&mut self, mut pending: Pending, rules: Rules<'_>) {
         let Pending { sample, view: Some(view), .. } = &mut pending else {
             return self.enter(pending);
         };
-        let need = match self.resolve(sample, &view.layout) {
+        let need = match self.resolve(sample, &view.layout, rules) {
             Ok(()) => return self.enter(pending),
             Err(Missing::File(mapping)) => self.seek(&mapping, sample, view),
-            Err(Missing::Rows(file, index)) => {
+            Err(Missing::Rules(file, index)) => {
                 let need = Need::Rows(ChunkKey { file: file.id().0, index: index.0 });
-                if self.backlog.open(need) {
-                    self.files.load_rows(&file, index);
-                }
+                self.actions.load_rules.extend(self.backlog.open(need).then_some((file, index)));
                 need
             }
         };
         self.wait(need, pending);
     }
 
-    fn resolve(&self, sample: &mut RawSample, layout: &Layout) -> Result<(), Missing> {
+    fn resolve(
+        &self,
+        sample: &mut RawSample,
+        layout: &Layout,
+        rules: Rules<'_>,
+    ) -> Result<(), Missing> {
         let pid = sample.moment().pid;
         resolve::unwind(sample, layout, |mapping, offset| {
             match self.found.get(&mapping.file, pid) {
-                Lookup::Found(file) => {
-                    let rule = self.rows.rule(ChunkKey::containing(file.id().0, offset.0), offset);
-                    rule.ok_or_else(|| Missing::Rows(file.clone(), ChunkIndex::containing(offset)))
-                }
+                Lookup::Found(file) => rules(ChunkKey::containing(file.id().0, offset.0), offset)
+                    .ok_or_else(|| Missing::Rules(file.clone(), ChunkIndex::containing(offset))),
                 Lookup::Lost => Ok(Rule::Unreadable),
                 Lookup::Generated => Ok(Rule::FramePointer),
                 Lookup::Searching | Lookup::NotSought => Err(Missing::File(mapping.clone())),
@@ -186,7 +215,7 @@ impl Joiner {
     fn seek(&mut self, mapping: &Mapping, sample: &RawSample, view: &View) -> Need {
         let pid = sample.moment().pid;
         if let Lookup::NotSought = self.found.get(&mapping.file, pid) {
-            self.found.begin_search(&mapping.file, pid);
+            self.found.begin_search(&mapping.file, pid, &self.dictionary);
             let context = SearchContext {
                 pid,
                 tid: Tid(sample.header.tid),
@@ -195,61 +224,57 @@ impl Joiner {
                 mount_namespace: sample.header.mount_namespace,
                 range: mapping.range.clone(),
             };
-            self.files.find(Arc::clone(&mapping.file), context);
+            self.actions.find.push((Arc::clone(&mapping.file), context));
         }
-        Need::File(Claim::of(&mapping.file))
+        Need::File(MappingId::of(&mapping.file))
     }
 
     fn wait(&mut self, need: Need, pending: Pending) {
         if let Some(refused) = self.backlog.hold(need, pending) {
             self.enter(refused);
         }
-        self.stats.fill(Fill::Backlog, self.backlog.bytes(), self.backlog.max_bytes());
     }
 
-    /// Enters a sample in its round's ledger with what is known now.
+    /// Enters a sample in its round with what is known now.
     fn enter(&mut self, Pending { mut sample, view, .. }: Pending) {
-        let moment = sample.moment();
         match &view {
             Some(view) => {
                 resolve::abandon(&mut sample, Truncation::Backlog);
                 self.publish(&sample, view);
             }
             None if sample.has_user_stack() => {
-                // Not even the frames' number is to be trusted: they may come from stale rules.
+                // Not even the number of frames is to be trusted: they may come from stale rules.
                 (sample.user, sample.rest) = (vec![Address(0)], None);
                 sample.truncation = Some(Truncation::UnknownCode);
             }
             None => {}
         }
-
+        let current = self.current_round();
         // Only a record that was stuck behind an unfinished one can be later than its round's end.
-        let Some((_, ledger)) = self.ledgers.range_mut(sample.round()..).next() else {
-            return;
-        };
-        let (layout, executable) =
-            view.map(|view| (view.layout, view.executable)).unwrap_or_default();
-        let (frames, truncation) = locate::frames(&sample, &layout, &self.found, ledger);
-        for subject in ledger.newcomers.drain(..) {
-            let Some(jit) = &self.jit else { continue };
-            let mut paths = layout.iter().map(|mapping| &mapping.file.path);
-            let jitdump = paths.find(|path| is_jitdump(path)).cloned();
-            let is_jvm = layout.iter().any(|mapping| is_jvm(&mapping.file.path));
-            jit.follow(Sighting { subject, thread: Tid(sample.header.tid), jitdump, is_jvm });
+        let Some((_, round)) = self.rounds.range_mut(sample.round()..).next() else { return };
+
+        let trace = locate::trace(&sample, view.as_ref(), &self.found, &self.dictionary);
+        if let Some((first, view)) = trace.frames.generated.first().zip(view.as_ref()) {
+            let process =
+                self.actions.generated_code.entry(first.process).or_insert_with_key(|&id| {
+                    let (thread, layout) = (Tid(sample.header.tid), view.layout.clone());
+                    SampledProcess { id, thread, layout, addresses: Default::default() }
+                });
+            process.addresses.extend(trace.frames.generated.iter().map(|frame| frame.address));
         }
-        let process = Process {
-            pid: moment.pid,
-            name: sample.comm(),
-            executable: executable.map(|file| file.path.to_string_lossy().into_owned()),
-            kernel_thread: sample.header.kernel_thread != 0,
-            cgroups: sample.cgroups(),
-            identity: sample.header.identity,
-            labels: None,
-        };
-        ledger.add(process, sample.circumstances, frames, truncation, sample.counted);
+        // Sending any other stack again may do better, or has effects that are needed again.
+        let is_settled = view.map_or(sample.header.kernel_thread != 0, |view| view.current)
+            && !sample.was_unknown_to_sampler()
+            && trace.frames.generated.is_empty()
+            && trace.frames.sources.iter().all(|source| source.file.is_some());
+        if let (Some(trace), Counted::InKernel(key), true) =
+            (round.add(trace, sample.counted), sample.counted, is_settled)
+        {
+            self.known.add(key, trace, current);
+        }
     }
 
-    /// Tells the sampler the ranges that a sample needed, so that the next one is warm.
+    /// Gives the sampler the ranges that a sample needed, so that the next one is warm.
     fn publish(&mut self, sample: &RawSample, view: &View) {
         let moment = sample.moment();
         if !sample.was_unknown_to_sampler() || !moment.generation.is_settled() || !view.current {
@@ -263,8 +288,9 @@ impl Joiner {
                 Place::File(mapping) => {
                     let file = match self.found.get(&mapping.file, moment.pid) {
                         Lookup::Found(file) => {
-                            if let Some(runtime) = &crate::profiler::runtimes::Runtime::of(file) {
-                                self.interpreters.announce(moment.pid, runtime, mapping);
+                            if file.interpreter().is_some() {
+                                let interpreter = (moment.pid, file.clone(), mapping.clone());
+                                self.actions.interpreters.push(interpreter);
                             }
                             file.id().0
                         }
@@ -277,6 +303,10 @@ impl Joiner {
             };
             Some(HotRange { start: range.start.0, end: range.end.0, page, file })
         });
-        self.rows.publish(moment.pid, &table);
+        self.actions.ranges.insert(moment.pid, table);
+    }
+
+    fn current_round(&self) -> Round {
+        self.rounds.keys().next_back().copied().unwrap_or_default()
     }
 }

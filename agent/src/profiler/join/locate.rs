@@ -1,61 +1,112 @@
-//! Turns a sample's addresses into locations, which no longer depend on its address space.
+//! Turns a sample's addresses into a trace, which no longer depends on its address space.
 
-use cairn_profile::Truncation;
+use std::sync::Arc;
+
+use cairn_ebpf::runtimes::RuntimeId;
+use cairn_ebpf::sampling::MAX_FRAMES;
+use cairn_profile::{Attributes, Dictionary, Process, Tag, Truncation};
 
 use super::found::{FoundFiles, Lookup};
-use super::{Ledger, Location, RawSample};
-use crate::profiler::model::Layout;
-use crate::profiler::runtimes::jit::{Scene, Subject};
-use crate::profiler::runtimes::{Alignment, merge_frames, python};
+use super::sample::RawSample;
+use super::trace::{Frames, RawFrame, Source, Trace};
+use crate::profiler::files::File;
+use crate::profiler::model::{Layout, MappedFile, Vacated, View};
+use crate::profiler::runtimes::{
+    self, Alignment, GeneratedFrame, ProcessId, TimeSlice, merge_frames,
+};
 
-/// Leaf first, and why there are no more.
-pub fn frames(
+pub fn trace(
+    sample: &RawSample,
+    view: Option<&View>,
+    found: &FoundFiles,
+    dictionary: &Dictionary,
+) -> Trace {
+    let (header, moment) = (&sample.header, sample.moment());
+    let (layout, vacated) =
+        view.map(|view| (view.layout.clone(), view.vacated.clone())).unwrap_or_default();
+    let (mut frames, cut) = frames(sample, &layout, &vacated, found, dictionary);
+    // Each marker is one of the frames.
+    let room = MAX_FRAMES - usize::from(frames.fault_mapping.is_some());
+    let truncation = cut.or((frames.raw.len() > room).then_some(Truncation::Depth));
+    frames.raw.truncate(room - usize::from(truncation.is_some()));
+
+    let executable = view.and_then(|view| view.executable.as_ref());
+    let process = dictionary.intern(Process {
+        pid: moment.pid,
+        name: sample.comm(),
+        executable: executable.map(|file| file.path.to_string_lossy().into_owned()),
+        kernel_thread: header.kernel_thread != 0,
+        cgroups: sample.cgroups(),
+        identity: header.identity,
+        labels: None,
+    });
+    let attributes =
+        Attributes { tag: Tag::from_code(header.tag), truncation, ..Attributes::of(process) };
+    Trace::new(header.key.event as usize, dictionary.intern(attributes), frames)
+}
+
+/// The frames, and why there are no more.
+fn frames(
     sample: &RawSample,
     layout: &Layout,
+    vacated: &Vacated,
     found: &FoundFiles,
-    ledger: &mut Ledger,
-) -> (Vec<Location>, Option<Truncation>) {
-    let (pid, is_interpreted) = (sample.moment().pid, !sample.interpreted.is_empty());
-    let mut is_on_own_stack = true;
-    let (moment, mut left) = (sample.moment(), sample.user.len());
-    let scene = Scene::new(Subject { pid, born: moment.born }, moment.time);
-    let native = layout.mappings_of(&sample.user).zip(&sample.user).map(|(mapping, &address)| {
-        left -= 1;
-        let lookup = mapping.map(|mapping| found.get(&mapping.file, pid));
-        let (Some(mapping), false) = (mapping, is_generated(lookup.as_ref())) else {
-            // The sampler dates only the frames that it has a rule for. And during a change, the
-            // address may be that of a file which is being unmapped.
-            let is_dated = left > 0 || !sample.ends_in_a_guess();
-            let is_known = is_dated && moment.generation.is_settled();
-            let generated = is_known.then(|| ledger.locate_generated(scene, address));
-            return (generated.unwrap_or(Location::Unknown), false);
-        };
-        let file = match lookup {
-            Some(Lookup::Found(file)) => Some(file),
-            _ => None,
-        };
-        let offset = mapping.offset_of(address);
-        is_on_own_stack &= !(is_interpreted && python::switches_stacks(&mapping.file.path));
-        let runtime = file.and_then(crate::profiler::runtimes::Runtime::of);
-        (ledger.locate(&mapping.file, file, offset), runtime.is_some_and(|it| it.is_loop(offset)))
-    });
-    let native = native.collect();
+    dictionary: &Dictionary,
+) -> (Frames, Option<Truncation>) {
+    let moment = sample.moment();
+    let mut frames = Frames { fault_mapping: sample.fault_mapping.clone(), ..Frames::default() };
+    // The mapped file behind each of the sources.
+    let mut mapped: Vec<&Arc<MappedFile>> = Vec::new();
+    // Each native frame, with whether it is an interpreter's loop.
+    let mut native = Vec::with_capacity(sample.user.len());
+    for (mapping, &address) in layout.mappings_of(&sample.user).zip(&sample.user) {
+        let source = mapping.and_then(|mapping| {
+            mapped.iter().rposition(|known| Arc::ptr_eq(known, &mapping.file)).or_else(|| {
+                let file = match found.get(&mapping.file, moment.pid) {
+                    // A JIT writes its code to these.
+                    Lookup::Generated => return None,
+                    Lookup::Found(file) if file.is_known_not_to_be_elf() => return None,
+                    Lookup::Found(file) => Some(file.clone()),
+                    _ => None,
+                };
+                frames.sources.push(Source { path: found.path(&mapping.file, dictionary), file });
+                mapped.push(&mapping.file);
+                Some(mapped.len() - 1)
+            })
+        });
+        if let Some((mapping, source)) = mapping.zip(source) {
+            let offset = mapping.offset_of(address);
+            let interpreter = frames.sources[source].file.as_ref().and_then(File::interpreter);
+            let is_loop =
+                interpreter.is_some_and(|it| it.loops.iter().any(|it| it.contains(&offset)));
+            native.push((RawFrame::File { source: source as u32, offset }, is_loop));
+            continue;
+        }
+        // The sampler dates only the frames that it has a rule for. And during a change, the address
+        // may be that of a file which is being unmapped.
+        let is_dated = native.len() + 1 < sample.user.len() || !sample.ends_in_a_guess();
+        if is_dated && moment.generation.is_settled() {
+            let process = ProcessId { pid: moment.pid, born: moment.born };
+            let (slice, vacancy) = (TimeSlice::around(moment.time), vacated.at(address));
+            native.push((RawFrame::Generated(frames.generated.len() as u32), false));
+            frames.generated.push(GeneratedFrame { process, slice, address, vacancy });
+        } else {
+            native.push((RawFrame::Unknown, false));
+        }
+    }
+
+    let switches_stacks = || {
+        let interpreters = frames.sources.iter().filter_map(|it| it.file.as_ref()?.interpreter());
+        let mut runtimes = interpreters.filter_map(|it| runtimes::with_id(RuntimeId(it.runtime)));
+        runtimes.any(|runtime| mapped.iter().any(|file| runtime.switches_stacks(&file.path)))
+    };
     let cut = Truncation::from_code(sample.header.interpreted_truncation as u8);
     let alignment = match (cut, sample.truncation) {
         (Some(_), _) => Alignment::LeafOnly,
-        (None, None) if is_on_own_stack => Alignment::Root,
+        (None, None) if sample.interpreted.is_empty() || !switches_stacks() => Alignment::Root,
         _ => Alignment::Leaf,
     };
-    let user = merge_frames(native, &sample.interpreted, alignment, Location::Interpreted);
-    let kernel = sample.kernel.iter().copied().map(Location::Kernel);
-    (kernel.chain(user).collect(), cut.or(sample.truncation))
-}
-
-/// Whether the code is in anonymous memory, or in a file that a JIT writes to.
-fn is_generated(lookup: Option<&Lookup<'_>>) -> bool {
-    match lookup {
-        None | Some(Lookup::Generated) => true,
-        Some(Lookup::Found(file)) => file.is_known_not_to_be_elf(),
-        Some(_) => false,
-    }
+    let user = merge_frames(native, &sample.interpreted, alignment, RawFrame::Interpreted);
+    frames.raw = sample.kernel.iter().copied().map(RawFrame::Kernel).chain(user).collect();
+    (frames, cut.or(sample.truncation))
 }

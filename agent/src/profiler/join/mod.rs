@@ -1,18 +1,21 @@
 //! Joins samples with the model: from a process's addresses to places in files.
 //!
-//! `sample`, `resolve` and `ledger` are pure. `Joiner` fetches what they find missing.
+//! Nothing here blocks, or calls the kernel or a worker. The [`Joiner`] gets samples and replies as
+//! values, and returns what it needs as [`Actions`].
 
 mod backlog;
 mod found;
-mod interpreters;
 mod joiner;
-mod ledger;
+mod known;
 mod locate;
 mod resolve;
+mod round;
 mod sample;
 #[cfg(test)]
 mod tests;
+mod trace;
 
-pub use joiner::Joiner;
-pub use ledger::{Ledger, LedgerPlan, Location, Source, Trace};
-pub use sample::RawSample;
+pub use joiner::{Actions, Joiner};
+pub use round::{RoundLimits, RoundStacks};
+pub use sample::{Description, RawSample};
+pub use trace::{RawFrame, Source, Trace};

@@ -5,7 +5,7 @@ use cairn_ebpf::unwind::{Rule, Step};
 use cairn_profile::Truncation;
 use cairn_profile::units::{Address, FileOffset};
 
-use super::RawSample;
+use super::sample::RawSample;
 use crate::profiler::model::{Layout, Mapping, Place};
 
 /// Unwinds the rest of a cold sample.

@@ -1,11 +1,11 @@
 //! Decodes the records of the stack ring and the cold ring.
 
-use cairn_ebpf::interpreted::InterpretedFrame;
+use cairn_ebpf::runtimes::{DESCRIPTION_MARK, DescriptionHeader, InterpretedFrame};
 use cairn_ebpf::sampling::{ColdHeader, CountKey, SampleHeader};
 use cairn_ebpf::tracking::Generation;
 use cairn_profile::text::until_zero;
 use cairn_profile::units::{Address, KernelAddress, Pid, Timestamp};
-use cairn_profile::{Cgroups, Round, Tag, Truncation};
+use cairn_profile::{Cgroups, Round, Truncation};
 
 use crate::profiler::model::Moment;
 use crate::profiler::track::is_anonymous;
@@ -14,7 +14,8 @@ use crate::profiler::unwind::StackCopy;
 /// A stack as the sampler sent it. Each address is inside the sampled or the calling instruction.
 pub struct RawSample {
     pub header: SampleHeader,
-    pub circumstances: Circumstances,
+    /// For a page fault, the mapping that it touched.
+    pub fault_mapping: Option<Box<str>>,
     pub kernel: Vec<KernelAddress>,
     pub interpreted: Vec<InterpretedFrame>,
     pub user: Vec<Address>,
@@ -24,14 +25,20 @@ pub struct RawSample {
     pub rest: Option<StackCopy>,
 }
 
-/// What sets a sample apart, besides its process and its frames.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Circumstances {
-    /// An index into the profiler's events.
-    pub event: usize,
-    pub tag: Option<Tag>,
-    /// For a page fault, the mapping that it touched.
-    pub fault_mapping: Option<Box<str>>,
+/// What the sampler says of one of an interpreter's functions.
+pub struct Description {
+    pub header: DescriptionHeader,
+    /// In a format of the runtime's own.
+    pub body: Box<[u8]>,
+}
+
+impl Description {
+    /// `None` for any other record of the stack ring.
+    pub fn from_stack_ring(record: &[u8]) -> Option<Self> {
+        let (header, body) = record.split_at_checked(size_of::<DescriptionHeader>())?;
+        let header: DescriptionHeader = bytemuck::pod_read_unaligned(header);
+        (header.mark == DESCRIPTION_MARK).then(|| Self { header, body: body.into() })
+    }
 }
 
 /// Who counts the samples that have this stack.
@@ -76,16 +83,13 @@ impl RawSample {
         let (user, body) = body.split_at_checked(usize::from(header.user_frames) * 8)?;
         let sample = Self {
             header,
-            circumstances: Circumstances {
-                event: header.key.event as usize,
-                tag: Tag::from_code(header.tag),
-                fault_mapping: (!fault_mapping.is_empty()).then(|| {
-                    match until_zero(fault_mapping).as_str() {
-                        name if is_anonymous(name.as_bytes()) => "[anon]".into(),
-                        name => name.into(),
-                    }
-                }),
-            },
+
+            fault_mapping: (!fault_mapping.is_empty()).then(|| {
+                match until_zero(fault_mapping).as_str() {
+                    name if is_anonymous(name.as_bytes()) => "[anon]".into(),
+                    name => name.into(),
+                }
+            }),
             // The kernel's unwinder gives return addresses, which may lie in the next function.
             kernel: words(kernel)
                 .enumerate()

@@ -5,13 +5,16 @@ use bytemuck::Zeroable;
 use cairn_ebpf::sampling::{ColdHeader, Count, CountKey, MAX_FRAMES, SampleHeader};
 use cairn_ebpf::tracking::Generation;
 use cairn_ebpf::unwind::{Registers, Rule};
+use cairn_profile::fixtures::{DICTIONARY, process};
 use cairn_profile::units::{Address, FileOffset, KernelAddress, Pid, Timestamp};
-use cairn_profile::{Process, Truncation};
+use cairn_profile::{Attributes, Round, Truncation};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::backlog::{Backlog, Need, PATIENCE, Pending};
-use super::sample::{Circumstances, Counted};
+use super::known::KnownStacks;
+use super::sample::Counted;
+use super::trace::Frames;
 use super::*;
 use crate::profiler::model::{Inode, MappedFile};
 use crate::profiler::model::{Layout, Mapping, Unannounced};
@@ -51,26 +54,21 @@ fn rule(_: &Mapping, offset: FileOffset) -> Result<Rule, FileOffset> {
     Ok(if offset.0 == OUTERMOST - CODE { Rule::Outermost } else { Rule::FramePointer })
 }
 
-fn process() -> Process {
-    Process {
-        pid: Pid(1),
-        name: "app".to_owned(),
-        executable: None,
-        kernel_thread: false,
-        ..cairn_profile::fixtures::process(1, "")
-    }
-}
-
-fn ledger(capacity: usize) -> Ledger {
-    Ledger::new(LedgerPlan { capacity, has_stack_ids: Default::default() })
+fn round(capacity: usize) -> RoundStacks {
+    RoundStacks::new(RoundLimits { capacity, has_stack_ids: Default::default() })
 }
 
 fn key(stack: u64) -> CountKey {
     CountKey { event: 0, pid: 1, generation: Generation(100), cgroup: 1, stack }
 }
 
-fn kernel_frames(addresses: impl IntoIterator<Item = u64>) -> Vec<Location> {
-    addresses.into_iter().map(|address| Location::Kernel(KernelAddress(address))).collect()
+const IN_FILE: RawFrame = RawFrame::File { source: 0, offset: FileOffset(5) };
+
+/// A kernel frame at `address`, called from a file.
+fn trace(address: u64) -> Trace {
+    let attributes = DICTIONARY.intern(Attributes::of(DICTIONARY.intern(process(1, "app"))));
+    let raw = vec![RawFrame::Kernel(KernelAddress(address)), IN_FILE];
+    Trace::new(0, attributes, Frames { raw, ..Frames::default() })
 }
 
 #[test]
@@ -100,15 +98,11 @@ fn a_deep_stack_leaves_room_for_its_mark() {
     resolve::unwind(&mut sample, &layout(), rule).unwrap();
     assert_eq!((sample.user.len(), sample.truncation), (MAX_FRAMES, Some(Truncation::Depth)));
 
-    let mut ledger = ledger(1);
-    ledger.add(
-        process(),
-        Circumstances::default(),
-        kernel_frames(0..1000),
-        sample.truncation,
-        sample.counted,
+    let trace = locate::trace(&sample, None, &Default::default(), &DICTIONARY);
+    assert_eq!(
+        (trace.frames.raw.len(), trace.attributes.truncation),
+        (999, Some(Truncation::Depth))
     );
-    assert_eq!(*ledger.totals.keys().next().unwrap().frames, kernel_frames(0..999));
 }
 
 #[test]
@@ -128,30 +122,34 @@ fn kernel_callers_are_dated_back_into_their_calls() {
 
 #[test]
 fn a_count_that_spans_a_missed_call_loses_its_user_frames() {
-    let mut ledger = ledger(8);
-    let in_file = ledger.locate(&layout().iter().next().unwrap().file, None, FileOffset(5));
+    let mut round = round(8);
     for stack in [1, 2] {
-        ledger.add(
-            process(),
-            Circumstances::default(),
-            [kernel_frames([stack]), vec![in_file]].concat(),
-            None,
-            Counted::InKernel(key(stack)),
-        );
+        round.add(trace(stack), Counted::InKernel(key(stack)));
     }
-    ledger.suspect(Unannounced { pid: Pid(1), time: Timestamp(200) });
+    round.suspect(Unannounced { pid: Pid(1), time: Timestamp(200) });
     let count = |last| Count { samples: 1, weight: 1, last };
-    ledger.settle(vec![(key(1), count(199)), (key(2), count(201))]);
+    round.settle(vec![(key(1), count(199)), (key(2), count(201))], &DICTIONARY, |_| None);
 
-    let leaf_of = |stack| {
-        ledger
-            .totals
-            .keys()
-            .find(|trace| trace.frames[..1] == kernel_frames([stack]))
-            .unwrap()
-            .frames[1]
+    let user_frame = |stack| {
+        let mut stacks = round.totals.keys().map(|trace| &trace.frames.raw);
+        stacks.find(|frames| frames[0] == RawFrame::Kernel(KernelAddress(stack))).unwrap()[1]
     };
-    assert_eq!((ledger.totals.len(), leaf_of(1), leaf_of(2)), (2, in_file, Location::Unknown));
+    assert_eq!((round.totals.len(), user_frame(1), user_frame(2)), (2, IN_FILE, RawFrame::Unknown));
+}
+
+#[test]
+fn a_known_stack_outlives_the_round_in_which_it_is_withdrawn() {
+    let mut known = KnownStacks::new(1000);
+    known.add(key(1), Arc::new(trace(1)), Round(0));
+    known.close_round(Round(0), Round(1));
+    // The sampler may have counted it in round 1 before it learnt of the withdrawal in round 2.
+    known.withdraw(Pid(1), Round(2));
+    assert_eq!(known.changes, [(key(1).stack_id(), true), (key(1).stack_id(), false)]);
+    for round in [1, 2] {
+        assert!(known.take_count(&key(1), Round(round)).is_some());
+        known.close_round(Round(round), Round(round + 1));
+    }
+    assert!(known.take_count(&key(1), Round(3)).is_none());
 }
 
 #[test]
@@ -171,20 +169,20 @@ proptest! {
     #![proptest_config(crate::testing::seeded(200))]
 
     #[test]
-    fn a_ledger_keeps_or_drops_every_sample_and_stays_small(
+    fn a_round_keeps_or_drops_every_sample_and_stays_small(
         capacity in 1..12_usize,
         samples in vec((0..40_u64, proptest::option::of(1..9_u64)), 0..120),
     ) {
-        let (mut ledger, mut counts, mut taken) = (ledger(capacity), Vec::new(), 0);
+        let (mut stacks, mut counts, mut taken) = (round(capacity), Vec::new(), 0);
         for ((stack, in_kernel), number) in samples.into_iter().zip(0..) {
             let counted = in_kernel.map_or(Counted::Here { key: key(number), weight: 10 }, |_| Counted::InKernel(key(number)));
-            ledger.add(process(), Circumstances::default(), kernel_frames([stack]), None, counted);
+            stacks.add(trace(stack), counted);
             counts.extend(in_kernel.map(|samples| (key(number), Count { samples, weight: samples * 10, last: 0 })));
             taken += in_kernel.unwrap_or(1);
         }
-        ledger.settle(counts);
-        prop_assert_eq!(ledger.totals.values().map(|totals| totals.samples).sum::<u64>() + ledger.dropped[0], taken);
-        prop_assert!(ledger.totals.values().all(|totals| totals.weight == totals.samples * 10));
-        prop_assert!(ledger.totals.len() <= 2 * capacity);
+        stacks.settle(counts, &DICTIONARY, |_| None);
+        prop_assert_eq!(stacks.totals.values().map(|totals| totals.samples).sum::<u64>() + stacks.dropped[0], taken);
+        prop_assert!(stacks.totals.values().all(|totals| totals.weight == totals.samples * 10));
+        prop_assert!(stacks.totals.len() <= 2 * capacity);
     }
 }

@@ -11,6 +11,7 @@ use rustix::net::netlink::{self, SocketAddrNetlink};
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
 
 use super::error::during;
+use super::machine::read_list;
 use super::{PerfRing, StartError, perf};
 
 /// Opens a CPU's events. They die when it goes offline, and do not come back with it.
@@ -39,20 +40,6 @@ impl CpuEvents {
             |(event, index)| perf::attach_to_counter(event, cpu, self.sampler.as_fd(), index);
         self.events.iter().zip(0..).map(attach).filter_map(Result::transpose).collect()
     }
-}
-
-pub(super) fn read_list(name: &str) -> io::Result<BTreeSet<u32>> {
-    let text = std::fs::read_to_string(format!("/sys/devices/system/cpu/{name}"))?;
-    parse_list(&text).ok_or_else(|| io::Error::other(format!("{text:?} is not a list of CPUs")))
-}
-
-fn parse_list(text: &str) -> Option<BTreeSet<u32>> {
-    let mut cpus = BTreeSet::new();
-    for part in text.trim().split(',') {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        cpus.extend(first.parse::<u32>().ok()?..=last.parse().ok()?);
-    }
-    Some(cpus)
 }
 
 /// The kernel's announcements of CPUs that come and go.
@@ -106,12 +93,6 @@ fn announced_cpu(message: &[u8]) -> Option<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn lists_may_have_gaps() {
-        assert_eq!(parse_list("0,2-4,190\n"), Some([0, 2, 3, 4, 190].into()));
-        assert_eq!(parse_list("0-"), None);
-    }
 
     #[test]
     fn only_announcements_about_cpus_count() {

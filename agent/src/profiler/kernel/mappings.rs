@@ -74,7 +74,7 @@ impl MappingStream {
             unwind_rows_bytes: 64 << 10,
             ..limits.clone()
         };
-        let mut object = Object::load(scope, &[], &limits)?;
+        let mut object = Object::load(scope, &[], &limits, 0)?;
         Ok(Self {
             ring: Ring::open(&mut object, "MAPPINGS")?,
             losses: MappingLosses::open(&mut object)?,

@@ -6,15 +6,16 @@ mod counts;
 mod cpus;
 mod error;
 mod hooks;
-mod ignored;
+mod interpreters;
+mod key_set;
 mod loader;
+mod machine;
 mod mappings;
 mod object;
 mod offsets;
 mod perf;
 pub mod preflight;
 mod processes;
-mod pythons;
 mod ring;
 mod settings;
 mod shared;
@@ -30,11 +31,12 @@ pub use counts::{Counters, Counts};
 pub use cpus::{CpuEvents, Hotplug};
 pub use error::{StartError, during};
 pub use hooks::{CodeHooks, Hooks};
-pub use ignored::Ignored;
+pub use interpreters::InterpreterMap;
+pub use key_set::KeySet;
+pub use machine::sysctl;
 pub use mappings::{Lost, MappingLosses, MappingStream};
 pub use perf::PerfRing;
 pub use processes::{Followed, Generations};
-pub use pythons::Pythons;
 pub use ring::Ring;
 pub use settings::{HookChoice, Scope};
 pub use tables::UnwindTables;
@@ -49,7 +51,10 @@ pub struct Kernel {
     pub cgroup: Option<TargetCgroup>,
     pub cpus: CpuEvents,
     pub followed: Followed,
-    pub ignored: Ignored,
+    /// The cgroups and processes that the sampler passes over.
+    pub ignored: KeySet,
+    /// The stacks whose frames the sampler need not send.
+    pub known: KeySet,
     pub generations: Generations,
     pub changes: Ring,
     pub stacks: Ring,
@@ -60,7 +65,7 @@ pub struct Kernel {
     pub counts: Counts,
     pub counters: Counters,
     pub tables: UnwindTables,
-    pub pythons: Pythons,
+    pub interpreters: InterpreterMap,
     pub log: EbpfLogger<&'static dyn log::Log>,
 }
 
@@ -72,14 +77,15 @@ impl Kernel {
         scope: &Scope,
         events: &[Event],
         limits: &Limits,
+        runtimes: u64,
         hooks: HookChoice,
         allow_unsafe_kernel: bool,
     ) -> Result<(Self, Hooks), StartError> {
         preflight::check(events, allow_unsafe_kernel)?;
         preflight::raise_descriptor_limit();
-        let mut object = object::Object::load(scope, events, limits)?;
+        let mut object = object::Object::load(scope, events, limits, runtimes)?;
         let rings = crate::budget::Host::get().cpus
-            * u64::from(object::ring_bytes(limits.tracking_ring_bytes));
+            * u64::from(machine::ring_bytes(limits.tracking_ring_bytes));
         let code_hooks = CodeHooks::choose(&mut object, hooks)?;
         let kernel = Self {
             code_hooks,
@@ -87,7 +93,8 @@ impl Kernel {
             cgroup: TargetCgroup::select(&mut object, scope)?,
             log: object.logger()?,
             followed: Followed::open(&mut object, scope)?,
-            ignored: Ignored::open(&mut object)?,
+            ignored: KeySet::open(&mut object, "IGNORED")?,
+            known: KeySet::open(&mut object, "KNOWN")?,
             generations: Generations::open(&mut object)?,
             changes: Ring::open(&mut object, "CHANGES")?,
             stacks: Ring::open(&mut object, "STACKS")?,
@@ -98,7 +105,7 @@ impl Kernel {
             counts: Counts::open(&mut object, limits.stacks)?,
             counters: Counters::open(&mut object)?,
             tables: UnwindTables::open(&mut object)?,
-            pythons: Pythons::open(&mut object)?,
+            interpreters: InterpreterMap::open(&mut object)?,
             cpus: CpuEvents::new(object.sampler()?, events.to_vec(), limits.tracking_ring_bytes),
         };
         Ok((kernel, Hooks::for_sampling(object, code_hooks, events)?))

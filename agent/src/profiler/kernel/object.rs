@@ -17,6 +17,7 @@ use cairn_ebpf::unwind::Cell;
 use cairn_profile::Event;
 
 use super::error::during;
+use super::machine::{read_list, ring_bytes};
 use super::{Limits, Scope, StartError, btf, loader, offsets};
 
 /// Threads in the middle of a mapping call or a fork: so many for each CPU, and so many more. An LRU
@@ -33,8 +34,13 @@ pub struct Object {
 }
 
 impl Object {
-    /// With no events, it describes mapping calls.
-    pub fn load(scope: &Scope, events: &[Event], limits: &Limits) -> Result<Self, StartError> {
+    /// With no events, it describes mapping calls. `runtimes` has a bit for each ID to load.
+    pub fn load(
+        scope: &Scope,
+        events: &[Event],
+        limits: &Limits,
+        runtimes: u64,
+    ) -> Result<Self, StartError> {
         let (offsets, lock) =
             btf::with_types(|types| Ok((offsets::read(types)?, offsets::lock_layout(types))))?;
         let namespace =
@@ -71,6 +77,7 @@ impl Object {
             rates: std::array::from_fn(|index| rate(events.get(index), online)),
             offsets,
             lock: lock.unwrap_or_else(LockLayout::zeroed),
+            runtimes,
             keys_per_round: limits.stacks.div_ceil(2),
         };
         let cpus = possible_cpus()?;
@@ -102,7 +109,7 @@ impl Object {
             ("MAPPING_LOSSES", for_mappings(LOSS_SLOTS)),
             // Few processes run often enough to be sampled twice in the same code.
             ("HOT_RANGES", 32 * cpus + (limits.processes / 32).clamp(192, 4096)),
-            ("PYTHONS", limits.processes.div_ceil(4)),
+            ("INTERPRETERS", limits.processes.div_ceil(4)),
             ("CHUNKS", cells / CELLS_PER_CHUNK),
             ("ARENA", cells),
             ("AYA_LOGS", ring_bytes(LOG_BYTES)),
@@ -159,13 +166,9 @@ pub fn loading<E: std::error::Error + 'static>(program: &str) -> impl FnOnce(E) 
     during(format!("load the BPF program {program}"))
 }
 
-pub fn ring_bytes(at_least: u32) -> u32 {
-    at_least.clamp(rustix::param::page_size() as u32, 1 << 30).next_power_of_two()
-}
-
 /// One more than the highest number that a CPU can ever have.
 fn possible_cpus() -> Result<u32, StartError> {
-    let list = super::cpus::read_list("possible").map_err(during("list the CPUs"))?;
+    let list = read_list("possible").map_err(during("list the CPUs"))?;
     Ok(list.last().map_or(1, |cpu| cpu + 1))
 }
 

@@ -9,9 +9,9 @@ use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr, perf_event_mmap_page};
 use perf_event_open_sys::{ioctls, perf_event_open};
 
+use super::StartError;
 use super::error::during;
-use super::object::ring_bytes;
-use super::{StartError, preflight};
+use super::machine::{ring_bytes, sysctl};
 
 /// Room for the longest record, an mmap of a path of 4 KiB, and nearly as much again.
 const SMALLEST_RING: usize = 8 << 10;
@@ -150,7 +150,7 @@ fn refusal(error: io::Error, cpu: u32) -> StartError {
     if error.kind() != io::ErrorKind::PermissionDenied {
         return during(action)(error);
     }
-    let remedy = match preflight::sysctl("perf_event_paranoid") {
+    let remedy = match sysctl("perf_event_paranoid") {
         Some(3..) => "grant CAP_SYS_ADMIN or set kernel.perf_event_paranoid to 2",
         _ => "run as root or grant CAP_PERFMON",
     };

@@ -8,6 +8,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
 
 use super::error::during;
+use super::machine::sysctl;
 use super::object::Object;
 use super::perf::has_counter;
 use super::tracefs::Tracefs;
@@ -62,7 +63,7 @@ pub fn check_programs(
     limits: &Limits,
     hooks: HookChoice,
 ) -> Result<CodeHooks, StartError> {
-    let mut object = Object::load(&Scope::All, events, limits)?;
+    let mut object = Object::load(&Scope::All, events, limits, u64::MAX)?;
     object.sampler()?;
     CodeHooks::choose(&mut object, hooks)
 }
@@ -101,10 +102,6 @@ pub fn raise_descriptor_limit() {
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         tracing::debug!("cannot raise the limit on open files: {error}");
     }
-}
-
-pub fn sysctl(name: &str) -> Option<u32> {
-    fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
 
 fn missing_capabilities(held: CapabilitySet) -> Option<String> {

@@ -9,6 +9,7 @@ mod space;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod vacated;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -26,6 +27,7 @@ pub use layout::{Layout, MAX_LAYOUT_BYTES, Mapping, Place};
 pub use record::{Change, Record, Snapshot, SpaceChange};
 use space::{Space, Version};
 use timeline::Timeline;
+pub use vacated::{Vacancy, Vacated};
 
 const ORDINARY_LAYOUT_BYTES: usize = 256 << 10;
 
@@ -42,6 +44,7 @@ pub struct Moment {
 #[derive(Clone, Debug)]
 pub struct View {
     pub layout: Layout,
+    pub vacated: Vacated,
     pub executable: Option<Arc<MappedFile>>,
     pub parent: Option<Pid>,
     /// Whether the process is, as far as the model has heard, still alive and unchanged.
@@ -163,7 +166,8 @@ impl Model {
             room > 0
         });
         let (time, parent, ended) = (snapshot.time, snapshot.parent, process.latest().ended);
-        self.begin(pid, time, parent, Rc::new(RefCell::new(Space::restored(snapshot))));
+        let vacated = process.latest().space.borrow().latest().vacated.clone();
+        self.begin(pid, time, parent, Rc::new(RefCell::new(Space::restored(snapshot, vacated))));
         if let Some(ended) = ended {
             self.apply(Record { time: ended, pid, change: Change::Ended });
         }
@@ -185,6 +189,7 @@ impl Model {
             || timeline.newest_first().take_while(|(since, _)| *since >= moment.born);
         let view = |process: &Process, space: &Space, version: &Version| View {
             layout: version.layout.clone(),
+            vacated: version.vacated.clone(),
             executable: space.executable.clone(),
             parent: process.parent,
             current: process.ended.is_none()

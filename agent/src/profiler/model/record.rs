@@ -71,6 +71,8 @@ pub enum SpaceChange {
         thread: Tid,
         certain: bool,
     },
+    /// Both ranges are about to be unmapped, and one held code of some kind.
+    Vacated([AddressRange; 2]),
     ThreadExited(Tid),
     /// What the address space holds can no longer be told from the records.
     Doubted,

@@ -9,7 +9,7 @@ use cairn_profile::units::{Address, Tid, Timestamp};
 
 use super::call::Call;
 use super::timeline::Timeline;
-use super::{Layout, Snapshot, SpaceChange};
+use super::{Layout, Snapshot, SpaceChange, Vacated};
 use crate::profiler::model::MappedFile;
 
 /// A call that seems to last longer has ended unseen.
@@ -18,6 +18,7 @@ const LONGEST_CALL: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct Version {
     pub layout: Layout,
+    pub vacated: Vacated,
     /// The exec or snapshot from which the records lead here. `None` if they do not.
     pub known_since: Option<Timestamp>,
     /// For a snapshot, its generation.
@@ -39,7 +40,10 @@ pub struct Space {
 impl Space {
     fn new(since: Timestamp, layout: Layout, known_since: Option<Timestamp>) -> Self {
         Self {
-            versions: Timeline::new(since, Version { layout, known_since, snapshot: None }),
+            versions: Timeline::new(
+                since,
+                Version { layout, vacated: Vacated::default(), known_since, snapshot: None },
+            ),
             calls: HashMap::new(),
             loading: false,
             last_heard: since,
@@ -52,13 +56,17 @@ impl Space {
     }
 
     pub fn loading(time: Timestamp) -> Self {
-        Self { loading: true, ..Self::new(time, Layout::default(), Some(time)) }
+        let mut space = Self::new(time, Layout::default(), Some(time));
+        space.versions.latest_mut().vacated = Vacated::after_exec(time);
+        Self { loading: true, ..space }
     }
 
-    pub fn restored(snapshot: Snapshot) -> Self {
+    /// A snapshot says nothing of what has been `vacated`, so that carries over.
+    pub fn restored(snapshot: Snapshot, vacated: Vacated) -> Self {
         let mut space =
             Self::new(snapshot.time, snapshot.mappings.into_iter().collect(), Some(snapshot.time));
-        space.versions.latest_mut().snapshot = Some(snapshot.generation);
+        let version = space.versions.latest_mut();
+        (version.snapshot, version.vacated) = (Some(snapshot.generation), vacated);
         Self { executable: snapshot.executable, ..space }
     }
 
@@ -92,11 +100,13 @@ impl Space {
     pub fn apply(&mut self, time: Timestamp, change: SpaceChange) -> Result<(), Missed> {
         let mut next = Version { snapshot: None, ..self.latest().clone() };
         let was_known = next.known_since.is_some();
+        let vacates = matches!(change, SpaceChange::Vacated(_));
         let result = self.edit(&mut next, time, change);
         if result.is_err() {
             next.known_since = None;
         }
-        if !next.layout.is_same_as(&self.latest().layout)
+        if vacates
+            || !next.layout.is_same_as(&self.latest().layout)
             || next.known_since != self.latest().known_since
         {
             self.last_heard = time;
@@ -167,6 +177,10 @@ impl Space {
                 if !certain && call.holds_code() {
                     next.known_since = None;
                 }
+                true
+            }
+            SpaceChange::Vacated(ranges) => {
+                ranges.iter().for_each(|range| next.vacated.add(range, time));
                 true
             }
             SpaceChange::ThreadExited(thread) => self.calls.remove(&thread).is_none(),

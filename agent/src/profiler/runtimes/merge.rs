@@ -1,6 +1,6 @@
 //! Puts an interpreter's frames in the places of the native frames that run them.
 
-use cairn_ebpf::interpreted::{CodeId, InterpretedFrame};
+use cairn_ebpf::runtimes::{CodeId, InterpretedFrame};
 
 /// Each call of the interpreter's loop runs one group of frames. This says which end of the two
 /// stacks is known to match.

@@ -1,18 +1,23 @@
 //! Code that is not a file's machine code: what interpreters run, and what JITs generate.
 //!
-//! An interpreter is recognised in a file by the worker, as a [`Runtime`]. The sampler then adds that
-//! runtime's own frames to each stack, and [`merge_frames`] puts them among the native ones.
+//! Each runtime is a folder that implements [`Runtime`], and an entry in [`ALL`].
 
-pub mod jit;
+mod generated;
+mod jit;
 mod merge;
-mod needs;
-pub mod python;
+mod python;
+mod runtime;
 
-use cairn_profile::units::FileOffset;
-use serde::{Deserialize, Serialize};
+use cairn_ebpf::runtimes::RuntimeId;
+use cairn_worker::FunctionAround;
+use cairn_worker::protocol::Interpreter;
+use serde::Deserialize;
 
+pub use generated::{Context, GeneratedCode, GeneratedFrame, ProcessId, SampledProcess, TimeSlice};
 pub use merge::{Alignment, merge_frames};
-pub use needs::{Need, Needs, Symptoms, flags_of};
+pub use runtime::{Diagnosis, Runtime, Symbolized};
+
+pub const ALL: [&dyn Runtime; 2] = [&python::Python, &jit::JitFiles];
 
 /// The `runtimes` section of the configuration.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -29,37 +34,25 @@ impl Default for Settings {
     }
 }
 
-/// An interpreter that a file holds.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Runtime {
-    Python(python::Build),
-    /// One whose frames Cairn cannot walk, by its name.
-    Unsupported(String),
+pub fn enabled(settings: &Settings) -> impl Iterator<Item = &'static dyn Runtime> {
+    ALL.into_iter().filter(|runtime| runtime.is_enabled(settings))
+}
+
+pub fn with_id(id: RuntimeId) -> Option<&'static dyn Runtime> {
+    ALL.into_iter().find(|runtime| runtime.id() == Some(id))
 }
 
 /// Runs in a parser.
-pub fn detect(file: &[u8], function_around: cairn_worker::FunctionAround<'_>) -> Option<Vec<u8>> {
-    postcard::to_stdvec(&python::detect(file, function_around)?).ok()
+pub fn detect(file: &[u8], function_around: FunctionAround<'_>) -> Option<Interpreter> {
+    ALL.iter().find_map(|runtime| runtime.detect(file, function_around))
 }
 
-impl Runtime {
-    pub fn of(file: &super::files::File) -> Option<Self> {
-        postcard::from_bytes(file.runtime()?).ok().filter(Self::is_valid)
-    }
+/// A sentence for each thing that a runtime in these samples seems to lack.
+pub fn hints(samples: &[cairn_profile::Sample]) -> Vec<String> {
+    ALL.iter().flat_map(|runtime| runtime.hints(samples)).collect()
+}
 
-    /// Whether a worker could have sent it.
-    pub fn is_valid(&self) -> bool {
-        match self {
-            Self::Python(build) => build.is_valid(),
-            Self::Unsupported(name) => name.len() < 64 && name.is_ascii(),
-        }
-    }
-
-    /// Whether a native frame at this offset is one that runs interpreted frames.
-    pub fn is_loop(&self, offset: FileOffset) -> bool {
-        match self {
-            Self::Python(build) => build.loops.iter().any(|part| part.contains(&offset)),
-            Self::Unsupported(_) => false,
-        }
-    }
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    ALL.iter().for_each(|runtime| runtime.fuzz(bytes));
 }

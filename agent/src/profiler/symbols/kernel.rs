@@ -87,6 +87,11 @@ impl KernelSymbols {
         addresses.iter().map(|&address| self.frame(address, &span)).collect()
     }
 
+    /// Whether an address is in the kernel's own code, whose names never change.
+    pub fn is_permanent(&self, address: KernelAddress) -> bool {
+        self.core.as_ref().is_some_and(|core| core.covers(address))
+    }
+
     /// Reads what naming `addresses` needs, and no more.
     fn learn(&mut self, addresses: &[KernelAddress], span: &Range<Timestamp>) {
         let mut wants_listing = false;

@@ -1,301 +1,258 @@
-//! Names the stacks of a round.
+//! Symbolizes the stacks of a round. A stack that an earlier round had costs a look-up.
 
-use std::collections::BTreeSet;
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use cairn_ebpf::interpreted::InterpretedFrame;
-use cairn_ebpf::sampling::StackId;
-use cairn_profile::units::{FileOffset, KernelAddress, Timestamp};
-use cairn_profile::{Event, Frame, FrameKind, Line, Module, Sample, Stack, Traffic, Truncation};
-use foldhash::HashMap;
+use cairn_ebpf::runtimes::InterpretedFrame;
+use cairn_ebpf::sampling::{StackId, mix};
+use cairn_profile::units::{FileOffset, Timestamp};
+use cairn_profile::{Dictionary, Event, Frame, FrameKind, Id, Location, Sample, Stack};
+use foldhash::{HashMap, HashSet};
 
 use super::kernel::KernelSymbols;
-use crate::profiler::files::{Files, Names, Symbol};
-use crate::profiler::join::{Ledger, Location, Source, Trace};
-use crate::profiler::runtimes::jit::{Jit, Spot};
-use crate::profiler::runtimes::python::Code;
-use crate::profiler::track::KernelCodeChange;
-
-/// What has happened to the kernel's code since the last round.
-#[derive(Default)]
-pub struct KernelCodeChanges {
-    changes: Vec<KernelCodeChange>,
-    lost_before: Option<Timestamp>,
-}
-
-impl KernelCodeChanges {
-    const MAX_CHANGES: usize = 4096;
-
-    pub fn add(&mut self, change: KernelCodeChange) {
-        if self.changes.len() < Self::MAX_CHANGES {
-            self.changes.push(change);
-        } else {
-            self.lose(change.time);
-        }
-    }
-
-    pub fn lose(&mut self, before: Timestamp) {
-        self.lost_before = self.lost_before.max(Some(before));
-    }
-}
-
-const ENTRY_STUBS: [&str; 4] =
-    ["asm_sysvec_", "asm_exc_", "asm_common_interrupt", "asm_spurious_interrupt"];
-
-/// The functions through which a tracepoint calls a BPF program.
-const TRACING: [&str; 5] =
-    ["bpf_trace_run", "__bpf_trace_", "__traceiter_", "perf_trace_", "perf_syscall_"];
+use super::kernel_frames::{KernelCodeChanges, KernelFrames};
+use super::late::LateNames;
+use crate::profiler::files::{Files, Revision};
+use crate::profiler::join::{RawFrame, RoundStacks, Source, Trace};
+use crate::profiler::runtimes::{self, Context, GeneratedCode, GeneratedFrame, Symbolized};
+use crate::profiler::stats::{Stats, Unnamed};
 
 /// One event's part of a round.
 #[derive(Default)]
-pub struct Named {
+pub struct EventSamples {
     pub samples: Vec<Sample>,
-    /// Each is an index into `samples`.
+    /// Each is a position in `samples`.
     pub stack_ids: HashMap<StackId, usize>,
 }
 
-type Frames = HashMap<Location, Arc<Frame>>;
-
 pub struct Symbolizer {
+    pub generated: Vec<Arc<dyn GeneratedCode>>,
+    late: LateNames,
     files: Files,
-    jit: Option<Jit>,
     kernel: KernelSymbols,
+    dictionary: Dictionary,
+    stats: Arc<Stats>,
+}
+
+/// One file's part of a round.
+#[derive(Default)]
+struct FileFrames {
+    /// `None` if the names may be better, or different, in the next round.
+    revision: Option<Revision>,
+    /// Each is `None` until it has been looked up.
+    locations: HashMap<FileOffset, Option<Id<Location>>>,
+}
+
+/// The locations of all frames of the stacks that are new in a round.
+#[derive(Default)]
+struct Locations<'a> {
+    kernel: KernelFrames,
+    files: HashMap<&'a Source, FileFrames>,
+    generated: HashMap<GeneratedFrame, Id<Location>>,
+    /// A frame that its runtime hides has no location.
+    interpreted: HashMap<InterpretedFrame, (Option<Id<Location>>, Option<Unnamed>)>,
 }
 
 impl Symbolizer {
-    pub fn new(files: Files, jit: Option<Jit>) -> Self {
-        Self { files, jit, kernel: KernelSymbols::new() }
+    pub fn start(context: &Context, dictionary: Dictionary) -> io::Result<Self> {
+        let enabled = runtimes::enabled(context.settings);
+        let generated: Vec<_> = Result::from_iter(
+            enabled.filter_map(|runtime| runtime.follow_generated_code(context)),
+        )?;
+        Ok(Self {
+            late: LateNames::new(generated.clone(), dictionary.clone(), context.is_recording),
+            generated,
+            files: context.files.clone(),
+            kernel: KernelSymbols::new(),
+            dictionary,
+            stats: Arc::clone(context.stats),
+        })
+    }
+
+    pub fn late_names(&self) -> LateNames {
+        self.late.clone()
     }
 
     /// Returns each event's samples. Blocks while files are parsed. `span` is when they were taken.
-    pub fn name(
+    pub fn symbolize(
         &mut self,
         events: &[Event],
-        ledger: &Ledger,
+        round: &RoundStacks,
         span: Range<Timestamp>,
-        news: KernelCodeChanges,
-    ) -> Vec<Named> {
-        news.changes.into_iter().for_each(|change| self.kernel.observe(change));
-        if let Some(time) = news.lost_before {
-            self.kernel.observe_loss(time);
-        }
-        let frames = self.frames(ledger, span);
-        let unknown = Arc::new(Frame::unknown(FrameKind::Native));
-        let mut marks: HashMap<Truncation, Arc<Frame>> = HashMap::default();
-        let mut fault_mappings: HashMap<&str, Arc<Frame>> = HashMap::default();
-        let mut by_event = Vec::from_iter(events.iter().map(|_| Named::default()));
-        let mut places: HashMap<&Trace, usize> = HashMap::default();
-
-        for (trace, totals) in &ledger.totals {
-            let (event, fault_mapping) =
-                (trace.circumstances.event, &trace.circumstances.fault_mapping);
-            let Some(Named { samples, .. }) = by_event.get_mut(event) else { continue };
-            let fault_mapping = fault_mapping.as_deref().map(|name| {
-                &*fault_mappings.entry(name).or_insert_with(|| Frame::fault_mapping(name).into())
-            });
-            let mark = trace.truncation.map(|reason| {
-                &*marks.entry(reason).or_insert_with(|| Frame::truncated(reason).into())
-            });
-            let hook =
-                if events[event].ends_alike() { hook_frames(&trace.frames, &frames) } else { 0 };
-            let locations = exact_locations(&trace.frames, &frames).skip(hook);
-            let locations = locations.filter(|location| !is_trampoline(location, ledger));
-            let named = locations.map(|location| frames.get(&location).unwrap_or(&unknown));
-            let lone = (trace.frames.len() == hook && mark.is_none()).then_some(&unknown);
-            if !ledger.stack_ids.is_empty() {
-                places.insert(trace, samples.len());
+        changes: KernelCodeChanges,
+    ) -> Vec<EventSamples> {
+        changes.apply(&mut self.kernel);
+        let mut locations = Locations::default();
+        let mut new = Vec::new();
+        for trace in round.totals.keys() {
+            for source in &trace.frames.sources {
+                locations.files.entry(source).or_insert_with(|| FileFrames {
+                    revision: source.file.as_ref().and_then(|file| self.files.revision(file)),
+                    ..FileFrames::default()
+                });
             }
-            samples.push(Sample {
-                process: Arc::clone(&trace.process),
-                stack: Stack {
-                    frames: fault_mapping
-                        .into_iter()
-                        .chain(named)
-                        .chain(mark)
-                        .chain(lone)
-                        .cloned()
-                        .collect(),
-                    truncation: trace.truncation,
-                },
-                tag: trace.circumstances.tag,
-                count: totals.samples,
-                weight: totals.weight,
-                traffic: Traffic::default(),
-            });
+            let mut symbolized = trace.symbolized.lock();
+            symbolized.take_if(|(stamp, _)| Some(*stamp) != locations.stamp(trace));
+            new.extend(symbolized.is_none().then_some(&**trace));
         }
-        for (&stack_id, trace) in &ledger.stack_ids {
-            if let Some(&place) = places.get(&**trace) {
-                by_event[trace.circumstances.event].stack_ids.insert(stack_id, place);
+        self.stats.reused_stacks.inc_by((round.totals.len() - new.len()) as u64);
+        self.look_up(&new, round, &span, &mut locations);
+
+        let mut by_event = Vec::from_iter(events.iter().map(|_| EventSamples::default()));
+        let mut positions = HashMap::default();
+        for (trace, totals) in &round.totals {
+            let Some(EventSamples { samples, .. }) = by_event.get_mut(trace.event) else {
+                continue;
+            };
+            let known = trace.symbolized.lock().as_ref().map(|(_, stack)| stack.clone());
+            let stack = known.unwrap_or_else(|| {
+                self.stack(trace, &events[trace.event], totals.samples, &locations)
+            });
+            positions.extend(
+                (!round.stack_ids.is_empty()).then_some((Arc::as_ptr(trace), samples.len())),
+            );
+            samples.push(Sample::new(
+                stack,
+                trace.attributes.clone(),
+                totals.samples,
+                totals.weight,
+            ));
+        }
+        for (&id, trace) in &round.stack_ids {
+            if let Some(&position) = positions.get(&Arc::as_ptr(trace)) {
+                by_event[trace.event].stack_ids.insert(id, position);
             }
         }
         by_event
     }
 
-    /// Looks each distinct location up once, and each file's locations together.
-    fn frames(&mut self, ledger: &Ledger, span: Range<Timestamp>) -> Frames {
-        let stacks = || ledger.totals.keys().map(|trace| &trace.frames);
-        let mut frames = HashMap::default();
-        self.name_kernel(stacks().flatten().copied(), &span, &mut frames);
-        let interrupted: Vec<_> = stacks()
-            .flat_map(|stack| exact_locations(stack, &frames).zip(stack))
-            .filter_map(|(exact, reported)| (exact != *reported).then_some(exact))
-            .collect();
-        self.name_kernel(interrupted, &span, &mut frames);
+    /// Looks each distinct frame up once, and each file's frames together.
+    fn look_up<'a>(
+        &mut self,
+        traces: &[&'a Trace],
+        round: &RoundStacks,
+        span: &Range<Timestamp>,
+        locations: &mut Locations<'a>,
+    ) {
+        let stacks = traces.iter().map(|trace| &trace.frames.raw[..]);
+        locations.kernel = KernelFrames::new(stacks, &mut self.kernel, span, &self.dictionary);
+        let mut generated = HashSet::default();
+        for frames in traces.iter().map(|trace| &trace.frames) {
+            generated.extend(frames.generated.iter().copied());
+            for &frame in &frames.raw {
+                match frame {
+                    RawFrame::File { source, offset } => {
+                        let file = locations.files.entry(&frames.sources[source as usize]);
+                        file.or_default().locations.entry(offset).or_default();
+                    }
+                    RawFrame::Interpreted(frame) => {
+                        locations
+                            .interpreted
+                            .entry(frame)
+                            .or_insert_with(|| self.interpreted(frame, round));
+                    }
 
-        self.name_generated(ledger, &mut frames);
-
-        let mut in_files = vec![BTreeSet::new(); ledger.sources.len()];
-        for location in stacks().flatten() {
-            match *location {
-                Location::File { source, offset } => drop(in_files[source as usize].insert(offset)),
-                Location::Interpreted(frame) => {
-                    frames.entry(*location).or_insert_with(|| interpreted(frame, ledger).into());
+                    _ => {}
                 }
-                _ => {}
             }
         }
+        let mut generated = Vec::from_iter(generated);
+        generated.sort_unstable_by_key(|frame| frame.process.pid);
+        locations.generated =
+            generated.iter().copied().zip(self.late.locations(&generated)).collect();
+
         // Later rounds wait for this one. What it has no time for, they will get to.
         let deadline = Instant::now() + self.files.patience();
-        for ((source, offsets), index) in ledger.sources.iter().zip(in_files).zip(0..) {
-            let offsets = Vec::from_iter(offsets);
-            let locations = offsets.iter().map(|&offset| Location::File { source: index, offset });
-            frames.extend(locations.zip(self.frames_in(source, &offsets, deadline)));
+        for (source, frames) in locations.files.iter_mut().filter(|it| !it.1.locations.is_empty()) {
+            let mut offsets = Vec::from_iter(frames.locations.keys().copied());
+            offsets.sort_unstable();
+            let found;
+            (found, frames.revision) = self.files.locations(
+                source.file.as_ref(),
+                &source.path,
+                &offsets,
+                deadline,
+                &self.dictionary,
+            );
+            frames.locations.extend(offsets.into_iter().zip(found.into_iter().map(Some)));
         }
-        frames
     }
 
-    fn name_generated(&self, ledger: &Ledger, frames: &mut Frames) {
-        let Some(jit) = &self.jit else { return };
-        let locations = ledger.totals.keys().flat_map(|trace| &trace.frames);
-        let spots = locations.filter_map(|&location| match location {
-            Location::Generated { scene, address } => {
-                Some((location, Spot { scene: *ledger.scenes.get(scene as usize)?, address }))
-            }
-            _ => None,
-        });
-        let (locations, spots): (Vec<_>, Vec<_>) =
-            HashMap::<_, _>::from_iter(spots).into_iter().unzip();
-        frames.extend(locations.into_iter().zip(jit.name(&spots).into_iter().map(Arc::new)));
-    }
-
-    fn name_kernel(
-        &mut self,
-        locations: impl IntoIterator<Item = Location>,
-        span: &Range<Timestamp>,
-        frames: &mut Frames,
-    ) {
-        let addresses = locations.into_iter().filter_map(|location| match location {
-            Location::Kernel(address) => Some(address),
-            _ => None,
-        });
-        let addresses = Vec::from_iter(BTreeSet::from_iter(addresses));
-        let named = self.kernel.name(&addresses, span.clone()).into_iter().map(Arc::new);
-        frames.extend(addresses.iter().copied().map(Location::Kernel).zip(named));
-    }
-
-    fn frames_in(
+    fn interpreted(
         &self,
-        source: &Source,
-        offsets: &[FileOffset],
-        deadline: Instant,
-    ) -> Vec<Arc<Frame>> {
-        let Names { build_id, symbols } = match &source.file {
-            Some(file) if Instant::now() > deadline => self.files.name_from_cache(file, offsets),
-            Some(file) if !offsets.is_empty() => self.files.name(file, offsets),
-            _ => Names {
-                build_id: None,
-                symbols: vec![Symbol::Unnamed { function: None }; offsets.len()],
-            },
-        };
-        let module =
-            Arc::new(Module { path: source.path.to_string_lossy().into_owned(), build_id });
-        let file_name = source.path.file_name().unwrap_or_default().to_string_lossy();
-        let frames = offsets.iter().zip(symbols).map(|(&offset, symbol)| {
-            let (lines, named) = match symbol {
-                Symbol::Named(lines) => (lines, true),
-                Symbol::Unnamed { function } => (
-                    vec![Line::function(format!(
-                        "{file_name}+{:#x}",
-                        function.unwrap_or(offset).0
-                    ))],
-                    false,
-                ),
-            };
-            Arc::new(Frame {
-                kind: FrameKind::Native,
-                module: Some(Arc::clone(&module)),
-                address: offset.0,
-                lines,
-                named,
-            })
+        frame: InterpretedFrame,
+        round: &RoundStacks,
+    ) -> (Option<Id<Location>>, Option<Unnamed>) {
+        let symbolized = round.descriptions.get(&frame.code()).and_then(|description| {
+            let runtime = runtimes::with_id(description.header.runtime)?;
+            Some(runtime.symbolize(&description.body, frame.position()))
         });
-        frames.collect()
-    }
-}
-
-fn interpreted(frame: InterpretedFrame, ledger: &Ledger) -> Frame {
-    let unknown = Frame::unknown(FrameKind::Interpreted);
-    match ledger.codes.get(&frame.code()).and_then(|code| code.line(frame.position())) {
-        Some(line) => Frame { lines: vec![line], named: true, ..unknown },
-        None => unknown,
-    }
-}
-
-fn is_trampoline(location: &Location, ledger: &Ledger) -> bool {
-    let Location::Interpreted(frame) = location else { return false };
-    ledger.codes.get(&frame.code()).is_some_and(Code::is_trampoline)
-}
-
-/// How many frames at the leaf are those of the sampler and of the tracepoint's dispatch to it.
-fn hook_frames(stack: &[Location], frames: &Frames) -> usize {
-    const DEEPEST: usize = 5;
-    let is_tracing = |location: &Location| {
-        let function = frames.get(location).filter(|frame| frame.kind == FrameKind::Kernel);
-        let function = function.and_then(|frame| frame.lines.last());
-        function.is_some_and(|line| TRACING.iter().any(|prefix| line.function.starts_with(prefix)))
-    };
-    stack.iter().take(DEEPEST).rposition(is_tracing).map_or(0, |last| last + 1)
-}
-
-/// A kernel caller's address is taken to be one byte before its return address. But the frame that
-/// an interrupt or a fault broke into made no call, and may be at its function's very first byte.
-/// Only the name of the entry stub below it tells such a frame from a caller.
-fn exact_locations(stack: &[Location], frames: &Frames) -> impl Iterator<Item = Location> {
-    let is_entry_stub = |callee: &Location| {
-        let function = frames.get(callee).and_then(|frame| frame.lines.last());
-        function
-            .is_some_and(|line| ENTRY_STUBS.iter().any(|prefix| line.function.starts_with(prefix)))
-    };
-    let callees = std::iter::once(None).chain(stack.iter().map(Some));
-    stack.iter().zip(callees).map(move |(&location, callee)| match location {
-        Location::Kernel(address) if callee.is_some_and(is_entry_stub) => {
-            Location::Kernel(KernelAddress(address.0.wrapping_add(1)))
-        }
-        location => location,
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_interrupted_frame_is_not_dated_back_into_the_function_before() {
-        let at = |address| Location::Kernel(KernelAddress(address));
-        let named = |name| {
-            Arc::new(Frame {
-                lines: vec![Line::function(name)],
-                ..Frame::unknown(FrameKind::Kernel)
-            })
+        let (line, failure) = match symbolized {
+            Some(Symbolized::Function(line)) => (Some(line), None),
+            Some(Symbolized::Hidden) => return (None, None),
+            Some(Symbolized::Unreadable) => (None, Some(Unnamed::Unreadable)),
+            None => (None, Some(Unnamed::Undescribed)),
         };
-        let frames = Frames::from_iter([
-            (at(0x10), named("handle_softirqs")),
-            (at(0x20), named("asm_sysvec_call_function")),
-        ]);
-        let stack = [at(0x10), at(0x20), at(0x2f), at(0x4f), Location::Unknown];
-        let exact: Vec<_> = exact_locations(&stack, &frames).collect();
-        assert_eq!(exact, [at(0x10), at(0x20), at(0x30), at(0x4f), Location::Unknown]);
+        (Some(self.dictionary.location(&Frame::of_line(FrameKind::Interpreted, line))), failure)
+    }
+
+    /// Puts a new stack together, and keeps it in its trace if later rounds would get the same.
+    fn stack(
+        &self,
+        trace: &Trace,
+        event: &Event,
+        samples: u64,
+        known: &Locations<'_>,
+    ) -> Id<Stack> {
+        let (frames, dictionary) = (&trace.frames, &self.dictionary);
+        let unknown = || dictionary.location(&Frame::unknown(FrameKind::Native));
+        let files = Vec::from_iter(frames.sources.iter().map(|source| known.files.get(source)));
+        let fault = frames.fault_mapping.as_deref().map(Frame::marker);
+        let mut stack = Vec::from_iter(fault.map(|frame| dictionary.location(&frame)));
+        stack.extend(known.kernel.locations(&frames.raw, event.ends_alike()));
+
+        let (mut is_final, mut failure) = (true, None);
+        for &frame in &frames.raw {
+            let location = match frame {
+                RawFrame::Kernel(address) => {
+                    is_final &= self.kernel.is_permanent(address);
+                    continue;
+                }
+                RawFrame::File { source, offset } => {
+                    files[source as usize].and_then(|file| file.locations.get(&offset)?.as_ref())
+                }
+                RawFrame::Interpreted(frame) => {
+                    let Some((Some(location), unnamed)) = known.interpreted.get(&frame) else {
+                        continue;
+                    };
+                    failure = failure.or(*unnamed);
+                    Some(location)
+                }
+                RawFrame::Generated(position) => {
+                    known.generated.get(&frames.generated[position as usize])
+                }
+                RawFrame::Unknown => None,
+            };
+            stack.push(location.cloned().unwrap_or_else(unknown));
+        }
+        let truncation = trace.attributes.truncation.map(Frame::truncated);
+        stack.extend(truncation.map(|frame| dictionary.location(&frame)));
+        stack.extend((stack.len() == usize::from(frames.fault_mapping.is_some())).then(unknown));
+
+        failure.into_iter().for_each(|reason| self.stats.count_unnamed(reason, samples));
+        let stack = dictionary.stack(&stack);
+        let stamp = known.stamp(trace).filter(|_| is_final && failure.is_none());
+        *trace.symbolized.lock() = stamp.map(|stamp| (stamp, stack.clone()));
+        stack
+    }
+}
+
+impl Locations<'_> {
+    /// A hash of the revisions of a trace's files. `None` if any has none.
+    fn stamp(&self, trace: &Trace) -> Option<u64> {
+        let mut revisions = trace.frames.sources.iter().map(|it| self.files.get(it)?.revision);
+        revisions.try_fold(0, |stamp, revision| Some(mix(stamp, revision?.0)))
     }
 }

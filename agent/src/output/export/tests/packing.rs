@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, HashSet};
 
-use cairn_profile::encode::pprof::messages;
 use cairn_profile::fixtures::{profile, sample, samples, seeded};
+use cairn_profile::pprof::messages;
 use cairn_profile::{Sample, count};
 use flate2::read::GzDecoder;
 use proptest::prelude::*;
@@ -13,7 +13,7 @@ use crate::output::export::request::{Bounds, pack};
 fn check(samples: Vec<Sample>, bounds: Bounds) -> usize {
     let mut expected = BTreeMap::<_, i64>::new();
     for sample in &samples {
-        *expected.entry(sample.process.name.clone()).or_default() += sample.weight as i64;
+        *expected.entry(sample.process().name.clone()).or_default() += sample.weight as i64;
     }
     let taken = count(&samples);
     let encoded = pack(profile(samples), bounds);

@@ -90,14 +90,20 @@ impl Bench {
     }
 
     fn function(&self, file: &File, offset: FileOffset) -> Option<String> {
-        match self.symbol(file, offset) {
-            Symbol::Named(mut lines) => Some(lines.pop().unwrap().function),
-            Symbol::Unnamed { .. } => None,
-        }
+        let location = self.locations(file, &[offset]).remove(0);
+        let function = &location.lines.last().unwrap().function;
+        function.named.then(|| function.name.to_string())
+    }
+
+    /// Through the cache.
+    fn locations(&self, file: &File, offsets: &[FileOffset]) -> Vec<Id<Location>> {
+        let dictionary = &*cairn_profile::fixtures::DICTIONARY;
+        let deadline = Instant::now() + LONG;
+        self.files.locations(Some(file), &dictionary.text("/app"), offsets, deadline, dictionary).0
     }
 
     fn has_line(&self, file: &File, offset: FileOffset) -> bool {
-        matches!(self.symbol(file, offset), Symbol::Named(lines) if lines[0].line.is_some())
+        self.locations(file, &[offset])[0].lines[0].number != 0
     }
 
     /// The sum of the series whose line in `/metrics` holds `pattern`.

@@ -1,5 +1,7 @@
 use cairn_profile::Line;
 
+use cairn_profile::fixtures::DICTIONARY;
+
 use super::*;
 
 fn addr2line(shop: &Workshop, name: &str, addresses: &[u64]) -> Vec<Symbol> {
@@ -7,7 +9,12 @@ fn addr2line(shop: &Workshop, name: &str, addresses: &[u64]) -> Vec<Symbol> {
     let output = format!("\n{}", shop.run(&format!("addr2line -afi -e {name}{addresses}")));
     let line = |pair: &[&str]| {
         let (file, line) = pair[1].split(' ').next().unwrap().rsplit_once(':').unwrap();
-        Line { function: pair[0].to_owned(), file: Some(file.to_owned()), line: line.parse().ok() }
+        Line {
+            function: pair[0].to_owned(),
+            file: Some(file.to_owned()),
+            line: line.parse().ok(),
+            ..Line::default()
+        }
     };
     let symbol = |block: &str| {
         let rows: Vec<_> = block.lines().skip(1).collect();
@@ -46,7 +53,10 @@ fn names_lines_and_inlined_calls_agree_with_addr2line_in_every_layout() {
         for (found, expected) in names.symbols.iter().zip(&expected) {
             assert_eq!(found, expected, "{flags}");
         }
-        assert_eq!(names.build_id, Some(shop.build_id(&name)));
+        let (path, now) = (DICTIONARY.text(&name), Instant::now());
+        let (locations, _) =
+            bench.files.locations(Some(&file), &path, &offsets[..1], now, &DICTIONARY);
+        assert_eq!(locations[0].module.as_ref().unwrap().build_id, Some(shop.build_id(&name)));
     }
     assert_eq!(bench.metric("cairn_file_failures_total"), 0.0);
 }
@@ -149,5 +159,6 @@ fn long_names_are_cut_and_the_cache_keeps_to_its_limit() {
     let offsets: Vec<_> = (0..2000).map(|n| FileOffset(start + n % 20)).collect();
     let cut = Symbol::Named(vec![Line::function(format!("{}…", &long[..1021]))]);
     assert!(bench.files.name(&file, &offsets).symbols == vec![cut; 2000]);
+    bench.locations(&file, &offsets);
     assert!((5000.0..=10_000.0).contains(&bench.metric("cairn_name_cache_bytes")));
 }

@@ -7,12 +7,19 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use cairn_profile::Line;
+use cairn_profile::units::{Address, Tid};
+use std::io;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, SyncSender};
 
-use super::formats::Format;
-use super::hotspot::{Failed, Jvm};
+use super::formats::{Format, is_jitdump};
+use super::hotspot::{Failed, Jvm, is_jvm};
 use super::source::Source;
-use super::{Settings, Sighting, Spot, Subject};
 use crate::profiler::files::{FileFollower, Files, Owner};
+use crate::profiler::runtimes::generated::{
+    Context, GeneratedCode, GeneratedFrame, ProcessId, SampledProcess,
+};
 use crate::profiler::stats::{Fill, JitFailure, Stats};
 
 /// A perf map's lines are dated to within this.
@@ -26,9 +33,69 @@ const MAX_PROCESSES: usize = 512;
 const JVM_PATIENCE: Duration = Duration::from_secs(2);
 const JVM_POLL: Duration = Duration::from_millis(5);
 
-pub enum Order {
-    Follow(Sighting),
-    Name(Vec<Spot>, Sender<Vec<Option<Line>>>),
+const MAX_ORDERS: usize = 4096;
+
+enum Order {
+    Follow {
+        process: ProcessId,
+        thread: Tid,
+        jitdump: Option<PathBuf>,
+        is_jvm: bool,
+        addresses: Vec<Address>,
+    },
+    Name(Vec<GeneratedFrame>, Sender<Vec<Option<Line>>>),
+}
+
+struct Settings {
+    max_bytes: usize,
+    is_recording: bool,
+    attaches: bool,
+}
+
+/// The thread ends when this is dropped.
+struct Handle {
+    orders: SyncSender<Order>,
+    patience: Duration,
+    /// Until a process has been followed, a round need not wake the thread.
+    is_used: std::sync::atomic::AtomicBool,
+}
+
+pub fn start(context: &Context) -> io::Result<Arc<dyn GeneratedCode>> {
+    let &Context { max_bytes, is_recording, .. } = context;
+    let settings = Settings { max_bytes, is_recording, attaches: context.settings.java_attach };
+    let (files, stats) = (context.files.clone(), Arc::clone(context.stats));
+    let (orders, inbox) = mpsc::sync_channel(MAX_ORDERS);
+    let follow = move || Follower { files, processes: HashMap::new(), settings, stats }.run(&inbox);
+    std::thread::Builder::new().name("cairn-jit".to_owned()).spawn(follow)?;
+    Ok(Arc::new(Handle { orders, patience: context.files.patience(), is_used: false.into() }))
+}
+
+impl GeneratedCode for Handle {
+    /// The files are opened at once, while the process still has its root directory.
+    fn follow(&self, SampledProcess { id, thread, layout, addresses }: &SampledProcess) {
+        let paths = || layout.iter().map(|mapping| &mapping.file.path);
+        let jitdump = paths().find(|path| is_jitdump(path)).cloned();
+        let is_jvm = paths().any(|path| is_jvm(path));
+        self.is_used.store(true, Relaxed);
+        let addresses = addresses.iter().copied().collect();
+        // If the queue is full, the next sample tries again.
+        let _ = self.orders.try_send(Order::Follow {
+            process: *id,
+            thread: *thread,
+            jitdump,
+            is_jvm,
+            addresses,
+        });
+    }
+
+    fn symbolize(&self, frames: &[GeneratedFrame]) -> Vec<Option<Line>> {
+        let (reply, answer) = mpsc::channel();
+        let is_asked = self.is_used.load(Relaxed)
+            && self.orders.try_send(Order::Name(frames.to_vec(), reply)).is_ok();
+        let answer =
+            (is_asked && !frames.is_empty()).then(|| answer.recv_timeout(self.patience).ok());
+        answer.flatten().unwrap_or_else(|| vec![None; frames.len()])
+    }
 }
 
 struct Followed {
@@ -38,23 +105,21 @@ struct Followed {
     dump: Option<Source>,
     jvm: Option<Jvm>,
     seen: Instant,
+    /// When its files were last read.
+    read: Option<Instant>,
     /// The rounds that have been named since its end.
     rounds_after: u32,
 }
 
-pub struct Follower {
+struct Follower {
     files: Files,
-    processes: HashMap<Subject, Followed>,
+    processes: HashMap<ProcessId, Followed>,
     settings: Settings,
     stats: Arc<Stats>,
 }
 
 impl Follower {
-    pub fn new(files: Files, settings: Settings, stats: Arc<Stats>) -> Self {
-        Self { files, processes: HashMap::new(), settings, stats }
-    }
-
-    pub fn run(mut self, orders: &Receiver<Order>) {
+    fn run(mut self, orders: &Receiver<Order>) {
         // With nothing to follow there is no opener, and nothing wakes this thread.
         while let Ok(first) = orders.recv() {
             let (mut tail, mut polled) = (self.files.tail(), Instant::now());
@@ -81,16 +146,25 @@ impl Follower {
 
     fn obey(&mut self, order: Order, tail: &mut FileFollower) {
         match order {
-            Order::Follow(sighting) => {
-                let subject = sighting.subject;
-                self.follow(sighting);
-                self.update(tail, |&other, _| other == subject);
+            Order::Follow { process: id, thread, jitdump, is_jvm, addresses } => {
+                self.follow(id, thread, jitdump, is_jvm);
+                if self
+                    .processes
+                    .get(&id)
+                    .is_some_and(|it| it.read.is_none_or(|read| read.elapsed() >= POLL))
+                {
+                    self.update(tail, |&other, _| other == id);
+                }
+                self.check(id, addresses);
             }
-            Order::Name(spots, reply) => {
+            Order::Name(frames, reply) => {
                 self.ask_jvms(tail, self.settings.is_recording);
                 self.update(tail, |_, _| true);
+                for frames in frames.chunk_by(|a, b| a.process == b.process) {
+                    self.check(frames[0].process, frames.iter().map(|frame| frame.address));
+                }
                 // Whoever asked may have stopped waiting.
-                let _ = reply.send(spots.iter().map(|spot| self.find(spot)).collect());
+                let _ = reply.send(frames.iter().map(|frame| self.find(frame)).collect());
                 self.processes.retain(|_, process| {
                     process.rounds_after += u32::from(process.owner.is_none());
                     process.rounds_after < 3 || self.settings.is_recording && process.bytes() > 0
@@ -99,19 +173,27 @@ impl Follower {
         }
     }
 
-    fn follow(&mut self, Sighting { subject, thread, jitdump, is_jvm }: Sighting) {
+    fn follow(&mut self, id: ProcessId, thread: Tid, jitdump: Option<PathBuf>, is_jvm: bool) {
         let has_room = self.processes.len() < MAX_PROCESSES;
-        let process = match self.processes.entry(subject) {
+        let process = match self.processes.entry(id) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(_) if !has_room => {
                 return self.stats.count_jit_failure(JitFailure::NoRoom);
             }
             Entry::Vacant(new) => {
-                let Some(owner) = Owner::open(subject.pid, thread, subject.born) else { return };
+                let Some(owner) = Owner::open(id.pid, thread, id.born) else { return };
                 let path = format!("/tmp/perf-{}.map", owner.own_pid).into();
-                let map = Source::new(Format::PerfMap, path, subject.born);
+                let map = Source::new(Format::PerfMap, path, id.born);
                 let (owner, seen) = (Some(owner), Instant::now());
-                new.insert(Followed { owner, map, dump: None, jvm: None, seen, rounds_after: 0 })
+                new.insert(Followed {
+                    owner,
+                    map,
+                    dump: None,
+                    jvm: None,
+                    seen,
+                    read: None,
+                    rounds_after: 0,
+                })
             }
         };
         process.seen = Instant::now();
@@ -120,7 +202,7 @@ impl Follower {
             process.jvm.get_or_insert_default();
         }
         if process.dump.is_none() {
-            process.dump = jitdump.map(|path| Source::new(Format::Jitdump, path, subject.born));
+            process.dump = jitdump.map(|path| Source::new(Format::Jitdump, path, id.born));
         }
     }
 
@@ -150,18 +232,21 @@ impl Follower {
 
     /// Reads the files of the processes that are `wanted`, and for the last time of those that
     /// have ended.
-    fn update(&mut self, tail: &mut FileFollower, wanted: impl Fn(&Subject, &Followed) -> bool) {
-        let mut used = self.bytes();
-        for (subject, process) in &mut self.processes {
+    fn update(&mut self, tail: &mut FileFollower, wanted: impl Fn(&ProcessId, &Followed) -> bool) {
+        let (mut used, max_bytes) = (self.bytes(), self.settings.max_bytes);
+        let fair_share =
+            max_bytes / self.processes.values().filter(|it| it.bytes() > 0).count().max(1);
+        for (id, process) in &mut self.processes {
             let has_ended = process.owner.as_ref().is_some_and(Owner::has_ended);
-            let is_due = has_ended || wanted(subject, process);
-            let Some(owner) = process.owner.as_ref().filter(|_| is_due) else { continue };
+            let owner = process.owner.as_ref().filter(|_| has_ended || wanted(id, process));
+            process.read = owner.map(|_| Instant::now()).or(process.read);
             for source in [&mut process.map].into_iter().chain(&mut process.dump) {
                 used -= source.bytes();
-                if let Some(failure) =
-                    source.update(owner, tail, self.settings.max_bytes.saturating_sub(used))
-                {
-                    self.stats.count_jit_failure(failure);
+                // It may have what the others leave, but not all there is. It can always have its share.
+                let room = max_bytes.saturating_sub(used).max(fair_share).min(max_bytes / 4 * 3);
+                source.trim(room);
+                if let Some(failure) = owner.and_then(|owner| source.update(owner, tail, room)) {
+                    report(*id, failure, &self.stats);
                 }
                 used += source.bytes();
                 if has_ended {
@@ -176,10 +261,16 @@ impl Follower {
         tail.tidy();
     }
 
-    fn find(&self, spot: &Spot) -> Option<Line> {
-        let process = self.processes.get(&spot.scene.subject)?;
+    fn check(&mut self, id: ProcessId, addresses: impl IntoIterator<Item = Address>) {
+        if let Some(Followed { owner: Some(owner), map, .. }) = self.processes.get_mut(&id) {
+            map.check(owner, addresses);
+        }
+    }
+
+    fn find(&self, frame: &GeneratedFrame) -> Option<Line> {
+        let process = self.processes.get(&frame.process)?;
         let mut sources = process.dump.iter().chain([&process.map]);
-        sources.find_map(|source| source.find(spot.address, &spot.scene.span()))
+        sources.find_map(|source| source.find(frame, process.owner.is_none()))
     }
 
     fn bytes(&self) -> usize {
@@ -191,4 +282,16 @@ impl Followed {
     fn bytes(&self) -> usize {
         self.map.bytes() + self.dump.as_ref().map_or(0, Source::bytes)
     }
+}
+
+fn report(process: ProcessId, failure: JitFailure, stats: &Stats) {
+    stats.count_jit_failure(failure);
+    let why = match failure {
+        JitFailure::NoRoom => "only its newest names fit; raise limits.jit_names",
+        JitFailure::SharedDirectory => {
+            "another container can write its perf map or jitdump; give it a directory of its own"
+        }
+        _ => return,
+    };
+    tracing::warn!("generated code of process {} stays unnamed: {why}", process.pid);
 }

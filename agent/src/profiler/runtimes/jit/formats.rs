@@ -4,6 +4,7 @@ use cairn_profile::units::{Address, AddressRange, Timestamp};
 
 use super::table::{Function, Table};
 use super::tidy::tidy;
+use super::v8::Coverage;
 
 /// No line or record may be longer.
 const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -20,6 +21,12 @@ pub enum Format {
     Jitdump,
 }
 
+/// A runtime maps its jitdump as code, so that profilers hear of it.
+pub fn is_jitdump(path: &std::path::Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    name.starts_with(b"jit-") && name.ends_with(b".dump")
+}
+
 #[derive(Debug)]
 pub struct Malformed;
 
@@ -31,6 +38,7 @@ pub struct Parser {
     has_times: Option<bool>,
     /// When the latest record was written, at the earliest.
     latest: Timestamp,
+    pub coverage: Coverage,
 }
 
 /// When the bytes at hand were written, and when their process began.
@@ -42,7 +50,13 @@ pub struct Dating {
 
 impl Parser {
     pub fn new(format: Format) -> Self {
-        Self { format, pending: Vec::new(), has_times: None, latest: Timestamp(0) }
+        Self {
+            format,
+            pending: Vec::new(),
+            has_times: None,
+            latest: Timestamp(0),
+            coverage: Coverage::default(),
+        }
     }
 
     /// A file that ends inside a record comes from a buffer, which may hold all that came since.
@@ -67,6 +81,7 @@ impl Parser {
             self.latest = self.latest.max(dating.written.0);
             match self.format {
                 Format::PerfMap => {
+                    self.coverage.note(record);
                     map_line(record, dating).into_iter().for_each(|it| table.add(it))
                 }
                 Format::Jitdump => self.dump_record(record, dating, table).ok_or(Malformed)?,
@@ -152,7 +167,7 @@ pub fn fuzz(bytes: &[u8]) {
         let (mut parser, mut table) = (Parser::new(format), Table::default());
         let _ = bytes.chunks(61).try_for_each(|piece| parser.add(piece, dating, &mut table));
         for address in [0, 0x105, u64::MAX] {
-            table.find(Address(address), &(Timestamp(40)..Timestamp(60)));
+            table.find(Address(address), &(Timestamp(40)..Timestamp(60)), Default::default());
         }
     }
 }
@@ -185,8 +200,12 @@ mod tests {
         let (mut parser, mut table) = (Parser::new(format), Table::default());
         bytes.chunks(piece).for_each(|piece| parser.add(piece, DATING, &mut table).unwrap());
         let name = |&(address, time): &(u64, u64)| {
-            let line = table.find(Address(address), &(Timestamp(time)..Timestamp(time + 1)));
-            line.map(|line| line.function.clone()).unwrap_or_default()
+            let line = table.find(
+                Address(address),
+                &(Timestamp(time)..Timestamp(time + 1)),
+                Default::default(),
+            );
+            line.map(|it| it.line.function.clone()).unwrap_or_default()
         };
         asked.iter().map(name).collect()
     }
@@ -209,7 +228,7 @@ mod tests {
             changes.into_iter().for_each(|(at, byte)| bytes[at] = byte);
             let mut table = Table::default();
             let _ = Parser::new(Format::Jitdump).add(&bytes, DATING, &mut table);
-            table.find(Address(0x105), &(Timestamp(40)..Timestamp(41)));
+            table.find(Address(0x105), &(Timestamp(40)..Timestamp(41)), Default::default());
             prop_assert!(table.bytes() < 4096);
         }
     }

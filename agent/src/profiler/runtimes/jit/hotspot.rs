@@ -147,6 +147,6 @@ fn is_ready(pid: Pid) -> bool {
 /// It heeds a mark only from one whom it sees as root.
 fn would_listen(pid: Pid) -> bool {
     let users = |process: &str| fs::read_link(format!("/proc/{process}/ns/user")).ok();
-    let is_off = crate::profiler::runtimes::flags_of(pid).contains("+DisableAttachMechanism");
+    let is_off = super::needs::flags_of(pid).contains("+DisableAttachMechanism");
     !is_off && rustix::process::geteuid().is_root() && users(&pid.to_string()) == users("self")
 }

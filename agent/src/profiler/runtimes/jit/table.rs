@@ -7,6 +7,8 @@ use std::rc::Rc;
 use cairn_profile::Line;
 use cairn_profile::units::{Address, AddressRange, Timestamp};
 
+use crate::profiler::model::Vacancy;
+
 /// The functions that are remembered for one address, newest last.
 const HISTORY: usize = 64;
 /// An address that more functions than this have covered is not named.
@@ -21,14 +23,23 @@ pub struct Function {
     pub line: Rc<Line>,
 }
 
+struct Entry {
+    /// Its place among the records.
+    order: u64,
+    function: Function,
+    /// When it was last listed, if it has been listed again.
+    listed: (Timestamp, Timestamp),
+}
+
 #[derive(Default)]
 pub struct Table {
     /// By the bits of the length, so that a search knows how far back to look, and by range.
-    /// Each function has its place in the order of the records.
-    functions: BTreeMap<(u32, Address, Address), VecDeque<(u64, Function)>>,
+    functions: BTreeMap<(u32, Address, Address), VecDeque<Entry>>,
     lengths: u64,
     added: u64,
     bytes: usize,
+    /// Of the functions that had to go for lack of room.
+    pub evicted_bytes: usize,
 }
 
 impl Table {
@@ -41,50 +52,90 @@ impl Table {
         let Some(bits) = length.checked_ilog2() else { return };
         let key = (bits, function.range.start, function.range.end);
         // A map that is written anew repeats most of itself.
-        if self.functions.contains_key(&key)
+        let is_repeated = self.functions.contains_key(&key)
             && self.latest_in(&function.range).is_some_and(|latest| {
                 latest.range == function.range && latest.line == function.line
-            })
-        {
+            });
+        let history = self.functions.entry(key).or_default();
+        if let Some(entry) = history.back_mut().filter(|_| is_repeated) {
+            entry.listed = function.written;
             return;
         }
-        let history = self.functions.entry(key).or_default();
         if history.len() == HISTORY {
-            self.bytes -= history.pop_front().map_or(0, |(_, gone)| footprint(&gone));
+            self.bytes -= history.pop_front().map_or(0, |gone| footprint(&gone.function));
         }
         self.added += 1;
         self.bytes += footprint(&function);
         self.lengths |= 1 << bits;
         history.reserve_exact(1);
-        history.push_back((self.added, function));
+        history.push_back(Entry { order: self.added, listed: function.written, function });
+    }
+
+    /// Above `max_bytes`, forgets the oldest functions. Newer ones win anyway, so no name gets wrong.
+    pub fn trim(&mut self, max_bytes: usize) {
+        if self.bytes <= max_bytes {
+            return;
+        }
+        let entries = self.functions.values().flatten();
+        let mut sizes =
+            Vec::from_iter(entries.map(|entry| (entry.order, footprint(&entry.function))));
+        sizes.sort_unstable();
+        let mut last_gone = 0;
+        for (order, bytes) in sizes {
+            if self.bytes > max_bytes / 4 * 3 {
+                (self.bytes, self.evicted_bytes, last_gone) =
+                    (self.bytes - bytes, self.evicted_bytes + bytes, order);
+            }
+        }
+        self.functions.retain(|_, history| {
+            history.retain(|entry| entry.order > last_gone);
+            !history.is_empty()
+        });
     }
 
     /// The function that held `address` throughout `during`, unless another may have.
-    pub fn find(&self, address: Address, during: &Range<Timestamp>) -> Option<&Rc<Line>> {
-        let covering = self.overlapping(&(address..Address(address.0.checked_add(1)?)), during)?;
-        let is_before = |function: &Function| function.written.1 <= during.start;
-        let may_be_before = |function: &Function| function.written.0 < during.end;
-        let holder = covering.iter().rposition(|(_, function)| is_before(function));
+    pub fn find(
+        &self,
+        address: Address,
+        during: &Range<Timestamp>,
+        vacancy: Vacancy,
+    ) -> Option<&Function> {
+        let mut covering =
+            self.overlapping(&(address..Address(address.0.checked_add(1)?)), during)?;
+        // The first function that can be the one which the last unmapping removed.
+        let removed = covering
+            .iter()
+            .find(|it| it.listed.1 > vacancy.previous)
+            .map(|it| (it.order, it.function.written));
+        covering.retain(|it| it.listed.1 > vacancy.last.max(vacancy.reset));
+
+        let is_before = |entry: &&Entry| entry.function.written.1 <= during.start;
+        let may_be_before = |entry: &Entry| entry.function.written.0 < during.end;
+        let holder = covering.iter().rposition(is_before);
+        let first = *covering.get(holder.unwrap_or(0))?;
+        let rivals = self.overlapping(&first.function.range, during)?;
+        let mut rivals = rivals.iter().filter(|it| it.order > first.order && may_be_before(it));
+        let is_only = |it: &&Entry| it.function.line == first.function.line;
         // With none known from before, the first record may only have been late.
-        let (order, first) = covering.get(holder.unwrap_or(0))?;
-        let rivals = self.overlapping(&first.range, during)?;
-        let mut rivals = rivals.iter().filter(|(later, it)| later > order && may_be_before(it));
-        let is_only = |(_, it): &&(u64, Function)| it.line == first.line;
-        let is_sure = holder.is_some() || may_be_before(first) || covering.iter().all(is_only);
-        (is_sure && rivals.all(is_only)).then_some(&first.line)
+        let is_first_ever = self.evicted_bytes == 0 && vacancy.last < first.function.written.0;
+        let is_sure = holder.is_some()
+            || may_be_before(first)
+            || (is_first_ever && covering.iter().all(is_only));
+
+        // A record from about the time of an unmapping is of the new code only if the old had one too.
+        let is_of_new_code = first.listed.0 >= vacancy.last
+            || (first.listed.0 >= vacancy.previous && removed != Some((first.order, first.listed)));
+        let is_back = first.function.written.1 > vacancy.last || first.listed.0 < during.end;
+        (is_sure && is_of_new_code && is_back && rivals.all(is_only)).then_some(&first.function)
     }
 
     pub fn latest_in(&self, range: &AddressRange) -> Option<&Function> {
         let now = Timestamp(u64::MAX);
-        self.overlapping(range, &(now..now))?.pop().map(|(_, function)| function)
+        self.overlapping(range, &(now..now))?.pop().map(|entry| &entry.function)
     }
 
     /// In the order of their records. `None` if those of that time are not all remembered.
-    fn overlapping(
-        &self,
-        range: &AddressRange,
-        during: &Range<Timestamp>,
-    ) -> Option<Vec<&(u64, Function)>> {
+    fn overlapping(&self, range: &AddressRange, during: &Range<Timestamp>) -> Option<Vec<&Entry>> {
         let (mut found, mut looked_at) = (Vec::new(), 0);
         for bits in self.classes() {
             let earliest = Address(range.start.0.saturating_sub((2_u64 << bits).wrapping_sub(1)));
@@ -95,14 +146,14 @@ impl Table {
             {
                 looked_at += history.len();
                 let has_forgotten =
-                    history.len() == HISTORY && history[0].1.written.1 > during.start;
+                    history.len() == HISTORY && history[0].function.written.1 > during.start;
                 if has_forgotten || looked_at > MAX_CANDIDATES {
                     return None;
                 }
-                found.extend(history.iter().filter(|(_, it)| it.range.end > range.start));
+                found.extend(history.iter().filter(|it| it.function.range.end > range.start));
             }
         }
-        found.sort_unstable_by_key(|(order, _)| order);
+        found.sort_unstable_by_key(|entry| entry.order);
         Some(found)
     }
 
@@ -129,7 +180,7 @@ mod tests {
 
     fn find(table: &Table, address: u64, during: Range<u64>) -> Option<String> {
         let during = Timestamp(during.start)..Timestamp(during.end);
-        table.find(Address(address), &during).map(|line| line.function.clone())
+        table.find(Address(address), &during, Vacancy::default()).map(|it| it.line.function.clone())
     }
 
     #[test]
@@ -143,6 +194,37 @@ mod tests {
             [Some("old"), Some("old"), None, None, Some("new")]
         );
         assert_eq!((find(&table, 110, 60..70), find(&table, 200, 20..30)), (None, None));
+    }
+
+    #[test]
+    fn a_name_ends_with_its_mapping() {
+        let name = |table: &Table, reset, last| {
+            let vacancy =
+                Vacancy { reset: Timestamp(reset), last: Timestamp(last), ..Vacancy::default() };
+            let found = table.find(Address(160), &(Timestamp(70)..Timestamp(71)), vacancy);
+            found.map(|it| it.line.function.clone()).unwrap_or_default()
+        };
+        let mut table = Table::default();
+        table.add(function(100..200, 1, 10, "old"));
+        let names = [(0, 0), (5, 0), (20, 0), (0, 5), (0, 20)]
+            .map(|(reset, last)| name(&table, reset, last));
+        assert_eq!(names, ["old", "old", "", "", ""]);
+        // Each is listed at about the time when the one before it is unmapped.
+        table.add(function(100..200, 15, 25, "old"));
+        assert_eq!(name(&table, 0, 20), "old");
+        table.add(function(100..200, 35, 45, "new"));
+        assert_eq!([name(&table, 0, 40), name(&table, 0, 50)], ["new", ""]);
+    }
+
+    #[test]
+    fn a_full_table_keeps_its_newest_functions() {
+        let mut table = Table::default();
+        (0..100).for_each(|n| table.add(function(n * 10..n * 10 + 10, n, n, "f")));
+        table.trim(table.bytes() / 2);
+        assert_eq!(
+            [5, 995].map(|address| find(&table, address, 200..201)),
+            [None, Some("f".into())]
+        );
     }
 
     proptest! {

@@ -5,7 +5,7 @@ use cairn_profile::text::shortened;
 use cairn_worker::protocol::MAX_TEXT_BYTES;
 
 /// How V8's names for JavaScript begin. A sign for the tier may follow.
-const V8_KINDS: [&str; 6] =
+pub const V8_KINDS: [&str; 6] =
     ["JS:", "LazyCompile:", "Function:", "Script:", "Eval:", "InterpretedFunction:"];
 const V8_TIERS: [char; 5] = ['~', '^', '+', '*', '\''];
 const DOTNET_TIERS: [&str; 5] =
@@ -38,6 +38,7 @@ fn javascript(text: &str) -> Line {
         function: if function.is_empty() { "(anonymous)" } else { function }.to_owned(),
         file: (!file.is_empty()).then(|| file.to_owned()),
         line: line.filter(|&line| line > 0),
+        ..Line::default()
     }
 }
 

@@ -1,59 +1,20 @@
 //! A code object, as the sampler described it. Every byte of it is the workload's to choose.
 
-use cairn_ebpf::interpreted::CodeId;
-use cairn_ebpf::python::{CODE_MARK, CodeRecord, TEXT_BYTES, Text};
-use cairn_profile::{Line, Round};
+use cairn_ebpf::runtimes::python::{CodeRecord, TEXT_BYTES, Text};
+use cairn_profile::Line;
 
 use super::lines;
 
-#[derive(Debug)]
-pub struct Code {
-    pub id: CodeId,
-    pub round: Round,
-    name: Option<String>,
-    file: Option<String>,
-    minor_version: u32,
-    first_line: u32,
-    line_table: Box<[u8]>,
-}
-
-impl Code {
-    /// `None` for any other record of the stack ring.
-    pub fn from_stack_ring(record: &[u8]) -> Option<Self> {
-        record.strip_prefix(&CODE_MARK.to_ne_bytes())?;
-        let (head, line_table) = record.split_at_checked(size_of::<CodeRecord>())?;
-        let head: CodeRecord = bytemuck::pod_read_unaligned(head);
-        Some(Self {
-            id: head.id,
-            round: Round(head.round),
-            name: decode(&head.name),
-            file: decode(&head.file),
-            minor_version: head.minor_version,
-            first_line: head.first_line as u32,
-            line_table: line_table.into(),
-        })
-    }
-
-    /// Roughly the memory that it holds.
-    pub fn bytes(&self) -> usize {
-        let texts = [&self.name, &self.file].into_iter().flatten().map(String::len);
-        size_of::<Self>() + texts.sum::<usize>() + self.line_table.len()
-    }
-
-    /// From 3.13, the interpreter calls `__init__` through a frame that tracebacks leave out.
-    pub fn is_trampoline(&self) -> bool {
-        self.name.as_deref() == Some("__init__") && self.file == self.name
-    }
-
-    /// `None` if its name could not be read.
-    pub fn line(&self, position: Option<u32>) -> Option<Line> {
-        let find = |at| lines::find(self.minor_version, &self.line_table, self.first_line, at);
-        Some(Line {
-            function: self.name.clone()?,
-            file: self.file.clone(),
-            line: position.and_then(find),
-        })
-    }
+/// `None` if its name could not be read.
+pub fn line(description: &[u8], position: Option<u32>) -> Option<Line> {
+    let (record, table) = description.split_at_checked(size_of::<CodeRecord>())?;
+    let CodeRecord { minor_version, first_line, name, file } = bytemuck::pod_read_unaligned(record);
+    Some(Line {
+        file: decode(&file),
+        line: position.and_then(|at| lines::find(minor_version, table, first_line, at)),
+        start_line: Some(first_line),
+        ..Line::function(decode(&name)?)
+    })
 }
 
 fn decode(text: &Text) -> Option<String> {

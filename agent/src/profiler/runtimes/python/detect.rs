@@ -4,25 +4,27 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::Range;
 
-use cairn_ebpf::python::ABSENT;
+use cairn_ebpf::runtimes::python::{ABSENT, ID};
 use cairn_profile::units::FileOffset;
 use cairn_worker::formats::elf::Elf;
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSymbol};
 
+use super::build::{Build, Offsets, Version};
 use super::layouts::VERSIONS;
-use super::{Build, MAX_LOOP_PARTS, Offsets, Version};
-use crate::profiler::runtimes::Runtime;
+use cairn_worker::protocol::Interpreter;
 
 /// The start of `_Py_DebugOffsets`, after which come the version and whether there is no GIL.
 const COOKIE: &[u8] = b"xdebugpy";
 /// Code that the loop branches to this often is a part of it.
 const MIN_BRANCHES: usize = 8;
+const MAX_LOOP_PARTS: usize = 4;
 
 pub fn detect(
     file: &[u8],
     function_around: impl Fn(FileOffset) -> Option<Range<FileOffset>>,
-) -> Option<Runtime> {
+) -> Option<Interpreter> {
+    let refuse = |name| Some(Interpreter { runtime: ID.0, loops: Vec::new(), layout: Err(name) });
     let symbols = ElfFile64::<Endianness>::parse(file).ok()?;
     let exported = |wanted: &str| {
         let mut defined = symbols.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
@@ -36,9 +38,9 @@ pub fn detect(
         Some(version) => u16::from(*version.get(2)?),
         None if exported("PyIter_Send").is_some() => 10,
         None if exported("PyCMethod_New").is_some() => 9,
-        None => return Some(Runtime::Unsupported("Python before 3.9".to_owned())),
+        None => return refuse("Python before 3.9".to_owned()),
     };
-    let unsupported = |build| Some(Runtime::Unsupported(format!("Python 3.{minor}{build}")));
+    let unsupported = |build| refuse(format!("Python 3.{minor}{build}"));
     let Some(version) = VERSIONS.iter().find(|version| version.minor == minor) else {
         return unsupported("");
     };
@@ -51,13 +53,14 @@ pub fn detect(
         let build = Build {
             minor,
             offsets: offsets(version, contents("_PyRuntime")?)?,
-            loops: loops(&elf, addresses, function_around)?,
+
             to_runtime: distance("_PyRuntime")?,
             to_code_type: distance("PyCode_Type")?,
         };
-        build.is_valid().then_some(build)
+        let layout = Ok(build.object_bytes().and(postcard::to_stdvec(&build).ok())?);
+        Some(Interpreter { runtime: ID.0, loops: loops(&elf, addresses, function_around)?, layout })
     };
-    build().map(Runtime::Python).or_else(|| unsupported(" in an unknown build"))
+    build().or_else(|| unsupported(" in an unknown build"))
 }
 
 /// `runtime` is how `_PyRuntime` starts out.

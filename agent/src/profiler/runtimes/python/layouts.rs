@@ -1,8 +1,8 @@
 //! Written by `cargo xtask python-layouts`, from each version's headers.
 
-use cairn_ebpf::python::{ABSENT, Layout};
+use cairn_ebpf::runtimes::python::{ABSENT, Layout};
 
-use super::Version;
+use super::build::Version;
 
 pub const VERSIONS: &[Version] = &[
     Version {

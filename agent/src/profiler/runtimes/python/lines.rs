@@ -22,7 +22,7 @@ fn by_starts(table: &[u8], mut line: i64, position: u64) -> Option<i64> {
         line += i64::from(change as i8);
     }
     // The last line runs to the end, unless the table was cut.
-    (table.len() < cairn_ebpf::python::LINE_TABLE_BYTES).then_some(line)
+    (table.len() < cairn_ebpf::runtimes::python::LINE_TABLE_BYTES).then_some(line)
 }
 
 /// Pairs of a stretch's length, and of how its line differs from the last.

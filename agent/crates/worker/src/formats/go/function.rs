@@ -111,6 +111,7 @@ impl<'a> Function<'a> {
             function: text(function),
             file: self.file(address).map(text),
             line: self.value(LINES, address).filter(|&line| line > 0),
+            ..Line::default()
         }
     }
 

@@ -1,15 +1,11 @@
 //! What compiling rows needs to know of a machine.
 
-use gimli::{UnwindSection, UnwindTableRow, Vendor};
+use gimli::{EndianSlice, LittleEndian, UnwindSection, UnwindTableRow, Vendor};
 
-use super::cfi::Bytes;
 use super::spans::Spans;
 use crate::formats::go::Function;
 
-#[cfg(target_arch = "aarch64")]
-pub type Native = super::aarch64::Aarch64;
-#[cfg(target_arch = "x86_64")]
-pub type Native = super::x86_64::X86_64;
+pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 pub trait Architecture {
     type Rule: Copy + PartialEq;

@@ -3,15 +3,14 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CieOrFde, EhFrameHdr, EndianSlice, FrameDescriptionEntry, LittleEndian,
-    ParsedEhFrameHdr, UnwindContext, UnwindSection,
+    BaseAddresses, CieOrFde, EhFrameHdr, FrameDescriptionEntry, LittleEndian, ParsedEhFrameHdr,
+    UnwindContext, UnwindSection,
 };
 
-use super::architecture::Architecture;
+use super::architecture::{Architecture, Bytes};
 use super::spans::Spans;
 use crate::formats::elf::{Elf, Layout};
 
-pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 type Fde<'a> = FrameDescriptionEntry<Bytes<'a>>;
 
 const MAX_DEBUG_FRAME_BYTES: u64 = 64 << 20;

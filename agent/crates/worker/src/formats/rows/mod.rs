@@ -15,13 +15,18 @@ use std::sync::OnceLock;
 use cairn_ebpf::unwind::Rule;
 use cairn_profile::units::FileOffset;
 
-use self::architecture::{Architecture, Native};
+use self::architecture::Architecture;
 use self::cfi::{DebugFrame, EhFrame};
 use self::spans::{ChunkBuilder, Spans};
 pub use super::elf::ParseError;
 use super::elf::{Elf, Layout, Segment};
 use super::go::GoTable;
 use crate::chunk::{Chunk, ChunkIndex};
+
+#[cfg(target_arch = "aarch64")]
+type Native = aarch64::Aarch64;
+#[cfg(target_arch = "x86_64")]
+type Native = x86_64::X86_64;
 
 /// How far beyond a chunk its undescribed code is followed.
 const INFERENCE_MARGIN: u64 = 8 << 10;

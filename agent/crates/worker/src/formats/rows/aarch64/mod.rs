@@ -9,7 +9,7 @@ use cairn_ebpf::unwind::aarch64::{Cfa, Rule, Saved};
 use gimli::{AArch64, CfaRule, RegisterRule, UnwindSection, UnwindTableRow, Vendor};
 
 use super::architecture::Architecture;
-use super::cfi::Bytes;
+use super::architecture::Bytes;
 use crate::formats::go::Function;
 
 type Spans = super::spans::Spans<Rule>;

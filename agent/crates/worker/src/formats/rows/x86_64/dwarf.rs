@@ -6,7 +6,7 @@ use gimli::{
     UnwindTableRow, X86_64,
 };
 
-use crate::formats::rows::cfi::Bytes;
+use crate::formats::rows::architecture::Bytes;
 
 /// Longer than any expression that a rule can hold.
 const MAX_OPERATIONS: usize = 12;

@@ -11,7 +11,7 @@ use cairn_ebpf::unwind::Rule;
 use gimli::{UnwindSection, UnwindTableRow, Vendor};
 
 use super::architecture::Architecture;
-use super::cfi::Bytes;
+use super::architecture::Bytes;
 use crate::formats::go::Function;
 
 type Spans = super::spans::Spans<Rule>;

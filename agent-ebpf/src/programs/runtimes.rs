@@ -1,0 +1,97 @@
+//! Adds an interpreter's own frames to a sample, with the step of whichever runtime it is.
+
+use core::hint::black_box;
+
+use aya_ebpf::helpers::generated::bpf_ringbuf_output;
+use cairn_ebpf::runtimes::{DescriptionHeader, MAX_INTERPRETED_FRAMES};
+use cairn_ebpf::unwind::Truncation;
+
+use crate::changes::wake_when_filling;
+use crate::helpers::shared;
+use crate::maps::{DESCRIBED, DESCRIBED_SLOTS, INTERPRETERS, STACKS, setup};
+use crate::scratch::Scratch;
+
+macro_rules! declare {
+    ($($runtime:ident),*) => {
+        #[path = "../runtimes"]
+        mod steps {
+            $(pub mod $runtime {
+                pub mod step;
+            })*
+        }
+
+        /// What each runtime's walk keeps in the scratch.
+        #[repr(C)]
+        pub struct Walks {
+            $(pub $runtime: steps::$runtime::step::Walk,)*
+        }
+
+        #[inline(always)]
+        pub fn add_frames(scratch: &mut Scratch) {
+            if setup!(runtimes) == 0 {
+                return;
+            }
+            // SAFETY: a walk copies the value before it does anything else.
+            let Some(entry) = (unsafe { INTERPRETERS.get(&scratch.header.sample.key.pid) }) else {
+                return;
+            };
+            $(
+                // The verifier knows the setup, so it drops the step of a runtime that is off.
+                let id = cairn_ebpf::runtimes::$runtime::ID;
+                if setup!(runtimes) & 1 << id.0 != 0 && entry.runtime == id {
+                    return steps::$runtime::step::walk(scratch, &entry.state);
+                }
+            )*
+        }
+    };
+}
+
+cairn_ebpf::with_runtimes!(declare);
+
+#[inline(always)]
+pub fn inherit(parent: u32, child: u32) {
+    // SAFETY: the value is copied at once.
+    if let Some(entry) = unsafe { INTERPRETERS.get(parent) } {
+        // Without room, the child has native frames only.
+        let _ = INTERPRETERS.insert(child, entry, 0);
+    }
+}
+
+#[inline(always)]
+pub fn forget(pid: u32) {
+    let _ = INTERPRETERS.remove(pid);
+}
+
+/// Notes that a walk has stopped before the outermost frame.
+#[inline(always)]
+pub fn mark_cut(scratch: &mut Scratch) {
+    let frames = scratch.header.sample.interpreted_frames as usize;
+    if frames != 0 {
+        let is_deep = frames == MAX_INTERPRETED_FRAMES;
+        let reason = if is_deep { Truncation::Depth } else { Truncation::UnreadableStack };
+        scratch.header.sample.interpreted_truncation = reason as u32;
+        scratch.mix(reason as u64);
+    }
+}
+
+/// Sends a function's description, unless it has been sent in this round.
+///
+/// # Safety
+///
+/// `complete` must return how many bytes follow `header` in the same map value.
+#[inline(always)]
+pub unsafe fn describe(header: *mut DescriptionHeader, complete: impl FnOnce() -> u64) {
+    // SAFETY: the caller vouches for the header.
+    let stamp = || unsafe { black_box(&*header).id.bits() ^ (*header).round << 47 };
+    let Some(slot) = DESCRIBED.get_ptr_mut((stamp() / 2 % DESCRIBED_SLOTS) as u32) else { return };
+    if shared!(slot).get() == stamp() {
+        return;
+    }
+    let ring = core::ptr::from_ref(&STACKS).cast_mut().cast();
+    let wake = wake_when_filling(&STACKS);
+    let length = size_of::<DescriptionHeader>() as u64 + complete();
+    // SAFETY: the caller vouches for the length.
+    if unsafe { bpf_ringbuf_output(ring, header.cast(), length, wake) } == 0 {
+        shared!(slot).set(stamp());
+    }
+}

@@ -1,0 +1,224 @@
+//! Reads a pprof from any tool into the dictionary.
+//!
+//! A profile is taken apart one field at a time: decoded at once, a small file could ask for
+//! gigabytes.
+
+use foldhash::HashMap;
+use prost::Message;
+
+use super::messages::{self, Mapping, StringIndex, ValueType};
+use crate::dictionary::Dictionary;
+use crate::frame::{FrameKind, Module};
+use crate::id::{Id, Text};
+use crate::stack::{Function, Location, SourceLine};
+use crate::text::{printable, shortened};
+
+/// In each of a profile's tables.
+const MAX_ENTRIES: usize = 1 << 22;
+/// In all samples. Inlined calls let a small file describe far more.
+const MAX_FRAMES: usize = 1 << 27;
+const MAX_SAMPLE_TYPES: usize = 64;
+/// Far beyond any real sample or location.
+const MAX_ENTRY_BYTES: usize = 1 << 20;
+const MAX_TEXT_BYTES: usize = 4096;
+
+// The fields of `messages::Profile`.
+const SAMPLE_TYPE: u64 = 1;
+const SAMPLE: u64 = 2;
+const MAPPING: u64 = 3;
+const LOCATION: u64 = 4;
+const FUNCTION: u64 = 5;
+const STRING: u64 = 6;
+const DEFAULT_SAMPLE_TYPE: u64 = 14;
+
+/// Why bytes are no profile.
+#[derive(Clone, Copy, Debug)]
+pub struct Corrupt(pub &'static str);
+
+const MALFORMED: Corrupt = Corrupt("it is cut short, or in another format");
+
+/// Its text is safe to show.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SampleType {
+    pub name: String,
+    pub unit: String,
+}
+
+#[derive(Default)]
+pub struct Reader<'a> {
+    pub sample_types: Vec<SampleType>,
+    /// The position of the type that people look at.
+    pub default_type: usize,
+    /// The program comes first.
+    pub modules: Vec<Id<Module>>,
+    bytes: &'a [u8],
+    locations: HashMap<u64, Id<Location>>,
+}
+
+/// A profile's tables, by the IDs that the file gives their entries.
+#[derive(Default)]
+struct Tables {
+    strings: Vec<Text>,
+    mappings: HashMap<u64, (Mapping, Id<Module>)>,
+    functions: HashMap<u64, messages::Function>,
+}
+
+impl<'a> Reader<'a> {
+    /// `bytes` are not compressed.
+    pub fn parse(bytes: &'a [u8], dictionary: &Dictionary) -> Result<Self, Corrupt> {
+        require(!bytes.is_empty(), "it is empty")?;
+        let (mut reader, mut tables) = (Self { bytes, ..Self::default() }, Tables::default());
+        each_field(bytes, STRING, |text| {
+            let text = String::from_utf8_lossy(&text[..text.len().min(MAX_TEXT_BYTES)]);
+            tables.strings.push(dictionary.text(&text));
+            require(tables.strings.len() <= MAX_ENTRIES, "it has too many strings")
+        })?;
+        each_field(bytes, SAMPLE_TYPE, |entry| {
+            let ValueType { r#type, unit } = decode(entry)?;
+            let word = |index| Ok(shortened(&printable(tables.text(index)?), 255).into_owned());
+            reader.sample_types.push(SampleType { name: word(r#type)?, unit: word(unit)? });
+            require(reader.sample_types.len() <= MAX_SAMPLE_TYPES, "it has over 64 sample types")
+        })?;
+        let last = reader.sample_types.len().checked_sub(1);
+        reader.default_type = last.ok_or(Corrupt("it has no sample types"))?;
+        each_field(bytes, DEFAULT_SAMPLE_TYPE, |mut number| {
+            let name = &**tables.text(varint(&mut number)? as StringIndex)?;
+            let named =
+                reader.sample_types.iter().rposition(|it| !name.is_empty() && it.name == name);
+            reader.default_type = named.unwrap_or(reader.default_type);
+            Ok(())
+        })?;
+        each_field(bytes, MAPPING, |entry| {
+            let mapping: Mapping = decode(entry)?;
+            let build_id = tables.optional(mapping.build_id)?;
+            let module = dictionary.intern(Module {
+                path: tables.text(mapping.filename)?.to_string(),
+                build_id: build_id.map(|id| shortened(&id, 255).into_owned()),
+            });
+            reader.modules.push(module.clone());
+            require(reader.modules.len() <= 1 << 16, "it has too many mappings")?;
+            enter(&mut tables.mappings, mapping.id, (mapping, module))
+        })?;
+        each_field(bytes, FUNCTION, |entry| {
+            let function: messages::Function = decode(entry)?;
+            enter(&mut tables.functions, function.id, function)
+        })?;
+        each_field(bytes, LOCATION, |entry| {
+            let location: messages::Location = decode(entry)?;
+            enter(&mut reader.locations, location.id, tables.location(&location, dictionary)?)
+        })?;
+        Ok(reader)
+    }
+
+    /// Calls `visit` with each sample's locations, leaf first, and its value of one sample type.
+    pub fn each_sample(
+        &self,
+        sample_type: usize,
+        mut visit: impl FnMut(&[&Id<Location>], i64) -> Result<(), Corrupt>,
+    ) -> Result<(), Corrupt> {
+        let mut frames = 0;
+        each_field(self.bytes, SAMPLE, |entry| {
+            let messages::Sample { location_id, value, .. } = decode(entry)?;
+            let value = value.get(sample_type).filter(|_| value.len() == self.sample_types.len());
+            let value = *value.ok_or(Corrupt("a sample's values do not match its types"))?;
+            let stack = location_id.iter().map(|id| self.locations.get(id));
+            let stack: Vec<_> = Option::from_iter(stack).ok_or(Corrupt("a location is missing"))?;
+            frames += stack.iter().map(|location| location.lines.len()).sum::<usize>();
+            require(frames <= MAX_FRAMES, "its stacks have too many frames")?;
+            visit(&stack, value)
+        })
+    }
+}
+
+impl Tables {
+    fn text(&self, index: StringIndex) -> Result<&Text, Corrupt> {
+        let text = usize::try_from(index).ok().and_then(|index| self.strings.get(index));
+        text.ok_or(Corrupt("a string is missing"))
+    }
+
+    fn optional(&self, index: StringIndex) -> Result<Option<Text>, Corrupt> {
+        self.text(index).map(|text| (!text.is_empty()).then(|| text.clone()))
+    }
+
+    fn location(
+        &self,
+        location: &messages::Location,
+        dictionary: &Dictionary,
+    ) -> Result<Id<Location>, Corrupt> {
+        let (mapping, module) =
+            self.mappings.get(&location.mapping_id).map(|(a, b)| (a, b)).unzip();
+        let file = module.map(|module| module.file_name());
+        // An offset in a file is the same in two runs, where an address is not.
+        let address = mapping.map_or(location.address, |mapping| {
+            location.address.wrapping_sub(mapping.memory_start).wrapping_add(mapping.file_offset)
+        });
+        let is_kernel =
+            file.is_some_and(|it| it.starts_with("[kernel") || location.address >> 63 == 1);
+        let kind = if is_kernel { FrameKind::Kernel } else { FrameKind::Native };
+        let binary = file.map(|file| dictionary.text(file));
+        let line = |name: Text, source, start_line: i64, number: i64| {
+            let after_file = file.and_then(|file| name.strip_prefix(file));
+            let named = !after_file.is_some_and(|rest| rest.starts_with("+0x"));
+            let (binary, start_line) = (binary.clone(), start_line as u32);
+            let function =
+                Function { name, source, declared_in: None, start_line, binary, kind, named };
+            SourceLine { function: dictionary.intern(function), number: number as u32 }
+        };
+
+        let mut lines = Vec::new();
+        for entry in location.line.iter().filter(|line| line.function_id != 0) {
+            let function = self.functions.get(&entry.function_id);
+            let function = function.ok_or(Corrupt("a function is missing"))?;
+            let name = self.optional(function.name)?.or(self.optional(function.system_name)?);
+            let source = self.optional(function.filename)?;
+            lines.extend(name.map(|name| line(name, source, function.start_line, entry.line)));
+        }
+        if lines.is_empty() {
+            let place = file.map_or(format!("{address:#x}"), |it| format!("{it}+{address:#x}"));
+            lines.push(line(dictionary.text(&place), None, 0, 0));
+        }
+        Ok(dictionary.intern(Location { module: module.cloned(), address, lines: lines.into() }))
+    }
+}
+
+/// Calls `visit` with the bytes of each occurrence of one of a message's fields.
+fn each_field<'a>(
+    mut rest: &'a [u8],
+    wanted: u64,
+    mut visit: impl FnMut(&'a [u8]) -> Result<(), Corrupt>,
+) -> Result<(), Corrupt> {
+    while !rest.is_empty() {
+        let key = varint(&mut rest)? as u64;
+        let length = match key & 7 {
+            _ if key >> 3 == 0 => return Err(MALFORMED),
+            0 => rest.iter().position(|byte| byte & 0x80 == 0).ok_or(MALFORMED)? + 1,
+            1 => 8,
+            2 => varint(&mut rest)?,
+            5 => 4,
+            _ => return Err(MALFORMED),
+        };
+        let value = rest.split_off(..length).ok_or(MALFORMED)?;
+        if key >> 3 == wanted {
+            visit(value)?;
+        }
+    }
+    Ok(())
+}
+
+fn varint(rest: &mut &[u8]) -> Result<usize, Corrupt> {
+    prost::decode_length_delimiter(rest).map_err(|_| MALFORMED)
+}
+
+fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M, Corrupt> {
+    require(bytes.len() <= MAX_ENTRY_BYTES, "one of its entries is larger than 1 MiB")?;
+    M::decode(bytes).map_err(|_| MALFORMED)
+}
+
+fn enter<T>(table: &mut HashMap<u64, T>, id: u64, entry: T) -> Result<(), Corrupt> {
+    require(table.insert(id, entry).is_none(), "two of its entries have one ID")?;
+    require(table.len() <= MAX_ENTRIES, "it has too many entries")
+}
+
+fn require(condition: bool, otherwise: &'static str) -> Result<(), Corrupt> {
+    condition.then_some(()).ok_or(Corrupt(otherwise))
+}

@@ -1,0 +1,102 @@
+//! The tables to which a pprof's samples refer. An entry's ID is its position plus one.
+
+use std::borrow::Cow;
+
+use foldhash::HashMap;
+
+use super::messages::{self, Function, Mapping, StringIndex};
+use crate::frame::Module;
+use crate::id::Id;
+use crate::stack::{Location, SourceLine};
+use crate::text::{printable, shortened};
+
+pub struct Tables<'a> {
+    profile: messages::Profile,
+    max_string_bytes: usize,
+    strings: HashMap<Cow<'a, str>, StringIndex>,
+    mappings: HashMap<&'a Id<Module>, usize>,
+    functions: HashMap<(StringIndex, StringIndex, u32), u64>,
+    locations: HashMap<&'a Id<Location>, u64>,
+}
+
+impl<'a> Tables<'a> {
+    pub fn new(max_string_bytes: usize) -> Self {
+        let mut tables = Self {
+            profile: messages::Profile::default(),
+            max_string_bytes,
+            strings: HashMap::default(),
+            mappings: HashMap::default(),
+            functions: HashMap::default(),
+            locations: HashMap::default(),
+        };
+        tables.string("");
+        tables
+    }
+
+    /// A profile with these tables and nothing else.
+    pub fn finish(self) -> messages::Profile {
+        self.profile
+    }
+
+    pub fn string(&mut self, text: impl Into<Cow<'a, str>>) -> StringIndex {
+        *self.strings.entry(text.into()).or_insert_with_key(|text| {
+            let table = &mut self.profile.string_table;
+            table.push(shortened(&printable(text), self.max_string_bytes).into_owned());
+            table.len() as StringIndex - 1
+        })
+    }
+
+    /// Frames hold file offsets, so a mapping starts at address zero and offset zero.
+    pub fn mapping(&mut self, module: &'a Id<Module>) -> &mut Mapping {
+        let next = self.profile.mapping.len();
+        let position = *self.mappings.entry(module).or_insert(next);
+        if position == next {
+            let mapping = Mapping {
+                id: next as u64 + 1,
+                filename: self.string(&module.path),
+                build_id: self.string(module.build_id.as_deref().unwrap_or_default()),
+                has_functions: true,
+                ..Mapping::default()
+            };
+            self.profile.mapping.push(mapping);
+        }
+        &mut self.profile.mapping[position]
+    }
+
+    pub fn location(&mut self, location: &'a Id<Location>) -> u64 {
+        let next = self.profile.location.len() as u64 + 1;
+        let id = *self.locations.entry(location).or_insert(next);
+        if id == next {
+            let module = location.module.as_ref();
+            let location = messages::Location {
+                id,
+                mapping_id: module.map_or(0, |module| self.mapping_around(location, module)),
+                address: location.address,
+                line: location.lines.iter().map(|line| self.line(line)).collect(),
+            };
+            self.profile.location.push(location);
+        }
+        id
+    }
+
+    fn mapping_around(&mut self, location: &Location, module: &'a Id<Module>) -> u64 {
+        let (mapping, lines) = (self.mapping(module), &location.lines);
+        mapping.memory_limit = mapping.memory_limit.max(location.address.saturating_add(1));
+        mapping.has_filenames |= lines.iter().any(|line| line.function.source.is_some());
+        mapping.has_line_numbers |= lines.iter().any(|line| line.number != 0);
+        mapping.has_inline_frames |= mapping.has_line_numbers || lines.len() > 1;
+        mapping.id
+    }
+
+    fn line(&mut self, SourceLine { function, number }: &'a SourceLine) -> messages::Line {
+        let name = self.string(&*function.name);
+        let filename = self.string(function.source.as_deref().unwrap_or_default());
+        let key = (name, filename, function.start_line);
+        let function_id = *self.functions.entry(key).or_insert_with(|| {
+            let (id, start_line) = (self.profile.function.len() as u64 + 1, key.2.into());
+            self.profile.function.push(Function { id, name, system_name: 0, filename, start_line });
+            id
+        });
+        messages::Line { function_id, line: (*number).into() }
+    }
+}

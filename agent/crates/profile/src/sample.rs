@@ -1,0 +1,213 @@
+//! A sample: a stack, the attributes that say whose it is, and values.
+
+use std::ops::AddAssign;
+use std::sync::Arc;
+
+use cairn_ebpf::sampling::Tag;
+use cairn_ebpf::unwind::Truncation;
+
+use crate::event::Event;
+use crate::frame::FrameKind;
+use crate::id::{Id, Text};
+use crate::labels::LabelSet;
+use crate::stack::{Location, Stack};
+use crate::units::{Pid, Tid};
+
+/// All the times that one stack was seen with one set of attributes.
+#[derive(Clone, Debug)]
+pub struct Sample {
+    /// It has 1,000 frames at most and never none. A truncated stack ends in its marker.
+    pub stack: Id<Stack>,
+    pub attributes: Id<Attributes>,
+    /// Runs of the sampler. Zero if the weight stems from a run in an earlier batch.
+    pub count: u64,
+    /// In the event's unit.
+    pub weight: u64,
+    /// Out of line, since most samples have none of it.
+    extra: Option<Box<Extra>>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Extra {
+    traffic: Traffic,
+    time: Option<u64>,
+    span: Option<Span>,
+}
+
+/// What tells apart the samples of one stack.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Attributes {
+    pub process: Id<Process>,
+    pub thread: Option<Thread>,
+    pub tag: Option<Tag>,
+    pub truncation: Option<Truncation>,
+}
+
+impl Attributes {
+    pub fn of(process: Id<Process>) -> Self {
+        Self { process, thread: None, tag: None, truncation: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Thread {
+    pub tid: Tid,
+    pub name: Text,
+}
+
+/// The request that a thread was working on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Span {
+    pub trace_id: u128,
+    pub span_id: u64,
+}
+
+/// Samples with equal keys can be added up.
+pub(crate) type Key = (usize, usize, Option<Box<(Option<u64>, Option<Span>)>>);
+
+/// For [`Event::Mmap`], what a stack's calls did, in bytes unless it says otherwise.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    pub mapped: u64,
+    pub unmapped: u64,
+    /// Of the sample's count, the calls that could only unmap.
+    pub unmapping_calls: u64,
+    /// The part of the weight that belongs to a process which has exited, and so is final.
+    pub left_at_exit: u64,
+}
+
+impl AddAssign for Traffic {
+    fn add_assign(&mut self, more: Self) {
+        self.mapped = self.mapped.saturating_add(more.mapped);
+        self.unmapped = self.unmapped.saturating_add(more.unmapped);
+        self.unmapping_calls += more.unmapping_calls;
+        self.left_at_exit = self.left_at_exit.saturating_add(more.left_at_exit);
+    }
+}
+
+impl Sample {
+    pub fn new(stack: Id<Stack>, attributes: Id<Attributes>, count: u64, weight: u64) -> Self {
+        Self { stack, attributes, count, weight, extra: None }
+    }
+
+    /// The same sample at one moment, in Unix nanoseconds, or in one span.
+    pub fn at(mut self, time: Option<u64>, span: Option<Span>) -> Self {
+        let extra = self.extra.get_or_insert_default();
+        (extra.time, extra.span) = (time, span);
+        self
+    }
+
+    pub fn time(&self) -> Option<u64> {
+        self.extra.as_ref()?.time
+    }
+
+    pub fn span(&self) -> Option<Span> {
+        self.extra.as_ref()?.span
+    }
+
+    pub fn process(&self) -> &Id<Process> {
+        &self.attributes.process
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        self.extra.as_ref().map(|extra| extra.traffic).unwrap_or_default()
+    }
+
+    pub fn add_traffic(&mut self, traffic: Traffic) {
+        if traffic != Traffic::default() {
+            self.extra.get_or_insert_default().traffic += traffic;
+        }
+    }
+
+    /// Adds another sample's values.
+    pub fn add(&mut self, more: &Self) {
+        self.count += more.count;
+        self.weight = self.weight.saturating_add(more.weight);
+        self.add_traffic(more.traffic());
+    }
+
+    /// The weight that still counts once a later batch has come. A gauge's next batch states the
+    /// weight of every living process anew.
+    pub fn lasting_weight(&self, event: &Event) -> u64 {
+        if event.is_gauge() { self.traffic().left_at_exit } else { self.weight }
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.count == 0 && self.weight == 0 && self.traffic() == Traffic::default()
+    }
+
+    /// The frame whose own cost the sample is, which is usually the leaf.
+    ///
+    /// For an event whose stacks all end in the same system calls, it is the innermost interpreted
+    /// function, or else the innermost function outside the kernel and the C library.
+    pub fn self_frame(&self, event: &Event) -> Option<&Id<Location>> {
+        let kind = |location: &&Id<Location>| location.function().kind;
+        let mut frames = self.stack.leaf_first();
+        let mut code = frames.clone().filter(|it| kind(it) != FrameKind::Marker);
+        let user =
+            event.ends_alike().then(|| code.clone().filter(|it| kind(it) != FrameKind::Kernel));
+        let caller = user.and_then(|mut user| {
+            (user.clone().find(|it| kind(it) == FrameKind::Interpreted))
+                .or_else(|| user.clone().find(|it| !it.is_in_c_library()))
+                .or_else(|| user.next())
+        });
+        caller.or_else(|| code.next()).or_else(|| frames.next())
+    }
+
+    pub(crate) fn key(&self) -> Key {
+        let moment = Some((self.time(), self.span())).filter(|&moment| moment != (None, None));
+        (self.stack.number(), self.attributes.number(), moment.map(Box::new))
+    }
+
+    /// Without the dictionary's entries.
+    pub(crate) fn own_bytes(&self) -> u64 {
+        (size_of::<Self>() + self.extra.as_deref().map_or(0, size_of_val)) as u64
+    }
+}
+
+/// How many times the sampler ran for these entries.
+pub fn count(samples: &[Sample]) -> u64 {
+    samples.iter().map(|sample| sample.count).sum()
+}
+
+/// Who was running. The text is valid UTF-8, but is otherwise as the workload chose it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Process {
+    pub pid: Pid,
+    /// The main thread's `comm`.
+    pub name: String,
+    /// The path of the executable in the process's own root, where it is known.
+    pub executable: Option<String>,
+    pub kernel_thread: bool,
+    pub cgroups: Cgroups,
+    /// The sampler's hash of its PID, birth, program, name and cgroups.
+    pub identity: u64,
+    /// Once the daemon has labelled it.
+    pub labels: Option<Arc<LabelSet>>,
+}
+
+impl Process {
+    pub(crate) fn text_bytes(&self) -> usize {
+        /// Two strings, and their share of a tree's node.
+        const LABEL_BYTES: usize = 96;
+        let pairs = self.labels.iter().flat_map(|labels| labels.pairs());
+        let labels: usize = pairs.map(|(name, value)| LABEL_BYTES + name.len() + value.len()).sum();
+        self.name.len() + self.executable.as_ref().map_or(0, String::len) + labels
+    }
+}
+
+/// The IDs of a task's cgroups, which are their directories' inode numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Cgroups {
+    /// In the v2 hierarchy.
+    pub unified: u64,
+    /// In whichever hierarchy has the `pids` controller.
+    pub pids: u64,
+}
+
+impl Cgroups {
+    /// What the sampler knows the tasks in these cgroups by.
+    pub fn key(self) -> u64 {
+        cairn_ebpf::sampling::cgroups_key(self.unified, self.pids)
+    }
+}

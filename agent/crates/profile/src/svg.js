@@ -1,0 +1,63 @@
+// Zooms and searches the flame graph that svg.rs draws. Each frame is an inner <svg>.
+{
+  /** @param {string} id */
+  const part = (id) => /** @type {Element} */ (document.getElementById(id));
+  const frames = [...part("frames").children].map((element) => {
+    /** @param {string} name */
+    const number = (name) => parseFloat(element.getAttribute(name) ?? "0");
+    const title = element.children[0].textContent ?? "";
+    const name = title.slice(0, title.lastIndexOf(" ("));
+    return { element, title, name, x: number("x"), y: number("y"), width: number("width") };
+  });
+  /** Positions are rounded, so neighbours may seem to overlap by this much. */
+  const SLACK = 1e-5;
+
+  /** @param {(typeof frames)[number]} chosen */
+  const zoom = (chosen) => {
+    part("reset").classList.toggle("hidden", chosen === frames[0]);
+    for (const { element, name, x, y, width } of frames) {
+      const overlaps = x < chosen.x + chosen.width - SLACK && x + width > chosen.x + SLACK;
+      const isCaller = y < chosen.y;
+      const shown = isCaller ? 100 : (100 * width) / chosen.width;
+      element.classList.toggle("hidden", !overlaps);
+      element.classList.toggle("caller", isCaller);
+      element.setAttribute("x", `${isCaller ? 0 : (100 * (x - chosen.x)) / chosen.width}%`);
+      element.setAttribute("width", `${shown}%`);
+      element.children[2].textContent = overlaps && shown >= 1 ? name : "";
+    }
+  };
+
+  const search = () => {
+    const text = prompt("Search for a regular expression") ?? "";
+    /** @type {(name: string) => boolean} */
+    let matches = (name) => text !== "" && name.includes(text);
+    try {
+      const pattern = new RegExp(text);
+      matches = (name) => text !== "" && pattern.test(name);
+    } catch {
+      // Text such as `operator(` is searched for as it stands.
+    }
+    // Callers come first, so a match within a match is not counted twice.
+    let [share, end] = [0, 0];
+    for (const { element, name, x, width } of frames) {
+      if (element.classList.toggle("found", matches(name)) && x >= end - SLACK) {
+        [share, end] = [share + width, x + width];
+      }
+    }
+    part("search").textContent = text ? `Matched: ${share.toFixed(1)}%` : "Search";
+  };
+
+  for (const frame of frames) {
+    frame.element.addEventListener("click", () => zoom(frame));
+    frame.element.addEventListener("mouseover", () => (part("details").textContent = frame.title));
+  }
+  part("reset").addEventListener("click", () => zoom(frames[0]));
+  part("search").addEventListener("click", search);
+  window.addEventListener("keydown", (event) => {
+    if (event.key === "Escape") zoom(frames[0]);
+    if (event.key === "F3" || (event.key === "f" && (event.ctrlKey || event.metaKey))) {
+      event.preventDefault();
+      search();
+    }
+  });
+}

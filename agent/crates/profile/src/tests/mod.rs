@@ -1,0 +1,4 @@
+mod dictionary;
+mod encoders;
+mod merging;
+mod names;

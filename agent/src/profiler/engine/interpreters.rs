@@ -1,0 +1,79 @@
+//! Tells the sampler which processes run an interpreter, and where.
+
+use std::collections::HashSet;
+
+use cairn_ebpf::runtimes::{InterpreterEntry, RuntimeId};
+use cairn_profile::units::{Address, Pid};
+use cairn_worker::protocol::Interpreter;
+
+use crate::profiler::kernel::InterpreterMap;
+use crate::profiler::model::Mapping;
+use crate::profiler::runtimes;
+use crate::profiler::stats::{Fallback, Stats};
+
+const MAX_WARNINGS: usize = 16;
+
+pub struct Interpreters {
+    map: InterpreterMap,
+    settings: runtimes::Settings,
+    /// The living processes that have been seen to run an interpreter.
+    seen: HashSet<Pid>,
+    warned: HashSet<String>,
+}
+
+impl Interpreters {
+    pub fn new(map: InterpreterMap, settings: runtimes::Settings) -> Self {
+        Self { map, settings, seen: HashSet::new(), warned: HashSet::new() }
+    }
+
+    /// The hooks copy the entry to each child of the process, and remove it at an exec.
+    pub fn announce(
+        &mut self,
+        pid: Pid,
+        interpreter: &Interpreter,
+        mapping: &Mapping,
+        stats: &Stats,
+    ) {
+        let id = RuntimeId(interpreter.runtime);
+        let Some(runtime) = runtimes::with_id(id).filter(|it| it.is_enabled(&self.settings)) else {
+            return;
+        };
+        let fallback = match &interpreter.layout {
+            Ok(layout) => {
+                let first_loop = first_loop(interpreter, mapping);
+                let Some(state) = first_loop.and_then(|at| runtime.sampler_state(layout, at))
+                else {
+                    return;
+                };
+                let entry = InterpreterEntry { runtime: id, padding: 0, state };
+                self.map.publish(pid, &entry).err().map(|_| Fallback::NoRoom)
+            }
+            Err(name) => {
+                if self.warned.len() < MAX_WARNINGS && self.warned.insert(name.clone()) {
+                    tracing::warn!("process {pid} runs {name}, which has native frames only");
+                }
+                Some(Fallback::Unsupported)
+            }
+        };
+        if let (true, Some(reason)) = (self.seen.insert(pid), fallback) {
+            stats.count_fallback(reason);
+        }
+    }
+
+    /// The process may have ended just before it was announced, and so have left its entry behind.
+    pub fn forget(&mut self, pid: Pid) {
+        if self.seen.remove(&pid) {
+            self.map.withdraw(pid);
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.seen.len()
+    }
+}
+
+/// `None` if this mapping of the file does not hold it.
+fn first_loop(interpreter: &Interpreter, mapping: &Mapping) -> Option<Address> {
+    let within = interpreter.loops.first()?.start.0.checked_sub(mapping.offset.0)?;
+    mapping.range.start.0.checked_add(within).map(Address).filter(|at| mapping.range.contains(at))
+}

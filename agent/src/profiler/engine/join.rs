@@ -1,0 +1,72 @@
+//! Connects the joiner to the kernel's maps, the workers and the runtimes.
+
+use std::sync::Arc;
+
+use cairn_ebpf::unwind::ChunkKey;
+use cairn_profile::units::Pid;
+
+use super::interpreters::Interpreters;
+use crate::profiler::files::{Files, Reply};
+use crate::profiler::join::{Actions, Joiner};
+use crate::profiler::kernel::KeySet;
+use crate::profiler::runtimes::GeneratedCode;
+use crate::profiler::stats::{Fill, Stats};
+use crate::profiler::unwind::UnwindTable;
+
+pub struct Join {
+    pub joiner: Joiner,
+    pub files: Files,
+    pub table: UnwindTable,
+    pub known: KeySet,
+    pub interpreters: Interpreters,
+    pub generated: Vec<Arc<dyn GeneratedCode>>,
+    pub stats: Arc<Stats>,
+}
+
+impl Join {
+    pub fn receive(&mut self, reply: Reply) {
+        match reply {
+            Reply::Found { mapped, file } => self.joiner.file_found(&mapped, file),
+            Reply::Rows { file, index, chunk } => {
+                let key = ChunkKey { file: file.0, index: index.0 };
+                self.table.load(key, chunk);
+                self.joiner.rules_loaded(key);
+            }
+        }
+        // At once, since the next chunk may take this one's place in the table.
+        self.advance();
+    }
+
+    /// Has the joiner do all that it can, and does what it asks.
+    pub fn advance(&mut self) {
+        let Actions { find, load_rules, ranges, interpreters, generated_code, known } =
+            self.joiner.advance(&|key, offset| self.table.rule(key, offset));
+        find.into_iter().for_each(|(mapped, context)| self.files.find(mapped, context));
+        load_rules.iter().for_each(|(file, index)| self.files.load_rows(file, *index));
+        for (pid, file, mapping) in interpreters {
+            if let Some(interpreter) = file.interpreter() {
+                self.interpreters.announce(pid, interpreter, &mapping, &self.stats);
+            }
+        }
+        ranges.iter().for_each(|(&pid, ranges)| self.table.publish(pid, ranges));
+        for process in generated_code.values() {
+            self.generated.iter().for_each(|runtime| runtime.follow(process));
+        }
+        known.into_iter().for_each(|(id, is_known)| self.known.set(id.0, is_known));
+        let backlog = &self.joiner.backlog;
+        self.stats.fill(Fill::Backlog, backlog.bytes(), backlog.max_bytes());
+    }
+
+    pub fn process_ended(&mut self, pid: Pid) {
+        self.joiner.process_ended(pid);
+        self.interpreters.forget(pid);
+    }
+
+    pub fn maintain(&mut self) {
+        self.joiner.maintain(self.files.is_crowded());
+        self.advance();
+        self.table.maintain();
+        self.stats.fill(Fill::HotRanges, self.joiner.hot.len(), self.table.max_processes());
+        self.stats.interpreters.set(self.interpreters.len() as i64);
+    }
+}

@@ -1,0 +1,98 @@
+//! When the addresses that hold generated code were last emptied.
+//!
+//! A JIT lists its functions as they come, and never says when they go. But no name that it gave
+//! before an address was unmapped, or before an exec, can be that of the code there now.
+
+use cairn_profile::units::{Address, AddressRange, Timestamp};
+use rpds::RedBlackTreeMap;
+
+/// Beyond this, the oldest half are forgotten, and so are the names from before them.
+const MAX_RANGES: usize = 1024;
+
+/// What is known of one address. A time of zero stands for never.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Vacancy {
+    /// All of the address space was emptied then, by an exec, or may have been.
+    pub reset: Timestamp,
+    /// The last time that it was unmapped, and the time before that.
+    pub last: Timestamp,
+    pub previous: Timestamp,
+}
+
+/// Clones share their structure.
+#[derive(Clone, Debug, Default)]
+pub struct Vacated {
+    reset: Timestamp,
+    /// By their starts, and each with its end. None overlaps another.
+    ranges: RedBlackTreeMap<Address, (Address, Vacancy)>,
+}
+
+impl Vacated {
+    pub fn after_exec(time: Timestamp) -> Self {
+        Self { reset: time, ..Self::default() }
+    }
+
+    pub fn at(&self, address: Address) -> Vacancy {
+        let covering =
+            self.ranges.range(..=address).next_back().filter(|(_, (end, _))| address < *end);
+        Vacancy {
+            reset: self.reset,
+            ..covering.map(|(_, &(_, vacancy))| vacancy).unwrap_or_default()
+        }
+    }
+
+    pub fn add(&mut self, range: &AddressRange, time: Timestamp) {
+        if range.is_empty() {
+            return;
+        }
+        let before_end = self
+            .ranges
+            .range(..range.end)
+            .rev()
+            .map(|(&start, &(end, vacancy))| (start, end, vacancy));
+        let mut new = Vacancy { last: time, ..Vacancy::default() };
+        for (start, end, old) in
+            Vec::from_iter(before_end.take_while(|&(_, end, _)| end > range.start))
+        {
+            new.previous = new.previous.max(old.last);
+            self.ranges.remove_mut(&start);
+            for rest in
+                [start..range.start, range.end..end].into_iter().filter(|rest| !rest.is_empty())
+            {
+                self.ranges.insert_mut(rest.start, (rest.end, old));
+            }
+        }
+        self.ranges.insert_mut(range.start, (range.end, new));
+        if self.ranges.size() > MAX_RANGES {
+            let mut by_age =
+                Vec::from_iter(self.ranges.iter().map(|(&start, (_, it))| (it.last, start)));
+            by_age.sort_unstable();
+            for &(last, start) in &by_age[..MAX_RANGES / 2] {
+                self.ranges.remove_mut(&start);
+                self.reset = self.reset.max(last);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(200))]
+
+        #[test]
+        fn each_address_has_the_time_of_the_last_range_that_covered_it(ranges in vec((0..40_u64, 0..20_u64), 0..30)) {
+            let (mut vacated, mut truth) = (Vacated::default(), [0; 60]);
+            for ((start, length), time) in ranges.into_iter().zip(1..) {
+                vacated.add(&(Address(start)..Address(start + length)), Timestamp(time));
+                truth[start as usize..][..length as usize].fill(time);
+            }
+            prop_assert_eq!(Vec::from_iter((0..60).map(|it| vacated.at(Address(it)).last.0)), truth);
+        }
+    }
+}

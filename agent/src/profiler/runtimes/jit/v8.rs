@@ -1,0 +1,56 @@
+//! Checks the names in V8's perf map, where that lists only JavaScript functions.
+//!
+//! With `--perf-basic-prof-only-functions`, V8 puts regular expressions and stubs where collected
+//! functions were, and lists none of them. A listed function is still there if the header in front
+//! of its code is: V8 fills free memory from its start, so a header goes before the code after it.
+
+use cairn_profile::units::{Address, AddressRange};
+
+const HEADER_BYTES: usize = 128;
+/// The low bit of a pointer to one of V8's objects.
+const OBJECT_TAG: u64 = 1;
+
+/// What a perf map has shown of itself so far.
+#[derive(Clone, Copy, Default)]
+pub struct Coverage {
+    has_javascript: bool,
+    /// A complete map begins with these.
+    has_bytecode_handlers: bool,
+}
+
+impl Coverage {
+    pub fn note(&mut self, line: &[u8]) {
+        let name = line.splitn(3, |&byte| byte == b' ').nth(2).unwrap_or_default();
+        self.has_javascript |=
+            super::tidy::V8_KINDS.iter().any(|kind| name.starts_with(kind.as_bytes()));
+        self.has_bytecode_handlers |= name.starts_with(b"BytecodeHandler:");
+    }
+
+    pub fn is_incomplete(self) -> bool {
+        self.has_javascript && !self.has_bytecode_handlers
+    }
+}
+
+/// Whether V8 has a function's code in exactly this range. `read` reads the process's memory.
+pub fn holds_code(
+    code: &AddressRange,
+    read: impl Fn(Address) -> Option<[u8; HEADER_BYTES]>,
+) -> bool {
+    let size = (code.end.0 - code.start.0) as u32;
+    let words = |bytes| bytemuck::cast::<[u8; HEADER_BYTES], [u64; 16]>(bytes);
+    let has_size = |words: &[u64]| bytemuck::cast_slice::<u64, u32>(words).contains(&size);
+    let Some(header) = read(Address(code.start.0.wrapping_sub(HEADER_BYTES as u64))).map(words)
+    else {
+        return false;
+    };
+    // Up to Node.js 18, the header has the size, and ends in padding.
+    if header[15] == 0 {
+        return has_size(&header[..15]);
+    }
+    // Since then it points to a `Code` object, which has the code's start and then its size.
+    let objects = header[12..].iter().filter(|&word| word & OBJECT_TAG != 0);
+    objects.filter_map(|word| read(Address(word - OBJECT_TAG)).map(words)).any(|object| {
+        let start = object[..8].iter().position(|&word| word == code.start.0);
+        start.is_some_and(|at| has_size(&object[at + 1..at + 3]))
+    })
+}

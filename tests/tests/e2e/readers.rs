@@ -1,0 +1,95 @@
+//! Whatever is asked of a large profile, the agent stays within its budget.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::{Result, ensure};
+use cairn_tests::cgroup::Cgroup;
+use cairn_tests::daemon::Daemon;
+use cairn_tests::footprint::Footprint;
+use cairn_tests::http;
+use cairn_tests::pace::{frequency, rates_hold, scaled};
+use cairn_tests::record::cairn;
+use cairn_tests::sandbox::Sandbox;
+use cairn_tests::workload::Workload;
+
+const BUDGET: u64 = 256 << 20;
+const PAGE_ROUTES: [&str; 3] = ["/flamegraph.svg", "/page/view.json", "/page/profile.pb.gz"];
+
+/// Enough to sample nearly each of the tower's paths.
+fn high_frequency() -> u32 {
+    if rates_hold() { 7993 } else { frequency() }
+}
+
+#[test]
+fn all_the_requests_that_are_allowed_at_once_cost_delivery_nothing() -> Result<()> {
+    let (cgroup, sandbox, tower) =
+        (Cgroup::new()?, Sandbox::new()?, Workload::new("tower.c").build()?);
+    let config = format!(
+        "memory_budget: {BUDGET}\nfrequency: {}\noutput_dir: {}",
+        high_frequency(),
+        sandbox.path("profiles")
+    );
+    let daemon = Daemon::metered(&sandbox, &cgroup, &config)?;
+    let is_done = AtomicBool::new(false);
+    let read = |url: String| {
+        let mut answers = 0;
+        while !is_done.load(Ordering::Relaxed) {
+            let response = http::request(&url)?;
+            let status = response.status().as_u16();
+            let body = response.bytes()?;
+            ensure!(status == 200 || status == 429 && body.ends_with(b"\n"), "{url}: {status}");
+            answers += u32::from(status == 200);
+            thread::sleep(Duration::from_secs(3));
+        }
+        Ok(answers)
+    };
+    let routes =
+        PAGE_ROUTES.into_iter().cycle().take(8).chain(["/debug/pprof/profile?seconds=12"; 8]);
+    let urls = Vec::from_iter(routes.map(|route| daemon.url(route)));
+    let (peak, answers) = thread::scope(|scope| {
+        let readers = Vec::from_iter(urls.into_iter().map(|url| scope.spawn(|| read(url))));
+        let meter = scope.spawn(|| {
+            let mut peak = 0;
+            while !is_done.load(Ordering::Relaxed) {
+                peak = peak.max(Footprint::of(&cgroup)?.bytes());
+                thread::sleep(Duration::from_millis(100));
+            }
+            anyhow::Ok(peak)
+        });
+        let ran = sandbox.run(&[&tower, &scaled(110_000).to_string(), "130"]);
+        is_done.store(true, Ordering::Relaxed);
+        let answers: Result<u32> = readers.into_iter().map(|reader| reader.join().unwrap()).sum();
+        ran.and(meter.join().unwrap()).and_then(|peak| Ok((peak, answers?)))
+    })?;
+    eprintln!("a peak of {} MiB, with {answers} answers", peak >> 20);
+    ensure!(peak <= BUDGET && answers >= 8, "a peak of {peak} bytes, with {answers} answers");
+    for route in PAGE_ROUTES {
+        http::get(&daemon.url(route))?;
+    }
+    let metrics = daemon.metrics()?;
+    ensure!(metrics.accounts()?.dropped == 0 && metrics.count("cairn_memory_shedding")? == 0);
+    Ok(())
+}
+
+#[test]
+fn no_output_format_holds_the_text_of_all_stacks() -> Result<()> {
+    let (sandbox, tower) = (Sandbox::new()?, Workload::new("tower.c").build()?);
+    // As text, these stacks take 300 MB. The limit is on the heap and all other private memory.
+    let limited = |words: &[&str]| {
+        sandbox.run(&[&["prlimit", "--data=200000000", &cairn()?], words].concat())
+    };
+    let (frequency, paths) = (high_frequency().to_string(), scaled(10_000).to_string());
+    std::os::unix::fs::symlink("/dev/null", sandbox.outside(&sandbox.path("out.folded")))?;
+    for output in ["out.svg", "out.folded", "out.pb.gz"] {
+        limited(&["record", "-F", &frequency, "-o", output, "--", &tower, &paths, "130"])?;
+    }
+    limited(&["diff", "out.pb.gz", "out.pb.gz", "-o", "diff.svg"])?;
+    for image in ["out.svg", "diff.svg"] {
+        ensure!(
+            fs::read_to_string(sandbox.outside(&sandbox.path(image)))?.contains("floor_is_generic")
+        );
+    }
+    Ok(())
+}
