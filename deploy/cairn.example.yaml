@@ -13,7 +13,7 @@ cgroup: null                    # profile only this cgroup v2 directory and thos
 memory_budget: null             # 256MiB and 1MiB for each CPU, within the cgroup's limit
 hooks: auto                     # where mapping calls are watched: mmap_lock or syscalls
 allow_unsafe_kernel: false      # run on a kernel that can freeze when BPF reads user memory
-shutdown_timeout: 5s            # for naming the last samples, and again for delivering them
+shutdown_timeout: 5s            # for symbolizing the last samples, and again for delivering them
 
 log:
   level: info                   # error, warn, info, debug or trace
@@ -25,22 +25,23 @@ http:
   max_connections: 128
   client_timeout: 10s           # to send a request, and again to read the answer
 
-# At a limit Cairn sheds detail, and counts that in its metrics. The budget sets those that are null.
+# At a limit, Cairn loses some detail and counts the loss in its metrics. The memory budget sets
+# the limits that are null: see docs/memory.md.
 limits:
-  stacks: null                  # distinct stacks that the kernel counts between two reads
+  stacks: null                  # distinct stacks that the kernel counts between two collections
   processes: null               # processes that the kernel keeps track of
   tracking_ring: null           # each CPU's records of mmap, exec, fork and exit
   change_ring: null             # records of munmap and mremap
   stack_ring: null              # the frames of new stacks
-  cold_ring: null               # stacks that the agent has to finish unwinding
-  cold_budget: 32MiB            # what those may send in a second
-  jit_names: null               # the names of generated code
+  cold_ring: null               # cold samples, which the agent has to finish unwinding
+  cold_budget: 32MiB            # the bytes that cold samples may send in a second
+  jit_names: null               # the names of JIT code
   unwind_rows: null             # unwind rules in the kernel
   waits: null                   # off-cpu: sampled waits under way at once
-  event_ring: null              # off-cpu and mmap: the records of each
+  event_ring: null              # off-cpu and mmap: the records of waits and of mapping calls
   mappings: null                # mmap: mappings whose stacks are remembered
   profile_memory: null          # one profile while it is being merged
-  history_memory: null          # the samples behind the page
+  history_memory: null          # the samples that the page shows
   services: 100                 # series of cairn_profiled_cpu_seconds_total, besides "other"
 
 symbols:
