@@ -60,7 +60,8 @@ impl Command {
     }
 }
 
-/// Templates leave variables empty to mean that they are not set, and a URL may hold a password.
+/// An empty variable counts as unset, as deployment templates expect. The help shows no variable's
+/// value, since a URL may hold a password.
 fn with_environment(flag: Arg) -> Arg {
     match flag.get_env().and_then(env::var_os) {
         Some(value) if value.is_empty() => flag.env(None),

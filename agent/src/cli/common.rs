@@ -38,12 +38,12 @@ pub struct Common {
 }
 
 impl Common {
-    /// The file's settings, under these flags.
+    /// The file's settings, overridden by these flags.
     pub fn resolve(&self) -> anyhow::Result<Config> {
         Ok(self.apply(self.file()?))
     }
 
-    /// How to log that the file is wrong.
+    /// The log settings with which to report that the file is invalid.
     pub fn log(&self) -> Log {
         let log = self.config.as_deref().and_then(config::log_section).unwrap_or_default();
         self.apply(Config { log, ..Config::default() }).log

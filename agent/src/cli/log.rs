@@ -33,7 +33,8 @@ pub fn init_with<W: Write>(
         LogLevel::Debug => Level::DEBUG,
         LogLevel::Trace => Level::TRACE,
     };
-    // Libraries print URLs and headers when they chat, and two repeat themselves on each retry.
+    // Libraries print URLs and headers at their verbose levels, and two of them repeat a message on
+    // each retry.
     let targets = Targets::new()
         .with_target("cairn", level)
         .with_target("rustls", LevelFilter::OFF)
@@ -53,7 +54,7 @@ pub fn init_with<W: Write>(
     }
 }
 
-/// Reports the error that ends Cairn. `intended` is asked if that came before the log was set up.
+/// Reports the error that ends Cairn. If the log is not set up yet, `intended` gives its settings.
 pub fn fatal(error: &anyhow::Error, intended: impl FnOnce() -> Log) {
     let is_json = match FORMAT.get() {
         Some(&format) => format == LogFormat::Json,

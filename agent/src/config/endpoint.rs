@@ -53,7 +53,7 @@ pub struct Tls {
     pub key_file: Option<PathBuf>,
 }
 
-/// How a destination waits out a failure.
+/// How a destination retries after a failure, and how much it queues meanwhile.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RetryPolicy {
     pub min_backoff: Duration,
@@ -100,7 +100,8 @@ impl Endpoint {
         self.timeout.map_or(Duration::from_secs(10), |span| span.0)
     }
 
-    /// A backoff that is given moves the other one's default out of its way.
+    /// If only one backoff is set, the other's default is adjusted so that the minimum is not above
+    /// the maximum.
     pub fn retry_policy(&self) -> RetryPolicy {
         let default = RetryPolicy::default();
         let max = self.max_backoff.map(|span| span.0);

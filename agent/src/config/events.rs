@@ -12,7 +12,7 @@ use serde::de::{self, Deserializer, MapAccess, Visitor};
 use super::Frequency;
 use super::values::Count;
 
-/// The waits a second up to which each one is sampled.
+/// Up to this many waits a second, every wait is sampled.
 const OFF_CPU_FREQUENCY: u32 = 1000;
 
 pub type Period = Count<1, { u32::MAX }>;
@@ -36,7 +36,7 @@ enum Kind {
 impl EventChoice {
     pub const CPU: Self = Self { kind: Kind::Cpu, rate: None };
 
-    /// `frequency` is for an event that is counted on each CPU, and has no sampling rate of its own.
+    /// `frequency` is the default for an event that is sampled on each CPU and was given no rate.
     pub fn resolve(&self, frequency: u32) -> Event {
         let own_or = |default| match self.rate {
             Some(Rate::Frequency(own)) => own,
@@ -52,7 +52,7 @@ impl EventChoice {
         }
     }
 
-    /// Fails if the event takes no such sampling rate, or has one already.
+    /// Fails if the event does not take this kind of rate, or already has a rate.
     pub fn at_rate(self, rate: Rate) -> Result<Self, String> {
         let name = self.resolve(1).name();
         match (&self.kind, rate) {

@@ -118,7 +118,7 @@ impl Config {
         self.events.iter().map(|choice| choice.resolve(self.frequency(Mode::Daemon))).collect()
     }
 
-    /// The time between two cuts.
+    /// The longest that a round lasts.
     pub fn interval(&self, mode: Mode) -> Duration {
         match mode {
             Mode::Daemon => self.interval.0,
@@ -130,12 +130,12 @@ impl Config {
         Budget::new(self.memory_budget.map(|size| size.0), mode, Host::get())
     }
 
-    /// For one profile while its batches are merged.
+    /// The memory for one profile while its batches are merged.
     pub fn profile_bytes(&self, mode: Mode) -> u64 {
         self.limits.profile_memory.map_or(self.budget(mode).share(Part::Profile), |size| size.0)
     }
 
-    /// For the batches behind the page.
+    /// The memory for the page's history.
     pub fn history_bytes(&self) -> u64 {
         let share = self.budget(Mode::Daemon).share(Part::History);
         self.limits.history_memory.map_or(share, |size| size.0)
@@ -167,7 +167,7 @@ fn endpoints<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Endpoint>, D::Err
     Ok(endpoints)
 }
 
-/// Two destinations with one name would share one account.
+/// Names must be unique, or two destinations would share their metrics.
 pub fn check_names(endpoints: &[Endpoint]) -> Result<(), String> {
     let mut taken = HashSet::from([DIRECTORY_DESTINATION.to_owned()]);
     let mut names = endpoints.iter().map(Endpoint::name);

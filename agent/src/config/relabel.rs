@@ -94,7 +94,8 @@ impl FromStr for Pattern {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        // Alone first, since `a)(b` would be valid between the brackets.
+        // Compile the pattern without the anchors first, since `a)(b` would be valid inside their
+        // brackets.
         let anchored = Regex::new(text).and_then(|_| Regex::new(&format!("^(?s:{text})$")));
         anchored.map(Self).map_err(|error| {
             let error = error.to_string();

@@ -1,5 +1,5 @@
-//! The memory that all requests share. A request that finds it spent is refused, so that no number
-//! of readers can take the agent over its budget, or cost delivery a sample.
+//! The memory that all HTTP requests share. A request is refused when that memory is used up, so
+//! clients can neither take the agent over its budget nor cause samples to be dropped.
 
 use std::io::{self, Write};
 use std::sync::Arc;

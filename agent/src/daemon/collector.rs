@@ -23,7 +23,8 @@ use crate::output::label::Policy;
 
 pub type Deliver = Box<dyn FnMut(Batch) + Send>;
 
-/// How often the targets that are not sampled are checked against their pods.
+/// How often to check whether the rules still drop the processes that the sampler skips, since
+/// their pods may have changed.
 const REVIEW: Duration = Duration::from_secs(2);
 
 const PAGE: &str = "page";

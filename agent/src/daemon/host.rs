@@ -20,7 +20,7 @@ pub async fn require_local(request: Request, next: Next) -> Response {
     Refusal(StatusCode::FORBIDDEN, why.to_owned()).into_response()
 }
 
-/// Whether no name server has a say in where `host` leads.
+/// Whether `host` is resolved without DNS, so that no web site can point it at this machine.
 fn is_beyond_dns(host: &str) -> bool {
     let port = host.rsplit_once(':').filter(|(_, port)| port.bytes().all(|b| b.is_ascii_digit()));
     let name = port.map_or(host, |(name, _)| name).to_ascii_lowercase();

@@ -1,4 +1,4 @@
-//! Labels each batch's processes, and has the sampler pass over those that the rules drop.
+//! Labels each batch's processes, and tells the sampler to skip those that the rules drop.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ pub struct Labeller {
 
 struct Ignored {
     key: u64,
-    /// The process that was judged, and what was then known of its place.
+    /// The process that the rules dropped, and what was then known of its pod or service.
     process: Id<Process>,
     place: Place,
 }
@@ -73,7 +73,8 @@ impl Labeller {
         !self.ignored.is_empty()
     }
 
-    /// Samples again what the rules no longer drop, because its pod has changed or become known.
+    /// Resumes sampling the processes that the rules no longer drop, because their pod has changed
+    /// or become known.
     pub fn review(&mut self, engine: &dyn Engine) {
         self.ignored.retain(|_, ignored| {
             let place = self.discovery.place(ignored.process.cgroups);

@@ -1,4 +1,4 @@
-//! A request that gets no answer but the reason.
+//! An HTTP error, with its reason.
 
 use std::fmt::Display;
 use std::io;

@@ -16,7 +16,7 @@ use super::trigger::Trigger;
 use crate::config::{self, Config};
 use crate::metrics::register;
 
-/// The least time between two readings that nobody asked for.
+/// The least time between two readings of the file, unless SIGHUP asks for one.
 const PAUSE: Duration = Duration::from_secs(1);
 
 /// A secret may be mounted later than the file that names it.
@@ -157,9 +157,10 @@ async fn watch(source: Arc<Source>, mut hangups: Signal, updates: mpsc::Sender<U
         let Ok((read, armed)) = reading.await else { return };
         trigger = armed;
         let contents = Some(read.as_ref().ok().cloned());
-        // A file that is written in place is empty or cut short for a moment, and may be valid so.
+        // A file that is written in place is empty or incomplete for a moment, and may still parse.
+        // So wait until two readings agree.
         is_steady = std::mem::replace(&mut previous, contents.clone()) == contents;
-        // One that stays empty is more likely a failed write than a wish to drop every server.
+        // A file that stays empty is more likely a failed write than a wish to drop every server.
         let is_empty = read.as_ref().is_ok_and(|bytes| bytes.is_empty());
         if asked || (is_steady && !is_empty && contents != handled) {
             handled = contents;

@@ -28,7 +28,7 @@ use super::{host, page, token};
 use crate::metrics;
 use crate::profiler::Mapping;
 
-/// How long a profile waits for its last samples to be named.
+/// How long a profile waits for its last samples to be symbolized.
 const PROFILE_GRACE: Duration = Duration::from_secs(60);
 
 type Parameters = Query<HashMap<String, String>>;
@@ -53,7 +53,8 @@ pub fn router(site: Arc<Site>, address: SocketAddr, token_file: Option<&Path>) -
     if let Some(file) = token_file {
         private = private.route_layer(from_fn_with_state(Arc::from(file), token::require));
     } else if address.ip().to_canonical().is_loopback() {
-        // A browser gives a token only to the name that it got it for, so a token is enough.
+        // With a token, the check of the host name is not needed: a browser sends the token only to
+        // the host name for which the user entered it.
         private = private.route_layer(from_fn(host::require_local));
     }
     private.merge(probes(site))

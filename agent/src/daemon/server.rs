@@ -30,7 +30,8 @@ const TIME_TO_ASK: Duration = Duration::from_millis(50);
 const TIME_TO_READ: Duration = Duration::from_millis(200);
 const CROWDED_POLL: Duration = Duration::from_millis(5);
 
-/// What a connection is waiting for, and until when that is safe. The first kind gives way first.
+/// What a connection is waiting for, and the time after which a new client may replace it.
+/// Connections that wait for a request are replaced first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Waiting {
     Request(Instant),

@@ -23,7 +23,7 @@ pub enum Loss {
     Unencodable,
     QueueFull,
     Rejected,
-    /// The sample had gone its way before a reload added the destination.
+    /// The sample was exported or dropped before a reload added the destination.
     NotConfigured,
 }
 
@@ -55,7 +55,8 @@ impl Loss {
     }
 }
 
-/// Every entry and every scrape holds one lock, so no scrape sees half an entry.
+/// The counters of all destinations. Updates and scrapes take the same lock, so a scrape never sees
+/// a sample that has left one counter and not yet entered the next.
 #[derive(Clone)]
 pub struct Accounts(Arc<Shared>);
 
@@ -70,13 +71,13 @@ struct Shared {
 #[derive(Default)]
 struct State {
     open: BTreeMap<Arc<str>, Arc<Series>>,
-    /// Samples that are queued for every destination alike, and so for a new one too.
+    /// Samples that have not been handed to the destinations yet. A new destination gets them too.
     pending: i64,
-    /// Samples that a new destination comes too late for.
+    /// Samples that were handed over or dropped, which a new destination will never get.
     past: u64,
 }
 
-/// One destination's series. Once they are removed, entries in them show nowhere.
+/// One destination's series. Once they are removed, no scrape shows further updates to them.
 struct Series {
     exported: IntCounter,
     queued: IntGauge,
@@ -147,7 +148,8 @@ impl Accounts {
         }
     }
 
-    /// Notes that queued samples are now each open account's own to export or lose.
+    /// Notes that queued samples have gone to the destinations. From now on, each destination
+    /// counts them as exported or dropped in its own account.
     pub fn hand_over(&self, samples: u64) {
         self.0.lock().pass(samples);
     }

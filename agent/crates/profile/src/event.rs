@@ -81,7 +81,8 @@ impl Event {
         }
     }
 
-    /// Its `__name__` in Pyroscope. The first two are Alloy's.
+    /// The event's `__name__` in Pyroscope. Those of `cpu` and `off-cpu` are the names that Alloy
+    /// uses.
     pub fn profile_name(&self) -> String {
         match self {
             Self::Cpu { .. } => "process_cpu".to_owned(),
@@ -122,8 +123,9 @@ impl Event {
         *self == Self::Mmap
     }
 
-    /// Its samples a second on each CPU, if the programs see every occurrence and draw among them.
-    /// The kernel's own way to a frequency gives wild weights for an event that comes in bursts.
+    /// The samples a second on each CPU, if the BPF programs see every occurrence and sample some
+    /// at random. perf's own frequency mode gives erratic weights for an event that comes in
+    /// bursts.
     pub fn subsampled_frequency(&self) -> Option<u32> {
         match *self {
             Self::Tracepoint { rate: Rate::Frequency(each), .. } => Some(each),

@@ -69,8 +69,8 @@ impl Footprint {
         }
     }
 
-    /// Adds or removes a hold. Returns whether it was the entry's first or last, and so whether the
-    /// entries that this one refers to are to be counted too.
+    /// Adds or removes a reference to an entry. Returns whether it was the first or the last, in
+    /// which case the entries that this entry refers to must be counted too.
     fn count<T: Entry + ?Sized>(&mut self, id: &Id<T>, holds: bool) -> bool {
         match (self.holds.entry(id.number()), holds) {
             (hash_map::Entry::Vacant(new), true) => {

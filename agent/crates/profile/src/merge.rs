@@ -13,11 +13,12 @@ use crate::sample::{Key, Sample};
 /// A slot in the table of positions, and as much again for the room that lists and tables keep.
 const POSITION_BYTES: u64 = 96;
 
-/// Numbers the stretches between two cuts, in the order in which they are delivered, from zero.
+/// A round is the time between two collections of the kernel's counts. Rounds are numbered from
+/// zero, in the order in which they are delivered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Round(pub u64);
 
-/// All that was sampled of one event between two cuts.
+/// All samples of one event in one round.
 #[derive(Clone, Debug)]
 pub struct Batch {
     pub round: Round,

@@ -34,7 +34,7 @@ pub struct Names {
 /// Where a function comes from: its source file and its binary, either of which may be empty.
 type Place<'a> = (&'a str, &'a str);
 
-/// A function of one side.
+/// A function, with the side of a comparison that it belongs to.
 type Member<'a> = (usize, &'a Id<Function>);
 
 impl Names {
@@ -136,7 +136,8 @@ fn places<'a>(group: &[Member<'a>]) -> Vec<Place<'a>> {
     places.collect()
 }
 
-/// Nothing; then ever more of the source file's path; then the binary; and last both.
+/// What is added to a name to tell it apart. As `detail` rises, that is nothing, then more and more
+/// of the source file's path, then the binary, and at last both.
 fn qualifier(&(source, binary): &Place, detail: usize) -> String {
     let path = if source.is_empty() { binary } else { source };
     match detail {

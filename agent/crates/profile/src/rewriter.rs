@@ -1,4 +1,4 @@
-//! Makes stacks of other stacks.
+//! Rewrites the locations of stacks.
 
 use foldhash::HashMap;
 
@@ -6,7 +6,8 @@ use crate::dictionary::Dictionary;
 use crate::id::Id;
 use crate::stack::{Location, Stack};
 
-/// Makes stacks of others by changing each location, and changes each distinct location once.
+/// Applies a function to each location of a stack. It caches the results, so the function runs once
+/// for each distinct location.
 pub struct StackRewriter<'a, F> {
     dictionary: &'a Dictionary,
     change: F,

@@ -16,10 +16,11 @@ use crate::units::{Pid, Tid};
 /// All the times that one stack was seen with one set of attributes.
 #[derive(Clone, Debug)]
 pub struct Sample {
-    /// It has 1,000 frames at most and never none. A truncated stack ends in its marker.
+    /// It has from 1 to 1,000 frames. The root of a truncated stack is its marker.
     pub stack: Id<Stack>,
     pub attributes: Id<Attributes>,
-    /// Runs of the sampler. Zero if the weight stems from a run in an earlier batch.
+    /// How often the stack was sampled. Zero if the weight belongs to a sample from an earlier
+    /// batch, as for a long wait.
     pub count: u64,
     /// In the event's unit.
     pub weight: u64,

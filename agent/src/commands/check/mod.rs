@@ -17,7 +17,8 @@ use crate::console;
 use finding::Finding;
 use report::Report;
 
-/// `config` is as `cairn run` would have it. If that is bad, the host is held to the defaults.
+/// `config` is the configuration that `cairn run` would load. If it is invalid, the host is checked
+/// against the defaults.
 pub fn check(config: anyhow::Result<Config>, json: bool) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let defaults = Config::default();

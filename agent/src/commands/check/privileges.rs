@@ -9,7 +9,7 @@ use super::finding::Finding;
 use crate::profiler::kernel::preflight;
 use crate::profiler::kernel::sysctl;
 
-/// Any one of each set will do, and without it something has no names.
+/// Cairn needs one capability from each set. Without it, some frames have no names.
 const FOR_NAMES: [(CapabilitySet, &str, &str); 3] = [
     (CapabilitySet::SYS_PTRACE, "CAP_SYS_PTRACE", "other users' processes"),
     (

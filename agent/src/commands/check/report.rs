@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::finding::{Finding, Status};
 
-/// A longer name pushes only its own detail aside.
+/// The width of the column of names. A longer name shifts only its own line.
 const MAX_NAME_WIDTH: usize = 26;
 
 #[derive(Serialize)]

@@ -29,7 +29,7 @@ pub fn examine(config: &Config) -> Vec<Finding> {
     findings
 }
 
-/// A socket that is bound like this, and does not listen, is in no daemon's way.
+/// Binds the address without listening, so that the test cannot disturb a running daemon.
 fn address(key: &str, address: SocketAddr) -> Finding {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
     match socket.and_then(|socket| socket.set_reuseaddr(true).and_then(|()| socket.bind(address))) {

@@ -12,7 +12,8 @@ pub struct Kind {
     pub unit: String,
 }
 
-/// Where a file's samples have their values, and what brings those to the common unit.
+/// The position of a sample type in a file, and the factor that converts its values to the common
+/// unit.
 #[derive(Clone, Copy)]
 pub struct Column {
     pub position: usize,
@@ -25,7 +26,8 @@ pub struct Choice {
 }
 
 impl Kind {
-    /// The same in the smallest unit of its family, and how many of those its own unit holds.
+    /// This type in its smallest unit, such as nanoseconds for a time, and the factor that converts
+    /// to it.
     fn base(&self) -> (Self, i64) {
         let (unit, factor) = match self.unit.to_lowercase().as_str() {
             "nanoseconds" | "nanosecond" | "ns" => (Unit::Nanoseconds, 1),
@@ -40,7 +42,7 @@ impl Kind {
         (Self { name: self.name.clone(), unit: unit.name().to_owned() }, factor)
     }
 
-    /// Whether it is one of Cairn's whose stacks all end in the same few functions.
+    /// Whether this is the type of an event whose stacks all end in the same few kernel functions.
     pub fn ends_alike(&self) -> bool {
         let of_mmap = ["mapped", "unmapped", "still_mapped"];
         let others = ["offcpu", "context_switches", "cpu_migrations"];

@@ -7,7 +7,7 @@ use cairn_profile::units::{Tid, Timestamp};
 
 use super::change::{Change, Entry, Record};
 
-/// A record may reach the ring this long after it was dated.
+/// A record may reach the ring this long after its timestamp.
 const LATE: Duration = Duration::from_millis(20);
 /// The stream waits no longer than this for a slow removal.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
@@ -45,7 +45,8 @@ impl Order {
         self.under_way.retain(|_, entry| !is_in_doubt(&entry.change));
     }
 
-    /// The changes that nothing can precede any more, once all up to `read` has been added.
+    /// The changes that are safe to print, because no earlier change can still arrive. Every record
+    /// up to the time `read` must have been added.
     pub fn release(&mut self, read: Timestamp) -> Vec<Change> {
         self.under_way.retain(|_, entry| read.since(entry.change.time) < LONGEST_CALL);
         let removals = self.under_way.values().filter(|entry| entry.frees_addresses());

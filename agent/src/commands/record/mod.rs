@@ -104,7 +104,8 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     Ok(watch.finish()?)
 }
 
-/// Cuts at each interval, so that the profiler can let go of history, until something ends the run.
+/// Waits until something ends the recording. Meanwhile it ends a round at each interval, so that
+/// the profiler can free what it keeps for that round.
 fn sample(
     profiler: &Profiler,
     interval: Duration,

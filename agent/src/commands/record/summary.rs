@@ -75,7 +75,7 @@ impl fmt::Display for Summary<'_> {
     }
 }
 
-/// What a reader of the profile might otherwise be misled by.
+/// A warning, if the profile could mislead its reader.
 pub fn caveat(event: &Event, taken: u64, thinned: u64) -> Option<String> {
     let name = event.name();
     let remedy = match event {

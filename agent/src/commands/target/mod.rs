@@ -114,8 +114,8 @@ impl Watch {
         Ok(wake)
     }
 
-    /// Pauses for an output that has taken nothing `since` then. Fails if the output has had its
-    /// time, and Cairn has been told to stop.
+    /// Pauses for an output that has accepted nothing since `since`. Fails if that has lasted too
+    /// long and a signal has told Cairn to stop.
     pub fn await_output(&self, since: Instant) -> io::Result<()> {
         while let Some(received) = self.signals.next()? {
             self.was_signalled.set(true);

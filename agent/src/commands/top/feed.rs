@@ -28,7 +28,7 @@ pub struct Feed {
     thread: JoinHandle<()>,
 }
 
-/// The profiler's end. The feed ends when this is dropped.
+/// The side that the profiler sends batches to. The feed ends when this is dropped.
 pub struct Intake {
     shared: Arc<Shared>,
     batches: Sender<Batch>,
@@ -110,7 +110,7 @@ impl Shared {
     }
 }
 
-/// The most telling name that a place has.
+/// The most specific name for where a process runs, such as its pod's container or its cgroup.
 fn container(place: &Place) -> String {
     let owner = &place.cgroup.owner;
     if let Some(pod) = &place.pod {

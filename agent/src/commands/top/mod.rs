@@ -66,7 +66,7 @@ struct Live<'a> {
     profiler: &'a Profiler,
     feed: &'a Feed,
     view: &'a mut View,
-    /// The most time between two cuts.
+    /// The longest that a round may last.
     cut_interval: Duration,
 }
 

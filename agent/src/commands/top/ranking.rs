@@ -56,7 +56,8 @@ pub struct Row {
     pub total: u64,
 }
 
-/// A function and its neighbours. A neighbour's total is what passes between the two.
+/// A function with its callers and callees. The total of each is the cost of the calls between it
+/// and the function.
 pub struct Calls {
     pub centre: Row,
     pub callers: Vec<Row>,

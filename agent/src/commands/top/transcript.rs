@@ -50,7 +50,7 @@ impl Transcript {
         Ok(writer)
     }
 
-    /// Waits briefly for the last words of a command that has ended.
+    /// Waits briefly for the last output of a command that has ended.
     pub fn drain(&self) {
         let start = Instant::now();
         while start.elapsed() < DRAIN_WAIT

@@ -17,7 +17,7 @@ pub enum Action {
     Quit,
 }
 
-/// What has the keys in place of the table.
+/// What receives the keys in place of the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Overlay {
     Search,

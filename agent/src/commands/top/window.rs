@@ -16,7 +16,7 @@ pub struct Entry {
     pub process: Text,
     /// The position, from the leaf, of the function whose own cost this is.
     pub self_frame: usize,
-    /// What counts once a later round has come.
+    /// The weight that still counts after a later round has arrived. See `Sample::lasting_weight`.
     lasting_weight: u64,
 }
 
@@ -49,7 +49,8 @@ impl Window {
         Self { length, max_bytes, dictionary, footprint, current }
     }
 
-    /// `missed` samples never came this far. Where memory is short, the window gets shorter.
+    /// `missed` is the number of samples that were dropped on their way here. If memory is short,
+    /// the window gets shorter.
     pub fn add(&mut self, batch: &Batch, missed: u64, container: impl Fn(&Process) -> String) {
         let entries = self.entries(batch, container);
         entries.iter().for_each(|entry| self.footprint.add(&entry.sample));

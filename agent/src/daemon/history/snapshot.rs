@@ -1,4 +1,4 @@
-//! One event's history at one moment, which can be read on any thread without holding it up.
+//! A copy of one event's history, which any thread can read without locking the history.
 
 use std::ops::Range;
 use std::sync::Arc;

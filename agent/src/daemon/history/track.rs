@@ -17,7 +17,8 @@ use super::snapshot::{Slot, Snapshot};
 use crate::output::label;
 
 pub const SPAN: Duration = Duration::from_secs(15 * 60);
-/// A shorter slot takes the next batch too. Rounds of a second vary a little in length.
+/// A slot that is shorter than this takes the next batch too. It is under a second because rounds
+/// of a second vary a little in length.
 const SHORTEST_SLOT: Duration = Duration::from_millis(900);
 /// A slot's own memory, with the counts of its `Arc` and the allocator's headers.
 pub const SLOT_BYTES: u64 = size_of::<Slot>() as u64 + 48;
@@ -32,7 +33,8 @@ pub struct Track {
     /// The stack that has only the marker [`FULL`].
     full: Id<Stack>,
     pub max_bytes: u64,
-    /// The arrival of the last slot that left to make room, while it would otherwise be here.
+    /// When the last slot that was evicted for lack of room had arrived. `None` once that slot
+    /// would have expired anyway.
     shed: Option<Instant>,
 }
 

@@ -34,9 +34,9 @@ use choice::{Choice, Period};
 
 /// How long a request waits for the newest samples before it does without.
 const GRACE: Duration = Duration::from_secs(3);
-/// Requests that are waiting, being answered or being sent.
+/// The most requests at once, whether they are waiting, being encoded or being sent.
 pub const MAX_REQUESTS: usize = 8;
-/// What merging, sorting and walking take for each of the history's samples.
+/// The memory that merging, sorting and walking take for each of the history's samples.
 const WORK_BYTES: u64 = 512;
 
 type Parameters = HashMap<String, String>;

@@ -69,14 +69,15 @@ impl Hierarchies {
         }
     }
 
-    /// The one of a task's cgroups that says most about it.
+    /// Of a task's cgroups, the one whose path best identifies its pod, container or service.
     pub fn find(&self, ids: Cgroups) -> Option<Cgroup> {
         let mut cgroup = [(&self.pids, ids.pids), (&self.unified, ids.unified)]
             .into_iter()
             .filter_map(|(hierarchy, id)| hierarchy.as_ref()?.paths.get(&id))
             .map(|path| Cgroup::at(path))
             .max_by_key(|cgroup| (cgroup.owner.detail(), cgroup.path.len()))?;
-        // What was started beside the agent, in a terminal or by a CI runner, is no one service.
+        // Processes in the agent's own unit were started beside it, as from a terminal or by a CI
+        // runner. They are unrelated, so the unit is not their service.
         if cgroup.owner == self.home && self.home.unit.is_some() {
             cgroup.owner = Owner::default();
         }

@@ -129,7 +129,7 @@ impl Discovery {
                 deadline.is_some()
             });
             let Some(next) = next else { return };
-            // With news or without, it is time to look again.
+            // Look again, whether something has changed or the time is up.
             let _ = timeout_at(next.into(), learned).await;
         }
     }
@@ -143,7 +143,7 @@ impl Discovery {
         Place { cgroup, pod, container: container.flatten() }
     }
 
-    /// Until when more is expected.
+    /// The time until which more information is worth waiting for.
     fn deadline(&self, ids: Cgroups, walked: Instant) -> Option<Instant> {
         let Some(seen) = self.shared.cgroups.lock().peek(&ids).map(|&(_, seen)| seen) else {
             return Some(walked);

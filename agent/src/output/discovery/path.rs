@@ -1,6 +1,7 @@
-//! Reads from a cgroup's path whose it is.
+//! Reads from a cgroup's path which pod, container or service it belongs to.
 
-/// Nothing is anchored at the root, which a cgroup namespace or a nested node moves.
+/// The owner of a cgroup. It may be named at any depth of the path, because a cgroup namespace or a
+/// nested node moves the root.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Owner {
     /// A pod's UID, or a static pod's hash.
@@ -36,7 +37,7 @@ impl Owner {
         self.pod.is_some() || self.container.is_some()
     }
 
-    /// Higher for an owner that says more.
+    /// Higher for a more specific owner.
     pub fn detail(&self) -> impl Ord + use<> {
         [&self.pod, &self.container, &self.unit].map(Option::is_some)
     }

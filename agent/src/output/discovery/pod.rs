@@ -114,7 +114,8 @@ impl Pod {
     /// What its cgroups call it.
     pub fn cgroup_uid(&self) -> &str {
         let Metadata { annotations, uid, .. } = &self.metadata;
-        // The kubelet makes a mirror the node's. The annotation alone would let a pod pose as another.
+        // The kubelet makes the node the owner of a mirror pod. Trusting the annotation alone would
+        // let one pod pose as another.
         let is_mirror = self.controller().is_some_and(|owner| owner.kind == "Node");
         annotations.get(MIRROR).filter(|_| is_mirror).unwrap_or(uid)
     }

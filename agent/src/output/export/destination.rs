@@ -1,4 +1,4 @@
-//! The exporter's end of a sender.
+//! The exporter's handle on the task that sends to one destination.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -120,7 +120,7 @@ fn file_name(request: &Request) -> String {
         false => '_',
     };
     let service = request.labels.service_name().chars().take(100).map(safe);
-    // No service's name has this sign here, so no two events share a file.
+    // A service's name cannot have this character here, so two events never share a file name.
     let event = match &request.event {
         Event::Cpu { .. } => String::new(),
         other => format!("+{}", other.profile_name()),

@@ -7,7 +7,7 @@ use super::outcome::Outcome;
 use super::request::Request;
 use crate::output::accounts::{Account, Loss};
 
-/// A request that was taken from the queue. It counts as queued until it is settled.
+/// A request that is being sent. It counts as queued until its outcome is known.
 #[derive(Debug)]
 #[must_use]
 pub struct Entry {

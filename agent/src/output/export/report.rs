@@ -9,7 +9,7 @@ use tracing::{debug, info, warn};
 use super::outcome::{Failure, Outcome};
 use crate::metrics::register;
 
-/// A trouble is news again once it has been away for this long.
+/// A kind of failure is logged again once it has not occurred for this long.
 const QUIET: Duration = Duration::from_secs(3600);
 
 pub struct Metrics {
@@ -62,7 +62,7 @@ impl Metrics {
     }
 }
 
-/// Counts every attempt at one destination, and warns of each kind of trouble once.
+/// Counts every attempt at one destination, and warns of each kind of failure once.
 pub struct Report {
     destination: String,
     requests: HashMap<Outcome, IntCounter>,

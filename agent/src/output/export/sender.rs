@@ -1,4 +1,4 @@
-//! The task that gets one destination's requests there.
+//! The task that sends one destination's requests, and retries them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -46,9 +46,10 @@ pub struct Sender<S> {
     backoff: Backoff,
     report: Report,
     sending: JoinSet<(Entry, Sent)>,
-    /// One until a request is accepted, and again after a failure.
+    /// How many requests may be in flight: one until a request is accepted, and again after a
+    /// failure.
     width: usize,
-    /// The end of the spacing, or of the wait that the server asked for.
+    /// No request starts before this time, because of the rate limit or the server's `Retry-After`.
     allowed: Instant,
     backoff_end: Instant,
 }

@@ -1,4 +1,4 @@
-//! Carries the records that say what came of a sample from their rings to the round's end.
+//! Carries the records of waits and of mapping calls from their rings to the end of their round.
 
 use std::sync::{Arc, Once};
 
@@ -27,7 +27,8 @@ impl<T: Pod> Inbox<T> {
         Self { ring, records: Vec::new() }
     }
 
-    /// Beyond two ringfuls, records stay in the ring, where the programs count what is lost.
+    /// Stops once it holds twice the ring's size. Further records stay in the ring, and if that
+    /// overflows, the BPF programs count the loss.
     fn read(&mut self, fill: Fill, stats: &Stats) {
         if size_of_val(self.records.as_slice()) < 2 * self.ring.capacity() {
             let keep =
@@ -41,7 +42,7 @@ impl<T: Pod> Inbox<T> {
     }
 }
 
-/// The engine's end.
+/// Reads the records from the rings, on the engine's thread.
 pub struct DeferredReader {
     waits: Inbox<WaitRecord>,
     mappings: Inbox<MappingRecord>,
@@ -56,7 +57,7 @@ pub struct DeferredRecords {
     waits: Vec<WaitRecord>,
     lost_a_wait_end: bool,
     mappings: Vec<MappingRecord>,
-    /// Of this round, or of the next.
+    /// Losses in this round or in the next: the kernel does not tell the two apart.
     lost_mappings: Lost,
 }
 
@@ -88,7 +89,7 @@ impl DeferredReader {
     }
 }
 
-/// The naming thread's end.
+/// Adds the records' weights to the samples, on the symbolizer's thread.
 pub struct DeferredWeights {
     waits: Waits,
     mappings: Mappings,

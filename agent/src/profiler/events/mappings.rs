@@ -18,7 +18,7 @@ const STACK_BYTES: u64 = 256;
 pub struct Mappings {
     spaces: HashMap<Pid, Space>,
     origins: Origins,
-    /// In all spaces.
+    /// The number of regions in all address spaces.
     regions: usize,
     max_regions: usize,
     keeps_exits: bool,
@@ -36,11 +36,12 @@ struct UnderWay {
     /// `None` if its sample was dropped.
     origin: Option<Rc<Origin>>,
     tag: Option<Tag>,
-    /// Taken out as the call begins: another thread may be given these addresses before it returns.
+    /// The regions that the call removes. They are taken out as the call begins, because another
+    /// thread may be given these addresses before it returns.
     doomed: Vec<Region>,
 }
 
-/// The origins of this round's samples, by their place and a tag.
+/// The origins of this round's samples, by a sample's index and its tag.
 type Found = HashMap<(usize, Option<Tag>), Option<Rc<Origin>>>;
 
 impl Mappings {

@@ -9,7 +9,8 @@ use foldhash::HashMap;
 /// An origin and its slot in the table.
 const ORIGIN_BYTES: u64 = 160;
 
-/// The totals of a process's stack, for one kind of mapping.
+/// An origin is a stack that maps memory. These are its totals, for one process and one kind of
+/// mapping.
 #[derive(Default)]
 pub struct Origin {
     pub still_mapped: Cell<u64>,

@@ -15,10 +15,10 @@ pub struct Waits(HashMap<u64, Wait>);
 struct Wait {
     /// With neither count nor weight.
     sample: Sample,
-    /// Its place among the current round's samples, if it is there.
+    /// The sample's index among the current round's samples, if the wait began in this round.
     place: Option<usize>,
     stride: u64,
-    /// The time up to which it has been added.
+    /// The wait's time up to this moment has already been added to a sample.
     since: Timestamp,
 }
 
@@ -32,7 +32,8 @@ impl Waits {
         dictionary: &cairn_profile::Dictionary,
     ) {
         let EventSamples { samples, stack_ids } = named;
-        // The places of the runnable halves of samples that began by waiting.
+        // A wait has a waiting part and a runnable part. For a waiting sample's index, this has the
+        // index of the sample that gets the runnable part.
         let mut halves = HashMap::default();
         let mut add = |samples: &mut Vec<Sample>, wait: &mut Wait, tag, until: Timestamp| {
             let weight = (until.since(wait.since).as_nanos() as u64).saturating_mul(wait.stride);
@@ -74,7 +75,8 @@ impl Waits {
         }
     }
 
-    /// For when the end of one may have been lost: it would seem to last for ever.
+    /// Forgets all open waits, and returns their number. Call it if a wait's end may have been
+    /// lost, or that wait would seem to last for ever.
     pub fn abandon_all(&mut self) -> usize {
         std::mem::take(&mut self.0).len()
     }

@@ -1,4 +1,4 @@
-//! The samples that wait for a snapshot, a file or rows.
+//! The samples that wait for a snapshot of `/proc/PID/maps`, for a file, or for unwind rules.
 
 use std::collections::hash_map::Entry;
 use std::time::{Duration, Instant};
@@ -37,7 +37,8 @@ impl Pending {
 }
 
 pub struct Backlog {
-    /// An entry stands from a request until its reply, even once its samples have given up.
+    /// An entry lasts from a request until its reply, even if its samples have stopped waiting, so
+    /// that nothing is requested twice.
     queues: HashMap<Need, Vec<Pending>>,
     bytes: usize,
     max_bytes: usize,
@@ -64,9 +65,11 @@ impl Backlog {
         new
     }
 
-    /// Gives the sample back if there is no room. One need gets half the room at most, so that a
-    /// file that hangs leaves some for the others. One that has waited before keeps its room, or
-    /// the end of a burst would push out its beginning.
+    /// Keeps a sample until `need` is met, or gives it back if there is no room.
+    ///
+    /// One need gets half the room at most, so that a file that hangs leaves room for other files.
+    /// A sample that has waited before is always kept, or the end of a burst would push out its
+    /// beginning.
     pub fn hold(&mut self, need: Need, mut pending: Pending) -> Option<Pending> {
         let queue = self.queues.entry(need).or_default();
         let bytes = pending.sample.bytes();

@@ -14,8 +14,8 @@ use crate::profiler::unwind::RETRY_AFTER;
 
 const IDLE: Duration = Duration::from_secs(1);
 
-/// Stands for one mapping's file. Two mappings may give the same path and inode number and yet be
-/// of different files, so each mapping has a search of its own.
+/// Identifies the search for one mapping's file. Each mapping has a search of its own, because two
+/// mappings can have the same path and inode number and still be of different files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct MappingId(usize);
 
@@ -42,14 +42,16 @@ enum State {
         is_used: Cell<bool>,
         idle_since: Instant,
     },
-    /// Another process that has inherited the mapping may have more luck.
+    /// The search through process `by` failed. A search through another process that has inherited
+    /// the mapping may still succeed.
     Lost {
         by: Pid,
         at: Instant,
     },
 }
 
-/// Each entry holds its `MappedFile`, so that no other can take its address.
+/// The state of each search. A [`MappingId`] is the address of a `MappedFile`, so each entry keeps
+/// its `MappedFile` alive, or a new one could get the same ID.
 #[derive(Default)]
 pub struct FoundFiles(HashMap<MappingId, (Arc<MappedFile>, State, Text)>);
 
@@ -94,8 +96,9 @@ impl FoundFiles {
         }
     }
 
-    /// Lets go of the files that no address space or sample refers to any more and, if descriptors
-    /// are short, of those that are only mapped. A later sample finds them again.
+    /// Closes the files that no address space or sample refers to any more. If `crowded`,
+    /// descriptors are short, and it also closes files that are mapped but have had no recent
+    /// sample. A later sample finds those again.
     pub fn prune(&mut self, crowded: bool) {
         let now = Instant::now();
         self.0.retain(|_, (mapped, state, _)| {

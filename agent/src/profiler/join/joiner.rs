@@ -1,4 +1,5 @@
-//! Takes each sample as far as it can go, and keeps it waiting for what it lacks.
+//! Resolves each sample's addresses, and holds the sample back while a file or its unwind rules are
+//! missing.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,7 +24,7 @@ use crate::profiler::model::{Layout, MappedFile, Mapping, Place, Unannounced, Vi
 use crate::profiler::runtimes::{ProcessId, SampledProcess};
 use crate::profiler::unwind::HotAddresses;
 
-/// What the joiner wants done.
+/// The I/O that the joiner needs the engine to do.
 #[derive(Default)]
 pub struct Actions {
     /// Each is answered by [`Joiner::file_found`].
@@ -35,7 +36,8 @@ pub struct Actions {
     /// The mappings of files that hold an interpreter.
     pub interpreters: Vec<(Pid, File, Mapping)>,
     pub generated_code: HashMap<ProcessId, SampledProcess>,
-    /// For the sampler, in order: whether the joiner has each stack.
+    /// Updates to the sampler's set of known stacks, in order: `true` adds a stack, `false` removes
+    /// it.
     pub known: Vec<(StackId, bool)>,
 }
 
@@ -137,7 +139,8 @@ impl Joiner {
         self.rounds.values().next_back().is_some_and(RoundStacks::is_half_full)
     }
 
-    /// The round with the kernel's `counts` taken in, unless one of its samples is still waiting.
+    /// Adds the kernel's `counts` to the round and returns it, or `None` while one of its samples
+    /// is still waiting.
     pub fn close_round(
         &mut self,
         round: Round,
@@ -153,8 +156,8 @@ impl Joiner {
         Some(stacks)
     }
 
-    /// Counts the samples that have waited long enough, and lets go of the files that are no longer
-    /// needed: if `is_crowded`, also of those that are only idle.
+    /// Counts the samples that have waited too long with the frames that they have, and closes the
+    /// files that are no longer needed. If `is_crowded`, it closes idle files too.
     pub fn maintain(&mut self, is_crowded: bool) {
         for pending in self.backlog.release_overdue(Instant::now()) {
             self.enter(pending);
@@ -243,14 +246,16 @@ impl Joiner {
                 self.publish(&sample, view);
             }
             None if sample.has_user_stack() => {
-                // Not even the number of frames is to be trusted: they may come from stale rules.
+                // Even the number of frames may be wrong, since the sampler may have used stale
+                // unwind rules.
                 (sample.user, sample.rest) = (vec![Address(0)], None);
                 sample.truncation = Some(Truncation::UnknownCode);
             }
             None => {}
         }
         let current = self.current_round();
-        // Only a record that was stuck behind an unfinished one can be later than its round's end.
+        // A record can arrive after its round has closed only if it was stuck in the ring behind an
+        // unfinished record. It then goes to the next round.
         let Some((_, round)) = self.rounds.range_mut(sample.round()..).next() else { return };
 
         let trace = locate::trace(&sample, view.as_ref(), &self.found, &self.dictionary);
@@ -262,7 +267,8 @@ impl Joiner {
                 });
             process.addresses.extend(trace.frames.generated.iter().map(|frame| frame.address));
         }
-        // Sending any other stack again may do better, or has effects that are needed again.
+        // Only a fully resolved stack becomes known. The sampler must send any other stack again:
+        // it may resolve better next time, or its JIT code must be looked at again.
         let is_settled = view.map_or(sample.header.kernel_thread != 0, |view| view.current)
             && !sample.was_unknown_to_sampler()
             && trace.frames.generated.is_empty()

@@ -12,8 +12,8 @@ use foldhash::HashMap;
 
 use super::trace::Trace;
 
-/// A stack that has come again is kept for this many rounds after its last sample. Most stacks
-/// never do, and are kept for one round.
+/// A stack that was seen in a second round is kept for this many rounds after its last sample. Most
+/// stacks are seen in only one round, and are kept for just one more.
 const IDLE_ROUNDS: u64 = 8;
 
 struct Known {
@@ -85,7 +85,7 @@ impl Known {
     }
 }
 
-/// Besides its frames, a stack takes about as much memory as this many more.
+/// A stack's memory, in frames. Its fixed part takes about as much as 24 frames.
 fn cost(trace: &Trace) -> usize {
     trace.frames.raw.len() + 24
 }

@@ -25,7 +25,7 @@ pub fn trace(
     let (layout, vacated) =
         view.map(|view| (view.layout.clone(), view.vacated.clone())).unwrap_or_default();
     let (mut frames, cut) = frames(sample, &layout, &vacated, found, dictionary);
-    // Each marker is one of the frames.
+    // Markers such as `[truncated: depth]` count towards the limit on frames.
     let room = MAX_FRAMES - usize::from(frames.fault_mapping.is_some());
     let truncation = cut.or((frames.raw.len() > room).then_some(Truncation::Depth));
     frames.raw.truncate(room - usize::from(truncation.is_some()));
@@ -82,8 +82,9 @@ fn frames(
             native.push((RawFrame::File { source: source as u32, offset }, is_loop));
             continue;
         }
-        // The sampler dates only the frames that it has a rule for. And during a change, the address
-        // may be that of a file which is being unmapped.
+        // JIT code can be named only if its time slice is known. The sampler adds the slice to the
+        // key only for frames that it has a rule for. And while the process's code is changing, the
+        // address may belong to a file that is being unmapped.
         let is_dated = native.len() + 1 < sample.user.len() || !sample.ends_in_a_guess();
         if is_dated && moment.generation.is_settled() {
             let process = ProcessId { pid: moment.pid, born: moment.born };

@@ -33,7 +33,8 @@ pub fn unwind<Missing>(
                 rest.step(rule)
             }
             Place::Between(_) if settled => rest.step(Rule::FramePointer),
-            // It may be a file's code that a call has withdrawn, and have no frame pointer.
+            // This may be a file's code that is being unmapped or moved, which need not have a
+            // frame pointer.
             Place::Between(_) => Err(Truncation::UnknownCode),
         };
         sample.user.push(address);

@@ -130,7 +130,8 @@ impl RoundStacks {
         self.totals.retain(|_, totals| totals.samples > 0);
     }
 
-    /// If so, the key's samples may not all have seen the same code.
+    /// Whether the process's code changed unannounced while this key was counted. If so, the key's
+    /// samples may not all have seen the same code.
     fn straddles_a_change(&self, key: &CountKey, count: &Count) -> bool {
         let pid = Pid(key.pid);
         let next = self.unannounced.range((pid, Timestamp(key.generation.0))..).next();
@@ -144,7 +145,7 @@ impl RoundStacks {
         };
         let entry = self.totals.entry(trace);
         if self.limits.has_stack_ids[event_of(key)] {
-            // The table's own copy, so that the symbolizer can tell the stack by its address.
+            // Store the table's own copy, because the symbolizer identifies a trace by its address.
             self.stack_ids.insert(key.stack_id(), Arc::clone(entry.key()));
         }
         let totals = entry.or_default();

@@ -118,7 +118,8 @@ impl RawSample {
             || matches!(self.truncation, Some(Truncation::ColdBudget | Truncation::ColdRing))
     }
 
-    /// Whether its last address has had no rule looked up, or is only a stand-in.
+    /// Whether the sampler stopped before it looked up a rule for the last address, or that address
+    /// is only a placeholder.
     pub fn ends_in_a_guess(&self) -> bool {
         use Truncation::{ColdBudget, ColdRing, UnknownCode};
         matches!(self.truncation, Some(ColdBudget | ColdRing | UnknownCode))

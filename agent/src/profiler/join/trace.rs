@@ -29,7 +29,7 @@ pub enum RawFrame {
 #[derive(Clone, Debug)]
 pub struct Source {
     pub path: Text,
-    /// `None` if the file could not be had.
+    /// `None` if the file was not found.
     pub file: Option<File>,
 }
 
@@ -49,7 +49,8 @@ pub struct Trace {
     pub event: usize,
     pub attributes: Id<Attributes>,
     pub frames: Frames,
-    /// The symbolizer keeps its result here, with a hash of the files' revisions that it holds for.
+    /// The symbolizer caches its result here. The hash is of the files' revisions at that time, so
+    /// that a changed file invalidates the result.
     pub symbolized: Mutex<Option<(u64, Id<Stack>)>>,
     hash: u64,
 }

@@ -13,9 +13,10 @@ pub struct Call {
     target: AddressRange,
     destination: AddressRange,
     moved: bool,
-    /// The code in the target that has not turned out to stay there.
+    /// The code in the target that the call is expected to move, unless it is reported to have
+    /// survived in place.
     leaving: Vec<AddressRange>,
-    /// Where code that is no file's has come meanwhile.
+    /// Where anonymous code has been mapped during the call.
     covered: Vec<AddressRange>,
 }
 
@@ -52,10 +53,12 @@ impl Call {
         self.shift(layout, from, to);
     }
 
-    /// Code that has been mapped or moved into the range meanwhile stays.
+    /// Restores the withdrawn code in `range`, which has survived the call. Code that has been
+    /// mapped or moved into the range meanwhile is not overwritten.
     ///
-    /// The target's survivors are reported first. So with the destination's first, whatever else
-    /// was in the target has arrived, even if a move of several mappings has failed midway.
+    /// The hook reports the target's survivors before the destination's. So once a survivor lies in
+    /// the destination, all other code from the target has been moved, even if a move of several
+    /// mappings has failed midway.
     pub fn put_back(&mut self, layout: &mut Layout, range: &AddressRange) {
         if are_apart(&self.target, &self.destination) && self.destination.contains(&range.start) {
             self.land();
@@ -76,7 +79,8 @@ impl Call {
 
     fn land(&mut self) {
         for range in std::mem::take(&mut self.leaving) {
-            // Code that the model knows is put in the layout, which covers just as well.
+            // Code that the model knows needs no mark: it goes into the layout, which also keeps
+            // the destination's old code from being restored.
             if self.withdrawn.overlapping(&range).next().is_none() {
                 self.cover(&carried(&range, &self.target, &self.destination));
             }

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use cairn_profile::units::Timestamp;
 
-/// What the kernel said about the file behind one mapping. It is a claim to check, not an identity.
+/// What the kernel said about the file behind one mapping. It does not identify the file for
+/// certain, so any file that is found by it must be verified.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MappedFile {
     /// As the kernel wrote it, without ` (deleted)`: relative to the process's root in a perf

@@ -6,7 +6,7 @@ use cairn_profile::units::Timestamp;
 /// Beyond this many, the oldest two become one.
 const MAX_GAPS: usize = 256;
 
-/// The times from which records may be missing, in order and apart.
+/// The periods from which records may be missing. They are sorted, and do not overlap.
 #[derive(Default)]
 pub struct Gaps(VecDeque<Range<Timestamp>>);
 

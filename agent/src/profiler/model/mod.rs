@@ -51,7 +51,8 @@ pub struct View {
     pub current: bool,
 }
 
-/// A process's code changed at `time` and the hooks did not say so, so its generation stood still.
+/// A process's code changed at `time`, but the hooks did not report it, so its generation did not
+/// change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unannounced {
     pub pid: Pid,
@@ -69,9 +70,9 @@ struct Process {
 pub struct Model {
     processes: HashMap<Pid, Timeline<Process>>,
     max_processes: usize,
-    /// Once all layouts together take this much, only the ordinary ones may grow.
+    /// Once all layouts together take this much, only those below `ORDINARY_LAYOUT_BYTES` may grow.
     pub max_bytes: usize,
-    /// Of the latest layouts, when they were last pruned.
+    /// The memory of the latest layouts, as measured at the last pruning.
     bytes: usize,
     gaps: Gaps,
     /// The processes that have history to drop, or a call under way.
@@ -184,7 +185,7 @@ impl Model {
     /// The process as the sample saw it, or `None` if that is not certain.
     pub fn view(&self, moment: Moment) -> Option<View> {
         let timeline = self.processes.get(&moment.pid)?;
-        // What began before the process was born is about an earlier one with its PID.
+        // Entries from before the process was born belong to an earlier process with the same PID.
         let incarnations =
             || timeline.newest_first().take_while(|(since, _)| *since >= moment.born);
         let view = |process: &Process, space: &Space, version: &Version| View {
@@ -215,8 +216,8 @@ impl Model {
         by_time().or_else(by_generation)
     }
 
-    /// A process's parent, if it too may have changed in a gap, and so would pass doubt on to each
-    /// child that it forks.
+    /// A process's parent, if records of the parent may be missing too. Each child that such a
+    /// parent forks would be in doubt as well.
     pub fn doubtful_parent(&self, pid: Pid) -> Option<Pid> {
         let parent = self.processes.get(&pid)?.latest().parent?;
         let known_since =

@@ -21,7 +21,7 @@ pub enum Change {
     Forked {
         parent: Pid,
     },
-    /// It has no copy after all, but the parent's address space itself.
+    /// Follows `Forked` for `vfork` or `CLONE_VM`: the process shares its parent's address space.
     Shared,
     /// It has an empty address space, into which the kernel is about to load a program.
     Exec,
@@ -34,13 +34,14 @@ pub enum Change {
 pub enum SpaceChange {
     /// A file is mapped as code, over whatever was there.
     Mapped(Mapping),
-    /// Something that is not a file's code is.
+    /// Something other than a file's code is mapped over the range.
     Covered(AddressRange),
     /// The program is loaded.
     Loaded {
         /// Rounded up to a page.
         end_of_code: Address,
-        /// Of the mapping in which it starts, which is usually the dynamic linker's. Zero if unknown.
+        /// The end of the mapping with the entry point, which is usually the dynamic linker's. Zero
+        /// if unknown.
         end_of_entry: Address,
     },
     /// A thread has begun a call that may unmap or replace both ranges, or move `target`.

@@ -12,14 +12,15 @@ use super::timeline::Timeline;
 use super::{Layout, Snapshot, SpaceChange, Vacated};
 use crate::profiler::model::MappedFile;
 
-/// A call that seems to last longer has ended unseen.
+/// A call that seems to last longer than this has ended, and the record of its end was missed.
 const LONGEST_CALL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Version {
     pub layout: Layout,
     pub vacated: Vacated,
-    /// The exec or snapshot from which the records lead here. `None` if they do not.
+    /// The time of the exec or snapshot since which no record has been missed. `None` if the
+    /// address space is in doubt.
     pub known_since: Option<Timestamp>,
     /// For a snapshot, its generation.
     snapshot: Option<Generation>,
@@ -87,7 +88,8 @@ impl Space {
         Some(self.versions.oldest()).filter(|version| version.snapshot == Some(generation))
     }
 
-    /// Whether records have overtaken a snapshot from `time`, or it shows half of an exec.
+    /// Whether a snapshot from `time` is unusable, because there are newer records or an exec was
+    /// under way.
     pub fn outdates(&self, time: Timestamp) -> bool {
         self.last_heard > time || self.loading && time.since(self.last_heard) < LONGEST_CALL
     }

@@ -13,7 +13,7 @@ impl<T> Timeline<T> {
         Self { earlier: VecDeque::new(), latest: (since, value) }
     }
 
-    /// A value that comes late holds from the time of the one before it.
+    /// If `since` is earlier than the latest value's time, the new value gets that value's time.
     pub fn push(&mut self, since: Timestamp, value: T) {
         let next = (since.max(self.latest.0), value);
         self.earlier.push_back(std::mem::replace(&mut self.latest, next));

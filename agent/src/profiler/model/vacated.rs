@@ -1,12 +1,14 @@
 //! When the addresses that hold generated code were last emptied.
 //!
-//! A JIT lists its functions as they come, and never says when they go. But no name that it gave
-//! before an address was unmapped, or before an exec, can be that of the code there now.
+//! A JIT lists each function that it compiles, but never says when a function is freed. Still, a
+//! name that was listed before its address was unmapped, or before an exec, cannot belong to the
+//! code that is there now.
 
 use cairn_profile::units::{Address, AddressRange, Timestamp};
 use rpds::RedBlackTreeMap;
 
-/// Beyond this, the oldest half are forgotten, and so are the names from before them.
+/// Beyond this many ranges, the older half is forgotten. Names from before those ranges can then no
+/// longer be trusted anywhere in the address space.
 const MAX_RANGES: usize = 1024;
 
 /// What is known of one address. A time of zero stands for never.

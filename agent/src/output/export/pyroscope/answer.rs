@@ -16,7 +16,7 @@ pub struct Answer {
     status: StatusCode,
     retry_after: Option<Duration>,
     body: Vec<u8>,
-    /// Struck from whatever is quoted of the body.
+    /// Secrets, which are removed from any quotation of the body.
     secrets: Vec<String>,
 }
 
@@ -46,7 +46,8 @@ impl Answer {
         let outcome = outcome(status);
         let explanation = match status.as_u16() {
             _ if outcome == Outcome::Accepted => return Ok(()),
-            // Pyroscope says here which limit was broken. Gateways' pages are not worth the risk.
+            // Pyroscope says here which limit was broken. Other answers may be a gateway's page
+            // that repeats credentials, so they are not quoted.
             400 | 429 => quote(&body, &secrets),
             401 | 403 => "check the credentials and the tenant".to_owned(),
             300..=399 | 404 | 405 => "check that the URL is the server's base URL".to_owned(),
