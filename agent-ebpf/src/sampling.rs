@@ -12,7 +12,7 @@ use crate::unwind::Registers;
 /// Kernel and user frames together: the most that Pyroscope keeps.
 pub const MAX_FRAMES: usize = 1000;
 
-/// The most stack that a cold sample carries.
+/// The most stack that one record carries.
 pub const COLD_STACK_BYTES: usize = 32 << 10;
 
 /// A JIT changes its code with no call that would advance a generation. So the key of a stack that
@@ -154,5 +154,9 @@ pub struct ColdHeader {
     pub stack_start: u64,
     /// Bit `n` is set if the `n`th page that the copy touches could not be read.
     pub missing_pages: u64,
+    /// Which piece of the stack this record has. Piece 0 is the sample itself, and begins at the
+    /// stack pointer. The rest of a deep stack comes just before it, from the same CPU.
+    pub piece: u32,
+    pub cpu: u32,
     pub sample: SampleHeader,
 }

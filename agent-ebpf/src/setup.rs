@@ -34,6 +34,10 @@ pub struct Setup {
     pub pid_namespace: u32,
     /// A thread whose children are followed although it is not, or zero.
     pub launcher: u32,
+    /// The most stack that a cold sample copies, in pieces of `COLD_STACK_BYTES`.
+    pub cold_pieces: u32,
+    /// The index of the event for CPU time, or `u32::MAX`.
+    pub cpu_event: u32,
     /// The index of the off-CPU event, if there is one.
     pub off_cpu_event: u32,
     /// Likewise of the `mmap` event.
@@ -78,6 +82,8 @@ pub struct Control {
     pub calls: u64,
     /// The keys in the map of counts, for even and for odd rounds.
     pub keys: [u64; 2],
+    /// With the `mmap_lock` hooks, rises before any address space on the node can gain code.
+    pub code_epoch: u64,
 }
 
 /// The pivots of a maple tree's leaves, and of its other nodes.
@@ -169,6 +175,10 @@ pub struct CpuCounters {
     pub wait_ends_lost: u64,
     /// Samples that were drawn by chance, and stand for others.
     pub thinned: u64,
+    /// Ticks of the CPU clock for which the kernel did not run the sampler on a profiled task.
+    pub skipped: u64,
+    /// When the next tick is due, or zero if that is not known. This is no counter.
+    pub next_tick: u64,
     /// For an event that goes by a period, its occurrences.
     pub occurrences: [u64; MAX_EVENTS],
 }
@@ -179,4 +189,5 @@ pub struct RoundCounters {
     pub taken: u64,
     pub counts_full: u64,
     pub stack_ring_full: u64,
+    pub sampler_busy: u64,
 }

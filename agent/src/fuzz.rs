@@ -25,7 +25,7 @@ pub const PARSERS: [(&str, Parser); 9] = [
     ("records", |bytes| {
         track::fuzz(bytes);
         join::RawSample::from_stack_ring(bytes);
-        join::RawSample::from_cold_ring(bytes);
+        join::RawSample::from_cold_ring(bytes, &mut Default::default());
         join::Description::from_stack_ring(bytes);
     }),
 ];

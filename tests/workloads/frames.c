@@ -91,6 +91,13 @@ static KEEP void descend_large(int depth) {
   __asm__ volatile("" : : "r"(frame) : "memory");
 }
 
+static KEEP void sleep_under_holes(void) {
+  char frame[3 * PAGE];
+  CHECK(madvise((void *)(((size_t)frame + PAGE) & -PAGE), PAGE, MADV_DONTNEED) == 0);
+  usleep(budget_us);
+  __asm__ volatile("" : : "r"(frame) : "memory");
+}
+
 // The bits of `path`, down to its highest, choose one of two calls at each level.
 static void left(unsigned path), right(unsigned path);
 #define BRANCH(name)                                                           \
@@ -135,6 +142,8 @@ int main(int argc, char **argv) {
     descend(depth);
   else if (is(scene, "large"))
     descend_large(depth);
+  else if (is(scene, "holes"))
+    sleep_under_holes();
   else if (is(scene, "branches"))
     branch(depth);
   else

@@ -56,6 +56,8 @@ int main(int argc, char **argv) {
   int is_silent = is(how, "unmapped") || is(how, "replaced") || is(how, "exec") || is(how, "again");
   FILE *file = begin(argv[1]);
   int everything = PROT_READ | PROT_WRITE | PROT_EXEC;
+  // The same call that will unmap the code first unmaps mere data.
+  CHECK(munmap((void *)0x70000000, PAGE) == 0);
   void *code = mmap((void *)0x70000000, PAGE, everything, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
   void *written = code;
   if (is(how, "twice")) {

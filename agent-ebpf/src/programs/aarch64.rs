@@ -16,6 +16,7 @@ pub const UNTAGGED: u64 = u64::MAX >> 8;
 
 /// The numbers of system calls.
 pub mod call {
+    pub const BRK: u32 = 214;
     pub const MMAP: u32 = 222;
     pub const MUNMAP: u32 = 215;
     pub const MREMAP: u32 = 216;

@@ -11,9 +11,10 @@ use cairn_ebpf::unwind::Truncation;
 
 use crate::arch::RED_ZONE;
 use crate::changes::is_filled_to;
-use crate::helpers::{Shared, read_user, repeat, shared};
+use crate::helpers::{Shared, cpu, read_user, repeat, shared};
 use crate::maps::{BUDGETS, COLD, setup};
 use crate::scratch::Scratch;
+use crate::task::Task;
 
 pub const BUDGET_SLOTS: u32 = 251;
 
@@ -22,6 +23,17 @@ pub const BUDGET_SLOTS: u32 = 251;
 pub struct Spending {
     second: u64,
     bytes: u64,
+}
+
+/// How far the copy of a stack has got.
+#[repr(C)]
+pub struct StackCopy {
+    start: u64,
+    end: u64,
+    /// The bytes of this piece that are behind the frames.
+    copied: u64,
+    /// The length of the last record, or zero if it was not sent.
+    sent: u64,
 }
 
 #[inline(always)]
@@ -43,18 +55,56 @@ pub fn send(scratch: &mut Scratch) -> Result<(), Truncation> {
         return Err(Truncation::ColdRing);
     }
 
-    copy_stack(scratch);
-    let length = size_of::<ColdHeader>() + scratch.frames() * 8 + scratch.copied as usize;
+    let sp = scratch.header.registers.stack_pointer() & !7;
+    let below = sp.wrapping_sub(RED_ZONE);
+    scratch.copy.start = if read_user(below).is_some() { below } else { sp };
+    scratch.copy.end = end_of_copy(scratch.copy.start);
+    scratch.header.cpu = cpu();
+    let bytes = scratch.copy.end.wrapping_sub(scratch.copy.start);
+    let pieces = bytes.div_ceil(COLD_STACK_BYTES as u64).max(1) as u32;
+    repeat(pieces, |turn| {
+        scratch.header.piece = turn.wrapping_add(1).checked_rem(pieces).unwrap_or(0);
+        scratch.copy.sent = 0;
+        // Depth gives way to other samples.
+        if scratch.header.piece == 0
+            || own.get() + all.get() < setup!(cold_bytes_per_second) / 2 && !is_filled_to(&COLD, 2)
+        {
+            send_piece(scratch);
+        }
+        own.add(scratch.copy.sent);
+        all.add(scratch.copy.sent);
+        ControlFlow::Continue(())
+    });
+    if scratch.copy.sent == 0 { Err(Truncation::ColdRing) } else { Ok(()) }
+}
+
+/// The C libraries put a thread's descriptor at the top of its stack, and the kernel knows where the
+/// main thread's begins. Of any other stack, such as a coroutine's, and of one that is too deep to
+/// be whole anyway, one piece is copied.
+#[inline(always)]
+fn end_of_copy(start: u64) -> u64 {
+    let task = Task::current();
+    // A top that lies below the start gives a huge depth.
+    let depth =
+        task.thread_pointer().wrapping_sub(start).min(task.start_of_stack().wrapping_sub(start));
+    let piece = COLD_STACK_BYTES as u64;
+    let most = u64::from(setup!(cold_pieces)).max(1) * piece;
+    start.wrapping_add(if depth < most { depth + 8 } else { piece })
+}
+
+#[inline(always)]
+fn send_piece(scratch: &mut Scratch) {
+    let distance = u64::from(scratch.header.piece) * COLD_STACK_BYTES as u64;
+    scratch.header.stack_start = scratch.copy.start.wrapping_add(distance);
+    copy_piece(scratch);
+    let length = size_of::<ColdHeader>() + scratch.frames() * 8 + scratch.copy.copied as usize;
     let length =
         black_box(length).min(size_of::<ColdHeader>() + size_of_val(&scratch.words)) as u64;
     let ring = core::ptr::from_ref(&COLD).cast_mut().cast();
     // SAFETY: the words follow the header, and `length` is within the two.
-    if unsafe { bpf_ringbuf_output(ring, (&raw mut scratch.header).cast(), length, 0) } != 0 {
-        return Err(Truncation::ColdRing);
+    if unsafe { bpf_ringbuf_output(ring, (&raw mut scratch.header).cast(), length, 0) } == 0 {
+        scratch.copy.sent = length;
     }
-    own.add(length);
-    all.add(length);
-    Ok(())
 }
 
 #[inline(always)]
@@ -67,20 +117,17 @@ fn spent(slot: u32, second: u64) -> Option<Shared> {
     Some(shared!(spending.bytes))
 }
 
-/// Copies the stack to behind the frames, page by page: the stack may end anywhere, and a large
+/// Copies a piece to behind the frames, page by page: the stack may end anywhere, and a large
 /// frame may have pages that were never touched.
 #[inline(always)]
-fn copy_stack(scratch: &mut Scratch) {
-    let sp = scratch.header.registers.stack_pointer() & !7;
-    let below = sp.wrapping_sub(RED_ZONE);
-    scratch.header.stack_start = if read_user(below).is_some() { below } else { sp };
+fn copy_piece(scratch: &mut Scratch) {
     scratch.header.missing_pages = 0;
-    scratch.copied = 0;
+    scratch.copy.copied = 0;
     repeat(COLD_STACK_BYTES as u32 / PAGE_BYTES as u32 + 1, |page| {
         let start = scratch.header.stack_start;
         let page_end = (u64::from(page) + 1) * PAGE_BYTES - start % PAGE_BYTES;
         let from = page_end.saturating_sub(PAGE_BYTES);
-        let to = page_end.min(COLD_STACK_BYTES as u64);
+        let to = page_end.min(COLD_STACK_BYTES as u64).min(scratch.copy.end.wrapping_sub(start));
         let at = black_box(scratch.frames() as u64 * 8 + from);
         let length = black_box(to.wrapping_sub(from));
         if at > (MAX_FRAMES * 8 + COLD_STACK_BYTES) as u64 || length > PAGE_BYTES {
@@ -96,7 +143,7 @@ fn copy_stack(scratch: &mut Scratch) {
             )
         };
         if result == 0 {
-            scratch.copied = to;
+            scratch.copy.copied = to;
         } else {
             scratch.header.missing_pages |= 1 << (page % 64);
         }

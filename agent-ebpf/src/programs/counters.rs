@@ -4,8 +4,8 @@ use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::{PerfEventContext, TracePointContext};
 use cairn_ebpf::sampling::StackId;
 
-use crate::helpers::{cookie, now, tracepoint_programs};
-use crate::maps::setup;
+use crate::helpers::{cookie, cpu, now, shared, thread_key, tracepoint_programs};
+use crate::maps::{COUNTERS, setup};
 use crate::sampler::{Occurrence, Target};
 use crate::{arch, rate};
 
@@ -14,6 +14,19 @@ fn sample(ctx: PerfEventContext) {
     // SAFETY: the context is the event's.
     let (period, address) = unsafe { ((*ctx.ctx).sample_period, (*ctx.ctx).addr) };
     let event = cookie(&ctx);
+    if event == setup!(cpu_event) {
+        let skipped = skipped_ticks(period);
+        // Every idle task has this ID.
+        if thread_key() == 0 {
+            return;
+        }
+        if skipped != 0
+            && Target::current().is_some()
+            && let Some(counters) = COUNTERS.get_ptr_mut(cpu())
+        {
+            shared!(counters.skipped).add(skipped);
+        }
+    }
     let interval = rate::of(event).interval;
     let (weight, now) = if interval == 0 {
         (period, 0)
@@ -34,6 +47,21 @@ fn sample(ctx: PerfEventContext) {
     if target.sample(&ctx, &occurrence) != StackId::NONE {
         rate::charge(event, interval, now, weight);
     }
+}
+
+/// The ticks of this CPU's clock that have passed unseen since the last one.
+///
+/// The kernel runs no sampler while the CPU is inside another tracing program or some calls of
+/// `bpf(2)`, nor while it throttles the event. It leaves no trace of that but the gap.
+#[inline(always)]
+fn skipped_ticks(period: u64) -> u64 {
+    let Some(counters) = COUNTERS.get_ptr_mut(cpu()) else { return 0 };
+    let (next, now) = (shared!(counters.next_tick), now());
+    // A tick that is late does not delay the next, so only an early one corrects the timetable.
+    let due = if next.get() == 0 { now } else { next.get().min(now) };
+    let skipped = (now - due).checked_div(period).unwrap_or(0);
+    next.set(due + (skipped + 1) * period);
+    skipped
 }
 
 tracepoint_programs!(hit);

@@ -2,7 +2,6 @@
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use aya_log_ebpf::debug;
 use cairn_ebpf::mapping::Step;
 use cairn_ebpf::setup::SCOPE_FOLLOWED;
 use cairn_ebpf::tracking::{ChangeKind, Generation, ProcessState, Span};
@@ -57,9 +56,8 @@ fn forked(ctx: RawTracePointContext) {
             thread.report(ChangeKind::ForkedInDoubt);
         }
     }
-    if let Err(error) = PROCESSES.insert(pid, state, 0) {
-        debug!(&ctx, "no room for process {}, so its samples are cold: error {}", pid, error);
-    }
+    // Without room, the process's samples are cold.
+    let _ = PROCESSES.insert(pid, state, 0);
 }
 
 #[inline(always)]

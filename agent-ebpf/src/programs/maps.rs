@@ -2,7 +2,9 @@
 
 use aya_ebpf::Global;
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
-use aya_ebpf::btf_maps::{Array, ArrayOfMaps, CgroupArray, HashMap, LruHashMap, RingBuf};
+use aya_ebpf::btf_maps::{
+    Array, ArrayOfMaps, CgroupArray, HashMap, LruHashMap, PerCpuArray, RingBuf,
+};
 use aya_ebpf::macros::btf_map;
 use cairn_ebpf::mapping::MappingRecord;
 use cairn_ebpf::runtimes::InterpreterEntry;
@@ -12,7 +14,7 @@ use cairn_ebpf::tracking::{ChangeRecord, Generation, ProcessState};
 use cairn_ebpf::unwind::{Cell, ChunkKey, ChunkPlace, HotRanges};
 use cairn_ebpf::waiting::WaitRecord;
 
-use crate::calls::Call;
+use crate::calls::{Call, Unmapped};
 use crate::cold::{BUDGET_SLOTS, Spending};
 use crate::rate::Rate;
 use crate::scratch::Scratch;
@@ -57,6 +59,9 @@ pub static PROCESSES: HashMap<u32, ProcessState, SIZED_BY_AGENT> = HashMap::new(
 /// By thread, from a mapping call's entry to its exit.
 #[btf_map]
 pub static CALLS: LruHashMap<u32, Call, SIZED_BY_AGENT> = LruHashMap::new();
+
+#[btf_map]
+pub static LAST_UNMAPPED: PerCpuArray<Unmapped, 1> = PerCpuArray::new();
 
 /// By thread, the generation at which it last began to fork.
 #[btf_map]

@@ -8,7 +8,6 @@ use aya_ebpf::bindings::{BPF_NOEXIST, BPF_RB_FORCE_WAKEUP};
 use aya_ebpf::helpers::generated::{
     bpf_current_task_under_cgroup, bpf_get_current_cgroup_id, bpf_get_stack, bpf_ringbuf_output,
 };
-use aya_log_ebpf::warn;
 use cairn_ebpf::sampling::{Count, MAX_FRAMES, SampleHeader, StackId, cgroups_key, key_slot, mix};
 use cairn_ebpf::setup::{MAX_EVENTS, RoundCounters, SCOPE_CGROUP};
 use cairn_ebpf::tracking::Generation;
@@ -76,23 +75,30 @@ impl Target {
         else {
             return StackId::NONE;
         };
+        let event = black_box(occurrence.event as usize) % MAX_EVENTS;
+        // SAFETY: the counters are a map's value.
+        let counters = unsafe { &raw mut (*counters).rounds[self.round as usize % 2][event] };
         let busy = shared!(scratch.busy);
         if busy.get() == 1 {
+            // SAFETY: the sample that this one has interrupted does not use that field.
+            let sample = unsafe { &mut (*scratch).interrupting };
+            describe(self, occurrence, sample);
+            if !is_ignored(sample) {
+                shared!(counters.taken).add(1);
+                shared!(counters.sampler_busy).add(1);
+            }
             return StackId::NONE;
         }
         busy.set(1);
         black_box(());
-        let event = black_box(occurrence.event as usize) % MAX_EVENTS;
-        // SAFETY: the scratch is this CPU's, and `busy` keeps a nested program away from it. The
-        // counters is a map's value.
-        let (scratch, counters) =
-            unsafe { (&mut *scratch, &raw mut (*counters).rounds[self.round as usize % 2][event]) };
+        // SAFETY: the scratch is this CPU's, and `busy` keeps a nested program away from it.
+        let scratch = unsafe { &mut *scratch };
         describe(self, occurrence, &mut scratch.header.sample);
         let mut stack_id = StackId::NONE;
         if !is_ignored(&scratch.header.sample) {
             shared!(counters.taken).add(1);
             take_kernel_frames(ctx, occurrence, scratch);
-            if take_user_frames(scratch) == Taken::Sent || count(ctx, scratch, counters) {
+            if take_user_frames(scratch) == Taken::Sent || count(scratch, counters) {
                 stack_id = scratch.header.sample.key.stack_id();
             }
         }
@@ -263,7 +269,7 @@ fn send_frames(scratch: &mut Scratch) -> bool {
 
 /// Returns whether there was room.
 #[inline(always)]
-fn count(ctx: &impl EbpfContext, scratch: &mut Scratch, counters: *mut RoundCounters) -> bool {
+fn count(scratch: &mut Scratch, counters: *mut RoundCounters) -> bool {
     let sample = &mut scratch.header.sample;
     let SampleHeader { time, weight, round, .. } = *sample;
     let Some(counts) = COUNTS.get(round as u32 % 2) else {
@@ -290,12 +296,7 @@ fn count(ctx: &impl EbpfContext, scratch: &mut Scratch, counters: *mut RoundCoun
             true
         }
         None => {
-            if shared!(counters.counts_full).add(1) == 0 {
-                warn!(
-                    ctx,
-                    "the map of counts is full, so new stacks are dropped; raise limits.stacks"
-                );
-            }
+            shared!(counters.counts_full).add(1);
             false
         }
     }

@@ -3,11 +3,12 @@
 use core::hint::black_box;
 
 use cairn_ebpf::runtimes::InterpretedFrame;
-use cairn_ebpf::sampling::{COLD_STACK_BYTES, ColdHeader, MAX_FRAMES, mix};
+use cairn_ebpf::sampling::{COLD_STACK_BYTES, ColdHeader, MAX_FRAMES, SampleHeader, mix};
 use cairn_ebpf::setup::PAGE_BYTES;
 use cairn_ebpf::unwind::Truncation;
 
 use crate::arch::SavedRegisters;
+use crate::cold::StackCopy;
 use crate::rules::RuleCache;
 use crate::runtimes::Walks;
 use crate::stack::Window;
@@ -23,12 +24,13 @@ pub struct Scratch {
     pub saved: SavedRegisters,
     pub window: Window,
     pub finished: u64,
-    /// The bytes of stack behind the frames.
-    pub copied: u64,
+    pub copy: StackCopy,
     pub header: ColdHeader,
     pub words: [u64; Self::WORDS],
     pub rules: RuleCache,
     pub runtimes: Walks,
+    /// All that a sample may use while `busy` is set: enough to tell whether it is to be counted.
+    pub interrupting: SampleHeader,
 }
 
 impl Scratch {

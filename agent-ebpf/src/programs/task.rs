@@ -1,6 +1,6 @@
 //! Reads `task_struct` and what hangs from it, at the offsets that the agent found in BTF.
 
-use aya_ebpf::helpers::generated::bpf_get_current_task;
+use aya_ebpf::helpers::generated::{bpf_get_current_task, bpf_get_current_task_btf};
 use bytemuck::Pod;
 
 use crate::helpers::read_kernel;
@@ -101,6 +101,12 @@ impl Task {
         field(self.mm(), setup!(offsets.mm_end_code))
     }
 
+    /// The stack pointer with which its program began.
+    #[inline(always)]
+    pub fn start_of_stack(self) -> u64 {
+        field(self.mm(), setup!(offsets.mm_start_stack))
+    }
+
     /// The end of its heap.
     #[inline(always)]
     pub fn program_break(self) -> u64 {
@@ -136,9 +142,14 @@ impl Task {
         field(field(self.0, setup!(offsets.task_signal)), setup!(offsets.signal_live))
     }
 
+    /// Of the current task. Nearly every `mmap` asks, so this calls no helper to read it.
     #[inline(always)]
-    pub fn read_implies_exec(self) -> bool {
-        field::<u32>(self.0, setup!(offsets.task_personality)) & READ_IMPLIES_EXEC != 0
+    pub fn read_implies_exec() -> bool {
+        let offset = setup!(offsets.task_personality) as usize;
+        // SAFETY: the verifier knows the offset, and checks the load against the kernel's types.
+        let personality =
+            unsafe { bpf_get_current_task_btf().byte_add(offset).cast::<u32>().read_volatile() };
+        personality & READ_IMPLIES_EXEC != 0
     }
 
     #[inline(always)]

@@ -16,6 +16,7 @@ pub const UNTAGGED: u64 = u64::MAX;
 
 /// The numbers of system calls.
 pub mod call {
+    pub const BRK: u32 = 12;
     pub const MMAP: u32 = 9;
     pub const MUNMAP: u32 = 11;
     pub const MREMAP: u32 = 25;

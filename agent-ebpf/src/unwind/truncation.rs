@@ -26,7 +26,7 @@ pub enum Truncation {
     Backlog,
     /// The process is a 32-bit one.
     Compat,
-    /// A return address is zero, where no rule says that the stack ends.
+    /// The return address of the interrupted frame is zero, so its rule is probably wrong.
     NullReturn,
 }
 

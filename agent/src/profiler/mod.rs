@@ -137,6 +137,11 @@ impl Profiler {
         self.counters.read().thinned
     }
 
+    /// The samples of CPU time that were due, and that the kernel throttled or skipped.
+    pub fn skipped(&self) -> u64 {
+        self.counters.read().skipped
+    }
+
     /// Stops, or resumes, sampling a process's identity or a [`Cgroups::key`].
     pub fn set_ignored(&self, key: u64, ignored: bool) {
         self.ignored.set(key, ignored);

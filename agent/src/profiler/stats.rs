@@ -124,6 +124,7 @@ pub struct Stats {
     pub lost_records: IntCounter,
     pub snapshot_failures: IntCounter,
     pub cold_samples: IntCounter,
+    pub skipped_samples: IntCounter,
     pub evicted_chunks: IntCounter,
     pub map_errors: IntCounter,
     pub row_bytes: IntGauge,
@@ -235,6 +236,10 @@ impl Stats {
             cold_samples: counter(
                 "cairn_cold_samples_total",
                 "Samples that the agent finished unwinding.",
+            )?,
+            skipped_samples: counter(
+                "cairn_samples_skipped_total",
+                "Samples of CPU time that were due, and that the kernel throttled or skipped.",
             )?,
             evicted_chunks: counter(
                 "cairn_unwind_evictions_total",

@@ -214,3 +214,44 @@ fn samples_over_the_cold_budget_still_count() -> Result<()> {
     ensure!(marked > 0 && marked == counted, "{marked} are marked and {counted} counted");
     Ok(())
 }
+
+#[test]
+fn samples_that_the_kernel_skips_are_counted() -> Result<()> {
+    let (blocker, clock) = (Workload::new("blocker.c").build()?, ClockCheck::start()?);
+    // A gap is put down to the task that runs at its end, so this one must keep its CPU.
+    let command = ["nice", "-n", "-20", &blocker, "3000"];
+    let Recording { metrics, stdout, stderr, .. } = Sandbox::new()?.record(&command)?;
+    let (taken, skipped) =
+        (metrics.accounts()?.taken, metrics.count("cairn_samples_skipped_total")?);
+    ensure!(skipped * 10 > taken, "{skipped} were skipped and {taken} taken");
+    ensure!(stderr.contains(&format!("\nskipped: {skipped} ")), "{stderr}");
+    let used = Duration::from_micros(reported(&stdout, "cpu_us")?);
+    clock.ensure_within_4_percent("due", Duration::from_secs(taken + skipped) / frequency(), used)
+}
+
+#[test]
+fn an_idle_cpu_skips_no_samples() -> Result<()> {
+    let script = "for turn in 1 2 3 4 5 6 7 8 9 10; do sleep 0.1; \"$0\" deep 5 1; done";
+    let clock = ClockCheck::start()?;
+    let metrics = Sandbox::new()?.record(&["sh", "-c", script, &frames()?])?.metrics;
+    let skipped = Duration::from_secs(metrics.count("cairn_samples_skipped_total")?) / frequency();
+    clock.ensure_at_most("skipped", skipped, Duration::from_millis(30))
+}
+
+/// Copying a stack with holes makes page faults, and their tracepoint interrupts the sampler.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_sample_that_interrupts_another_is_a_counted_drop() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let config = "interval: 1s\nevents: [off-cpu, 'exceptions:page_fault_kernel']";
+    let (frames, receiver) = (frames()?, Receiver::start()?);
+    let config = format!("{config}\npyroscope: [url: '{}']", receiver.url());
+    let daemon = Daemon::configured(&sandbox, &config)?;
+    eventually(|| {
+        sandbox.run(&[&frames, "holes", "100"])?;
+        let busy =
+            daemon.metrics()?.count("cairn_samples_dropped_total{reason=\"sampler_busy\"}")?;
+        ensure!(busy > 0, "no sample found the sampler busy");
+        Ok(())
+    })
+}

@@ -77,6 +77,13 @@ fn code_in_a_memfd() -> Result<()> {
 }
 
 #[test]
+fn the_summary_says_why_a_32_bit_process_has_no_stacks() -> Result<()> {
+    let summary = Sandbox::new()?.record(&[&linked(&["-m32"]).build()?, "spin", "100"])?.stderr;
+    ensure!(summary.contains("32-bit processes have kernel frames only"), "{summary}");
+    Ok(())
+}
+
+#[test]
 fn a_32_bit_process_is_sampled_and_never_misnamed() -> Result<()> {
     let profile = record(linked(&["-m32"]).flags(FRAME_POINTERS))?;
     profile.ensure_no_wrong_name()?;

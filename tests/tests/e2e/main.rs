@@ -35,6 +35,7 @@ mod scarcity;
 mod settings;
 mod stalls;
 mod swaps;
+mod switches;
 mod tools;
 mod top;
 mod unwinding;

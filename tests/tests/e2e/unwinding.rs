@@ -142,7 +142,17 @@ fn a_stack_of_3000_frames_keeps_its_leaf_end_and_says_that_it_was_cut() -> Resul
     Ok(())
 }
 
-/// 100 frames of 16 KiB, where a cold sample copies 32 KiB.
+/// 20 frames of 16 KiB, in processes that live for a few samples each.
+#[test]
+fn large_frames_are_whole_from_a_processs_first_sample() -> Result<()> {
+    let script = "for turn in $(seq 100); do \"$0\" large 5 20; done";
+    let profile = Sandbox::new()?.record(&["sh", "-c", script, &frames()?])?.profile;
+    profile.only(|sample| sample.has("leaf")).ensure_share("whole", 98, |sample| {
+        sample.root() == "_start" && depth_in(sample, "descend_large") == 20
+    })
+}
+
+/// 100 frames of 16 KiB, which is more than a cold sample copies.
 #[test]
 fn large_frames_unwind_once_the_code_is_warm() -> Result<()> {
     record("large", "100")?.profile.ensure_share("whole", 85, |sample| {

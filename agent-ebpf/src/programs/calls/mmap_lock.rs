@@ -10,15 +10,29 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use cairn_ebpf::tracking::{ChangeKind, Span};
 
-use super::{Call, MappingReader, Outcome, pages};
+use super::{Call, MappingReader, Outcome, is_executable, pages};
 use crate::arch::call;
 use crate::changes::Thread;
+use crate::helpers::shared;
 use crate::lifecycle::begin_fork;
-use crate::maps::setup;
+use crate::maps::{CONTROL, LAST_UNMAPPED, setup};
 use crate::registers;
 use crate::task::Task;
 use crate::tree::{Slot, Tree};
 use crate::vmas::{self, Contents, Search};
+
+/// A call of `munmap` that concerned no code.
+///
+/// An allocator maps and unmaps the same range again and again, and searching the tree would be most
+/// of what Cairn adds to that. The range still holds no code while the epoch is the same.
+#[repr(C)]
+#[derive(PartialEq)]
+pub struct Unmapped {
+    mm: u64,
+    start: u64,
+    length: u64,
+    epoch: u64,
+}
 
 #[raw_tracepoint]
 fn locked(ctx: RawTracePointContext) {
@@ -32,19 +46,44 @@ fn locked(ctx: RawTracePointContext) {
         return;
     }
     let (tree, (number, [a, b, c, d, e, _])) = (Tree::of(ctx.arg(0)), registers::system_call());
+    let Some(control) = CONTROL.get_ptr_mut(0) else { return };
+    let epoch = shared!(control.code_epoch);
     let call = match number {
+        call::BRK => return,
         call::MMAP => Call::mmap(tree, [a, b, c, d]),
-        call::MUNMAP => Call::munmap(tree, [a, b]),
+        call::MUNMAP => {
+            let Some(last) = LAST_UNMAPPED.get_ptr_mut(0) else { return };
+            let this = Unmapped { mm: ctx.arg(0), start: a, length: b, epoch: epoch.get() };
+            // SAFETY: the entry is this CPU's, and the kernel never nests a program within itself.
+            let last = unsafe { &mut *last };
+            if *last == this {
+                return;
+            }
+            let call = Call::munmap(tree, [a, b]);
+            if call.is_none() {
+                *last = this;
+            }
+            call
+        }
         call::MPROTECT | call::PKEY_MPROTECT => Call::mprotect(tree, [a, b, c]),
         call::MREMAP => Call::mremap(tree, [a, b, c, d, e]),
-        _ if call::FORKS.contains(&number) && is_own(tree) => return begin_fork(),
-        _ => return,
+        _ => {
+            epoch.add(1);
+            if call::FORKS.contains(&number) && is_own(tree) {
+                begin_fork();
+            }
+            return;
+        }
     };
+    // Anonymous code is added with no `Call`, but unmapping it needs one.
+    if number == call::MREMAP || number != call::MUNMAP && is_executable(c) {
+        epoch.add(1);
+    }
     let Some(mut call) = call.filter(|_| is_own(tree)) else { return };
     if call.is(Call::MOVES) && matches!(tree.at(call.target.start), Slot::Mapping(_)) {
         call.flags |= Call::HAD_SOURCE;
     }
-    call.begin(tree, &ctx);
+    call.begin(tree);
 }
 
 /// A call that unmaps ends by holding the lock for reading, so this is any release.

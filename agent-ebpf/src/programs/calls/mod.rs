@@ -10,8 +10,8 @@
 mod mmap_lock;
 mod syscalls;
 
-use aya_ebpf::EbpfContext;
-use aya_log_ebpf::warn;
+pub use mmap_lock::Unmapped;
+
 use cairn_ebpf::mapping::{
     MAP_ANONYMOUS, MAP_FIXED, MREMAP_DONTUNMAP, MREMAP_FIXED, PROT_EXEC, PROT_READ,
 };
@@ -19,8 +19,8 @@ use cairn_ebpf::tracking::{ChangeKind, Generation, Span};
 
 use crate::arch::UNTAGGED;
 use crate::changes::Thread;
-use crate::helpers::{shared, thread_key};
-use crate::maps::{CALLS, CONTROL, setup};
+use crate::helpers::{cpu, shared, thread_key};
+use crate::maps::{CALLS, CONTROL, COUNTERS, setup};
 use crate::process::{State, tracked_pid};
 use crate::task::Task;
 use crate::vmas::{Contents, Search};
@@ -156,7 +156,7 @@ impl Call {
     }
 
     #[inline(always)]
-    fn begin(mut self, from: impl MappingReader, ctx: &impl EbpfContext) {
+    fn begin(mut self, from: impl MappingReader) {
         let task = Task::current();
         let (Some(pid), Some(control)) = (tracked_pid(task), CONTROL.get_ptr_mut(0)) else {
             return;
@@ -180,8 +180,11 @@ impl Call {
         }
         match CALLS.insert(thread_key(), &self, 0) {
             Ok(()) => _ = shared!(control.calls).add(1),
-            Err(error) => {
-                warn!(ctx, "cannot follow a mapping call of process {}: error {}", pid, error);
+            // The record of the call's end is as good as lost.
+            Err(_) => {
+                if let Some(counters) = COUNTERS.get_ptr_mut(cpu()) {
+                    shared!(counters.changes_lost).add(1);
+                }
             }
         }
     }
@@ -276,8 +279,7 @@ fn removal(from: impl MappingReader, span: &Span) -> u32 {
 
 #[inline(always)]
 pub fn is_executable(protection: u64) -> bool {
-    protection & PROT_EXEC != 0
-        || protection & PROT_READ != 0 && Task::current().read_implies_exec()
+    protection & PROT_EXEC != 0 || protection & PROT_READ != 0 && Task::read_implies_exec()
 }
 
 /// The pages that a call's arguments name: none if the kernel will refuse them outright.

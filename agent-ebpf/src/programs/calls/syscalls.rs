@@ -29,14 +29,14 @@ tracepoint_programs!(
 #[inline(always)]
 fn enter_mmap(ctx: TracePointContext) {
     if let Some(call) = Call::mmap(Unlocked, arguments(&ctx)) {
-        call.begin(Unlocked, &ctx);
+        call.begin(Unlocked);
     }
 }
 
 #[inline(always)]
 fn enter_munmap(ctx: TracePointContext) {
     if let Some(call) = Call::munmap(Unlocked, arguments(&ctx)) {
-        call.begin(Unlocked, &ctx);
+        call.begin(Unlocked);
     }
 }
 
@@ -44,14 +44,14 @@ fn enter_munmap(ctx: TracePointContext) {
 #[inline(always)]
 fn enter_mprotect(ctx: TracePointContext) {
     if let Some(call) = Call::mprotect(Unlocked, arguments(&ctx)) {
-        call.begin(Unlocked, &ctx);
+        call.begin(Unlocked);
     }
 }
 
 #[inline(always)]
 fn enter_mremap(ctx: TracePointContext) {
     if let Some(call) = Call::mremap(Unlocked, arguments(&ctx)) {
-        call.begin(Unlocked, &ctx);
+        call.begin(Unlocked);
     }
 }
 

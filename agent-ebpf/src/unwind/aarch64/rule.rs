@@ -9,8 +9,10 @@ pub enum Rule {
     Unreadable,
     /// There is no caller: this is where the thread began.
     Outermost,
-    /// `ip = *(fp + 8)`, `fp = *fp`. The rule for code that has no other.
+    /// `ip = *(fp + 8)`, `fp = *fp`, if `fp` is just above `sp`. The rule for code that has no other.
     FramePointer,
+    /// The same wherever `fp` is, in Go's functions that go on with another stack.
+    SwitchedStack,
     /// The registers are in the kernel's `rt_sigframe` at `sp`.
     Signal,
     /// `sp = cfa`, and the return address is the caller's `lr`.
@@ -57,6 +59,7 @@ const SIGNAL: u16 = 4;
 const CFA_SP: u16 = 5;
 const CFA_FP: u16 = 6;
 const CFA_GOROUTINE: u16 = 7;
+const SWITCHED_STACK: u16 = 8;
 
 impl Rule {
     /// The rule at a function's first instruction, and throughout a leaf that has no frame.
@@ -71,6 +74,7 @@ impl Rule {
             Self::Unreadable => bare(UNREADABLE),
             Self::Outermost => bare(OUTERMOST),
             Self::FramePointer => bare(FRAME_POINTER),
+            Self::SwitchedStack => bare(SWITCHED_STACK),
             Self::Signal => bare(SIGNAL),
             Self::Frame { cfa, lr, fp } => {
                 let (kind, offset) = match cfa {
@@ -110,6 +114,7 @@ impl PackedRule {
             UNREADABLE => return Rule::Unreadable,
             OUTERMOST => return Rule::Outermost,
             FRAME_POINTER => return Rule::FramePointer,
+            SWITCHED_STACK => return Rule::SwitchedStack,
             SIGNAL => return Rule::Signal,
             _ => return Rule::Unsupported,
         };

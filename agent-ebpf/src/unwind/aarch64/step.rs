@@ -1,5 +1,5 @@
 use super::{Cfa, Registers, Rule, Saved};
-use crate::unwind::{Step, Truncation, check_return_address, is_user_address};
+use crate::unwind::{Step, Truncation, follow, goroutine_sp, is_in_frame, is_user_address};
 
 /// Moves `registers` from a frame to its caller, reading the stack a word at a time.
 #[inline(always)]
@@ -12,7 +12,10 @@ pub fn step(
         Rule::Unsupported => Err(Truncation::UnsupportedRule),
         Rule::Unreadable => Err(Truncation::UnreadableFile),
         Rule::Outermost => Ok(Step::Outermost),
-        Rule::FramePointer => follow_frame_pointer(registers, &mut read).ok_or(Truncation::NoRules),
+        Rule::FramePointer if !is_in_frame(registers.fp, registers.sp) => Err(Truncation::NoRules),
+        Rule::FramePointer | Rule::SwitchedStack => {
+            follow_frame_pointer(registers, &mut read).ok_or(Truncation::NoRules)
+        }
         Rule::Signal => {
             leave_signal_handler(registers, &mut read).ok_or(Truncation::UnreadableStack)
         }
@@ -21,7 +24,7 @@ pub fn step(
                 Cfa::Sp(offset) => above_sp(offset, lr, fp, registers),
                 Cfa::Fp(_) if registers.fp == 0 => return Err(Truncation::LostRegister),
                 Cfa::Fp(offset) => registers.fp.wrapping_add_signed(offset.into()),
-                Cfa::Goroutine(offset) => goroutine_sp(registers.sp, &mut read)
+                Cfa::Goroutine(offset) => noted_sp(registers.sp, &mut read)
                     .ok_or(Truncation::UnreadableStack)?
                     .wrapping_add_signed(offset.into()),
             };
@@ -32,7 +35,9 @@ pub fn step(
                 _ => return Err(Truncation::LostRegister),
             };
             let return_address = signed & registers.address_mask;
-            check_return_address(return_address)?;
+            if follow(return_address, registers.returns != 0)? == Step::Outermost {
+                return Ok(Step::Outermost);
+            }
             // A frame pointer that is lost stops the walk only when a later rule needs it.
             let fp = match fp {
                 Saved::Unchanged => registers.fp,
@@ -57,18 +62,11 @@ fn above_sp(offset: i32, lr: Saved, fp: Saved, registers: &Registers) -> u64 {
     }
 }
 
-/// The two words at `sp` are the goroutine and how deep its stack was, or zero and the pointer.
 #[inline(always)]
-fn goroutine_sp(sp: u64, read: &mut impl FnMut(u64) -> Option<u64>) -> Option<u64> {
-    const TOP_OF_STACK: u64 = 8;
-    let (goroutine, second) = (read(sp)?, read(sp.wrapping_add(8))?);
-    if goroutine == 0 {
-        return Some(second);
-    }
-    Some(read(goroutine.wrapping_add(TOP_OF_STACK))?.wrapping_sub(second))
+fn noted_sp(sp: u64, read: &mut impl FnMut(u64) -> Option<u64>) -> Option<u64> {
+    goroutine_sp(read(sp)?, read(sp.wrapping_add(8))?, read)
 }
 
-/// The chain may lead to a lower address: Go's system stack links back to the goroutine's.
 #[inline(always)]
 fn follow_frame_pointer(
     registers: &mut Registers,

@@ -60,10 +60,17 @@ impl Registers {
 
     /// The address that stands for this frame in a stack, once its `rule` is known.
     ///
-    /// A signal handler returns to the first byte of its trampoline, which made no call.
+    /// A signal handler returns to the first byte of its trampoline, which made no call. So does the
+    /// first function of a coroutine.
     #[inline(always)]
     pub fn frame_address(&self, rule: &PackedRule) -> u64 {
-        if rule.is_signal() { self.ip } else { self.instruction() }
+        if rule.makes_no_call() { self.ip } else { self.instruction() }
+    }
+
+    /// Whether this frame was reached by a return address.
+    #[inline(always)]
+    pub(super) const fn has_called(&self) -> bool {
+        self.returns != 0
     }
 
     #[inline(always)]

@@ -7,11 +7,14 @@ use super::Register;
 pub enum Rule {
     /// The file has a rule here that none of the others can express.
     Unsupported,
+    /// The file has no rule here, and the code shows no sign of keeping a frame pointer.
+    Missing,
     /// The file could not be read, so its rules are not known.
     Unreadable,
     /// There is no caller: this is where the thread began.
     Outermost,
-    /// `ip = *(rbp + 8)`, `rsp = rbp + 16`, `rbp = *rbp`. The rule for code that has no other.
+    /// `ip = *(rbp + 8)`, `rsp = rbp + 16`, `rbp = *rbp`, if `rbp` is just above `rsp`. The rule for
+    /// code that has no other.
     FramePointer,
     /// Every register is in the `ucontext_t` at `rsp`. The rule for a signal's return trampoline.
     Signal,
@@ -28,6 +31,8 @@ pub enum Cfa {
     Stored { base: Register, index: Option<Register>, offset: i32, addend: i16 },
     /// `rsp + 8`, or `rsp + 16` where `ip % 16 >= pushed_at`: a PLT stub pushes one word.
     Plt { pushed_at: u8 },
+    /// The goroutine's stack pointer, which Go's `asmcgocall` notes at `rsp + note`, plus `offset`.
+    Goroutine { note: u8, offset: i32 },
 }
 
 /// Where a frame keeps its return address.
@@ -35,6 +40,9 @@ pub enum Cfa {
 pub enum ReturnAddress {
     /// `*(cfa - 8)`
     OnStack,
+    /// The same, in code that makes no call. A return address that points just behind such code is
+    /// the start of the next function, and was put there by hand as the base of a coroutine's stack.
+    OfLeaf,
     /// In a register, as in `vfork`.
     In(Register),
 }
@@ -76,7 +84,10 @@ const SIGNAL: u8 = 4;
 const CFA_OFFSET: u8 = 5;
 const CFA_STORED: u8 = 6;
 const CFA_PLT: u8 = 7;
+const CFA_GOROUTINE: u8 = 8;
+const MISSING: u8 = 9;
 const NO_REGISTER: u8 = u8::MAX;
+const OF_LEAF: u8 = NO_REGISTER - 1;
 
 impl Rule {
     #[inline(always)]
@@ -84,6 +95,7 @@ impl Rule {
         let bare = |kind| PackedRule { kind, ..PackedRule::zeroed() };
         match self {
             Self::Unsupported => bare(UNSUPPORTED),
+            Self::Missing => bare(MISSING),
             Self::Unreadable => bare(UNREADABLE),
             Self::Outermost => bare(OUTERMOST),
             Self::FramePointer => bare(FRAME_POINTER),
@@ -101,9 +113,13 @@ impl Rule {
                         ..bare(CFA_STORED)
                     },
                     Cfa::Plt { pushed_at } => PackedRule { index: pushed_at, ..bare(CFA_PLT) },
+                    Cfa::Goroutine { note, offset } => {
+                        PackedRule { index: note, offset, ..bare(CFA_GOROUTINE) }
+                    }
                 };
                 packed.return_register = match return_address {
                     ReturnAddress::OnStack => NO_REGISTER,
+                    ReturnAddress::OfLeaf => OF_LEAF,
                     ReturnAddress::In(register) => register.dwarf(),
                 };
                 (packed.bp_kind, packed.bp_offset) = bp.pack();
@@ -121,8 +137,8 @@ impl PackedRule {
     }
 
     #[inline(always)]
-    pub fn is_signal(&self) -> bool {
-        self.kind == SIGNAL
+    pub(super) fn makes_no_call(&self) -> bool {
+        self.kind == SIGNAL || self.return_register == OF_LEAF
     }
 
     #[inline(always)]
@@ -140,6 +156,8 @@ impl PackedRule {
                 Cfa::Stored { base, index: optional(self.index), offset, addend: self.addend }
             }
             CFA_PLT => Cfa::Plt { pushed_at: self.index },
+            CFA_GOROUTINE => Cfa::Goroutine { note: self.index, offset },
+            MISSING => return Rule::Missing,
             UNREADABLE => return Rule::Unreadable,
             OUTERMOST => return Rule::Outermost,
             FRAME_POINTER => return Rule::FramePointer,
@@ -148,8 +166,11 @@ impl PackedRule {
         };
         Rule::Frame {
             cfa,
-            return_address: optional(self.return_register)
-                .map_or(ReturnAddress::OnStack, ReturnAddress::In),
+            return_address: match self.return_register {
+                NO_REGISTER => ReturnAddress::OnStack,
+                OF_LEAF => ReturnAddress::OfLeaf,
+                bits => ReturnAddress::In(Register::from_low_bits(bits)),
+            },
             bp: Saved::unpack(self.bp_kind, self.bp_offset),
             bx: Saved::unpack(self.bx_kind, self.bx_offset),
         }

@@ -1,5 +1,5 @@
 use super::{Cfa, Register, Registers, ReturnAddress, Rule, Saved};
-use crate::unwind::{Step, Truncation, check_return_address, is_user_address};
+use crate::unwind::{Step, Truncation, follow, goroutine_sp, is_in_frame, is_user_address};
 
 /// Moves `registers` from a frame to its caller, reading the stack a word at a time.
 #[inline(always)]
@@ -10,6 +10,7 @@ pub fn step(
 ) -> Result<Step, Truncation> {
     match rule {
         Rule::Unsupported => Err(Truncation::UnsupportedRule),
+        Rule::Missing => Err(Truncation::NoRules),
         Rule::Unreadable => Err(Truncation::UnreadableFile),
         Rule::Outermost => Ok(Step::Outermost),
         Rule::FramePointer => follow_frame_pointer(registers, &mut read).ok_or(Truncation::NoRules),
@@ -19,12 +20,15 @@ pub fn step(
         Rule::Frame { cfa, return_address, bp, bx } => {
             let cfa = frame_address(cfa, registers, &mut read)?;
             let return_address = match return_address {
-                ReturnAddress::OnStack => {
+                ReturnAddress::OfLeaf if registers.has_called() => return Ok(Step::Outermost),
+                ReturnAddress::OnStack | ReturnAddress::OfLeaf => {
                     read(cfa.wrapping_sub(8)).ok_or(Truncation::UnreadableStack)?
                 }
                 ReturnAddress::In(register) => known(registers, register)?,
             };
-            check_return_address(return_address)?;
+            if follow(return_address, registers.has_called())? == Step::Outermost {
+                return Ok(Step::Outermost);
+            }
             // `rbp` comes last, since the place of `rbx` may be given relative to it.
             restore(bx, Register::BX, cfa, registers, &mut read);
             restore(bp, Register::BP, cfa, registers, &mut read);
@@ -53,6 +57,14 @@ fn frame_address(
                 slot = slot.wrapping_add(known(registers, index)?.wrapping_mul(8));
             }
             read(slot).ok_or(Truncation::UnreadableStack)?.wrapping_add_signed(addend.into())
+        }
+        Cfa::Goroutine { note, offset } => {
+            let note = registers.stack_pointer().wrapping_add(note.into());
+            let mut sp = || {
+                let depth = read(note)?;
+                goroutine_sp(read(note.wrapping_add(8))?, depth, read)
+            };
+            sp().ok_or(Truncation::UnreadableStack)?.wrapping_add_signed(offset.into())
         }
         Cfa::Plt { pushed_at } => {
             let pushed = registers.ip % 16 >= pushed_at.into();
@@ -84,13 +96,13 @@ fn restore(
     registers.set(register, read(slot));
 }
 
-/// The chain may lead to a lower address: Go's system stack links back to the goroutine's.
 #[inline(always)]
 fn follow_frame_pointer(
     registers: &mut Registers,
     read: &mut impl FnMut(u64) -> Option<u64>,
 ) -> Option<Step> {
-    let bp = registers.get(Register::BP).filter(|&bp| bp % 8 == 0 && is_user_address(bp))?;
+    let bp =
+        registers.get(Register::BP).filter(|&bp| is_in_frame(bp, registers.stack_pointer()))?;
     let return_address = read(bp + 8).filter(|&address| is_user_address(address))?;
     let callers_bp = read(bp).filter(|&callers| callers != bp)?;
     registers.set(Register::BP, Some(callers_bp));

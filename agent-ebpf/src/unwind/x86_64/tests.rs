@@ -139,7 +139,33 @@ fn a_null_or_wild_return_address_is_no_end() {
 }
 
 #[test]
-fn the_frame_pointer_may_lead_to_a_lower_stack() {
+fn a_coroutines_stack_ends_at_a_return_address_that_no_call_made() {
+    let plain = frame(offset(Register::SP, 8));
+    let no_call = Rule::Frame {
+        cfa: offset(Register::SP, 8),
+        return_address: ReturnAddress::OfLeaf,
+        bp: Saved::Unchanged,
+        bx: Saved::Unchanged,
+    };
+    let first = caller(no_call, leaf(), &[(SP, CALLER)]);
+    assert_eq!(first.frame_address(&no_call.pack()), CALLER);
+    assert_eq!(run(no_call, &mut { first }, &[(SP + 8, CALLER)]), Ok(Step::Outermost));
+    assert_eq!(run(plain, &mut { first }, &[(SP + 8, 0)]), Ok(Step::Outermost));
+}
+
+#[test]
+fn a_goroutines_stack_is_found_wherever_it_has_moved() {
+    const GOROUTINE: u64 = 0xc000_0000;
+    let rule = frame(Cfa::Goroutine { note: 40, offset: 16 });
+    let moved = [(SP + 40, 0x100), (SP + 48, GOROUTINE), (GOROUTINE + 8, 0x9100), (0x9008, CALLER)];
+    let none = [(SP + 40, 0x9000), (SP + 48, 0), (0x9008, CALLER)];
+    for stack in [&moved[..], &none] {
+        assert_eq!(caller(rule, leaf(), stack).stack_pointer(), 0x9010);
+    }
+}
+
+#[test]
+fn a_frame_pointer_gives_the_caller_and_its_frame_pointer() {
     let caller = caller(Rule::FramePointer, leaf(), &[(BP, 0x5000), (BP + 8, CALLER)]);
     assert_eq!(caller.instruction(), CALLER - 1);
     let registers = [Register::SP, Register::BP, Register::BX].map(|it| caller.get(it));
@@ -154,6 +180,9 @@ fn what_is_not_a_frame_pointer_is_not_followed() {
         (u64::MAX - 15, BP, CALLER),
         (BP, BP, CALLER),
         (BP, 0, 7),
+        // These are frames of other stacks.
+        (SP - 16, BP, CALLER),
+        (SP + (32 << 10), BP, CALLER),
     ] {
         let stack = [(bp, callers_bp), (bp + 8, return_address)];
         let result = run(Rule::FramePointer, &mut interrupted_at(IP, bp), &stack);
@@ -194,6 +223,7 @@ fn any_rule() -> impl Strategy<Value = Rule> {
         (register(), optional(), any::<i32>(), any::<i16>())
             .prop_map(|(base, index, offset, addend)| stored(base, index, offset, addend)),
         (0..16_u8).prop_map(|pushed_at| Cfa::Plt { pushed_at }),
+        any::<(u8, i32)>().prop_map(|(note, offset)| Cfa::Goroutine { note, offset }),
     ];
     let frame =
         (cfa, optional(), saved(), saved()).prop_map(|(cfa, register, bp, bx)| Rule::Frame {
@@ -223,7 +253,7 @@ proptest! {
 
     #[test]
     fn any_bits_are_a_rule_that_steps_over_any_stack(
-        kind in 0..10_u8, mut bits: [u8; 16], general: [u64; 16], word: u64,
+        kind in 0..12_u8, mut bits: [u8; 16], general: [u64; 16], word: u64,
     ) {
         bits[0] = kind;
         let rule = bytemuck::pod_read_unaligned::<PackedRule>(&bits).unpack();

@@ -18,16 +18,20 @@ pub enum DropReason {
     StackRingFull,
     /// The agent held as many distinct stacks as it may.
     StackTableFull,
+    /// It interrupted another event's sample on the same CPU.
+    SamplerBusy,
 }
 
 impl DropReason {
-    pub const ALL: [Self; 3] = [Self::CountsFull, Self::StackRingFull, Self::StackTableFull];
+    pub const ALL: [Self; 4] =
+        [Self::CountsFull, Self::StackRingFull, Self::StackTableFull, Self::SamplerBusy];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::CountsFull => "counts_full",
             Self::StackRingFull => "stack_ring_full",
             Self::StackTableFull => "stack_table_full",
+            Self::SamplerBusy => "sampler_busy",
         }
     }
 }

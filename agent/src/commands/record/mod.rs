@@ -94,7 +94,7 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
         let text = metrics::render(&registry)?;
         file.write(&|out| out.write_all(text.as_bytes()), &patience)?;
     }
-    watch.say(report(request, &recording, bytes));
+    watch.say(report(request, &recording, profiler.skipped(), bytes));
     if let Some(caveat) = summary::caveat(&request.event, recording.taken, profiler.thinned()) {
         watch.say(format!("cairn: {caveat}"));
     }
@@ -151,12 +151,13 @@ fn merge(batches: mpsc::Receiver<Batch>, mut merger: Merger, accounts: &Accounts
     Recording { profile: merger.finish(), taken, dropped }
 }
 
-fn report(request: &Request, recording: &Recording, bytes: u64) -> String {
+fn report(request: &Request, recording: &Recording, skipped: u64, bytes: u64) -> String {
     let (path, size) = (request.output.display(), ByteSize(bytes));
     let seconds = recording.profile.duration.as_secs_f64();
     let summary = Summary {
         event: &request.event,
         taken: recording.taken,
+        skipped,
         dropped: &recording.dropped,
         samples: &recording.profile.samples,
     };

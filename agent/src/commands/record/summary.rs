@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use cairn_profile::text::shortened;
-use cairn_profile::{self as profile, Event, Names, Sample};
+use cairn_profile::{self as profile, Event, Names, Sample, Truncation};
 
 use crate::profiler::runtimes;
 
 const HOTTEST: usize = 10;
 const MAX_NAME_BYTES: usize = 120;
+const NO_32_BIT_STACKS: &str = "32-bit processes have kernel frames only, since Cairn does not \
+    follow their mapping calls and so cannot tell what code they run: profile a 64-bit build.";
 
 /// Sample counts by the name of a reason.
 pub type Reasons = BTreeMap<&'static str, u64>;
@@ -18,6 +20,8 @@ pub type Reasons = BTreeMap<&'static str, u64>;
 pub struct Summary<'a> {
     pub event: &'a Event,
     pub taken: u64,
+    /// Samples that were due, and that the kernel did not let Cairn take.
+    pub skipped: u64,
     pub dropped: &'a Reasons,
     pub samples: &'a [Sample],
 }
@@ -53,6 +57,9 @@ impl fmt::Display for Summary<'_> {
         writeln!(f, "named: {:.1}%", percent(named))?;
         let (share, why) = (percent(truncated.values().sum()), by_reason(&truncated));
         write!(f, "truncated: {share:.1}%{why}")?;
+        if self.skipped > 0 {
+            write!(f, "\nskipped: {} more samples, which the kernel withheld", self.skipped)?;
+        }
         let show =
             |value: u64| if is_cpu { value.to_string() } else { self.event.unit().show(value) };
         if !is_cpu {
@@ -70,6 +77,9 @@ impl fmt::Display for Summary<'_> {
             let name = shortened(name, MAX_NAME_BYTES);
             let share = 100.0 * value as f64 / total as f64;
             write!(f, "\n{share:7.1}% {:>width$}  {name}", show(value))?;
+        }
+        if truncated.contains_key(Truncation::Compat.name()) {
+            write!(f, "\n{NO_32_BIT_STACKS}")?;
         }
         runtimes::hints(self.samples).iter().try_for_each(|hint| write!(f, "\n{hint}"))
     }

@@ -14,6 +14,7 @@ fn the_summary_has_its_documented_wording() {
     let summary = Summary {
         event: &profile::fixtures::EVENT,
         taken: 11,
+        skipped: 0,
         dropped: &Reasons::from([("counts_full", 1), ("profile_full", 0)]),
         samples: &[sample("app", &["hot\x1b", "a"], 5), cut, sample("app", &["hot\x1b", "b"], 3)],
     };

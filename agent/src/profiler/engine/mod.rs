@@ -13,7 +13,6 @@ use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use aya_log::EbpfLogger;
 use cairn_profile::units::{Pid, Timestamp};
 use cairn_profile::{Batch, Event};
 
@@ -30,7 +29,7 @@ use join::Join;
 use crate::profiler::settings::Settings;
 use crate::profiler::stats::{Fill, Loss, Source, Stats};
 use crate::profiler::track::{Snapshots, Taken, Tracker};
-use crate::profiler::unwind::UnwindTable;
+use crate::profiler::unwind::{StackPieces, UnwindTable};
 use cpus::Cpus;
 use mailbox::{Mailbox, Message, Wakeup};
 use new_cgroups::NewCgroups;
@@ -56,6 +55,7 @@ pub struct Engine {
     cgroup: Option<TargetCgroup>,
     stacks: Ring,
     cold: Ring,
+    pieces: StackPieces,
     tracker: Tracker,
     spaces: Spaces,
     join: Join,
@@ -76,7 +76,6 @@ pub struct Engine {
     counters: Counters,
     will_be_woken: bool,
     stopping: bool,
-    log: EbpfLogger<&'static dyn log::Log>,
     stats: Arc<Stats>,
 }
 
@@ -151,6 +150,7 @@ impl Engine {
             cgroup: kernel.cgroup,
             stacks: kernel.stacks,
             cold: kernel.cold,
+            pieces: StackPieces::default(),
             samples: Vec::new(),
             snapshots: Vec::new(),
             questions: Vec::new(),
@@ -162,7 +162,6 @@ impl Engine {
             counters: kernel.counters,
             will_be_woken: false,
             stopping: false,
-            log: kernel.log,
             stats,
         };
 
@@ -267,8 +266,10 @@ impl Engine {
             None => self.samples.extend(RawSample::from_stack_ring(record)),
         });
         let cold = self.cold.read(|record| {
-            self.stats.cold_samples.inc();
-            self.samples.extend(RawSample::from_cold_ring(record));
+            if let Some(sample) = RawSample::from_cold_ring(record, &mut self.pieces) {
+                self.stats.cold_samples.inc();
+                self.samples.push(sample);
+            }
         });
         self.rounds.deferred.read();
         self.stats.count_read(Source::Stacks, stacks);
@@ -312,7 +313,6 @@ impl Engine {
         self.maintained = now;
         self.spaces.maintain(now.minus(LATE), &mut self.join);
         self.join.maintain();
-        self.log.flush();
         if let Some(Err(error)) = self.cgroup.as_mut().map(TargetCgroup::follow) {
             tracing::debug!("waiting for the cgroup to return: {error}");
         }

@@ -189,9 +189,15 @@ impl Rounds {
         let before = std::mem::replace(&mut self.accounted[parity], counters.rounds[parity]);
         let accounts = (0..MAX_EVENTS).map(|event| {
             let (now, before) = (counters.rounds[parity][event], before[event]);
+            if before.counts_full == 0 && now.counts_full > 0 {
+                tracing::warn!(
+                    "the map of counts is full, so new stacks are dropped; raise limits.stacks"
+                );
+            }
             let dropped = [
                 (DropReason::CountsFull, now.counts_full - before.counts_full),
                 (DropReason::StackRingFull, now.stack_ring_full - before.stack_ring_full),
+                (DropReason::SamplerBusy, now.sampler_busy - before.sampler_busy),
                 (DropReason::StackTableFull, stacks.dropped[event]),
             ];
             SampleCounts {
@@ -206,6 +212,7 @@ impl Rounds {
             ended,
             stacks,
         };
+        self.stats.skipped_samples.inc_by(counters.skipped - self.stats.skipped_samples.get());
         self.stats.publish_fills();
         self.naming = self.to_name.send(closed).is_ok();
     }

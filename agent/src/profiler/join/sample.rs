@@ -9,7 +9,7 @@ use cairn_profile::{Cgroups, Round, Truncation};
 
 use crate::profiler::model::Moment;
 use crate::profiler::track::is_anonymous;
-use crate::profiler::unwind::StackCopy;
+use crate::profiler::unwind::{StackCopy, StackPieces};
 
 /// A stack as the sampler sent it. Each address is inside the sampled or the calling instruction.
 pub struct RawSample {
@@ -58,19 +58,14 @@ impl RawSample {
         Self::with_frames(bytemuck::pod_read_unaligned(header), body).map(|(sample, _)| sample)
     }
 
-    pub fn from_cold_ring(record: &[u8]) -> Option<Self> {
+    /// `None` also for a record that only adds to `pieces`.
+    pub fn from_cold_ring(record: &[u8], pieces: &mut StackPieces) -> Option<Self> {
         let (header, body) = record.split_at_checked(size_of::<ColdHeader>())?;
-        let ColdHeader { registers, stack_start, missing_pages, sample } =
-            bytemuck::pod_read_unaligned(header);
-        let (sample, stack) = Self::with_frames(sample, body)?;
+        let header: ColdHeader = bytemuck::pod_read_unaligned(header);
+        let (sample, stack) = Self::with_frames(header.sample, body)?;
         Some(Self {
             counted: Counted::Here { key: sample.header.key, weight: sample.header.weight },
-            rest: Some(StackCopy {
-                registers,
-                start: stack_start,
-                missing_pages,
-                bytes: stack.into(),
-            }),
+            rest: Some(pieces.add(&header, stack)?),
             ..sample
         })
     }
@@ -153,7 +148,7 @@ impl RawSample {
     pub fn bytes(&self) -> usize {
         size_of::<Self>()
             + (self.kernel.len() + self.interpreted.len() + self.user.len()) * 8
-            + self.rest.as_ref().map_or(0, |rest| rest.bytes.len())
+            + self.rest.as_ref().map_or(0, StackCopy::bytes)
     }
 }
 

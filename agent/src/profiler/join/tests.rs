@@ -46,8 +46,11 @@ fn cold(generation: u64, ip: u64, callers: &[u64]) -> RawSample {
         .zip(1..)
         .flat_map(|(&caller, depth)| [STACK + 16 * depth, caller + 1])
         .collect();
-    RawSample::from_cold_ring(&[bytemuck::bytes_of(&header), bytemuck::cast_slice(&stack)].concat())
-        .unwrap()
+    RawSample::from_cold_ring(
+        &[bytemuck::bytes_of(&header), bytemuck::cast_slice(&stack)].concat(),
+        &mut Default::default(),
+    )
+    .unwrap()
 }
 
 fn rule(_: &Mapping, offset: FileOffset) -> Result<Rule, FileOffset> {

@@ -157,12 +157,20 @@ impl Counters {
         &self.control.words()[offset / 8]
     }
 
+    /// A CPU's clock is about to start, and the time for which it stood is no gap in its ticks.
+    pub(super) fn restart_ticks(&self, cpu: u32) {
+        let offset = cpu as usize * size_of::<CpuCounters>() + offset_of!(CpuCounters, next_tick);
+        if let Some(next_tick) = self.by_cpu.words().get(offset / 8) {
+            next_tick.store(0, Ordering::SeqCst);
+        }
+    }
+
     /// The sums over all CPUs.
     pub fn read(&self) -> CpuCounters {
         let mut sums = [0_u64; size_of::<CpuCounters>() / 8];
         for cpu in self.by_cpu.words().chunks(sums.len()) {
             for (sum, counter) in sums.iter_mut().zip(cpu) {
-                *sum += counter.load(Ordering::Acquire);
+                *sum = sum.wrapping_add(counter.load(Ordering::Acquire));
             }
         }
         bytemuck::cast(sums)

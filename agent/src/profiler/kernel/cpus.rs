@@ -12,20 +12,17 @@ use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
 
 use super::error::during;
 use super::machine::read_list;
-use super::{PerfRing, StartError, perf};
+use super::{Counters, PerfRing, StartError, perf};
 
 /// Opens a CPU's events. They die when it goes offline, and do not come back with it.
 pub struct CpuEvents {
-    sampler: ProgramFd,
-    events: Vec<Event>,
-    ring_bytes: u32,
+    pub(super) sampler: ProgramFd,
+    pub(super) counters: Counters,
+    pub(super) events: Vec<Event>,
+    pub(super) ring_bytes: u32,
 }
 
 impl CpuEvents {
-    pub(super) fn new(sampler: ProgramFd, events: Vec<Event>, ring_bytes: u32) -> Self {
-        Self { sampler, events, ring_bytes }
-    }
-
     pub fn online(&self) -> Result<BTreeSet<u32>, StartError> {
         read_list("online").map_err(during("list the CPUs"))
     }
@@ -36,6 +33,7 @@ impl CpuEvents {
 
     /// The CPU is sampled until the descriptors are closed.
     pub fn sample(&self, cpu: u32) -> Result<Vec<OwnedFd>, StartError> {
+        self.counters.restart_ticks(cpu);
         let attach =
             |(event, index)| perf::attach_to_counter(event, cpu, self.sampler.as_fd(), index);
         self.events.iter().zip(0..).map(attach).filter_map(Result::transpose).collect()

@@ -2,7 +2,6 @@
 
 use std::sync::atomic::Ordering;
 
-use aya_log::EbpfLogger;
 use cairn_ebpf::mapping::LOSS_SLOTS;
 use cairn_profile::units::Pid;
 
@@ -57,7 +56,6 @@ pub struct MappingStream {
     pub followed: Followed,
     pub cgroup: Option<TargetCgroup>,
     counters: Counters,
-    _log: EbpfLogger<&'static dyn log::Log>,
     _hooks: Hooks,
 }
 
@@ -81,7 +79,6 @@ impl MappingStream {
             followed: Followed::open(&mut object, scope)?,
             cgroup: TargetCgroup::select(&mut object, scope)?,
             counters: Counters::open(&mut object)?,
-            _log: object.logger()?,
             _hooks: Hooks::for_describing(object)?,
         })
     }

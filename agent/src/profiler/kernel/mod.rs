@@ -22,7 +22,6 @@ mod shared;
 mod tables;
 mod tracefs;
 
-use aya_log::EbpfLogger;
 use cairn_profile::Event;
 
 pub use crate::budget::Limits;
@@ -66,7 +65,6 @@ pub struct Kernel {
     pub counters: Counters,
     pub tables: UnwindTables,
     pub interpreters: InterpreterMap,
-    pub log: EbpfLogger<&'static dyn log::Log>,
 }
 
 impl Kernel {
@@ -87,11 +85,11 @@ impl Kernel {
         let rings = crate::budget::Host::get().cpus
             * u64::from(machine::ring_bytes(limits.tracking_ring_bytes));
         let code_hooks = CodeHooks::choose(&mut object, hooks)?;
+        let counters = Counters::open(&mut object)?;
         let kernel = Self {
             code_hooks,
             bytes: object::map_bytes() + rings,
             cgroup: TargetCgroup::select(&mut object, scope)?,
-            log: object.logger()?,
             followed: Followed::open(&mut object, scope)?,
             ignored: KeySet::open(&mut object, "IGNORED")?,
             known: KeySet::open(&mut object, "KNOWN")?,
@@ -103,10 +101,15 @@ impl Kernel {
             mappings: Ring::open(&mut object, "MAPPINGS")?,
             mapping_losses: MappingLosses::open(&mut object)?,
             counts: Counts::open(&mut object, limits.stacks)?,
-            counters: Counters::open(&mut object)?,
+            counters: counters.clone(),
             tables: UnwindTables::open(&mut object)?,
             interpreters: InterpreterMap::open(&mut object)?,
-            cpus: CpuEvents::new(object.sampler()?, events.to_vec(), limits.tracking_ring_bytes),
+            cpus: CpuEvents {
+                sampler: object.sampler()?,
+                counters,
+                events: events.to_vec(),
+                ring_bytes: limits.tracking_ring_bytes,
+            },
         };
         Ok((kernel, Hooks::for_sampling(object, code_hooks, events)?))
     }

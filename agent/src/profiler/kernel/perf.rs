@@ -27,8 +27,8 @@ pub fn attach_to_counter(
     let attr = match *event {
         Event::Cpu { .. } => {
             let mut attr = attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CPU_CLOCK.into());
+            // Idle CPUs are not excluded, or the sampler could not tell them from skipped ticks.
             attr.sample_period = event.period();
-            attr.set_exclude_idle(1);
             attr
         }
         Event::Counter { counter, .. } if event.subsampled_frequency().is_some() => {

@@ -6,5 +6,5 @@ mod stack;
 mod tables;
 
 pub use hot::HotAddresses;
-pub use stack::StackCopy;
+pub use stack::{StackCopy, StackPieces};
 pub use tables::{RETRY_AFTER, UnwindTable};

@@ -50,7 +50,12 @@ impl Object {
 
 #[inline(always)]
 pub fn walk(scratch: &mut Scratch, state: &[u64; 8]) {
-    scratch.runtimes.python.interpreter = *bytemuck::cast_ref(state);
+    // By words: the compiler would make any other copy a loop over bytes.
+    let copy: &mut [u64; 8] = bytemuck::cast_mut(&mut scratch.runtimes.python.interpreter);
+    for (to, from) in copy.iter_mut().zip(state) {
+        // SAFETY: it is a reference.
+        *to = unsafe { core::ptr::read_volatile(from) };
+    }
     walk_frames(scratch);
 }
 

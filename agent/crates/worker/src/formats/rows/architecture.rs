@@ -1,5 +1,7 @@
 //! What compiling rows needs to know of a machine.
 
+use std::ops::Range;
+
 use gimli::{EndianSlice, LittleEndian, UnwindSection, UnwindTableRow, Vendor};
 
 use super::spans::Spans;
@@ -25,6 +27,10 @@ pub trait Architecture {
 
     /// Gives a rule to each instruction of `code`, which is loaded at `address`.
     fn infer(code: &[u8], address: u64, entry: u64, spans: &mut Spans<Self::Rule>);
+
+    /// Corrects the rules of native code for what coroutines do. `code` gives the bytes of a range.
+    fn allow_for_coroutines<'a>(_: &mut Spans<Self::Rule>, _code: impl Fn(Range<u64>) -> &'a [u8]) {
+    }
 
     fn is_padding(code: &[u8]) -> bool;
 }

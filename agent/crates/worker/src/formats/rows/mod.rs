@@ -105,6 +105,10 @@ impl RowSource {
             };
             A::infer(segment.bytes(data, &code), code.start, self.entry, spans);
         });
+        // Go's signal handler fakes calls from any instruction.
+        if self.go.is_none() {
+            A::allow_for_coroutines(&mut spans, |addresses| segment.bytes(data, &addresses));
+        }
         spans
     }
 

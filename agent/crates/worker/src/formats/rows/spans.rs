@@ -31,6 +31,15 @@ impl<R: Copy + PartialEq> Spans<R> {
         }
     }
 
+    pub fn at(&self, address: u64) -> Option<R> {
+        self.spans.iter().find(|(span, _)| span.contains(&address)).map(|&(_, rule)| rule)
+    }
+
+    /// Leaves it empty, and returns its bounds and what it held.
+    pub fn take(&mut self) -> (Range<u64>, Vec<(Range<u64>, R)>) {
+        (self.bounds.clone(), std::mem::take(&mut self.spans))
+    }
+
     /// Forgets the rules from `address` on.
     pub fn truncate(&mut self, address: u64) {
         while self.spans.pop_if(|last| last.0.start >= address).is_some() {}

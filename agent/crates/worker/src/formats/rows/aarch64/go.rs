@@ -95,7 +95,7 @@ impl Switch {
             WayBack::Noted if next.next() == Some(Instruction::Call(None)) => {
                 Some(frame(Cfa::Goroutine, depth))
             }
-            WayBack::FramePointer => Some(Rule::FramePointer),
+            WayBack::FramePointer => Some(Rule::SwitchedStack),
             _ => Some(Rule::Unsupported),
         }
     }

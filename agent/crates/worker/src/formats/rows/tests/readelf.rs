@@ -85,7 +85,7 @@ fn cfa_text(cfa: Cfa) -> String {
         Cfa::Offset { base, offset } => {
             format!("{}{offset:+}", REGISTERS[usize::from(base.dwarf())])
         }
-        Cfa::Stored { .. } | Cfa::Plt { .. } => "exp".to_owned(),
+        Cfa::Stored { .. } | Cfa::Plt { .. } | Cfa::Goroutine { .. } => "exp".to_owned(),
     }
 }
 
@@ -104,7 +104,7 @@ fn agrees(rule: Rule, row: &Expected) -> bool {
         Rule::Signal => row.cfa == "exp" && row.return_address == "exp",
         Rule::Frame { cfa, return_address, bp, bx } => {
             let return_address = match return_address {
-                ReturnAddress::OnStack => "c-8".to_owned(),
+                ReturnAddress::OnStack | ReturnAddress::OfLeaf => "c-8".to_owned(),
                 ReturnAddress::In(register) => format!("r{}", register.dwarf()),
             };
             cfa_text(cfa) == row.cfa

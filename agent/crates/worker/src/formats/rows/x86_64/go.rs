@@ -4,13 +4,17 @@ use std::ops::Range;
 
 use cairn_ebpf::unwind::{Cfa, Register, ReturnAddress, Rule, Saved};
 
-use super::instruction::decode;
+use super::instruction::{Flow, decode};
 use super::{Spans, signal_return};
 use crate::formats::go::Function;
 
 const PUSH_RBP: u8 = 0x55;
 /// `add rsp, imm8`, without its operand.
 const ADD_RSP: &[u8] = b"\x48\x83\xc4";
+
+/// On another stack, with `rbp` still pointing to the function's frame on its own.
+const BY_FRAME_POINTER: Rule =
+    found_at(Cfa::Offset { base: Register::BP, offset: 16 }, Saved::AtCfa(-16));
 
 pub fn describe(function: &Function, code: &[u8], spans: &mut Spans) {
     let Range { start, end } = function.addresses;
@@ -24,6 +28,51 @@ pub fn describe(function: &Function, code: &[u8], spans: &mut Spans) {
         return spans.push(start..end, Rule::Outermost);
     }
 
+    if function.name() == Some(b"runtime.asmcgocall") {
+        return describe_call_into_c(function, code, spans);
+    }
+    describe_by_depths(function, code, spans);
+}
+
+/// A callback from C may move the goroutine's stack, and `rbp` then points into the old one, which
+/// other goroutines reuse. So from each call into C on, the frame is found as the code finds it.
+fn describe_call_into_c(function: &Function, code: &[u8], spans: &mut Spans) {
+    let mut usual = Spans::new(function.addresses.clone());
+    describe_by_depths(function, code, &mut usual);
+    let depth = function.stack_depths().map(|(_, depth)| depth).max().unwrap_or(0);
+    let bp = if depth == 0 { Saved::Unchanged } else { Saved::AtCfa(-16) };
+    // The slot of the stack's depth is the last one that is stored before the call.
+    let (mut note, mut is_away, mut is_back) = (None, false, false);
+    for instruction in decode(code, function.addresses.start) {
+        let addresses = instruction.address..instruction.end;
+        is_away |= note.is_some() && matches!(instruction.flow, Flow::Call(_));
+        let depth_here = function.stack_depths().find(|(run, _)| run.contains(&addresses.start));
+        match (note, depth_here) {
+            (Some(note), _) if is_away => {
+                spans.push(
+                    addresses,
+                    found_at(Cfa::Goroutine { note, offset: depth.saturating_add(8) }, bp),
+                );
+            }
+            (_, Some((_, 0))) if is_back => spans.push(addresses, frame(0, Saved::Unchanged)),
+            _ if is_back => spans.push(addresses, frame(depth, bp)),
+            _ => spans.push(addresses, usual.at(instruction.address).unwrap_or(Rule::Unsupported)),
+        }
+        let bytes = &code[(instruction.address - function.addresses.start) as usize..];
+        match *bytes {
+            // `mov [rsp], reg` and `mov [rsp + slot], reg`
+            [0x48, 0x89, operands, 0x24, ..] if operands & 0xc7 == 0x04 => note = Some(0),
+            [0x48, 0x89, operands, 0x24, slot, ..] if operands & 0xc7 == 0x44 => note = Some(slot),
+            _ if instruction.effect.replaces_stack_pointer() => {
+                (note, is_back, is_away) = (None, is_away, false);
+            }
+            _ => is_back &= instruction.flow.falls_through(),
+        }
+    }
+}
+
+fn describe_by_depths(function: &Function, code: &[u8], spans: &mut Spans) {
+    let Range { start, end } = function.addresses;
     let switch = stack_switch(function, code);
     let at = |address: u64| code.get((address - start) as usize..).unwrap_or_default();
     let mut saved_from = None;
@@ -42,12 +91,12 @@ pub fn describe(function: &Function, code: &[u8], spans: &mut Spans) {
         let saved = saved_from.filter(|_| depth > 0).unwrap_or(end);
         let (switched, elsewhere) = match switch {
             // A frame that has been taken down is back on its own stack.
-            Some((_, Rule::FramePointer)) if framed && depth == 0 => (end, Rule::FramePointer),
+            Some((_, BY_FRAME_POINTER)) if framed && depth == 0 => (end, BY_FRAME_POINTER),
             Some(switch) => switch,
-            None => (end, Rule::FramePointer),
+            None => (end, BY_FRAME_POINTER),
         };
         let mut returned = run.end;
-        if elsewhere == Rule::FramePointer
+        if elsewhere == BY_FRAME_POINTER
             && run.end - run.start > 4
             && at(run.end - 4).starts_with(ADD_RSP)
         {
@@ -80,7 +129,7 @@ fn stack_switch(function: &Function, code: &[u8]) -> Option<(u64, Rule)> {
         b"runtime.mcall" | b"runtime.morestack" => Rule::Outermost,
         b"runtime.clone" => Rule::Outermost,
         b"gogo" => Rule::Unsupported,
-        _ => Rule::FramePointer,
+        _ => BY_FRAME_POINTER,
     };
     Some((switch.end, rule))
 }
@@ -97,15 +146,14 @@ fn stores_rbp(code: &[u8], slot: i32) -> Option<u64> {
     (found == slot).then_some(len)
 }
 
-/// Go code keeps no register for its caller but `rbp`.
 fn frame(depth: i32, bp: Saved) -> Rule {
     match depth.checked_add(8) {
-        Some(offset @ 8..) => Rule::Frame {
-            cfa: Cfa::Offset { base: Register::SP, offset },
-            return_address: ReturnAddress::OnStack,
-            bp,
-            bx: Saved::Lost,
-        },
+        Some(offset @ 8..) => found_at(Cfa::Offset { base: Register::SP, offset }, bp),
         _ => Rule::Unsupported,
     }
+}
+
+/// Go code keeps no register for its caller but `rbp`.
+const fn found_at(cfa: Cfa, bp: Saved) -> Rule {
+    Rule::Frame { cfa, return_address: ReturnAddress::OnStack, bp, bx: Saved::Lost }
 }

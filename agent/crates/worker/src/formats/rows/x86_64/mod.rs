@@ -1,11 +1,14 @@
 //! Rules for x86-64, from DWARF, from Go's tables and from the code itself.
 
+mod coroutines;
 mod dwarf;
 mod frame;
 mod go;
 mod graph;
 mod infer;
 mod instruction;
+
+use std::ops::Range;
 
 use cairn_ebpf::unwind::Rule;
 use gimli::{UnwindSection, UnwindTableRow, Vendor};
@@ -39,6 +42,10 @@ impl Architecture for X86_64 {
 
     fn infer(code: &[u8], address: u64, entry: u64, spans: &mut Spans) {
         infer::infer(code, address, entry, spans);
+    }
+
+    fn allow_for_coroutines<'a>(spans: &mut Spans, code: impl Fn(Range<u64>) -> &'a [u8]) {
+        coroutines::correct(spans, code);
     }
 
     fn is_padding(code: &[u8]) -> bool {

@@ -1,0 +1,110 @@
+//! Corrects rules for the two things that coroutines do and unwind tables leave out.
+//!
+//! Code that switches stacks seldom says so: `swapcontext` loads `rsp` under a rule that still finds
+//! the return address at `rsp`. And a new stack begins with a return address that no call has made,
+//! such as `__start_context`, so that its rule is looked up in the end of the function before.
+//! Either way a walk would take stale words for callers.
+
+use std::ops::Range;
+
+use cairn_ebpf::unwind::{Cfa, Register, ReturnAddress, Rule};
+
+use super::Spans;
+use super::frame::Frame;
+use super::instruction::{Effect, Flow, decode};
+
+/// The longest `call`.
+const CALL_BYTES: u64 = 8;
+
+pub fn correct<'a>(spans: &mut Spans, code: impl Fn(Range<u64>) -> &'a [u8]) {
+    let (bounds, stated) = spans.take();
+    let padding = without_calls(Frame::EMPTY.rule());
+    let mut has_switched = false;
+    for (addresses, rule) in stated {
+        spans.push(bounds.start..addresses.start, padding);
+        let Rule::Frame { cfa: Cfa::Offset { base: Register::SP, offset }, .. } = rule else {
+            has_switched = false;
+            spans.push(addresses, rule);
+            continue;
+        };
+        let bytes = code(addresses.clone());
+        let switches = switches(bytes, addresses.start);
+        if has_switched || !switches.is_empty() {
+            // Such code also pushes the registers that it saves with no change of rule.
+            let mut has_moved = false;
+            for it in decode(bytes, addresses.start) {
+                let is_wrong = has_switched || has_moved;
+                let own = it.address..it.end.min(addresses.end);
+                spans.push(own, if is_wrong { Rule::Unsupported } else { rule });
+                has_switched = (has_switched || switches.binary_search(&it.address).is_ok())
+                    && it.flow.falls_through();
+                has_moved = (has_moved || moves_stack(it.effect)) && it.flow.falls_through();
+            }
+        }
+        // The edge of a chunk may cut a call in two.
+        let before = if addresses.start == bounds.start { CALL_BYTES } else { 0 };
+        let is_leaf =
+            offset == 8 && !may_call(code(addresses.start.saturating_sub(before)..addresses.end));
+        spans.push(addresses, if is_leaf { without_calls(rule) } else { rule });
+    }
+    spans.push(bounds, padding);
+}
+
+/// The addresses of the instructions that switch stacks, in order.
+fn switches(code: &[u8], address: u64) -> Vec<u64> {
+    if !code.windows(3).any(may_load_stack_pointer) {
+        return Vec::new();
+    }
+    let mut has_saved = false;
+    let switches = decode(code, address).filter(|it| {
+        let bytes = &code[(it.address - address) as usize..];
+        match (it.flow, it.effect, bytes) {
+            (Flow::Call(_), ..) => has_saved = false,
+            // gcc drops a call's arguments by moving a register to `rsp`. A switch saves it first.
+            (_, Effect::Assign { to: Register::SP, .. }, _) if !has_saved => {}
+            (_, effect, _) if effect.replaces_stack_pointer() => {
+                return may_load_stack_pointer(bytes);
+            }
+            (_, Effect::Assign { to, from: Register::SP, .. }, _) => {
+                has_saved |= to != Register::SP
+            }
+            // `mov [...], rsp`
+            (_, _, [0x48 | 0x49, 0x89, operands, ..]) => has_saved |= operands & 0x38 == 0x20,
+            _ => {}
+        }
+        false
+    });
+    switches.map(|it| it.address).collect()
+}
+
+fn without_calls(rule: Rule) -> Rule {
+    match rule {
+        Rule::Frame { cfa, return_address: ReturnAddress::OnStack, bp, bx } => {
+            Rule::Frame { cfa, return_address: ReturnAddress::OfLeaf, bp, bx }
+        }
+        rule => rule,
+    }
+}
+
+fn moves_stack(effect: Effect) -> bool {
+    matches!(effect, Effect::Push(_) | Effect::Pop(_) | Effect::Assign { to: Register::SP, .. })
+}
+
+// These two go by bytes, which is far quicker than decoding. They may mistake an operand for an
+// instruction, but miss none.
+
+fn may_call(code: &[u8]) -> bool {
+    code.is_empty()
+        || code.contains(&0xe8)
+        || code.windows(2).any(|pair| pair[0] == 0xff && pair[1] & 0x38 == 0x10)
+}
+
+/// Whether `code` starts with a `mov` to `rsp`, or an `xchg` with it.
+fn may_load_stack_pointer(code: &[u8]) -> bool {
+    match *code {
+        [0x48 | 0x49, 0x8b | 0x87, operands, ..] if operands & 0x38 == 0x20 => true,
+        [0x48 | 0x4c, 0x89 | 0x87, operands, ..] => operands & 0xc7 == 0xc4,
+        [0x48 | 0x49, 0x94, ..] => true,
+        _ => false,
+    }
+}
