@@ -19,6 +19,7 @@ const PACKAGES: &[Package] = &[
     Package::with_file("gcc-multilib", "/usr/lib32/crt1.o"),
     Package::with_program("binutils-gold", "ld.gold"),
     Package::with_program("lld", "ld.lld"),
+    Package::with_program("dwz", "dwz"),
     Package::with_program("mold", "mold"),
     Package::with_program("musl-tools", "musl-gcc"),
     Package::with_file("libstdc++6-arm64-cross", "/usr/aarch64-linux-gnu/lib/libstdc++.so.6"),

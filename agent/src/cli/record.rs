@@ -19,7 +19,7 @@ pub struct Record {
     /// Stop recording after this long, such as 30s or 5m
     #[arg(short, long)]
     duration: Option<TimeLimit>,
-    /// The file to write: .pb.gz (pprof), .folded or .svg
+    /// The file to write: .pb.gz or .pgo (pprof), .folded or .svg
     #[arg(short, long, value_name = "FILE", default_value = "cairn.pb.gz")]
     output: PathBuf,
     /// Write the profiler's own metrics here at the end, in the Prometheus text format

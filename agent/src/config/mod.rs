@@ -152,7 +152,7 @@ impl Config {
             keeps_exits: mode == Mode::Record,
             names_late: false,
             dictionary: Default::default(),
-            files: self.symbols.files(self.interval(mode), budget, Arc::clone(&monitor)),
+            files: self.symbols.files(mode, self.interval(mode), budget, Arc::clone(&monitor)),
             monitor,
             runtimes: self.runtimes.clone(),
             allow_unsafe_kernel: self.allow_unsafe_kernel,

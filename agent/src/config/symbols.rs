@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::HttpUrl;
 use super::values::{Count, GIB, HOUR_MS, KIB, MIB, Size, Span, TIB};
-use crate::budget::{Budget, MemoryMonitor, Part};
+use crate::budget::{Budget, MemoryMonitor, Mode, Part};
 use crate::profiler::files;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -56,12 +56,12 @@ impl Default for Debuginfod {
 impl Symbols {
     pub(super) fn files(
         &self,
+        mode: Mode,
         linger: Duration,
         budget: Budget,
         monitor: Arc<MemoryMonitor>,
     ) -> files::Settings {
-        let servers = &self.debuginfod;
-        let base = |url: &HttpUrl| url.0.as_str().trim_end_matches('/').to_owned();
+        let debuginfod = self.debuginfod.settings(mode);
         files::Settings {
             linger,
             max_open_files: self.open_files.0 as usize,
@@ -73,11 +73,36 @@ impl Symbols {
             monitor,
             worker_deadline: self.worker_deadline.0,
             lines: self.lines,
-            debuginfod: (!servers.urls.is_empty()).then(|| files::Debuginfod {
-                urls: servers.urls.iter().map(base).collect(),
-                cache_dir: servers.cache_dir.clone(),
-                cache_bytes: servers.cache_size.0,
-            }),
+            debuginfod,
         }
     }
+}
+
+impl Debuginfod {
+    /// A command that a person runs follows `DEBUGINFOD_URLS`, as GDB and perf do. The daemon does
+    /// not, since it would tell the servers what every workload on the node runs.
+    fn settings(&self, mode: Mode) -> Option<files::Debuginfod> {
+        let (mut urls, mut cache_dir) = (self.urls.clone(), self.cache_dir.clone());
+        if urls.is_empty() && mode == Mode::Record {
+            let listed = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
+            urls.extend(listed.split_whitespace().filter_map(|url| url.parse().ok()));
+            cache_dir = user_cache().unwrap_or(cache_dir);
+        }
+        let base = |url: &HttpUrl| url.0.as_str().trim_end_matches('/').to_owned();
+        (!urls.is_empty()).then(|| files::Debuginfod {
+            urls: urls.iter().map(base).collect(),
+            cache_dir,
+            cache_bytes: self.cache_size.0,
+            // A recording is named only once.
+            grace: Duration::from_secs(if mode == Mode::Record { 6 } else { 2 }),
+        })
+    }
+}
+
+/// Root keeps to the default folder, because under `sudo` its `HOME` may be another user's.
+fn user_cache() -> Option<PathBuf> {
+    let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|it| it.is_absolute());
+    let home = variable("HOME").filter(|_| !rustix::process::geteuid().is_root());
+    let cache = variable("XDG_CACHE_HOME").or(home.map(|home| home.join(".cache")))?;
+    Some(cache.join("cairn/debuginfod"))
 }

@@ -166,3 +166,63 @@ fn lines_and_inlined_calls_agree_with_addr2line() -> Result<()> {
 fn lines_from_compressed_dwarf_4_agree_with_addr2line() -> Result<()> {
     check_lines(&["-gdwarf-4", "-gz=zlib", "-no-pie"])
 }
+
+#[test]
+fn on_the_volume_of_a_short_process() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let source = format!("{}/lines.c", cairn_tests::workload::SOURCES);
+    let script = format!(
+        "mkdir mounted build volume; cd build
+        gcc -O2 -g -o shared {source}; cp shared other; dwz -m common shared other
+        objcopy --only-keep-debug shared shared.debug; strip shared
+        objcopy --add-gnu-debuglink=shared.debug shared
+        gcc -O2 -g -gsplit-dwarf -o split {source}
+        mv * ../volume"
+    );
+    sandbox.run(&["sh", "-ec", &script])?;
+    let script = r#"for program in shared split shared split; do
+        unshare --mount sh -ec "mount --bind volume mounted; exec mounted/$program 200"; done"#;
+    let profile = sandbox.record(&["sh", "-ec", script])?.profile;
+    ["shared", "split"].into_iter().try_for_each(|program| {
+        profile.of_process(program).ensure_share("with inlined calls", 80, |sample| {
+            sample.folded().contains("main;caller;enclosing;middle")
+        })
+    })
+}
+
+#[test]
+fn record_follows_debuginfod_urls_and_the_daemon_does_not() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let route = format!("/buildid/{}/debuginfo", split_red(&sandbox)?);
+    let debug_file = fs::read(sandbox.path("red.debug"))?;
+    fs::remove_file(sandbox.path("red.debug"))?;
+    let requests = Arc::new(AtomicU32::new(0));
+    let counter = Arc::clone(&requests);
+    let server = Server::start(move |request| {
+        counter.fetch_add(1, Ordering::Relaxed);
+        let (mut status, mut body) = (404, Vec::new());
+        if request.path == route {
+            // Longer than the recording, and than the daemon would wait.
+            std::thread::sleep(std::time::Duration::from_secs(3));
+            (status, body) = (200, debug_file.clone());
+        }
+        Response::Answer { status, content_type: "application/octet-stream", body }
+    })?;
+    let (urls, cache) = (format!("{0}/elsewhere {0}/", server.url), sandbox.path("cache"));
+
+    let mut command = Daemon::command(&sandbox, "{}")?;
+    command.env("DEBUGINFOD_URLS", &urls).env("XDG_CACHE_HOME", &cache);
+    let daemon = Daemon::from_command(&sandbox, command)?;
+    let workload = sandbox.spawn(&["./red", "spin", "999000"])?;
+    ensure!(daemon.profile(1)?.of_process("red").count() > 0);
+    daemon.stop()?;
+    drop(workload);
+    ensure!(requests.load(Ordering::Relaxed) == 0);
+
+    let script = format!(
+        "DEBUGINFOD_URLS='{urls}' XDG_CACHE_HOME={cache} {} record -F 499 -o red.pb.gz -- ./red spin 300",
+        cairn_tests::record::cairn()?
+    );
+    sandbox.run(&["sh", "-ec", &script])?;
+    Profile::read(&sandbox.path("red.pb.gz"))?.ensure_runs("red")
+}

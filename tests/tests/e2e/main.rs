@@ -26,6 +26,7 @@ mod operation;
 mod page;
 mod perf;
 mod processes;
+mod provenance;
 mod py_spy;
 mod python;
 mod readers;

@@ -84,3 +84,54 @@ fn prometheus_scrapes_the_daemon_and_promtool_finds_nothing() -> Result<()> {
     ensure!(findings.trim().is_empty(), "{findings}");
     Ok(())
 }
+
+/// The compiler finds a call by its distance from the line on which its caller starts.
+#[test]
+fn gos_compiler_finds_the_calls_in_a_profile() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let program = Workload::new("inliner.go").flags(&["-ldflags=-s -w"]).build()?;
+    let cairn = cairn_tests::record::cairn()?;
+    sandbox.run(&[&cairn, "record", "-F", "499", "-o", "default.pgo", "--", &program])?;
+    go_tool(&sandbox, &["preprofile", "-i", "default.pgo", "-o", "calls"])?.finish()?;
+    let calls = std::fs::read_to_string(sandbox.path("calls"))?;
+    for call in ["main.main\nmain.relay\n3 ", "main.relay\nmain.grind\n2 "] {
+        ensure!(calls.contains(call), "no {call:?} in:\n{calls}");
+    }
+    Ok(())
+}
+
+#[test]
+fn pprof_finds_the_instructions_however_a_program_is_linked() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let cairn = cairn_tests::record::cairn()?;
+    for flags in [
+        "-pie",
+        "-no-pie",
+        "-static",
+        "-pie -fuse-ld=lld",
+        "-no-pie -fuse-ld=lld",
+        "-no-pie -Wl,-z,noseparate-code",
+    ] {
+        let program = Workload::new("lines.c").flags(&Vec::from_iter(flags.split(' '))).build()?;
+        sandbox.run(&[
+            &cairn,
+            "record",
+            "-F",
+            "499",
+            "-o",
+            "lines.pb.gz",
+            "--",
+            &program,
+            "200",
+        ])?;
+        let arguments = ["pprof", "-disasm", "enclosing", &program, "lines.pb.gz"];
+        let listing = go_tool(&sandbox, &arguments)?.finish()?;
+        let is_timed =
+            |line: &&str| line.split_whitespace().next().is_some_and(|it| it.ends_with("ms"));
+        ensure!(
+            listing.lines().filter(is_timed).any(|it| it.contains(": ")),
+            "{flags}:\n{listing}"
+        );
+    }
+    Ok(())
+}

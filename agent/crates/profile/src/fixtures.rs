@@ -39,7 +39,11 @@ pub fn process(pid: u32, name: &str) -> Process {
 pub fn frame(path: &str, address: u64, function: &str) -> Frame {
     Frame {
         kind: FrameKind::Native,
-        module: Some(Arc::new(Module { path: path.to_owned(), build_id: Some("ab12".to_owned()) })),
+        module: Some(Arc::new(Module {
+            path: path.to_owned(),
+            build_id: Some("ab12".to_owned()),
+            code: None,
+        })),
         address,
         lines: vec![Line::function(function)],
         named: true,

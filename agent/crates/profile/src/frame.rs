@@ -36,6 +36,16 @@ pub struct Module {
     pub path: String,
     /// The GNU build ID, in hexadecimal.
     pub build_id: Option<String>,
+    /// `None` if the addresses in the file's symbols are its offsets, as in most PIE files.
+    pub code: Option<CodeSegment>,
+}
+
+/// The start of a file's first segment of code, rounded down to the segment's alignment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct CodeSegment {
+    pub offset: u64,
+    /// How far the linker's addresses lie above the offsets.
+    pub bias: u64,
 }
 
 /// A function and, where debug information says so, a place in its source.

@@ -37,7 +37,7 @@ pub use cairn_ebpf::unwind::Truncation;
 pub use dictionary::Dictionary;
 pub use event::{Counter, Event, Rate, Unit};
 pub use footprint::Footprint;
-pub use frame::{Frame, FrameKind, Line, Module};
+pub use frame::{CodeSegment, Frame, FrameKind, Line, Module};
 pub use id::{Id, Text};
 pub use labels::LabelSet;
 pub use merge::{Batch, Merger, Profile, Round};

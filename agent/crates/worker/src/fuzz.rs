@@ -1,12 +1,17 @@
 //! Entry points for fuzzing. None may panic, whatever the bytes.
 
+use std::fs::File;
+use std::io::Write;
+
 use cairn_profile::units::FileOffset;
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::chunk::ChunkIndex;
 use crate::formats::go::GoTable;
-use crate::formats::rows::RowSource;
 pub use crate::formats::rows::fuzz as code;
-use crate::{aliases, image, plt};
+use crate::image::Image;
+use crate::symbolizer::Symbolizer;
+use crate::text;
 
 pub fn go(bytes: &[u8]) {
     let offsets = (0..64).map(|part| FileOffset(bytes.len() as u64 * part / 64));
@@ -15,20 +20,18 @@ pub fn go(bytes: &[u8]) {
     }
 }
 
-/// Does what a parser does with a file, but for what blazesym would.
+/// Does what a parser does with a file.
 pub fn elf(bytes: &[u8]) {
-    let offsets = (0..8).map(|eighth| FileOffset(bytes.len() as u64 * eighth / 8));
-    if let Ok(rows) = RowSource::parse(bytes) {
-        for offset in offsets.clone() {
-            rows.chunk(bytes, ChunkIndex::containing(offset));
-            rows.function_start(bytes, offset);
-        }
+    let Some(image) = copy(bytes) else { return };
+    let offsets = Vec::from_iter((0..32).map(|part| FileOffset(bytes.len() as u64 * part / 32)));
+    if let Some(rows) = image.rows() {
+        offsets.iter().step_by(4).for_each(|&at| _ = rows.chunk(bytes, ChunkIndex::containing(at)));
     }
-    if let Ok(elf) = image::Elf::parse(bytes) {
-        let (plt, aliases) = (plt::Plt::default(), aliases::Aliases::new(&elf));
-        for at in offsets.filter_map(|offset| image::linked_address(&elf, offset)) {
-            plt.target(&elf, at);
-            aliases.covering(&elf, at);
-        }
-    }
+    let _ = Symbolizer::new(image).name(&offsets, true, |_| true);
+    text::function(&String::from_utf8_lossy(bytes));
+}
+
+pub(crate) fn copy(bytes: &[u8]) -> Option<Image> {
+    let mut file = File::from(memfd_create("input", MemfdFlags::CLOEXEC).ok()?);
+    file.write_all(bytes).and_then(|()| Image::map(file.into())).ok()
 }

@@ -2,6 +2,8 @@
 
 use std::ops::ControlFlow;
 
+use cairn_profile::units::FileOffset;
+
 use crate::procfs::read_maps;
 
 /// Call it before any other thread exists.
@@ -16,6 +18,15 @@ pub fn configure() {
     }
 }
 
+/// For a process that calls [`trim`] itself. Otherwise each request would fault its heap in anew.
+pub fn keep_until_trimmed() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: this only sets a parameter.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+    }
+}
+
 /// Returns free pages to the kernel.
 pub fn trim() {
     #[cfg(target_env = "gnu")]
@@ -25,31 +36,35 @@ pub fn trim() {
     }
 }
 
-/// Unmaps the pages of this program's code, most of which ran only at its start. Those that it
-/// needs come back from the page cache.
+/// Unmaps the pages of this program's code and constants, most of which were used only at its start.
+/// Those that it needs come back from the page cache.
 pub fn release_code() {
-    release(|permissions, _| permissions == "r-xp");
+    // The dynamic linker has written to a later read-only mapping, which must therefore stay.
+    release(|permissions, at, is_program| {
+        permissions == "r-xp" || (permissions == "r--p" && is_program && at == FileOffset(0))
+    });
 }
 
 /// Likewise for the files that it has mapped to read, also through libraries.
 pub fn release_files() {
-    // A loaded program's read-only data has been written to, by the dynamic linker.
-    release(|permissions, has_code| permissions == "r--s" || permissions == "r--p" && !has_code);
+    release(|permissions, _, is_program| {
+        permissions == "r--s" || (permissions == "r--p" && !is_program)
+    });
 }
 
-/// `is_wanted` gets a mapping's permissions, and whether its file is also mapped as code.
-fn release(is_wanted: impl Fn(&str, bool) -> bool) {
-    let mut mappings = Vec::new();
+/// `is_wanted` gets a mapping's permissions and offset, and whether its file is also mapped as code.
+fn release(is_wanted: impl Fn(&str, FileOffset, bool) -> bool) {
+    let (mut mappings, mut programs) = (Vec::new(), Vec::new());
     // Without `/proc`, the pages only stay mapped.
     let _ = read_maps("/proc/self", |line| {
         if line.name.starts_with(b"/") {
-            mappings.push((line.range, line.permissions.to_owned(), line.inode));
+            programs.extend((line.permissions == "r-xp").then_some(line.inode));
+            mappings.push((line.range, line.permissions.to_owned(), line.offset, line.inode));
         }
         ControlFlow::Continue(())
     });
-    for (range, permissions, inode) in &mappings {
-        let has_code = mappings.iter().any(|other| other.1 == "r-xp" && other.2 == *inode);
-        if is_wanted(permissions, has_code) {
+    for (range, permissions, offset, inode) in &mappings {
+        if is_wanted(permissions, *offset, programs.contains(inode)) {
             let length = (range.end.0 - range.start.0) as usize;
             // SAFETY: nothing has written to these pages, so they come back as they were. Nor are
             // they unmapped meanwhile: code stays, and only a parser, which has one thread,

@@ -3,18 +3,23 @@
 use std::cell::OnceCell;
 use std::fs::File;
 use std::io;
+use std::iter::once;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::rc::Rc;
 
+use cairn_profile::CodeSegment;
 use cairn_profile::units::FileOffset;
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapOptions};
 use object::read::elf::ElfFile64;
-use object::{Endianness, Object, ObjectSection, ObjectSegment};
+use object::{Endianness, Object, ObjectSection, ObjectSegment, SectionFlags};
 
-use super::protocol::{Interpreter, Proof, Summary, is_build_id, is_file_name};
+use super::protocol::{Interpreter, Proof, Summary, Supplement, is_build_id, is_file_name};
 use crate::formats::rows::RowSource;
 
-const FINGERPRINTED_BYTES: usize = 128 << 10;
+const FINGERPRINTED_BYTES: u64 = 128 << 10;
 
 pub type Elf<'data> = ElfFile64<'data, Endianness>;
 
@@ -30,7 +35,9 @@ pub type Detect = fn(&[u8], FunctionAround<'_>) -> Option<Interpreter>;
 pub type FunctionAround<'a> = &'a dyn Fn(FileOffset) -> Option<Range<FileOffset>>;
 
 pub struct Image {
-    file: File,
+    file: Rc<File>,
+    /// Where the image starts in its file, which is not at zero for a member of an archive.
+    start: u64,
     bytes: Mmap,
     summary: Summary,
     rows: OnceCell<Option<RowSource>>,
@@ -38,11 +45,48 @@ pub struct Image {
 
 impl Image {
     pub fn map(file: OwnedFd) -> io::Result<Self> {
-        let file = File::from(file);
+        Self::new(Rc::new(file.into()), 0)
+    }
+
+    /// The rest of the file from `start` on, as a file of its own.
+    pub fn member(&self, start: u64) -> io::Result<Self> {
+        Self::new(Rc::clone(&self.file), start)
+    }
+
+    fn new(file: Rc<File>, start: u64) -> io::Result<Self> {
         // SAFETY: not sound if the workload changes or truncates the file meanwhile. That is why
         // this is a process of its own, and why the agent drops answers about a file that changed.
-        let bytes = unsafe { Mmap::map(&file) }?;
-        Ok(Self { summary: summarize(&bytes), rows: OnceCell::new(), file, bytes })
+        let bytes = unsafe { MmapOptions::new().offset(start).map(&*file) }?;
+        let mut image =
+            Self { file, start, bytes, summary: Summary::default(), rows: OnceCell::new() };
+        image.summary = image.summarize();
+        Ok(image)
+    }
+
+    /// Unlike `bytes`, this leaves no page of the file in the process's memory.
+    pub fn read(&self, offset: u64, out: &mut [u8]) -> Option<()> {
+        self.file.read_exact_at(out, self.start.checked_add(offset)?).ok()
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.summary.is_elf && self.elf().is_none()
+    }
+
+    pub fn holds_code(&self, offset: FileOffset) -> bool {
+        self.rows().is_some_and(|rows| rows.holds_code(offset))
+    }
+
+    /// The lowest address of code. A debug file has no code, and yet says where that is.
+    pub fn first_code(&self) -> Option<LinkedAddress> {
+        let elf = self.elf()?;
+        let code = elf.sections().filter(|section| {
+            matches!(section.flags(), SectionFlags::Elf { sh_flags, .. } if sh_flags.contains(object::elf::SHF_EXECINSTR))
+        });
+        code.map(|section| LinkedAddress(section.address())).min()
+    }
+
+    pub fn mark_as_archive(&mut self) {
+        self.summary.is_archive = true;
     }
 
     pub fn detect_runtime(&mut self, detect: Detect) {
@@ -64,8 +108,8 @@ impl Image {
         Some(start..FileOffset(last.0 + 1))
     }
 
-    pub fn file(&self) -> &File {
-        &self.file
+    pub fn whole_file(&self) -> Option<&File> {
+        (self.start == 0).then_some(&self.file)
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -97,13 +141,70 @@ impl Image {
         text(&ours) == text(&theirs)
             && match proof {
                 Proof::BuildId => id.is_some() && *id == debug.summary.build_id,
-                Proof::Checksum => link.is_some_and(|(_, sum)| sum == checksum([debug.bytes()])),
+                _ => link.is_some_and(|(_, sum)| {
+                    sum == debug.checksum(once(0..debug.bytes.len() as u64))
+                }),
             }
+    }
+
+    /// Whether this is the file into which `dwz` has moved a part of the DWARF of `other`.
+    pub fn is_supplement_of(&self, other: &Self) -> bool {
+        let standard = || Some(supplement_section(&self.elf()?)?.id);
+        let id = self.summary.build_id.clone().or_else(standard);
+        other.summary.supplement.as_ref().is_some_and(|link| Some(&link.id) == id.as_ref())
+    }
+
+    fn summarize(&self) -> Summary {
+        let length = self.bytes.len() as u64;
+        let end = length.min(FINGERPRINTED_BYTES);
+        let bare = Summary {
+            fingerprint: self.checksum([0..end, end.max(length - end)..length]),
+            is_elf: self.bytes.starts_with(b"\x7fELF"),
+            ..Summary::default()
+        };
+        let Some(elf) = self.elf() else {
+            return bare;
+        };
+        let has = |name| elf.section_by_name(name).is_some_and(|s| s.file_range().is_some());
+        let build_id = elf.build_id().ok().flatten();
+        let link = elf.gnu_debuglink().ok().flatten();
+        let link = link.and_then(|(name, _)| str::from_utf8(name).ok());
+        let supplement = elf.gnu_debugaltlink().ok().flatten().and_then(|(path, id)| {
+            Some(Supplement { path: str::from_utf8(path).ok()?.into(), id: id.to_vec() })
+        });
+        Summary {
+            has_symtab: has(".symtab"),
+            // That of an object file has yet to be relocated.
+            has_dwarf: (has(".debug_info") || has(".zdebug_info"))
+                && elf.kind() != object::ObjectKind::Relocatable,
+            may_be_split: has(".debug_addr") || has(".zdebug_addr"),
+            build_id: build_id.filter(|id| is_build_id(id)).map(<[u8]>::to_vec),
+            code: code_segment(&elf),
+            debuglink: link.filter(|name| is_file_name(name)).map(str::to_owned),
+            supplement: supplement
+                .or_else(|| supplement_section(&elf))
+                .filter(Supplement::is_valid),
+            ..bare
+        }
+    }
+
+    fn checksum(&self, parts: impl IntoIterator<Item = Range<u64>>) -> u32 {
+        let (mut crc, mut block) = (flate2::Crc::new(), [0; 32 << 10]);
+        for part in parts {
+            for start in part.clone().step_by(block.len()) {
+                let length = block.len().min((part.end - start) as usize);
+                self.read(start, &mut block[..length]).inspect(|()| crc.update(&block[..length]));
+            }
+        }
+        crc.sum()
     }
 }
 
 /// Segments can share a page of the file, and then it is the code segment that runs.
 pub fn linked_address(elf: &Elf, offset: FileOffset) -> Option<LinkedAddress> {
+    if elf.segments().next().is_none() {
+        return Some(LinkedAddress(offset.0));
+    }
     let holding = elf.segments().filter_map(|segment| {
         let (start, size) = segment.file_range();
         let within = offset.0.checked_sub(start).filter(|&at| at < size)?;
@@ -113,31 +214,19 @@ pub fn linked_address(elf: &Elf, offset: FileOffset) -> Option<LinkedAddress> {
     holding.max().map(|(_, address)| address)
 }
 
-fn summarize(bytes: &[u8]) -> Summary {
-    let end = bytes.len().min(FINGERPRINTED_BYTES);
-    let bare = Summary {
-        fingerprint: checksum([&bytes[..end], &bytes[bytes.len() - end..]]),
-        is_elf: bytes.starts_with(b"\x7fELF"),
-        ..Summary::default()
-    };
-    let Ok(elf) = Elf::parse(bytes) else {
-        return bare;
-    };
-    let has = |name| elf.section_by_name(name).is_some_and(|s| s.file_range().is_some());
-    let build_id = elf.build_id().ok().flatten();
-    let link = elf.gnu_debuglink().ok().flatten();
-    let link = link.and_then(|(name, _)| str::from_utf8(name).ok());
-    Summary {
-        has_symtab: has(".symtab"),
-        has_dwarf: has(".debug_info") || has(".zdebug_info"),
-        build_id: build_id.filter(|id| is_build_id(id)).map(<[u8]>::to_vec),
-        debuglink: link.filter(|name| is_file_name(name)).map(str::to_owned),
-        ..bare
-    }
+fn code_segment(elf: &Elf) -> Option<CodeSegment> {
+    let segment = elf.segments().find(|segment| segment.permissions().executable())?;
+    let offset = segment.file_range().0;
+    let bias = segment.address().checked_sub(offset).filter(|bias| (1..1 << 56).contains(bias))?;
+    let excess = segment.address().checked_rem(segment.align()).unwrap_or(0);
+    Some(CodeSegment { offset: offset.saturating_sub(excess), bias })
 }
 
-fn checksum<const N: usize>(parts: [&[u8]; N]) -> u32 {
-    let mut crc = flate2::Crc::new();
-    parts.into_iter().for_each(|part| crc.update(part));
-    crc.sum()
+/// DWARF 5's form of the link, which both files have: a version, a flag, a path and a checksum.
+fn supplement_section(elf: &Elf) -> Option<Supplement> {
+    let section = elf.section_by_name(".debug_sup")?.compressed_data().ok();
+    let bytes = section.filter(|it| it.uncompressed_size < 8 << 10)?.decompress().ok()?;
+    let path = std::ffi::CStr::from_bytes_until_nul(bytes.get(3..)?).ok()?.to_str().ok()?;
+    let id = bytes.get(3 + path.len() + 2..)?.to_vec();
+    Some(Supplement { path: PathBuf::from(path), id })
 }

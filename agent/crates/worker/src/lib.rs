@@ -6,13 +6,17 @@
 #![doc(hidden)]
 
 mod aliases;
+mod archive;
 pub mod channel;
 pub mod chunk;
 mod confine;
+mod dwarf;
 pub mod formats;
 pub mod fuzz;
 pub mod heap;
 mod image;
+mod itanium;
+mod naming;
 mod opener;
 mod parser;
 mod plt;
@@ -80,6 +84,7 @@ fn serve(role: Role, detect: Detect) -> io::Result<()> {
     confine::enter(role)?;
     let channel = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
     channel.send(&protocol::Ready, &[])?;
+    heap::release_code();
     match role {
         Role::Opener => opener::serve(&channel),
         Role::Parser { .. } => parser::serve(&channel, detect),

@@ -1,8 +1,9 @@
 //! Reads `/proc/PID/maps` and `/proc/PID/statm`.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::ops::ControlFlow;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use cairn_profile::units::{Address, AddressRange, FileOffset};
@@ -74,7 +75,14 @@ impl Resident {
     }
 
     pub fn of(pid: u32) -> Option<Self> {
-        let text = fs::read_to_string(format!("/proc/{pid}/statm")).ok()?;
+        Self::read(&File::open(format!("/proc/{pid}/statm")).ok()?)
+    }
+
+    /// Reads a `statm` file that is open already, which is far cheaper than opening it.
+    pub fn read(statm: &File) -> Option<Self> {
+        let mut text = [0; 128];
+        let length = statm.read_at(&mut text, 0).ok()?;
+        let text = str::from_utf8(&text[..length]).ok()?;
         let page = rustix::param::page_size() as u64;
         let bytes = |field| Some(text.split(' ').nth(field)?.parse::<u64>().ok()? * page);
         Some(Self { all: bytes(1)?, anonymous: bytes(1)?.saturating_sub(bytes(2)?) })

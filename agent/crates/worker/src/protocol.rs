@@ -1,10 +1,11 @@
 //! What the agent and its workers say to each other. Each request has one reply.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use cairn_ebpf::unwind::{PackedRule, Row};
-use cairn_profile::Line;
 use cairn_profile::units::FileOffset;
+use cairn_profile::{CodeSegment, Line};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
@@ -58,18 +59,21 @@ impl Links {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Key(pub u32);
 
+/// A file comes as an `O_PATH` descriptor from the agent, or already open from the opener. The reply
+/// to a request with a file is an `Option`, which is `None` if the parser cannot open the file.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Comes with the file. The reply is an `Option<Summary>`.
+    /// Comes with the file. The reply is its [`Summary`].
     Open(Key),
-    /// Comes with what may be the file's debug file. The reply is a `bool`: whether it is.
+    /// Comes with what may hold the file's debug information. If it does, the reply is its
+    /// [`Summary`], within a second `Option`.
     Attach(Key, Proof),
     /// The reply is an `Option<Rows>`.
     Rows(Key, ChunkIndex),
     /// The reply is [`Symbols`].
     Name { key: Key, offsets: Vec<FileOffset>, lines: bool },
     /// The reply is `()`.
-    Close(Key),
+    Close(Vec<Key>),
 }
 
 /// What must agree for a debug file to be believed.
@@ -77,6 +81,40 @@ pub enum Request {
 pub enum Proof {
     BuildId,
     Checksum,
+    /// The ID in the DWARF's link to its [`Supplement`].
+    SupplementId,
+    /// The ID of the unit whose [`SplitFile`] was asked for.
+    UnitId,
+}
+
+/// The file into which `dwz` has moved the DWARF that several programs have in common.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Supplement {
+    /// Absolute, or relative to the file that links to it.
+    pub path: PathBuf,
+    pub id: Vec<u8>,
+}
+
+impl Supplement {
+    pub fn is_valid(&self) -> bool {
+        is_build_id(&self.id) && self.path.as_os_str().len() <= MAX_TEXT_BYTES
+    }
+}
+
+/// The `.dwo` file with a unit's functions.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SplitFile {
+    /// Where the compiler ran.
+    pub directory: PathBuf,
+    pub name: PathBuf,
+}
+
+impl SplitFile {
+    /// Clang can also leave the split half in the object file.
+    pub fn is_valid(&self) -> bool {
+        self.name.extension().is_some_and(|it| it == "dwo" || it == "o")
+            && self.directory.join(&self.name).as_os_str().len() <= 4 * MAX_TEXT_BYTES
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,9 +122,15 @@ pub struct Summary {
     /// A checksum of both ends of the file, which hold its headers and its symbols' names.
     pub fingerprint: u32,
     pub is_elf: bool,
+    /// Whether it may have ELF files in it.
+    pub is_archive: bool,
     pub has_symtab: bool,
     pub has_dwarf: bool,
+    /// Whether its DWARF may need a [`SplitFile`].
+    pub may_be_split: bool,
+    pub supplement: Option<Supplement>,
     pub build_id: Option<Vec<u8>>,
+    pub code: Option<CodeSegment>,
     /// The name of the debug file.
     pub debuglink: Option<String>,
     pub interpreter: Option<Interpreter>,
@@ -95,14 +139,18 @@ pub struct Summary {
 impl Summary {
     pub fn is_valid(&self) -> bool {
         self.build_id.as_deref().is_none_or(is_build_id)
+            && self.supplement.as_ref().is_none_or(Supplement::is_valid)
             && self.debuglink.as_deref().is_none_or(is_file_name)
             && self.interpreter.as_ref().is_none_or(Interpreter::is_valid)
     }
 
     pub fn build_id_hex(&self) -> Option<String> {
-        let bytes = self.build_id.as_ref()?;
-        Some(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
+        self.build_id.as_deref().map(hex)
     }
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// An interpreter that [`crate::Detect`] has recognised in a file.
@@ -172,32 +220,36 @@ impl Symbol {
     /// The memory that it holds beyond its own size.
     pub fn heap_bytes(&self) -> usize {
         let Self::Named(lines) = self else { return 0 };
-        let text = |line: &Line| line.function.len() + line.file.as_ref().map_or(0, String::len);
-        size_of_val(&lines[..]) + lines.iter().map(text).sum::<usize>()
+        size_of_val(&lines[..]) + lines.iter().flat_map(texts).map(String::len).sum::<usize>()
     }
 
     fn is_valid(&self) -> bool {
         let Self::Named(lines) = self else {
             return true;
         };
-        let is_text = |text: &str| (1..=MAX_TEXT_BYTES).contains(&text.len());
         (1..=MAX_LINES).contains(&lines.len())
-            && lines
-                .iter()
-                .all(|line| is_text(&line.function) && line.file.as_deref().is_none_or(is_text))
+            && lines.iter().flat_map(texts).all(|text| (1..=MAX_TEXT_BYTES).contains(&text.len()))
     }
+}
+
+fn texts(line: &Line) -> impl Iterator<Item = &String> {
+    [&line.function].into_iter().chain(&line.file).chain(&line.declared_in)
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Symbols {
-    /// For the first offsets: as many as fit in a message, and at least one.
+    /// For the first offsets: as many as fit in a message.
     pub symbols: Vec<Symbol>,
+    /// What the next offset needs. The agent attaches that if it can, and asks again.
+    pub needs: Option<SplitFile>,
     /// Whether a symbol table or DWARF could not be read.
     pub damaged: bool,
 }
 
 impl Symbols {
     pub fn is_valid(&self, asked: usize) -> bool {
-        (1..=asked).contains(&self.symbols.len()) && self.symbols.iter().all(Symbol::is_valid)
+        (usize::from(self.needs.is_none())..=asked).contains(&self.symbols.len())
+            && self.needs.as_ref().is_none_or(SplitFile::is_valid)
+            && self.symbols.iter().all(Symbol::is_valid)
     }
 }

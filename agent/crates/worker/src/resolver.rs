@@ -1,4 +1,4 @@
-//! blazesym, on one image.
+//! The symbol tables of one image, which blazesym reads.
 
 use std::cell::{Cell, OnceCell};
 use std::fs::File;
@@ -6,25 +6,30 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use blazesym::symbolize::{Input, Sym, Symbolizer, source};
 use memmap2::MmapMut;
 use object::read::elf::FileHeader;
-use object::{Object, ObjectSection, SectionKind};
+use object::{Object, ObjectSection};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::aliases::Aliases;
 use super::image::{Elf, Image, LinkedAddress};
+use super::naming::Alias;
 
-/// blazesym does not remember a failure, and each new attempt can take as long as the first.
-const MAX_ERRORS: u8 = 16;
+/// A failure is not remembered, and each new attempt can take as long as the first.
+pub const MAX_ERRORS: u8 = 16;
+
+/// The sections that blazesym needs. `Aliases` has all that `.dynsym` would add.
+const SECTIONS: [&str; 4] = [".symtab", ".gnu_debugdata", ".strtab", ".shstrtab"];
 
 pub struct Resolver {
-    image: Image,
-    aliases: OnceCell<Aliases>,
+    image: Rc<Image>,
+    /// With whether those are all that the file has.
+    aliases: OnceCell<(Aliases, bool)>,
     opened: OnceCell<Option<Opened>>,
-    symbol_errors: Cell<u8>,
-    dwarf_errors: Cell<u8>,
+    errors: Cell<u8>,
 }
 
 struct Opened {
@@ -34,82 +39,69 @@ struct Opened {
 }
 
 impl Resolver {
-    pub fn new(image: Image) -> Self {
-        Self {
-            image,
-            aliases: OnceCell::new(),
-            opened: OnceCell::new(),
-            symbol_errors: Cell::new(0),
-            dwarf_errors: Cell::new(0),
-        }
+    pub fn new(image: Rc<Image>) -> Self {
+        Self { image, aliases: OnceCell::new(), opened: OnceCell::new(), errors: Cell::new(0) }
     }
 
-    pub fn image(&self) -> &Image {
+    pub fn image(&self) -> &Rc<Image> {
         &self.image
     }
 
     pub fn is_damaged(&self) -> bool {
-        self.symbol_errors.get() > 0 || self.dwarf_errors.get() > 0
+        self.errors.get() > 0
     }
 
-    /// The mangled name of the symbol that covers `at`. One of no size covers only what
+    /// The symbols that cover `at`, from the best. One of no size covers only what
     /// `is_function_start` says is its function.
-    pub fn symbol(
+    pub fn symbols(
         &self,
         elf: &Elf,
         at: LinkedAddress,
         is_function_start: impl Fn(LinkedAddress) -> bool,
-    ) -> Option<String> {
-        if let Some(name) = self.aliases.get_or_init(|| Aliases::new(elf)).covering(elf, at) {
-            return Some(String::from_utf8_lossy(name).into_owned());
+    ) -> Vec<Alias> {
+        let (aliases, are_all) = self.aliases.get_or_init(|| {
+            let has_more = SECTIONS[..2].iter().any(|name| elf.section_by_name(name).is_some());
+            (Aliases::new(elf), !has_more || elf.segments().next().is_none())
+        });
+        let mut found = aliases.covering(elf, at);
+        if found.is_empty()
+            && !are_all
+            && let Some(symbol) = self.look_up(at).filter(|symbol| !symbol.name.is_empty())
+        {
+            let start = LinkedAddress(symbol.addr);
+            let covers = symbol.size.is_some() || start == at || is_function_start(start);
+            found.extend(covers.then(|| Alias::new(symbol.name.as_bytes(), false)));
         }
-        let symbol = self.look_up(at, false, &self.symbol_errors)?;
-        let start = LinkedAddress(symbol.addr);
-        let covers = symbol.size.is_some() || start == at || is_function_start(start);
-        (covers && !symbol.name.is_empty()).then(|| symbol.name.into_owned())
+        found
     }
 
-    pub fn dwarf(&self, at: LinkedAddress) -> Option<Sym<'_>> {
-        if !self.image.summary().has_dwarf {
-            return None;
-        }
-        let symbol = self.look_up(at, true, &self.dwarf_errors)?;
-        // The linker moves the DWARF of functions that it discards to zero, on top of live code.
-        let is_discarded = symbol.addr == 0 && symbol.size.is_some();
-        (symbol.code_info.is_some() && !is_discarded).then_some(symbol)
-    }
-
-    fn look_up(&self, at: LinkedAddress, debug_syms: bool, errors: &Cell<u8>) -> Option<Sym<'_>> {
-        if errors.get() >= MAX_ERRORS {
+    fn look_up(&self, at: LinkedAddress) -> Option<Sym<'_>> {
+        if self.errors.get() >= MAX_ERRORS {
             return None;
         }
         let Some(opened) = self.opened.get_or_init(|| Opened::new(&self.image).ok()) else {
-            errors.set(MAX_ERRORS);
+            self.errors.set(MAX_ERRORS);
             return None;
         };
         let mut elf = source::Elf::new(&opened.path);
-        elf.debug_syms = debug_syms;
-        let input = Input::VirtOffset(at.0);
-        let found = opened.symbolizer.symbolize_single(&elf.into(), input);
-        found.inspect_err(|_| errors.update(|n| n + 1)).ok()?.into_sym()
+        elf.debug_syms = false;
+        let found = opened.symbolizer.symbolize_single(&elf.into(), Input::VirtOffset(at.0));
+        found.inspect_err(|_| self.errors.update(|n| n + 1)).ok()?.into_sym()
     }
 }
 
 impl Opened {
-    /// blazesym takes only paths, and a parser may not open a file that only its owner can read.
+    /// blazesym takes only paths. A parser may not open a file that only its owner can read, and a
+    /// member of an archive has no path.
     fn new(image: &Image) -> io::Result<Self> {
         let path = |file: &File| PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
-        let copy = match File::open(path(image.file())) {
-            Ok(_) => None,
-            Err(_) => Some(Excerpt::new(image, true).or_else(|_| Excerpt::new(image, false))?),
+        let (path, copy) = match image.whole_file().map(path).filter(|it| File::open(it).is_ok()) {
+            Some(path) => (path, None),
+            None => Excerpt::new(image).map(|copy| (path(&copy.file), Some(copy)))?,
         };
         let symbolizer =
             Symbolizer::builder().enable_auto_reload(false).enable_demangling(false).build();
-        Ok(Self {
-            symbolizer,
-            path: path(copy.as_ref().map_or(image.file(), |copy| &copy.file)),
-            _copy: copy,
-        })
+        Ok(Self { symbolizer, path, _copy: copy })
     }
 }
 
@@ -121,7 +113,7 @@ struct Excerpt {
 }
 
 impl Excerpt {
-    fn new(image: &Image, with_dwarf: bool) -> io::Result<Self> {
+    fn new(image: &Image) -> io::Result<Self> {
         let elf = image.elf().ok_or(io::ErrorKind::InvalidData)?;
         let (header, endian) = (elf.elf_header(), elf.endian());
         let sections = elf.elf_section_table().iter().as_slice();
@@ -130,15 +122,7 @@ impl Excerpt {
             (header.e_phoff(endian), size_of_val(elf.elf_program_headers()) as u64),
             (header.e_shoff(endian), size_of_val(sections) as u64),
         ];
-        let wanted = elf.sections().filter(|section| {
-            let name = section.name().unwrap_or_default();
-            let is_dwarf = name.starts_with(".debug_") || name.starts_with(".zdebug_");
-            let is_program = matches!(
-                section.kind(),
-                SectionKind::Text | SectionKind::Data | SectionKind::ReadOnlyData
-            );
-            !is_program && (with_dwarf || !is_dwarf)
-        });
+        let wanted = SECTIONS.iter().filter_map(|name| elf.section_by_name(name));
         parts.extend(wanted.filter_map(|section| section.file_range()));
         let parts: Vec<(u64, &[u8])> = parts
             .into_iter()

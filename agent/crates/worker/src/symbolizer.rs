@@ -1,61 +1,116 @@
-//! Names offsets in one file, from the best source that it has for each.
+//! Names offsets in one ELF file, from the best source that it has for each.
 
 use std::cell::OnceCell;
+use std::rc::Rc;
 
-use blazesym::symbolize::{CodeInfo, Sym};
 use cairn_profile::Line;
 use cairn_profile::units::FileOffset;
 
-use super::image::{Elf, Image, linked_address};
+use super::dwarf::{self, Dwarf, Source};
+use super::image::{Elf, Image, LinkedAddress, linked_address};
+use super::naming::{self, Alias};
 use super::plt::Plt;
-use super::protocol::{MAX_LINES, Proof, Symbol};
-use super::resolver::Resolver;
-use super::text;
+use super::protocol::{MAX_LINES, Proof, SplitFile, Symbol};
+use super::resolver::{MAX_ERRORS, Resolver};
+use super::text::{self, Demangler};
 use crate::formats::go::GoTable;
+
+/// The system call `rt_sigreturn`, as C libraries make it on x86-64 and on AArch64.
+const SIGNAL_RETURNS: [&[u8]; 3] = [
+    b"\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05",
+    b"\xb8\x0f\x00\x00\x00\x0f\x05",
+    b"\x68\x11\x80\xd2\x01\x00\x00\xd4",
+];
 
 pub struct Symbolizer {
     own: Resolver,
     debug: Option<Resolver>,
+    supplement: Option<Rc<Image>>,
+    dwarf: Option<Dwarf>,
+    dwarf_errors: u8,
     go: OnceCell<Option<GoTable>>,
     plt: Plt,
 }
 
 impl Symbolizer {
     pub fn new(image: Image) -> Self {
-        Self { own: Resolver::new(image), debug: None, go: OnceCell::new(), plt: Plt::default() }
+        Self {
+            own: Resolver::new(image.into()),
+            debug: None,
+            supplement: None,
+            dwarf: None,
+            dwarf_errors: 0,
+            go: OnceCell::new(),
+            plt: Plt::default(),
+        }
     }
 
-    pub fn image(&self) -> &Image {
+    pub fn image(&self) -> &Rc<Image> {
         self.own.image()
     }
 
-    /// Takes `debug` as the file's debug file, if it is that and has something to add.
-    pub fn attach(&mut self, debug: Image, proof: Proof) -> bool {
-        let (ours, theirs) = (self.image().summary(), debug.summary());
-        let adds = theirs.has_dwarf || (theirs.has_symtab && !ours.has_symtab);
-        let accepted = adds && self.image().is_described_by(&debug, proof);
-        if accepted {
-            self.debug = Some(Resolver::new(debug));
+    /// The file in which to look for DWARF.
+    fn dwarf_image(&self) -> &Rc<Image> {
+        self.debug.as_ref().unwrap_or(&self.own).image()
+    }
+
+    /// Takes `other`, if it is what `proof` says and has something to add.
+    pub fn attach(&mut self, other: &Rc<Image>, proof: Proof) -> bool {
+        let (ours, theirs) = (self.image().summary(), other.summary());
+        match proof {
+            Proof::UnitId => return self.dwarf.as_mut().is_some_and(|it| it.attach_split(other)),
+            Proof::SupplementId if other.is_supplement_of(self.dwarf_image()) => {
+                self.supplement = Some(Rc::clone(other));
+            }
+            Proof::BuildId | Proof::Checksum
+                if (theirs.has_dwarf || (theirs.has_symtab && !ours.has_symtab))
+                    && self.image().is_described_by(other, proof) =>
+            {
+                self.image().rows().inspect(|rows| rows.add_debug_file(other.bytes()));
+                self.debug = Some(Resolver::new(Rc::clone(other)));
+            }
+            _ => return false,
         }
-        accepted
+        self.dwarf = None;
+        true
     }
 
     pub fn is_damaged(&self) -> bool {
-        (self.image().summary().is_elf && self.image().elf().is_none())
+        self.image().is_damaged()
             || self.own.is_damaged()
             || self.debug.as_ref().is_some_and(Resolver::is_damaged)
+            || self.dwarf_errors > 0
     }
 
-    pub fn name(&self, offsets: &[FileOffset], lines: bool) -> impl Iterator<Item = Symbol> {
-        let own = self.image().elf();
-        let debug = self.debug.as_ref().and_then(|debug| debug.image().elf());
-        offsets.iter().map(move |&offset| {
-            let native = || self.native(own.as_ref()?, debug.as_ref(), offset, lines);
-            match self.go(offset).or_else(native).and_then(within_limits) {
+    /// Frees what the next request would hardly use.
+    pub fn rest(&mut self) {
+        self.dwarf.iter_mut().for_each(Dwarf::rest);
+    }
+
+    /// Gives `take` a symbol for each offset, until it returns false or a split file is needed.
+    pub fn name(
+        &mut self,
+        offsets: &[FileOffset],
+        lines: bool,
+        mut take: impl FnMut(Symbol) -> bool,
+    ) -> Result<(), SplitFile> {
+        let (image, debug) = (Rc::clone(self.image()), Rc::clone(self.dwarf_image()));
+        let elves = image.elf().zip(debug.elf());
+        let mut demangler = Demangler::default();
+        for &offset in offsets {
+            let found = match (self.go(offset), &elves) {
+                (None, Some(elves)) => self.native(elves, offset, lines, &mut demangler)?,
+                (go, _) => go,
+            };
+            let symbol = match found.and_then(within_limits) {
                 Some(lines) => Symbol::Named(lines),
-                None => Symbol::Unnamed { function: self.image().function_start(offset) },
+                None => Symbol::Unnamed { function: image.function_start(offset) },
+            };
+            if !take(symbol) {
+                break;
             }
-        })
+        }
+        Ok(())
     }
 
     fn go(&self, offset: FileOffset) -> Option<Vec<Line>> {
@@ -65,56 +120,70 @@ impl Symbolizer {
     }
 
     fn native(
-        &self,
-        own: &Elf,
-        debug: Option<&Elf>,
+        &mut self,
+        (own, debug): &(Elf, Elf),
         offset: FileOffset,
         lines: bool,
-    ) -> Option<Vec<Line>> {
-        let at = linked_address(own, offset)?;
+        demangler: &mut Demangler,
+    ) -> Result<Option<Vec<Line>>, SplitFile> {
+        let plain = |name: String| vec![Line::function(name)];
+        let Some(at) = linked_address(own, offset) else { return Ok(None) };
         if let Some(target) = self.plt.target(own, at) {
-            let target = text::function(&String::from_utf8_lossy(target));
-            return Some(vec![Line::function(format!("{target}@plt"))]);
+            return Ok(Some(plain(text::function(&String::from_utf8_lossy(target)) + "@plt")));
         }
         let is_start = |start| {
             let function = self.image().function_start(offset);
             function.and_then(|offset| linked_address(own, offset)) == Some(start)
         };
-        let symbol = (self.own.symbol(own, at, is_start))
-            .or_else(|| self.debug.as_ref()?.symbol(debug?, at, is_start));
-        let source = self.debug.as_ref().unwrap_or(&self.own);
-        match lines.then(|| source.dwarf(at)).flatten() {
-            Some(dwarf) => with_inlined_calls(symbol.as_deref(), &dwarf),
-            None => Some(vec![Line::function(text::function(&symbol?))]),
+        let mut aliases = self.own.symbols(own, at, is_start);
+        aliases.extend(self.debug.iter().flat_map(|it| it.symbols(debug, at, is_start)));
+        let source = if lines { self.source(at, &aliases)? } else { None };
+        if let Some(source) = source
+            && let Some(name) = naming::function(&aliases, &source)
+        {
+            let function = Line { function: name.to_owned(), ..source.line };
+            let demangled = |line: Line| Line { function: demangler.get(&line.function), ..line };
+            return Ok(Some(source.inlined.into_iter().chain([function]).map(demangled).collect()));
         }
+        let name = aliases.first().map(|alias| demangler.get(&alias.name));
+        Ok(name.or_else(|| self.signal_return(offset)).map(plain))
     }
-}
 
-fn with_inlined_calls(symbol: Option<&str>, dwarf: &Sym) -> Option<Vec<Line>> {
-    // DWARF has `parse` for the symbol `parse.cold`, but also `__GI___libc_malloc` for `malloc`.
-    let is_part = |symbol: &str| {
-        let suffix = symbol.strip_prefix(&*dwarf.name);
-        suffix.is_some_and(|suffix| suffix.starts_with('.') && !dwarf.name.is_empty())
-    };
-    let function = match symbol {
-        Some(symbol) if !is_part(symbol) => symbol,
-        // Where DWARF has no function, blazesym falls back on the nearest symbol of no size.
-        None if dwarf.size.is_none() && dwarf.addr != 0 => return None,
-        _ => &dwarf.name,
-    };
-    let inlined = dwarf.inlined.iter().rev().filter(|call| !call.name.is_empty());
-    let mut lines: Vec<Line> =
-        inlined.map(|call| line(&call.name, call.code_info.as_ref())).collect();
-    lines.push(line(function, dwarf.code_info.as_deref()));
-    Some(lines)
-}
+    fn source(
+        &mut self,
+        at: LinkedAddress,
+        aliases: &[Alias],
+    ) -> Result<Option<Source>, SplitFile> {
+        if !self.dwarf_image().summary().has_dwarf || self.dwarf_errors >= MAX_ERRORS {
+            return Ok(None);
+        }
+        let open = || Dwarf::open(self.dwarf_image(), self.supplement.as_ref());
+        let dwarf = if self.dwarf.is_none() { Some(open()) } else { self.dwarf.take().map(Ok) };
+        let is_first = |function: &_| aliases.first().is_none_or(|alias| alias.is_of(function));
+        match dwarf.map(|dwarf| self.dwarf.insert(dwarf?).source(at, is_first)) {
+            Some(Ok(source)) => return Ok(source),
+            Some(Err(dwarf::Error::Needs(file))) => return Err(file),
+            _ => self.dwarf_errors += 1,
+        }
+        Ok(None)
+    }
 
-fn line(symbol: &str, place: Option<&CodeInfo>) -> Line {
-    Line {
-        function: text::function(symbol),
-        file: place.map(|place| place.to_path().to_string_lossy().into_owned()),
-        line: place.and_then(|place| place.line).filter(|&line| line != 0),
-        ..Line::default()
+    /// The trampoline to which signal handlers return has no symbol in a stripped C library.
+    fn signal_return(&self, offset: FileOffset) -> Option<String> {
+        // Finding the function spares most offsets a read of their code. musl gives it no rules.
+        let function = self.image().function_start(offset);
+        if function.is_some_and(|start| offset.0.abs_diff(start.0) > 16) {
+            return None;
+        }
+        let first = offset.0.saturating_sub(8);
+        let mut code = [0; 24];
+        self.image().read(first, &mut code)?;
+        let holds = |start: usize, trampoline: &[u8]| {
+            code[start..].starts_with(trampoline)
+                && (start..start + trampoline.len()).contains(&((offset.0 - first) as usize))
+        };
+        let found = (0..=8).any(|start| SIGNAL_RETURNS.iter().any(|it| holds(start, it)));
+        found.then(|| "__restore_rt".to_owned())
     }
 }
 
@@ -125,9 +194,11 @@ fn within_limits(mut lines: Vec<Line>) -> Option<Vec<Line>> {
     lines.truncate(MAX_LINES - 1);
     lines.push(function);
     for line in &mut lines {
-        line.function = text::bounded(&line.function);
-        let file = line.file.as_deref().filter(|file| !file.is_empty());
-        line.file = file.map(text::bounded);
+        text::bound(&mut line.function);
+        for path in [&mut line.file, &mut line.declared_in] {
+            path.take_if(|path| path.is_empty());
+            path.iter_mut().for_each(text::bound);
+        }
     }
     Some(lines)
 }

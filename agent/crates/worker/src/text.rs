@@ -1,22 +1,49 @@
 //! Turns a file's strings into text that is fit to show.
 
+use std::collections::HashMap;
 use std::fmt::{self, Write};
 
+use super::itanium;
 use super::protocol::MAX_TEXT_BYTES;
 
 const ELLIPSIS: char = '…';
+const REMEMBERED_NAMES: usize = 128;
+
+/// Remembers the last few names, since neighbouring addresses have the same functions.
+#[derive(Default)]
+pub struct Demangler(HashMap<String, String>);
+
+impl Demangler {
+    pub fn get(&mut self, symbol: &str) -> String {
+        if self.0.len() >= REMEMBERED_NAMES {
+            self.0.clear();
+        }
+        self.0.entry(symbol.to_owned()).or_insert_with(|| function(symbol)).clone()
+    }
+}
 
 /// Demangled, and without a symbol version.
 pub fn function(symbol: &str) -> String {
-    let symbol = match symbol.split_once('@') {
-        Some((name, _version)) if !name.is_empty() => name,
-        _ => symbol,
-    };
-    rust(symbol).or_else(|| cpp(symbol)).unwrap_or_else(|| bounded(symbol))
+    let symbol = unversioned(symbol);
+    let partly = || itanium::qualified_name(symbol, cpp);
+    let mut name =
+        rust(symbol).or_else(|| cpp(symbol)).or_else(partly).unwrap_or_else(|| symbol.into());
+    bound(&mut name);
+    name
 }
 
-pub fn bounded(text: &str) -> String {
-    Bounded::collect(|out| out.write_str(text)).unwrap_or_default()
+pub fn unversioned(symbol: &str) -> &str {
+    match symbol.split_once('@') {
+        Some((name, _version)) if !name.is_empty() => name,
+        _ => symbol,
+    }
+}
+
+pub fn bound(text: &mut String) {
+    if text.len() > MAX_TEXT_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES - ELLIPSIS.len_utf8()));
+        text.push(ELLIPSIS);
+    }
 }
 
 fn rust(symbol: &str) -> Option<String> {

@@ -62,7 +62,8 @@ fn a_function_is_one_box_whatever_its_neighbours_are_called() {
 #[test]
 fn unnamed_code_is_matched_by_offset_only_within_one_build() {
     let run = |name: &str, build: &str, offset: u64| {
-        let module = Module { path: format!("/bin/{name}"), build_id: Some(build.to_owned()) };
+        let module =
+            Module { path: format!("/bin/{name}"), build_id: Some(build.to_owned()), code: None };
         let frame = fixtures::frame("", offset, &format!("{name}+{offset:#x}"));
         let frame = Frame { module: Some(module.into()), named: false, ..frame };
         encoded(vec![fixtures::sample_of(fixtures::process(1, name), vec![frame], 5)])

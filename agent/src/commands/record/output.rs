@@ -26,6 +26,7 @@ impl Format {
         let formats = [
             (".pb.gz", Self::Pprof),
             (".pprof", Self::Pprof),
+            (".pgo", Self::Pprof),
             (".folded", Self::Folded),
             (".svg", Self::Svg),
         ];

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::FileId;
 use super::metrics::{Metrics, count};
 use super::process::Failure;
+use super::roots::Tenant;
 use super::stamp::{Stamp, WallTime};
 
 /// How long a file is left alone after a failure that may not have been its fault. It doubles.
@@ -46,11 +47,21 @@ pub enum Freshness {
     Changed,
 }
 
+/// Who runs a content. Its unwind rules serve all of them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tenants {
+    One(Tenant),
+    /// The rules may come from this tenant's own debug file, so no other may join.
+    Reserved(Tenant),
+    Several,
+}
+
 pub struct Content {
     pub id: FileId,
     pub stamp: Stamp,
-    /// Whether a debuginfod server may yet supply the debug file.
-    pub awaits_download: AtomicBool,
+    /// The build ID of a debug file that a debuginfod server may yet supply.
+    pub awaited_download: Mutex<Option<String>>,
+    tenants: Mutex<Tenants>,
     summary: OnceLock<Summary>,
     /// The latest ctime at which the content was known to be this one.
     verified_at: Mutex<WallTime>,
@@ -61,11 +72,12 @@ pub struct Content {
 }
 
 impl Content {
-    pub fn new(id: FileId, stamp: Stamp) -> Self {
+    pub fn new(id: FileId, stamp: Stamp, tenant: Tenant) -> Self {
         Self {
             id,
             stamp,
-            awaits_download: AtomicBool::new(false),
+            awaited_download: Mutex::default(),
+            tenants: Mutex::new(Tenants::One(tenant)),
             summary: OnceLock::new(),
             verified_at: Mutex::new(stamp.changed),
             changed: AtomicBool::new(false),
@@ -73,6 +85,26 @@ impl Content {
             revision: AtomicU32::new(0),
             availabilities: Mutex::default(),
         }
+    }
+
+    /// Whether `tenant` may use this content too.
+    pub fn share_with(&self, tenant: Tenant) -> bool {
+        let mut tenants = self.tenants.lock();
+        match *tenants {
+            Tenants::Reserved(only) => return only == tenant,
+            Tenants::One(only) if only == tenant => {}
+            _ => *tenants = Tenants::Several,
+        }
+        true
+    }
+
+    /// Whether `tenant` is the only one so far. If so, it stays the only one.
+    pub fn reserve_for(&self, tenant: Tenant) -> bool {
+        let mut tenants = self.tenants.lock();
+        if *tenants == Tenants::One(tenant) {
+            *tenants = Tenants::Reserved(tenant);
+        }
+        *tenants == Tenants::Reserved(tenant)
     }
 
     pub fn summary(&self) -> Option<&Summary> {

@@ -21,8 +21,6 @@ use super::metrics::{Metrics, count};
 
 const MAX_QUEUED: usize = 256;
 const REMEMBERED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
-/// How long after it was asked for a download may keep names waiting.
-const GRACE: Duration = Duration::from_secs(2);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A server may have to unpack a package before its first byte.
 const READ_TIMEOUT: Duration = Duration::from_secs(90);
@@ -113,7 +111,11 @@ impl Downloads {
     pub fn await_briefly(&self, build_id: &str) -> bool {
         let mut statuses = self.store.statuses.lock();
         while let Some(&Status::Pending { since }) = statuses.peek(build_id)
-            && !self.store.settled.wait_until(&mut statuses, since + GRACE).timed_out()
+            && !self
+                .store
+                .settled
+                .wait_until(&mut statuses, since + self.store.settings.grace)
+                .timed_out()
         {}
         drop(statuses);
         self.get(build_id).is_some()

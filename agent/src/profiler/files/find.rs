@@ -11,11 +11,13 @@ use cairn_worker::protocol::Links;
 use super::content::Freshness;
 use super::metrics::count;
 use super::opener::Opener;
+use super::parse::{ParseJob, Question};
 use super::pins::Origin;
-use super::pool::{Holding, Job, Lane};
+use super::pool::{Holding, Job, LANES, Lane, Pool};
+use super::process::Failure;
 use super::roots::pin;
 use super::stamp::{Stamp, WallTime};
-use super::verify::{Claim, Route};
+use super::verify::{Claim, Route, is_memfd};
 use super::{File, Reply, SearchContext, Shared, vdso};
 use crate::profiler::model::MappedFile;
 
@@ -31,10 +33,14 @@ pub struct FindJob {
 
 impl Job for FindJob {
     type Outcome = Option<File>;
-    const NAME: &str = "find";
-    const LANES: usize = 4;
+    const THREAD_NAME: &str = "cairn-find";
+    const HELD_UP: Duration = Duration::from_millis(100);
 
-    fn subject(&self) -> u32 {
+    fn kind(&self) -> &'static str {
+        "find"
+    }
+
+    fn target(&self) -> u32 {
         self.context.pid.0
     }
 
@@ -46,6 +52,7 @@ impl Job for FindJob {
 pub struct Finder {
     shared: Arc<Shared>,
     opener: Opener,
+    parsers: Arc<Pool<ParseJob>>,
     /// `map_files` waits for the process's memory lock, which a hung mount can keep for ever. The
     /// last lane does without, so that one lane is always left.
     uses_map_files: bool,
@@ -53,12 +60,13 @@ pub struct Finder {
 }
 
 impl Finder {
-    pub fn new(shared: &Arc<Shared>, lane: usize) -> Self {
+    pub fn new(shared: &Arc<Shared>, parsers: &Arc<Pool<ParseJob>>, lane: usize) -> Self {
         let deadline = LOOKUP_DEADLINE.min(shared.settings.worker_deadline);
         Self {
             shared: Arc::clone(shared),
             opener: Opener::new(shared, deadline),
-            uses_map_files: lane + 1 < FindJob::LANES,
+            parsers: Arc::clone(parsers),
+            uses_map_files: lane + 1 < LANES,
             vdso: None,
         }
     }
@@ -67,7 +75,7 @@ impl Finder {
         if self.vdso.is_none() {
             let copy = vdso::copy().ok()?;
             let stamp = Stamp::of(&copy)?;
-            self.vdso = self.shared.pins.hold(copy, stamp, Origin::default);
+            self.vdso = self.shared.pins.hold(copy, stamp, Origin::default());
         }
         self.vdso.clone()
     }
@@ -81,6 +89,13 @@ impl Lane<FindJob> for Finder {
             Search::new(&self.shared, job).run(&mut self.opener, self.uses_map_files)
         };
         count(&self.shared.metrics.finds, outcome);
+        // The first request for unwind rules does this for a new content.
+        if let Some(file) = &file
+            && file.0.scope.get().is_none()
+            && file.0.content.summary().is_some()
+        {
+            self.parsers.submit(ParseJob { file: file.clone(), question: Question::DebugFiles });
+        }
         file
     }
 
@@ -96,6 +111,7 @@ struct Search<'a> {
     claim: Claim,
     /// Why nothing has been found so far.
     miss: &'static str,
+    has_hung: bool,
 }
 
 impl<'a> Search<'a> {
@@ -111,6 +127,7 @@ impl<'a> Search<'a> {
                 now: WallTime::now(),
             },
             miss: "missing",
+            has_hung: false,
         }
     }
 
@@ -122,7 +139,12 @@ impl<'a> Search<'a> {
             .or_else(|| via("executable", self.as_executable()))
             .or_else(|| via("open", self.among_open_files()))
             .or_else(|| via("mapping", map_files.then(|| self.by_overlap()).flatten()))
-            .unwrap_or((self.miss, None))
+            .unwrap_or_else(|| {
+                if self.has_hung {
+                    self.shared.report_hang(self.path);
+                }
+                (self.miss, None)
+            })
     }
 
     /// The sampled thread first: the main thread's entries are empty once it has left.
@@ -153,7 +175,9 @@ impl<'a> Search<'a> {
         let device = self.claim.device();
         for root in self.shared.roots.around(self.at) {
             // A lookup that hangs under one root would most likely hang under the next.
-            let file = opener.locate(&root.directory, self.path, Links::Follow, device).ok()?;
+            let file = opener.locate(&root.directory, self.path, Links::Follow, device);
+            self.has_hung = matches!(file, Err(Failure::Deadline | Failure::Hung));
+            let file = file.ok()?;
             if let Some(file) = file.and_then(|file| self.consider(file, root.route)) {
                 return Some(file);
             }
@@ -218,14 +242,8 @@ impl<'a> Search<'a> {
             return None;
         }
         self.miss = "limit";
-        self.shared.pins.hold(file, stamp, || Origin {
-            path: self.path.to_owned(),
-            context: Some(self.at.clone()),
-            root: self.shared.roots.keep(self.at, stamp.mount),
-        })
+        let (tenant, root) = self.shared.roots.tenant(self.at, stamp.mount);
+        let (path, context) = (self.path.to_owned(), Some(self.at.clone()));
+        self.shared.pins.hold(file, stamp, Origin { path, tenant, context, root })
     }
-}
-
-pub fn is_memfd(path: &Path) -> bool {
-    path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:")
 }

@@ -1,32 +1,35 @@
 //! Workloads' files: finding the one that was mapped, and having it parsed at arm's length.
 
+mod attach;
 mod content;
 mod context;
 mod debug_files;
 mod debuginfod;
 mod find;
 mod growing;
-mod owner;
-
-mod attach;
 mod metrics;
 mod name_cache;
 mod names;
 mod opener;
+mod owner;
+mod parse;
 mod pins;
 mod pool;
 mod process;
 mod reader;
 mod roots;
 mod rows;
+mod scope;
 mod stamp;
+mod symbols;
 #[cfg(test)]
 pub(crate) mod tests;
 mod vdso;
 mod verify;
 
 use std::io;
-use std::path::PathBuf;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
@@ -34,6 +37,8 @@ use std::time::Duration;
 use cairn_profile::units::FileOffset;
 use cairn_worker::chunk::{Chunk, ChunkIndex};
 pub use cairn_worker::protocol::Symbol;
+use lru::LruCache;
+use parking_lot::Mutex;
 
 use crate::budget::{Detail, MemoryMonitor};
 use crate::profiler::model::MappedFile;
@@ -45,13 +50,15 @@ pub use growing::{FileFollower, GrowingFile, Growth, Refusal};
 use metrics::Metrics;
 use name_cache::NameCache;
 pub use name_cache::Revision;
-use names::{NameJob, NameLane};
 pub use owner::Owner;
+use parse::{ParseJob, Question};
 use pins::{Pin, Pins};
 use pool::Pool;
 use process::Stuck;
+use reader::Reader;
 use roots::Roots;
-use rows::{RowJob, RowLane};
+
+const REPORTED_HANGS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 /// One content of one file. Never below `FileId::FIRST`, and never used for another content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -72,7 +79,7 @@ impl File {
     }
 
     pub fn is_known_not_to_be_elf(&self) -> bool {
-        self.0.content.summary().is_some_and(|summary| !summary.is_elf)
+        self.0.content.summary().is_some_and(|summary| !summary.is_elf && !summary.is_archive)
     }
 
     /// The interpreter that it holds. That is known once it has given any rows.
@@ -109,6 +116,8 @@ pub struct Debuginfod {
     pub urls: Vec<String>,
     pub cache_dir: PathBuf,
     pub cache_bytes: u64,
+    /// How long after it was asked for a download may keep names waiting.
+    pub grace: Duration,
 }
 
 /// The answer to one request. Every request gets exactly one, within a bounded time.
@@ -135,9 +144,11 @@ struct Shared {
     metrics: Metrics,
     pins: Pins,
     roots: Roots,
-    names: parking_lot::Mutex<NameCache>,
+    names: Mutex<NameCache>,
     downloads: Option<Downloads>,
     stuck: Stuck,
+    /// The files whose hangs are in the log.
+    hangs: Mutex<LruCache<PathBuf, ()>>,
 }
 
 impl Shared {
@@ -151,6 +162,16 @@ impl Shared {
         self.settings.monitor.sheds(detail)
     }
 
+    /// Says, once for each path, that a file goes without names or unwind rules for lack of an answer.
+    fn report_hang(&self, path: &Path) {
+        if self.hangs.lock().put(path.to_owned(), ()).is_none() {
+            tracing::warn!(
+                "a worker did not answer in time about {path:?}, so its stacks may be short or \
+                 unnamed; check its file system, or raise symbols.worker_deadline"
+            );
+        }
+    }
+
     /// How long a request may take in all, with its time in the queue and its second attempts.
     fn patience(&self) -> Duration {
         self.settings.worker_deadline.saturating_mul(4)
@@ -160,8 +181,7 @@ impl Shared {
 struct Stage {
     shared: Arc<Shared>,
     finds: Pool<FindJob>,
-    rows: Pool<RowJob>,
-    names: Arc<Pool<NameJob>>,
+    parsers: Arc<Pool<ParseJob>>,
 }
 
 /// A handle to the threads and processes that work on files. They end with its last clone.
@@ -188,16 +208,13 @@ impl Files {
             .into(),
             downloads: (debuginfod.map(|d| Downloads::start(d, &metrics))).transpose()?,
             stuck: Stuck::default(),
+            hangs: Mutex::new(LruCache::new(REPORTED_HANGS)),
             metrics,
             settings,
         });
-        let names = Arc::new(Pool::start(&shared, |_| NameLane::new(&shared))?);
-        let stage = Arc::new(Stage {
-            finds: Pool::start(&shared, |lane| Finder::new(&shared, lane))?,
-            rows: Pool::start(&shared, |_| RowLane::new(&shared, &names))?,
-            names,
-            shared,
-        });
+        let parsers = Arc::new(Pool::start(&shared, |lane| Reader::new(&shared, lane))?);
+        let finds = Pool::start(&shared, |lane| Finder::new(&shared, &parsers, lane))?;
+        let stage = Arc::new(Stage { shared, finds, parsers });
         let weak = Arc::downgrade(&stage);
         let sweeper = thread::Builder::new().name("cairn-sweep".to_owned());
         sweeper.spawn(move || sweep(&weak))?;
@@ -211,14 +228,13 @@ impl Files {
 
     /// Asks for a chunk of a file's unwind rows. Returns at once.
     pub fn load_rows(&self, file: &File, index: ChunkIndex) {
-        let file = file.clone();
-        self.0.rows.submit(RowJob { file, index });
+        self.0.parsers.submit(ParseJob { file: file.clone(), question: Question::Rows(index) });
     }
 
     /// Names offsets in a file, without the cache.
     #[cfg(test)]
     pub fn name(&self, file: &File, offsets: &[FileOffset]) -> Names {
-        names::name(&self.0.shared, &self.0.names, file, offsets)
+        names::name(&self.0.shared, &self.0.parsers, file, offsets)
     }
 
     /// What the names of a file depend on. `None` if it may have changed.
@@ -227,7 +243,7 @@ impl Files {
     }
 
     /// The locations of offsets in a file that is mapped as `path`, and the revision that they hold
-    /// for. Blocks, for a bounded time, and never delays `load_rows`. After the `deadline`, only
+    /// for. Blocks, for a bounded time. After the `deadline`, only
     /// the offsets in the cache get names.
     pub fn locations(
         &self,
@@ -237,7 +253,14 @@ impl Files {
         deadline: std::time::Instant,
         dictionary: &Dictionary,
     ) -> (Vec<Id<Location>>, Option<Revision>) {
-        names::locations(&self.0.shared, &self.0.names, (file, path), offsets, deadline, dictionary)
+        names::locations(
+            &self.0.shared,
+            &self.0.parsers,
+            (file, path),
+            offsets,
+            deadline,
+            dictionary,
+        )
     }
 
     /// The means to read files that workloads append to, for one thread.
@@ -266,8 +289,7 @@ fn sweep(stage: &Weak<Stage>) {
     while let Some(stage) = stage.upgrade() {
         let shared = &stage.shared;
         stage.finds.expire();
-        stage.rows.expire();
-        stage.names.expire();
+        stage.parsers.expire();
         shared.pins.release_idle(shared.settings.linger / 3);
         shared.metrics.stuck_workers.set(shared.stuck.reap() as i64);
         let tick = shared.tick();

@@ -1,35 +1,32 @@
-//! Gets names from the cache, or from a parser, with less detail each time that one fails.
+//! Gets names from the cache, or else from a parser.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Instant;
 
 use cairn_profile::units::FileOffset;
-use cairn_worker::protocol::{Key, Request, Summary, Symbols};
-
-use super::content::{Content, Feature, Freshness};
-use super::name_cache::Revision;
-use super::pool::{Holding, Job, Lane, Pool};
-use super::reader::{Fault, Reader};
-use super::{File, Names, Shared, Symbol, debug_files};
-use crate::budget::Detail;
 use cairn_profile::{Dictionary, Frame, FrameKind, Id, Line, Location, Module, Text};
+use cairn_worker::protocol::Summary;
 
-const BATCH: usize = 512;
+use super::content::{Content, Freshness};
+use super::name_cache::Revision;
+use super::parse::ParseJob;
+use super::pool::Pool;
+use super::{File, Names, Shared, Symbol};
+use crate::budget::Detail;
 
-/// `None` if the file has been touched, until a parser has found it to be the same.
+/// `None` until the file's debug files have been looked for. Also if it has been touched, until a
+/// parser has found it to be the same.
 pub fn revision(shared: &Shared, File(pin): &File) -> Option<Revision> {
     take_up_download(shared, &pin.content);
     let sources = pin.content.revision() << 1 | u32::from(shared.sheds(Detail::Lines));
-    let revision = Revision(u64::from(pin.content.id.0) << 32 | u64::from(sources));
+    let revision = Revision(u64::from(pin.scope.get()?.key.0) << 32 | u64::from(sources));
     (pin.freshness(&shared.metrics) == Freshness::Same).then_some(revision)
 }
 
 /// A location for each offset, and the revision under which all of them hold, if there is one.
 pub fn locations(
     shared: &Shared,
-    pool: &Pool<NameJob>,
+    pool: &Pool<ParseJob>,
     (file, path): (Option<&File>, &Text),
     offsets: &[FileOffset],
     deadline: Instant,
@@ -55,7 +52,8 @@ pub fn locations(
     }
     let summary = file.and_then(|file| file.0.content.summary());
     let build_id = summary.and_then(Summary::build_id_hex);
-    let module = Arc::new(Module { path: path.to_string(), build_id });
+    let code = summary.and_then(|summary| summary.code);
+    let module = Arc::new(Module { path: path.to_string(), build_id, code });
     let revision = after.filter(|_| names.is_final);
     let mut fetched = missing.into_iter().zip(names.symbols).map(|(offset, symbol)| {
         let location = dictionary.location(&frame(&module, offset, symbol));
@@ -80,148 +78,26 @@ fn frame(module: &Arc<Module>, offset: FileOffset, symbol: Symbol) -> Frame {
 }
 
 /// Asks a parser. A debug file that arrives meanwhile is used at once.
-pub fn name(shared: &Shared, pool: &Pool<NameJob>, file: &File, offsets: &[FileOffset]) -> Names {
-    let ask = || {
-        let (answer, answered) = sync_channel(1);
-        if file.0.freshness(&shared.metrics) != Freshness::Changed {
-            pool.submit(NameJob {
-                file: file.clone(),
-                offsets: offsets.into(),
-                answer: Some(answer),
-            });
-        } else {
-            drop(answer);
-        }
-        let mut names: Names = answered.recv().unwrap_or_default();
-        names.is_final &= names.symbols.len() == offsets.len();
-        names.symbols.resize(offsets.len(), Symbol::UNKNOWN);
-        names
-    };
+pub fn name(shared: &Shared, pool: &Pool<ParseJob>, file: &File, offsets: &[FileOffset]) -> Names {
     take_up_download(shared, &file.0.content);
-    let names = ask();
-    if take_up_download(shared, &file.0.content) { ask() } else { names }
+    loop {
+        let is_changed = file.0.freshness(&shared.metrics) == Freshness::Changed;
+        let mut names =
+            if is_changed { Names::default() } else { pool.names(file, offsets.into()) };
+        if !take_up_download(shared, &file.0.content) {
+            names.symbols.resize(offsets.len(), Symbol::UNKNOWN);
+            return names;
+        }
+    }
 }
 
 /// Whether a debug file has arrived, which puts all names so far out of date.
 fn take_up_download(shared: &Shared, content: &Content) -> bool {
-    let arrived = content.awaits_download.load(Relaxed)
-        && (shared.downloads.as_ref())
-            .zip(content.summary().and_then(Summary::build_id_hex))
-            .is_some_and(|(downloads, build_id)| downloads.await_briefly(&build_id));
+    let awaited = shared.downloads.as_ref().zip(content.awaited_download.lock().clone());
+    let arrived = awaited.is_some_and(|(downloads, build_id)| downloads.await_briefly(&build_id));
     if arrived {
-        content.awaits_download.store(false, Relaxed);
+        *content.awaited_download.lock() = None;
         content.start_new_revision();
     }
     arrived
-}
-
-pub struct NameJob {
-    file: File,
-    offsets: Vec<FileOffset>,
-    answer: Option<SyncSender<Names>>,
-}
-
-impl NameJob {
-    /// Only looks for the debug file, so that its download starts before names are wanted.
-    pub fn look_ahead(file: &File) -> Self {
-        Self { file: file.clone(), offsets: Vec::new(), answer: None }
-    }
-}
-
-impl Job for NameJob {
-    /// It has symbols for as many of the first offsets as could be named.
-    type Outcome = Names;
-    const NAME: &str = "names";
-    const LANES: usize = 1;
-
-    fn subject(&self) -> u32 {
-        self.file.id().0
-    }
-
-    fn finish(&self, _: &Shared, outcome: Option<Self::Outcome>) {
-        if let Some(answer) = &self.answer {
-            // The caller waits for this one message, so there is room and a receiver.
-            let _ = answer.try_send(outcome.unwrap_or_default());
-        }
-    }
-}
-
-pub struct NameLane {
-    reader: Reader,
-    has_read_lines: bool,
-}
-
-impl NameLane {
-    pub fn new(shared: &Arc<Shared>) -> Self {
-        Self { reader: Reader::new(shared), has_read_lines: false }
-    }
-}
-
-impl Lane<NameJob> for NameLane {
-    fn run(&mut self, NameJob { file, offsets, .. }: &NameJob) -> Names {
-        let (shared, content) = (Arc::clone(&self.reader.shared), &file.0.content);
-        let started = Instant::now();
-        let (mut symbols, mut is_final) = (Vec::with_capacity(offsets.len()), true);
-        // What has failed is not tried again here, even if the file was not to blame.
-        let (mut lines, mut debug_file) =
-            (shared.settings.lines && !shared.sheds(Detail::Lines), true);
-        self.has_read_lines |= lines;
-        while content.has(Feature::Symbols) && started.elapsed() < shared.patience() {
-            let rest = &offsets[symbols.len()..];
-            let batch = &rest[..rest.len().min(BATCH)];
-
-            let in_time = started.elapsed() < shared.settings.worker_deadline;
-            lines &= content.has(Feature::Lines);
-            debug_file &= content.has(Feature::DebugFile);
-            let named = self.reader.with(file, |reader, key| {
-                if reader.needs_preparing(key) && debug_file {
-                    let attached = debug_files::attach(reader, &file.0, key);
-                    attached.map_err(|failure| (Feature::DebugFile, failure))?;
-                }
-                ask(reader, content, key, batch, lines && in_time)
-            });
-            match named {
-                Ok(named) => {
-                    // Names that went without lines only for lack of time get another chance.
-                    is_final &= in_time || !lines;
-                    symbols.extend(named);
-                    if symbols.len() == offsets.len() {
-                        break;
-                    }
-                }
-                Err((Feature::Lines, _)) => lines = false,
-                Err((Feature::DebugFile, _)) => debug_file = false,
-                Err(_) => break,
-            }
-        }
-        Names { symbols, is_final }
-    }
-
-    fn tidy(&mut self) -> Holding {
-        // Only its end makes a parser give up the DWARF that it has read.
-        if self.reader.shared.sheds(Detail::Lines) && std::mem::take(&mut self.has_read_lines) {
-            self.reader.stop();
-        }
-        self.reader.tidy()
-    }
-}
-
-fn ask(
-    reader: &mut Reader,
-    content: &Content,
-    key: Key,
-    offsets: &[FileOffset],
-    lines: bool,
-) -> Result<Vec<Symbol>, Fault> {
-    if offsets.is_empty() {
-        return Ok(Vec::new());
-    }
-    let request = Request::Name { key, offsets: offsets.to_vec(), lines };
-    let at_stake = if lines { Feature::Lines } else { Feature::Symbols };
-    let check = |reply: Symbols| reply.is_valid(offsets.len()).then_some(reply);
-    let reply = reader.ask(&request, check).map_err(|failure| (at_stake, failure))?;
-    if reply.damaged {
-        content.mark_damaged(&reader.shared.metrics);
-    }
-    Ok(reply.symbols)
 }

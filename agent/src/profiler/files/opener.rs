@@ -31,7 +31,8 @@ impl Opener {
         Self { shared: Arc::clone(shared), process: None, deadline, used_at: Instant::now() }
     }
 
-    /// Pins `path` under `root`. The agent itself only consults the kernel's cache of paths.
+    /// Pins `path` under `root`. The agent itself only consults the kernel's cache of paths, and
+    /// the file system of its own root, without which it could not run anyway.
     pub fn locate(
         &mut self,
         root: &OwnedFd,
@@ -39,9 +40,14 @@ impl Opener {
         links: Links,
         device: Device,
     ) -> Result<Option<OwnedFd>, Failure> {
-        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS | ResolveFlags::CACHED;
-        match openat2(root, path, links.flags(), Mode::empty(), resolve) {
-            Err(Errno::AGAIN) => {
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        let open = |limit| openat2(root, path, links.flags(), Mode::empty(), resolve | limit);
+        let found = open(ResolveFlags::CACHED).or_else(|error| match error {
+            Errno::AGAIN if self.shared.roots.is_on_own_device(root) => open(ResolveFlags::NO_XDEV),
+            _ => Err(error),
+        });
+        match found {
+            Err(Errno::AGAIN | Errno::XDEV) => {
                 let request = OpenerRequest::Locate(path.into(), links);
                 let mut ask =
                     || self.ask::<bool>(&request, &[root.as_fd()], Operation::LookUpOn(device));

@@ -5,32 +5,53 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use cairn_worker::protocol::{Key, Proof};
 use lru::LruCache;
 use parking_lot::Mutex;
 use prometheus::IntGauge;
 
 use super::content::{Content, Freshness};
 use super::metrics::Metrics;
+use super::roots::Tenant;
 use super::stamp::{MountId, Stamp};
 use super::{File, FileId, SearchContext};
 
 const REMEMBERED_CONTENTS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
-/// One content, held through one mount.
+/// One content, held through one mount for one tenant.
 pub struct Pin {
     /// `O_PATH`: neither making nor closing it involves the file system.
     pub descriptor: OwnedFd,
     pub content: Arc<Content>,
     pub origin: Origin,
+    /// Set once the workload has been searched for debug files.
+    pub scope: OnceLock<Scope>,
+}
+
+/// Where a file's names come from.
+pub struct Scope {
+    /// Pins with one key have the same names. It is the content's ID, unless the workload supplies
+    /// debug files for a content that other tenants run too.
+    pub key: Key,
+    pub supplied: Option<Supplied>,
+}
+
+/// The debug information that a workload has brought along.
+pub struct Supplied {
+    /// What may be its debug file or its supplement.
+    pub files: Mutex<Vec<(Arc<OwnedFd>, Proof)>>,
+    /// The file's directory, which stays within reach when its mount namespace has gone.
+    pub directory: Option<OwnedFd>,
 }
 
 /// Where a file was first found, which is where to look for its debug file.
 #[derive(Default)]
 pub struct Origin {
     pub path: PathBuf,
+    pub tenant: Tenant,
     pub context: Option<SearchContext>,
     /// The process's root, if holding it holds no other mount than the file does.
     pub root: Option<Arc<OwnedFd>>,
@@ -86,16 +107,10 @@ impl Pins {
 
     /// The file with this stamp, which `descriptor` now holds unless another did. `None` at the
     /// limit.
-    pub fn hold(
-        &self,
-        descriptor: OwnedFd,
-        stamp: Stamp,
-        origin: impl FnOnce() -> Origin,
-    ) -> Option<File> {
-        if let Some(file) = self.tables.lock().reuse(&stamp) {
+    pub fn hold(&self, descriptor: OwnedFd, stamp: Stamp, origin: Origin) -> Option<File> {
+        if let Some(file) = self.tables.lock().reuse(&stamp, origin.tenant) {
             return Some(file);
         }
-        let origin = origin();
         if self.tables.lock().open >= self.limit {
             self.release_idle(Duration::ZERO);
         }
@@ -103,7 +118,8 @@ impl Pins {
         if tables.open >= self.limit {
             return None;
         }
-        let pin = Arc::new(Pin { content: tables.content(stamp)?, descriptor, origin });
+        let content = tables.content(stamp, origin.tenant)?;
+        let pin = Arc::new(Pin { content, descriptor, origin, scope: OnceLock::new() });
         tables.by_inode.entry(stamp.inode as u32).or_default().push(Held {
             pin: Arc::clone(&pin),
             stamp,
@@ -112,6 +128,17 @@ impl Pins {
         tables.open += 1;
         self.open_files.set(tables.open as i64);
         Some(File(pin))
+    }
+
+    /// Settles a pin's scope, given what its workload supplies.
+    pub fn set_scope<'a>(&self, pin: &'a Pin, supplied: Option<Supplied>) -> &'a Scope {
+        pin.scope.get_or_init(|| {
+            let shared = Scope { key: Key(pin.content.id.0), supplied: None };
+            if supplied.is_none() || pin.content.reserve_for(pin.origin.tenant) {
+                return Scope { supplied, ..shared };
+            }
+            self.tables.lock().new_id().map_or(shared, |id| Scope { key: Key(id.0), supplied })
+        })
     }
 
     /// The open files whose inode numbers end as `inode` does, with their stamps when found.
@@ -143,25 +170,31 @@ impl Pins {
 }
 
 impl Tables {
-    fn reuse(&mut self, stamp: &Stamp) -> Option<File> {
+    fn new_id(&mut self) -> Option<FileId> {
+        self.next_id = self.next_id.checked_add(1)?;
+        Some(FileId(self.next_id - 1))
+    }
+
+    fn reuse(&mut self, stamp: &Stamp, tenant: Tenant) -> Option<File> {
         let held = self.by_inode.get_mut(&(stamp.inode as u32))?;
-        let held = held.iter_mut().find(|held| held.stamp == *stamp)?;
+        let held = held
+            .iter_mut()
+            .find(|held| held.stamp == *stamp && held.pin.origin.tenant == tenant)?;
         held.used_at = Instant::now();
         Some(File(Arc::clone(&held.pin)))
     }
 
-    fn content(&mut self, stamp: Stamp) -> Option<Arc<Content>> {
+    fn content(&mut self, stamp: Stamp, tenant: Tenant) -> Option<Arc<Content>> {
         // Read-only images have made-up times, and the next image gets the same loop device.
         let mount = match stamp.changed.is_whole_seconds() {
             true => stamp.mount,
             false => MountId(0),
         };
         let key = Stamp { mount, ..stamp };
-        if let Some(content) = self.contents.get(&key) {
+        if let Some(content) = self.contents.get(&key).filter(|it| it.share_with(tenant)) {
             return Some(Arc::clone(content));
         }
-        let content = Arc::new(Content::new(FileId(self.next_id), stamp));
-        self.next_id = self.next_id.checked_add(1)?;
+        let content = Arc::new(Content::new(self.new_id()?, stamp, tenant));
         self.contents.put(key, Arc::clone(&content));
         Some(content)
     }

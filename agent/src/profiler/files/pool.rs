@@ -12,19 +12,24 @@ use super::Shared;
 use super::metrics::count;
 use super::stamp::Device;
 
+/// A lane is one thread, with its own workers. All lanes but the first are spares.
+pub const LANES: usize = 4;
 const MAX_QUEUED: usize = 1 << 15;
-/// A job that has run for this long no longer keeps the others waiting.
-const HELD_UP: Duration = Duration::from_millis(100);
 
 pub trait Job: Send + Sync + 'static {
     type Outcome;
-    const NAME: &str;
-    const LANES: usize;
+    const THREAD_NAME: &str;
+    /// A job that has run for this long no longer keeps the others waiting.
+    const HELD_UP: Duration;
 
-    /// Jobs with one subject run in turn: what holds up one would hold up the next.
-    fn subject(&self) -> u32;
+    /// The job's kind, as the metrics label it.
+    fn kind(&self) -> &'static str;
 
-    /// Jobs on one device leave a lane to the others.
+    /// The process or file that the job is about. Jobs of one kind and target run in turn, because
+    /// what holds up the first would hold up the next.
+    fn target(&self) -> u32;
+
+    /// Jobs on one device never take the last free lane, in case that device hangs.
     fn device(&self) -> Option<Device> {
         None
     }
@@ -76,14 +81,14 @@ impl<J: Job> Pool<J> {
             shared: Arc::clone(shared),
             state: Mutex::new(State {
                 queue: VecDeque::new(),
-                lanes: (0..J::LANES).map(|_| None).collect(),
+                lanes: (0..LANES).map(|_| None).collect(),
                 closed: false,
             }),
-            wake: (0..J::LANES).map(|_| Condvar::new()).collect(),
+            wake: (0..LANES).map(|_| Condvar::new()).collect(),
         }));
-        for index in 0..J::LANES {
+        for index in 0..LANES {
             let (inner, lane) = (Arc::clone(&pool.0), lane(index));
-            let thread = thread::Builder::new().name(format!("cairn-{}", J::NAME));
+            let thread = thread::Builder::new().name(J::THREAD_NAME.to_owned());
             thread.spawn(move || inner.serve(index, lane))?;
         }
         Ok(pool)
@@ -127,7 +132,7 @@ impl<J: Job> Drop for Pool<J> {
 
 impl<J: Job> Inner<J> {
     fn give_up(&self, job: &J) {
-        count(&self.shared.metrics.abandoned, J::NAME);
+        count(&self.shared.metrics.abandoned, job.kind());
         job.finish(&self.shared, None);
     }
 
@@ -163,11 +168,11 @@ impl<J: Job> Inner<J> {
             if !state.is_turn_of(index) {
                 // Not on the condition variable, or every job of a burst would wake this thread.
                 drop(state);
-                thread::sleep(HELD_UP / 4);
+                thread::sleep(J::HELD_UP / 2);
                 continue;
             }
             let Some(job) = state.start_next(index) else {
-                self.wake[index].wait_for(&mut state, HELD_UP / 4);
+                self.wake[index].wait_for(&mut state, J::HELD_UP / 4);
                 continue;
             };
             self.wake_first_free(state);
@@ -183,7 +188,7 @@ impl<J: Job> Inner<J> {
 
 impl<J: Job> State<J> {
     fn is_turn_of(&self, lane: usize) -> bool {
-        let is_held_up = |running: &Running<J>| running.started.elapsed() >= HELD_UP;
+        let is_held_up = |running: &Running<J>| running.started.elapsed() >= J::HELD_UP;
         self.lanes[..lane].iter().all(|lane| lane.as_ref().is_some_and(is_held_up))
     }
 
@@ -191,8 +196,8 @@ impl<J: Job> State<J> {
         let running = || self.lanes.iter().flatten().map(|running| &running.job);
         let position = self.queue.iter().position(|(job, _)| {
             let on_device = running().filter(|other| other.device() == job.device());
-            running().all(|other| other.subject() != job.subject())
-                && (job.device().is_none() || on_device.count() + 1 < J::LANES)
+            running().all(|other| (other.kind(), other.target()) != (job.kind(), job.target()))
+                && (job.device().is_none() || on_device.count() + 1 < LANES)
         })?;
         let (job, submitted) = self.queue.remove(position)?;
         let job = Arc::new(job);

@@ -1,4 +1,4 @@
-//! A parser, the opener that feeds it, and the files that it holds.
+//! The agent's side of one parser: the process, and which files are open in it.
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
@@ -22,6 +22,8 @@ use crate::budget::Detail;
 const MAX_LOADED: usize = 64;
 /// Long enough that a file is not parsed anew for each profile.
 const IDLE: Duration = Duration::from_secs(40);
+/// A spare lane's parser ends much sooner, because each process costs a megabyte.
+const SPARE_IDLE: Duration = Duration::from_secs(2);
 
 /// A failure, and what the file is to lose by it.
 pub type Fault = (Feature, Failure);
@@ -30,7 +32,7 @@ struct Loaded {
     pin: Weak<Pin>,
     revision: u32,
     used_at: Instant,
-    is_prepared: bool,
+    has_sought_debug_file: bool,
 }
 
 pub struct Reader {
@@ -39,43 +41,58 @@ pub struct Reader {
     parser: Option<Process>,
     /// Whether the last parser got less than its share of memory.
     is_cramped: bool,
+    pub has_read_lines: bool,
     loaded: HashMap<Key, Loaded>,
     used_at: Instant,
+    max_idle: Duration,
 }
 
 impl Reader {
-    pub fn new(shared: &Arc<Shared>) -> Self {
+    pub fn new(shared: &Arc<Shared>, lane: usize) -> Self {
         Self {
             shared: Arc::clone(shared),
             opener: Opener::new(shared, shared.settings.worker_deadline),
             parser: None,
             is_cramped: false,
+            has_read_lines: false,
+            max_idle: if lane == 0 { IDLE } else { SPARE_IDLE },
             loaded: HashMap::new(),
             used_at: Instant::now(),
         }
     }
 
+    pub fn has_parser(&self) -> bool {
+        self.parser.is_some()
+    }
+
+    /// True the first time after the parser has opened the file.
+    pub fn needs_debug_files(&mut self, key: Key) -> bool {
+        let loaded = self.loaded.get_mut(&key);
+        loaded.is_some_and(|it| !std::mem::replace(&mut it.has_sought_debug_file, true))
+    }
+
     /// Runs `work` with the file open in the parser, and charges a failure to the file.
     ///
-    /// A parser that was killed, or that other files had filled or corrupted, says nothing about
-    /// this file. Then a new one gets a second attempt.
-    pub fn with<T>(
+    /// A parser that was killed, or that `was_used` by other files and perhaps filled, says nothing about
+    /// this file. Then a new parser gets a second attempt.
+    pub fn with_file<T>(
         &mut self,
         file: &File,
+        key: Key,
+        was_used: bool,
         mut work: impl FnMut(&mut Self, Key) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         let shared = Arc::clone(&self.shared);
         let is_changed = || file.0.freshness(&shared.metrics) == Freshness::Changed;
-        let was_used = self.parser.is_some();
         let mut attempt = || {
-            let key = self.load(file).map_err(|failure| (Feature::Open, failure))?;
+            self.load(file, key).map_err(|failure| (Feature::Open, failure))?;
             let result = work(self, key);
             if result.is_err() && is_changed() {
                 return Err((Feature::Open, Failure::Changed));
             }
             let value = result?;
             // The file must be the same after the answer as it was before.
-            self.load(file).map_err(|failure| (Feature::Open, failure))?;
+            self.load(file, key).map_err(|failure| (Feature::Open, failure))?;
             Ok(value)
         };
         match attempt() {
@@ -86,10 +103,13 @@ impl Reader {
         .inspect_err(|&fault| self.charge(file, fault))
     }
 
-    fn charge(&self, File(pin): &File, (feature, failure): Fault) {
+    pub fn charge(&self, File(pin): &File, (feature, failure): Fault) {
         let is_for_room = failure == Failure::Crashed && self.is_cramped;
         let failure = if is_for_room { Failure::Killed } else { failure };
         pin.content.lose(feature, failure, &self.shared.metrics);
+        if matches!(failure, Failure::Deadline | Failure::Hung) && feature != Feature::Lines {
+            self.shared.report_hang(&pin.origin.path);
+        }
         if (is_for_room || failure == Failure::Crashed)
             && matches!(feature, Feature::Symbols | Feature::Rows)
         {
@@ -99,12 +119,6 @@ impl Reader {
                 pin.origin.path
             );
         }
-    }
-
-    /// True the first time after the parser has opened the file.
-    pub fn needs_preparing(&mut self, key: Key) -> bool {
-        let loaded = self.loaded.get_mut(&key);
-        loaded.is_some_and(|loaded| !std::mem::replace(&mut loaded.is_prepared, true))
     }
 
     /// `check` turns the reply into what the caller wants, or refuses it.
@@ -117,17 +131,28 @@ impl Reader {
         self.receive(sent, None, check)
     }
 
-    /// As `ask`, for a request that comes with a file. `None` if that cannot be opened.
-    pub fn ask_about<R: DeserializeOwned, T>(
+    /// As `ask`, for a request that comes with a file. `None` if the file cannot be opened.
+    ///
+    /// The parser opens what any user may read. Only for the other files is the opener needed.
+    pub fn ask_about<R: DeserializeOwned>(
         &mut self,
         request: Request,
         pinned: BorrowedFd,
         device: Device,
-        check: impl FnOnce(R) -> Option<T>,
-    ) -> Result<Option<T>, Failure> {
+        is_valid: impl Fn(&R) -> bool,
+    ) -> Result<Option<R>, Failure> {
+        let operation = Operation::Read(device);
+        if self.shared.stuck.is_on(operation) {
+            return Err(Failure::Hung);
+        }
+        let check = |reply: Option<R>| reply.as_ref().is_none_or(&is_valid).then_some(reply);
+        let sent = self.parser.as_ref().ok_or(Failure::NoWorker)?.channel.send(&request, &[pinned]);
+        if let Some(reply) = self.receive(sent, Some(operation), check)? {
+            return Ok(Some(reply));
+        }
         let parser = self.parser.as_ref().ok_or(Failure::NoWorker)?;
         match self.opener.forward(request, pinned, parser, device) {
-            Ok(true) => self.receive(Ok(()), Some(Operation::Read(device)), check).map(Some),
+            Ok(true) => self.receive(Ok(()), Some(operation), check),
             Ok(false) => Ok(None),
             Err(failure @ (Failure::Hung | Failure::NoWorker)) => Err(failure),
             Err(failure) => {
@@ -139,53 +164,53 @@ impl Reader {
     }
 
     /// Closes the files that are gone or idle. A parser with nothing to do ends.
-    pub fn tidy(&mut self) -> Holding {
+    pub fn close_idle(&mut self) -> Holding {
         let stale = self.loaded.iter().filter(|(_, loaded)| {
             loaded.pin.strong_count() == 0 || loaded.used_at.elapsed() > IDLE
         });
-        for key in stale.map(|(&key, _)| key).collect::<Vec<_>>() {
-            self.close(key);
-        }
-        if self.used_at.elapsed() > IDLE || self.shared.sheds(Detail::Caches) {
+        self.close(stale.map(|(&key, _)| key).collect());
+        if self.used_at.elapsed() > self.max_idle
+            || self.shared.sheds(Detail::Caches)
+            || (self.shared.sheds(Detail::Lines) && self.has_read_lines)
+        {
             self.stop();
         }
         self.parser.as_mut().map_or(Holding::Nothing, Process::tidy).max(self.opener.tidy())
     }
 
-    fn load(&mut self, File(pin): &File) -> Result<Key, Failure> {
-        let (content, key) = (&pin.content, Key(pin.content.id.0));
+    fn load(&mut self, File(pin): &File, key: Key) -> Result<(), Failure> {
+        let content = &pin.content;
         let freshness = pin.freshness(&self.shared.metrics);
         self.used_at = Instant::now();
         match (freshness, self.loaded.get_mut(&key)) {
             (Freshness::Changed, _) => return Err(Failure::Changed),
             (Freshness::Same, Some(loaded)) if loaded.revision == content.revision() => {
                 loaded.used_at = self.used_at;
-                return Ok(key);
+                return Ok(());
             }
-            _ => self.close(key),
+            (_, Some(_)) => self.close(vec![key]),
+            (_, None) => {}
         }
         self.make_room()?;
-        let check =
-            |seen: Option<Summary>| seen.as_ref().is_none_or(Summary::is_valid).then_some(seen);
-        let device = content.stamp.device;
-        let seen = self.ask_about(Request::Open(key), pin.descriptor.as_fd(), device, check)?;
-        let seen = seen.flatten().ok_or(Failure::Unreadable)?;
+        let (pinned, device) = (pin.descriptor.as_fd(), content.stamp.device);
+        let seen = self.ask_about(Request::Open(key), pinned, device, Summary::is_valid)?;
+        let seen = seen.ok_or(Failure::Unreadable)?;
         let loaded = Loaded {
             pin: Arc::downgrade(pin),
             revision: content.revision(),
             used_at: self.used_at,
-            is_prepared: false,
+            has_sought_debug_file: false,
         };
         self.loaded.insert(key, loaded);
         let is_same = content.confirm(seen, freshness, &self.shared.metrics);
-        is_same.then_some(key).ok_or(Failure::Changed)
+        is_same.then_some(()).ok_or(Failure::Changed)
     }
 
     fn make_room(&mut self) -> Result<(), Failure> {
         if self.loaded.len() >= MAX_LOADED
             && let Some((&oldest, _)) = self.loaded.iter().min_by_key(|(_, file)| file.used_at)
         {
-            self.close(oldest);
+            self.close(vec![oldest]);
         }
         if self.parser.is_none() {
             let memory_bytes = match self.shared.settings.worker_memory {
@@ -201,15 +226,15 @@ impl Reader {
         Ok(())
     }
 
-    fn close(&mut self, key: Key) {
-        if self.loaded.remove(&key).is_some() && self.ask(&Request::Close(key), Some::<()>).is_err()
-        {
+    fn close(&mut self, keys: Vec<Key>) {
+        self.loaded.retain(|key, _| !keys.contains(key));
+        if !keys.is_empty() && self.ask(&Request::Close(keys), Some::<()>).is_err() {
             self.stop();
         }
     }
 
-    pub fn stop(&mut self) {
-        self.parser = None;
+    fn stop(&mut self) {
+        (self.parser, self.has_read_lines) = (None, false);
         self.loaded.clear();
     }
 

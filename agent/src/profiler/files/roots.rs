@@ -23,6 +23,13 @@ pub struct Root {
     pub route: Route,
 }
 
+/// Processes that see the same files: those with one mount namespace and one root directory.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Tenant {
+    mount_namespace: u32,
+    root: Option<(MountId, u64)>,
+}
+
 /// One process of each mount namespace. Numbers hold no mount, as descriptors would.
 struct Residents {
     by_namespace: HashMap<u32, Pid>,
@@ -56,6 +63,11 @@ impl Roots {
         [Arc::clone(&self.own)].into_iter().chain(init.filter(|_| is_elsewhere))
     }
 
+    pub fn is_on_own_device(&self, directory: &OwnedFd) -> bool {
+        let device = |directory| Stamp::of(directory).map(|stamp| stamp.device);
+        device(directory).is_some_and(|theirs| device(&*self.own) == Some(theirs))
+    }
+
     /// The likeliest first. Each is opened only when it is asked for.
     pub fn around(&self, at: &SearchContext) -> impl Iterator<Item = Root> {
         let home = at.mount_namespace;
@@ -79,17 +91,25 @@ impl Roots {
         tasks.into_iter().flatten().filter_map(of).chain([own]).chain(neighbour)
     }
 
-    /// The process's root, if it lies on `mount`. Files with one root share one descriptor.
-    pub fn keep(&self, at: &SearchContext, mount: MountId) -> Option<Arc<OwnedFd>> {
-        let root = self.around(at).find(|root| root.route == Route::Home)?.directory;
-        let stamp = Stamp::of(&root).filter(|stamp| stamp.mount == mount)?;
+    /// The process's tenant, and its root if that lies on `mount`.
+    pub fn tenant(&self, at: &SearchContext, mount: MountId) -> (Tenant, Option<Arc<OwnedFd>>) {
+        let root = self.around(at).find(|root| root.route == Route::Home);
+        let root = root.and_then(|root| Some((Stamp::of(&root.directory)?, root.directory)));
+        let identity = root.as_ref().map(|(stamp, _)| (stamp.mount, stamp.inode));
+        let kept = root.filter(|(stamp, _)| stamp.mount == mount);
+        let kept = kept.map(|(stamp, root)| self.keep(root, (mount, stamp.inode)));
+        (Tenant { mount_namespace: at.mount_namespace, root: identity }, kept)
+    }
+
+    /// Files with one root share one descriptor.
+    fn keep(&self, root: Arc<OwnedFd>, identity: (MountId, u64)) -> Arc<OwnedFd> {
         let mut kept = self.kept.lock();
-        if let Some(shared) = kept.get(&(mount, stamp.inode)).and_then(Weak::upgrade) {
-            return Some(shared);
+        if let Some(shared) = kept.get(&identity).and_then(Weak::upgrade) {
+            return shared;
         }
         kept.retain(|_, root| root.strong_count() > 0);
-        kept.insert((mount, stamp.inode), Arc::downgrade(&root));
-        Some(root)
+        kept.insert(identity, Arc::downgrade(&root));
+        root
     }
 
     fn resident(&self, namespace: u32) -> Option<Pid> {

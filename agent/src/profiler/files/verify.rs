@@ -1,5 +1,7 @@
 //! Whether a file is the one that was mapped, with the content that it had then.
 
+use std::path::Path;
+
 use super::stamp::{Device, Stamp, WallTime};
 use crate::profiler::model::Inode;
 
@@ -76,4 +78,8 @@ impl Claim {
     fn is_before(&self, time: WallTime, limit: WallTime) -> bool {
         time <= limit || time.0 > self.now.0 + FAR_AHEAD_NANOS
     }
+}
+
+pub fn is_memfd(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:")
 }

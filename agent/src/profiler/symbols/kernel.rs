@@ -53,7 +53,7 @@ impl KernelSymbols {
     fn reading(source: Box<dyn Source>) -> Self {
         let module = |path: &str, build_id| {
             let path = path.to_owned();
-            Arc::new(Module { path, build_id })
+            Arc::new(Module { path, build_id, code: None })
         };
         let mut modules = Modules::default();
         modules.refresh(source.as_ref());

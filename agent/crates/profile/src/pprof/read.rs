@@ -92,6 +92,7 @@ impl<'a> Reader<'a> {
             let mapping: Mapping = decode(entry)?;
             let build_id = tables.optional(mapping.build_id)?;
             let module = dictionary.intern(Module {
+                code: None,
                 path: tables.text(mapping.filename)?.to_string(),
                 build_id: build_id.map(|id| shortened(&id, 255).into_owned()),
             });

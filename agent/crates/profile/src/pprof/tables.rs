@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 
 use super::messages::{self, Function, Mapping, StringIndex};
-use crate::frame::Module;
+use crate::frame::{CodeSegment, Module};
 use crate::id::Id;
 use crate::stack::{Location, SourceLine};
 use crate::text::{printable, shortened};
@@ -46,12 +46,16 @@ impl<'a> Tables<'a> {
         })
     }
 
-    /// Frames hold file offsets, so a mapping starts at address zero and offset zero.
+    /// Frames hold file offsets, and pprof needs the linker's addresses to find their instructions.
+    /// Where the two are the same, a mapping starts at address zero and offset zero.
     pub fn mapping(&mut self, module: &'a Id<Module>) -> &mut Mapping {
         let next = self.profile.mapping.len();
         let position = *self.mappings.entry(module).or_insert(next);
         if position == next {
+            let CodeSegment { offset, bias } = module.code.unwrap_or_default();
             let mapping = Mapping {
+                memory_start: offset.saturating_add(bias),
+                file_offset: offset,
                 id: next as u64 + 1,
                 filename: self.string(&module.path),
                 build_id: self.string(module.build_id.as_deref().unwrap_or_default()),
@@ -71,7 +75,7 @@ impl<'a> Tables<'a> {
             let location = messages::Location {
                 id,
                 mapping_id: module.map_or(0, |module| self.mapping_around(location, module)),
-                address: location.address,
+                address: linked_address(location),
                 line: location.lines.iter().map(|line| self.line(line)).collect(),
             };
             self.profile.location.push(location);
@@ -81,7 +85,11 @@ impl<'a> Tables<'a> {
 
     fn mapping_around(&mut self, location: &Location, module: &'a Id<Module>) -> u64 {
         let (mapping, lines) = (self.mapping(module), &location.lines);
-        mapping.memory_limit = mapping.memory_limit.max(location.address.saturating_add(1));
+        let address = linked_address(location);
+        if address < mapping.memory_start {
+            (mapping.memory_start, mapping.file_offset) = (address, location.address);
+        }
+        mapping.memory_limit = mapping.memory_limit.max(address.saturating_add(1));
         mapping.has_filenames |= lines.iter().any(|line| line.function.source.is_some());
         mapping.has_line_numbers |= lines.iter().any(|line| line.number != 0);
         mapping.has_inline_frames |= mapping.has_line_numbers || lines.len() > 1;
@@ -99,4 +107,9 @@ impl<'a> Tables<'a> {
         });
         messages::Line { function_id, line: (*number).into() }
     }
+}
+
+fn linked_address(location: &Location) -> u64 {
+    let code = location.module.as_ref().and_then(|module| module.code);
+    location.address.saturating_add(code.unwrap_or_default().bias)
 }

@@ -128,14 +128,18 @@ impl<'a> Elf<'a> {
                     writable: segment.p_flags(LE).contains(elf::PF_W),
                 })
             });
-        Ok(Self {
-            data,
-            layout: Layout(loaded.take(MAX_SEGMENTS).collect()),
-            header,
-            segments,
-            // A program runs without its section headers, so damaged ones count as none.
-            sections: header.sections(LE, data).unwrap_or_default(),
-        })
+        // A program runs without its section headers, so damaged ones count as none.
+        let sections = header.sections(LE, data).unwrap_or_default();
+        // A file with no segments, such as precompiled WebAssembly, is mapped as it lies.
+        let unlinked = sections.iter().filter(|_| segments.is_empty()).filter_map(|section| {
+            let (offset, size) = section.file_range(LE)?;
+            let end = offset.checked_add(size).filter(|&end| end <= data.len() as u64)?;
+            let executable = section.sh_flags(LE).contains(elf::SHF_EXECINSTR)
+                || sections.section_name(LE, section) == Ok(b".text");
+            Some(Segment { addresses: offset..end, offset, executable, writable: false })
+        });
+        let layout = Layout(loaded.chain(unlinked).take(MAX_SEGMENTS).collect());
+        Ok(Self { data, layout, header, segments, sections })
     }
 
     pub fn machine(&self) -> elf::Machine {
@@ -153,7 +157,8 @@ impl<'a> Elf<'a> {
     /// The addresses of a section that is loaded.
     pub fn section_addresses(&self, name: &str) -> Option<Range<u64>> {
         let section = self.section(name)?;
-        let start = section.sh_addr(LE);
+        let start =
+            if self.segments.is_empty() { section.sh_offset(LE) } else { section.sh_addr(LE) };
         Some(start..start.checked_add(section.sh_size(LE))?)
     }
 

@@ -34,6 +34,7 @@ fn bench(shop: &Workshop, url: &str, cache_bytes: u64) -> Bench {
             urls: vec![url.to_owned()],
             cache_dir: shop.path("cache"),
             cache_bytes,
+            grace: Duration::from_secs(2),
         }),
         ..settings()
     })

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use cairn_profile::units::FileOffset;
 use tempfile::TempDir;
 
-const PROGRAM: &str = include_str!("program.c");
+pub const PROGRAM: &str = include_str!("program.c");
 const TEMPLATES: &str = include_str!("templates.cc");
 
 pub struct Workshop(TempDir);
@@ -31,6 +31,12 @@ impl Workshop {
         let output = program.args(words).current_dir(&self.0).output().expect(command);
         assert!(output.status.success(), "{command}: {output:?}");
         String::from_utf8(output.stdout).unwrap()
+    }
+
+    pub fn script(&self, script: &str) {
+        let output =
+            Command::new("sh").args(["-ec", script]).current_dir(&self.0).output().unwrap();
+        assert!(output.status.success(), "{script}: {output:?}");
     }
 
     pub fn build(&self, name: &str, flags: &str) -> PathBuf {

@@ -87,6 +87,11 @@ fn answer(opcode: u32, node: u8) -> Option<Vec<u32>> {
     })
 }
 
+/// The files that have a line in the log.
+fn reported_hangs(bench: &Bench) -> Vec<PathBuf> {
+    bench.files.0.shared.hangs.lock().iter().map(|(path, ())| path.clone()).collect()
+}
+
 fn impatient() -> Bench {
     Bench::with(Settings { worker_deadline: Duration::from_secs(2), ..settings() })
 }
@@ -110,6 +115,7 @@ fn a_file_that_hangs_costs_only_itself() {
         assert_eq!(bench.function(&hung, FileOffset(0)), None);
         assert_eq!(bench.function(&healthy, shop.offset("app", "work")).unwrap(), "work");
         assert_eq!(bench.metric("cairn_file_failures_total"), 1.0);
+        assert_eq!(reported_hangs(&bench), [mount.path.join("app")]);
         drop((hung, mount));
         eventually(|| bench.metric("cairn_workers_stuck") == 0.0);
     }
@@ -131,6 +137,7 @@ fn a_lookup_that_hangs_holds_a_worker_and_no_thread() {
     assert_eq!(bench.metric("cairn_file_requests_abandoned_total"), 0.0);
     eventually(|| bench.metric("cairn_workers_stuck") == 1.0);
     assert!(bench.find(&(mapped, context)).is_none());
+    assert_eq!(reported_hangs(&bench), [mount.path.join("app")]);
     assert_eq!(bench.metric("cairn_worker_restarts_total"), 1.0);
     drop(mount);
     eventually(|| bench.metric("cairn_workers_stuck") == 0.0);

@@ -4,6 +4,7 @@ mod debug_files;
 mod debuginfod;
 mod finding;
 pub(crate) mod fixture;
+mod forms;
 mod hung;
 mod naming;
 mod workers;

@@ -9,11 +9,16 @@ fn addr2line(shop: &Workshop, name: &str, addresses: &[u64]) -> Vec<Symbol> {
     let output = format!("\n{}", shop.run(&format!("addr2line -afi -e {name}{addresses}")));
     let line = |pair: &[&str]| {
         let (file, line) = pair[1].split(' ').next().unwrap().rsplit_once(':').unwrap();
+        let declaration =
+            |line: &str| line.contains(&format!(" {}(int ", pair[0].replace("work", "WORK")));
+        let start_line = PROGRAM
+            .lines()
+            .position(|line| declaration(line) || line.contains(&format!("*{}(", pair[0])));
         Line {
-            function: pair[0].to_owned(),
             file: Some(file.to_owned()),
             line: line.parse().ok(),
-            ..Line::default()
+            start_line: start_line.map(|index| index as u32 + 1),
+            ..Line::function(pair[0])
         }
     };
     let symbol = |block: &str| {

@@ -42,12 +42,15 @@ fn the_parser_is_confined_and_ends_with_the_stage() {
     ] {
         assert!(status.contains(expected), "{expected} in {status}");
     }
-    // After each request it reads its own maps for a moment.
+    // After a request it may read its own maps for a moment.
     eventually(|| {
         let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
         descriptors.flat_map(|descriptor| fs::read_link(descriptor.path())).all(|target| {
             let is_socket = target.to_str().unwrap().starts_with("socket:");
-            is_socket || target == path || target == Path::new("/dev/null")
+            is_socket
+                || target.ends_with("statm")
+                || target == path
+                || target == Path::new("/dev/null")
         })
     });
     eventually(|| bench.metric("cairn_worker_resident_memory_bytes") > 0.0);
@@ -78,6 +81,8 @@ fn late_names_lose_their_lines_and_do_not_hold_up_rows() {
     signal(parser_of(&path).unwrap(), Signal::STOP);
     let (files, same) = (bench.files.clone(), file.clone());
     let naming = thread::spawn(move || files.name(&same, &[main]).symbols);
+    // Lets the request for names reach the stopped parser first.
+    thread::sleep(Duration::from_millis(300));
     assert_ne!(bench.rows(&file), unreadable());
     assert!(!naming.is_finished());
     let plain = Symbol::Named(vec![cairn_profile::Line::function("main")]);
@@ -89,7 +94,7 @@ fn with_huge_dwarf(shop: &Workshop) -> PathBuf {
     let path = shop.build("huge", "-g");
     shop.run("truncate -s 32M zeros");
     shop.run("objcopy --update-section .debug_str=zeros huge");
-    shop.run("objcopy --compress-debug-sections=zlib huge");
+    shop.run("objcopy --compress-debug-sections=zstd huge");
     path
 }
 

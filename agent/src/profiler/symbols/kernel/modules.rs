@@ -53,7 +53,11 @@ impl Modules {
         }
         places.truncate(MAX_MODULES.saturating_sub(self.modules.len()));
         self.modules.extend(places.into_iter().map(|place| Loaded {
-            module: Arc::new(Module { path: format!("[{}]", place.name), build_id: None }),
+            module: Arc::new(Module {
+                path: format!("[{}]", place.name),
+                build_id: None,
+                code: None,
+            }),
             place,
             functions: None,
             gone: None,

@@ -14,6 +14,8 @@ const FILES: usize = 20;
 const LINES: usize = 24;
 const EXTRA_TABLE_COUNT: usize = 28;
 const UNIT: usize = 32;
+/// From Go 1.20 on.
+const START_LINE: usize = 36;
 
 /// Flags.
 const TOP_FRAME: u8 = 1;
@@ -36,6 +38,7 @@ pub struct Function<'a> {
 
 struct InlinedCall<'a> {
     callee: &'a [u8],
+    start_line: Option<u32>,
     /// An instruction that has the file and line of the call.
     site: u64,
 }
@@ -95,23 +98,29 @@ impl<'a> Function<'a> {
         let mut lines = Vec::new();
         while lines.len() < MAX_INLINE_DEPTH {
             let Some(number) = self.inlined_call_number(address) else {
-                lines.push(self.line(name, address));
+                lines.push(self.line(name, self.start_line(self.record, START_LINE), address));
                 return Some(lines);
             };
             let call = self.inlined_call(self.table.function_data?, number)?;
-            lines.push(self.line(call.callee, address));
+            lines.push(self.line(call.callee, call.start_line, address));
             address = call.site;
         }
         None
     }
 
-    fn line(&self, function: &[u8], address: u64) -> Line {
+    fn start_line(&self, record: &[u8], field: usize) -> Option<u32> {
+        let line = u32_at(record, field).filter(|line| line.cast_signed() > 0);
+        line.filter(|_| self.table.header.version == Version::Go120)
+    }
+
+    fn line(&self, function: &[u8], start_line: Option<u32>, address: u64) -> Line {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Line {
             function: text(function),
             file: self.file(address).map(text),
             line: self.value(LINES, address).filter(|&line| line > 0),
-            ..Line::default()
+            start_line,
+            declared_in: None,
         }
     }
 
@@ -152,7 +161,8 @@ impl<'a> Function<'a> {
         let call = calls.get(number as usize * size..)?;
         let callee = self.name_at(u32_at(call, name).filter(|&offset| offset > 0)?)?;
         let site = self.addresses.start + u64::from(u32_at(call, name + 4)?);
-        (site < self.addresses.end).then_some(InlinedCall { callee, site })
+        let start_line = self.start_line(call, name + 8);
+        (site < self.addresses.end).then_some(InlinedCall { callee, start_line, site })
     }
 
     /// The length of the record before its lists of extra tables and data.

@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use gimli::{
     BaseAddresses, CieOrFde, EhFrameHdr, FrameDescriptionEntry, LittleEndian, ParsedEhFrameHdr,
-    UnwindContext, UnwindSection,
+    UnwindContext, UnwindOffset, UnwindSection,
 };
 
 use super::architecture::{Architecture, Bytes};
 use super::spans::Spans;
 use crate::formats::elf::{Elf, Layout};
 
+type Cie<'a> = gimli::CommonInformationEntry<Bytes<'a>>;
 type Fde<'a> = FrameDescriptionEntry<Bytes<'a>>;
 
 const MAX_DEBUG_FRAME_BYTES: u64 = 64 << 20;
@@ -105,14 +106,15 @@ pub struct DebugFrame {
 }
 
 impl DebugFrame {
-    pub fn load(elf: &Elf) -> Option<Self> {
+    /// `layout` is that of the program, also where `elf` is its debug file.
+    pub fn load(elf: &Elf, layout: &Layout) -> Option<Self> {
         let section = elf.debug_section("frame")?;
         if section.uncompressed_size > MAX_DEBUG_FRAME_BYTES {
             return None;
         }
         let bytes = section.decompress().ok()?.into_owned();
         let section = gimli::DebugFrame::new(&bytes, LittleEndian);
-        let entries = build_index(&section, &BaseAddresses::default(), &elf.layout);
+        let entries = build_index(&section, &BaseAddresses::default(), layout);
         Some(Self { bytes, entries })
     }
 
@@ -173,13 +175,13 @@ struct Table<'a, S> {
 
 impl<'a, S: UnwindSection<Bytes<'a>>> Table<'a, S> {
     fn describe<A: Architecture>(&self, addresses: Range<u64>, spans: &mut Spans<A::Rule>) {
-        let mut context = None;
+        let (mut context, mut cie) = (None, None);
         let mut described = 0;
         let entries = (self.position(addresses.start)..)
             .map_while(|position| self.entry(position))
             .take_while(|entry| entry.function < addresses.end);
         for entry in entries {
-            let Some(fde) = self.fde(entry) else { continue };
+            let Some(fde) = self.fde(entry, &mut cie) else { continue };
             if fde.end_address() > described.max(addresses.start) {
                 described = fde.end_address();
                 let context = context.get_or_insert_with(UnwindContext::new);
@@ -210,13 +212,18 @@ impl<'a, S: UnwindSection<Bytes<'a>>> Table<'a, S> {
     }
 
     fn function_start(&self, address: u64) -> Option<u64> {
-        let fde = self.fde(self.entry(self.position(address))?)?;
+        let fde = self.fde(self.entry(self.position(address))?, &mut None)?;
         fde.contains(address).then(|| fde.initial_address())
     }
 
-    fn fde(&self, entry: Entry) -> Option<Fde<'a>> {
+    /// Neighbours nearly always share their CIE, so `last` keeps it.
+    fn fde(&self, entry: Entry, last: &mut Option<Cie<'a>>) -> Option<Fde<'a>> {
+        let cie = |section: &S, bases: &BaseAddresses, offset: S::Offset| match last {
+            Some(cie) if cie.offset() == UnwindOffset::into(offset) => Ok(cie.clone()),
+            _ => Ok(last.insert(section.cie_from_offset(bases, offset)?).clone()),
+        };
         self.section
-            .fde_from_offset(&self.bases, entry.fde.into(), S::cie_from_offset)
+            .fde_from_offset(&self.bases, entry.fde.into(), cie)
             .ok()
             .filter(|fde| fde.initial_address() == entry.function)
             .filter(|fde| fde.cie().entry_len() <= MAX_CIE_BYTES)

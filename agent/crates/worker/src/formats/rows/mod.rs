@@ -38,6 +38,8 @@ pub struct RowSource {
     go: Option<GoTable>,
     eh_frame: Option<EhFrame>,
     debug_frame: OnceLock<Option<DebugFrame>>,
+    /// That of the debug file.
+    separate_debug_frame: OnceLock<DebugFrame>,
 }
 
 impl RowSource {
@@ -55,23 +57,49 @@ impl RowSource {
             go: GoTable::find(&elf),
             eh_frame: EhFrame::find(&elf),
             debug_frame: OnceLock::new(),
+            separate_debug_frame: OnceLock::new(),
             layout: elf.layout,
         })
     }
 
+    /// Stripping moves `.debug_frame` to the debug file, and some programs have no other rules.
+    pub fn add_debug_file(&self, data: &[u8]) {
+        let elf = Elf::parse(data).ok().filter(|_| self.go.is_none());
+        if let Some(debug_frame) = elf.and_then(|elf| DebugFrame::load(&elf, &self.layout)) {
+            self.separate_debug_frame.get_or_init(|| debug_frame);
+        }
+    }
+
+    pub fn holds_code(&self, offset: FileOffset) -> bool {
+        self.layout.code_address(offset).is_some()
+    }
+
     pub fn chunk(&self, data: &[u8], index: ChunkIndex) -> Chunk {
-        let mut segments: Vec<_> = self.layout.code().collect();
-        segments.sort_by_key(|segment| segment.offset);
+        Self::chunk_of([(FileOffset(0), self, data)], index)
+    }
+
+    /// A chunk of an archive, from its members in order, each with where it starts and its bytes.
+    pub fn chunk_of<'a>(
+        members: impl IntoIterator<Item = (FileOffset, &'a Self, &'a [u8])>,
+        index: ChunkIndex,
+    ) -> Chunk {
         let mut chunk = ChunkBuilder::new(index);
-        for segment in segments {
-            let wanted = segment.addresses_of(&index.offsets());
-            if wanted.is_empty() {
-                continue;
+        for (FileOffset(start), source, data) in members {
+            let within = |offset: FileOffset| FileOffset(offset.0.saturating_sub(start));
+            let offsets = within(index.offsets().start)..within(index.offsets().end);
+            let mut segments: Vec<_> = source.layout.code().collect();
+            segments.sort_by_key(|segment| segment.offset);
+            for segment in segments {
+                let wanted = segment.addresses_of(&offsets);
+                if wanted.is_empty() {
+                    continue;
+                }
+                let offset_of = |address| FileOffset(start + segment.offset_of(address).0);
+                for (address, rule) in source.rules::<Native>(data, segment, wanted).starts() {
+                    chunk.push(offset_of(address), rule);
+                }
+                chunk.push(offset_of(segment.addresses.end), Rule::FramePointer);
             }
-            for (address, rule) in self.rules::<Native>(data, segment, wanted).starts() {
-                chunk.push(segment.offset_of(address), rule);
-            }
-            chunk.push(segment.offset_of(segment.addresses.end), Rule::FramePointer);
         }
         chunk.finish()
     }
@@ -160,9 +188,9 @@ impl RowSource {
     fn debug_frame(&self, data: &[u8]) -> Option<&DebugFrame> {
         let load = || match self.go {
             Some(_) => None,
-            None => DebugFrame::load(&Elf::parse(data).ok()?),
+            None => DebugFrame::load(&Elf::parse(data).ok()?, &self.layout),
         };
-        self.debug_frame.get_or_init(load).as_ref()
+        self.separate_debug_frame.get().or_else(|| self.debug_frame.get_or_init(load).as_ref())
     }
 }
 

@@ -1,10 +1,11 @@
 //! Collects rules from several sources and turns them into a chunk.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use cairn_ebpf::unwind::{PackedRule, Row, Rule};
 use cairn_profile::units::FileOffset;
+
+use foldhash::HashMap;
 
 use crate::chunk::{Chunk, ChunkIndex};
 
@@ -61,12 +62,18 @@ impl<R: Copy + PartialEq> Spans<R> {
 
     /// Lets `source` give rules for each stretch that has none yet.
     pub fn fill_gaps(&mut self, mut source: impl FnMut(Range<u64>, &mut Self)) {
+        let known = self.spans.len();
         for gap in self.gaps() {
             let mut found = Self::new(gap.clone());
             source(gap, &mut found);
-            self.spans.append(&mut found.spans);
+            match self.spans.is_empty() {
+                true => self.spans = found.spans,
+                false => self.spans.append(&mut found.spans),
+            }
         }
-        self.spans.sort_by_key(|(span, _)| span.start);
+        if known > 0 && self.spans.len() > known {
+            self.spans.sort_by_key(|(span, _)| span.start);
+        }
     }
 
     /// Where each rule starts. A gap goes to the rule before it, which saves a row for the
@@ -101,7 +108,7 @@ impl ChunkBuilder {
 
     pub fn finish(self) -> Chunk {
         let mut rules: Vec<PackedRule> = Vec::new();
-        let mut numbers = HashMap::new();
+        let mut numbers = HashMap::default();
         let rows = self.starts.into_iter().map(|(start, rule)| {
             let rule = *numbers.entry(rule).or_insert_with(|| {
                 rules.push(rule.pack());

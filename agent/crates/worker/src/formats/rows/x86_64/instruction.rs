@@ -75,11 +75,25 @@ pub fn bit(register: Register) -> u16 {
 }
 
 /// Whether `code` is nothing but what linkers put between functions.
-pub fn is_padding(code: &[u8]) -> bool {
-    code.len() < MAX_PADDING
-        && Decoder::new(64, code, DecoderOptions::NONE)
-            .into_iter()
-            .all(|raw| matches!(raw.mnemonic(), Mnemonic::Nop | Mnemonic::Int3))
+pub fn is_padding(mut code: &[u8]) -> bool {
+    /// The forms of `nop` that assemblers align with, without their prefixes, and `int3`.
+    const FILLERS: [&[u8]; 7] = [
+        b"\x90",
+        b"\xcc",
+        b"\x0f\x1f\x00",
+        b"\x0f\x1f\x40\x00",
+        b"\x0f\x1f\x44\x00\x00",
+        b"\x0f\x1f\x80\x00\x00\x00\x00",
+        b"\x0f\x1f\x84\x00\x00\x00\x00\x00",
+    ];
+    while (1..MAX_PADDING).contains(&code.len()) {
+        let prefixes = code.iter().take_while(|byte| matches!(byte, 0x66 | 0x2e)).count();
+        match FILLERS.iter().find_map(|filler| code[prefixes..].strip_prefix(*filler)) {
+            Some(rest) => code = rest,
+            None => return false,
+        }
+    }
+    code.is_empty()
 }
 
 pub fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {

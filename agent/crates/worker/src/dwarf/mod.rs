@@ -1,0 +1,286 @@
+//! Source files, lines and inlined calls from DWARF, read one compilation unit at a time.
+//!
+//! The C library's DWARF alone has 10 MB, and a profile needs a hundredth of that. So no section is
+//! held whole, and of each unit that was needed only two small indexes stay.
+
+mod functions;
+mod inflate;
+mod lines;
+mod ranges;
+pub mod section;
+mod split;
+mod units;
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use cairn_profile::Line;
+use gimli::{AttributeValue, DebugAranges, DebugInfoOffset, SectionId, UnitOffset};
+
+pub use self::functions::Declaration;
+use self::functions::InlinedCall;
+use self::lines::{Position, Run};
+use self::ranges::RangeMap;
+use self::split::SplitUnits;
+use self::units::{Sections, Unit, Units};
+use crate::image::{Image, LinkedAddress};
+use crate::protocol::SplitFile;
+
+/// Beyond this, a file's indexes are dropped and built anew as they are needed.
+const MAX_INDEX_BYTES: usize = 16 << 20;
+/// How many functions that were folded into one are told apart. Their units must all stay open.
+const MAX_FOLDED: usize = split::OPEN_UNITS.get();
+
+pub enum Error {
+    Damaged,
+    /// Ask again, whether or not this file could be attached.
+    Needs(SplitFile),
+}
+
+impl From<gimli::Error> for Error {
+    fn from(_: gimli::Error) -> Self {
+        Self::Damaged
+    }
+}
+
+/// What one unit says about an address. Names are still mangled.
+pub struct Source {
+    /// The innermost first.
+    pub inlined: Vec<Line>,
+    /// The line in the function that holds the address. The caller chooses its name.
+    pub line: Line,
+    /// `None` if the unit has only lines for this code.
+    pub function: Option<Declaration>,
+    pub is_assembly: bool,
+}
+
+struct Index {
+    functions: RangeMap<UnitOffset>,
+    lines: RangeMap<Run>,
+}
+
+/// A function's inlined calls. Addresses come in order, so the next is often in the same function.
+struct Inlined {
+    function: (DebugInfoOffset, UnitOffset),
+    calls: Vec<InlinedCall>,
+    declarations: HashMap<UnitOffset, Declaration>,
+}
+
+pub struct Dwarf {
+    units: Rc<Units>,
+    sections: Vec<Sections>,
+    split: SplitUnits,
+    first_code: u64,
+    by_address: RangeMap<DebugInfoOffset>,
+    /// Whether `by_address` also has the units that `.debug_aranges` lacks.
+    has_all_units: bool,
+    /// By a unit's start, and whether its split half was there.
+    indexes: HashMap<(DebugInfoOffset, bool), Rc<Index>>,
+    index_bytes: usize,
+    last: Option<Inlined>,
+}
+
+impl Dwarf {
+    pub fn open(image: &Rc<Image>, supplement: Option<&Rc<Image>>) -> Result<Self, Error> {
+        let mut sections = Vec::new();
+        let mut load = |image, supplement| {
+            let mut opened = Sections::new(image);
+            let dwarf = gimli::Dwarf::load(|id| opened.open(id, ""));
+            sections.push(opened);
+            dwarf.map(|dwarf| Units::new(dwarf, supplement))
+        };
+        let supplement = supplement.map(|image| load(image, None)).transpose()?;
+        let units = load(image, supplement)?;
+        let first_code = image.first_code().ok_or(Error::Damaged)?.0.max(1);
+        let mut listed = Vec::new();
+        let table = DebugAranges::from(Sections::new(image).open(SectionId::DebugAranges, "")?);
+        for set in table.headers().map_while(Result::ok) {
+            let ranges = set.entries().map_while(Result::ok).map(|entry| entry.range());
+            let live = ranges.filter(|range| range.begin >= first_code);
+            listed.extend(live.map(|range| (range.begin..range.end, set.debug_info_offset())));
+        }
+        Ok(Self {
+            units,
+            sections,
+            split: SplitUnits::new(),
+            first_code,
+            by_address: RangeMap::new(listed),
+            has_all_units: false,
+            indexes: HashMap::new(),
+            index_bytes: 0,
+            last: None,
+        })
+    }
+
+    /// Takes the file that [`Error::Needs`] has asked for, if `image` is that.
+    pub fn attach_split(&mut self, image: &Rc<Image>) -> bool {
+        self.split.attach(image).is_some()
+    }
+
+    /// Frees what the next request would hardly use.
+    pub fn rest(&mut self) {
+        self.last = None;
+        self.units.rest();
+        self.split.rest();
+        self.sections.iter().for_each(Sections::rest);
+    }
+
+    /// Where several functions have the address, this takes one that `is_preferred`.
+    pub fn source(
+        &mut self,
+        LinkedAddress(address): LinkedAddress,
+        is_preferred: impl Fn(&Declaration) -> bool,
+    ) -> Result<Option<Source>, Error> {
+        if !self.has_all_units && self.by_address.at(address).next().is_none() {
+            self.add_unlisted_units();
+        }
+        let mut best: Option<(_, _, _, Option<UnitOffset>)> = None;
+        for start in Vec::from_iter(self.by_address.at(address).take(MAX_FOLDED).copied()) {
+            let (unit, index) = self.indexed(start)?;
+            for &entry in index.functions.at(address).take(MAX_FOLDED) {
+                let function = self.declaration(start, &unit, entry)?;
+                if is_preferred(&function) {
+                    return self.describe(start, &unit, &index, Some(entry), address);
+                }
+                if !matches!(best, Some((.., Some(_)))) {
+                    best = Some((start, unit.clone(), Rc::clone(&index), Some(entry)));
+                }
+            }
+            best.get_or_insert((start, unit, index, None));
+        }
+        let Some((start, unit, index, entry)) = best else { return Ok(None) };
+        self.describe(start, &unit, &index, entry, address)
+    }
+
+    /// Clang writes no `.debug_aranges`, and a program can have units from several compilers.
+    fn add_unlisted_units(&mut self) {
+        let mut all = Vec::from_iter(self.by_address.iter().map(|(range, &start)| (range, start)));
+        let listed: HashSet<_> = all.iter().map(|&(_, start)| start).collect();
+        for &start in self.units.starts().iter().filter(|start| !listed.contains(start)) {
+            let unit = self.units.at(start);
+            let ranges = unit.and_then(|unit| self.units.dwarf.unit_ranges(&unit.parsed));
+            let ranges = ranges.unwrap_or_default().map_while(Result::ok);
+            let live = ranges.filter(|range| range.begin >= self.first_code);
+            all.extend(live.map(|range| (range.begin..range.end, start)));
+        }
+        (self.by_address, self.has_all_units) = (RangeMap::new(all), true);
+    }
+
+    fn indexed(&mut self, start: DebugInfoOffset) -> Result<(Unit, Rc<Index>), Error> {
+        let skeleton = self.units.at(start)?;
+        let split = self.split.get(&skeleton).map_err(Error::Needs)?;
+        let (key, unit) = ((start, split.is_some()), split.unwrap_or(skeleton));
+        if let Some(index) = self.indexes.get(&key) {
+            return Ok((unit, Rc::clone(index)));
+        }
+        let index = Rc::new(Index {
+            functions: functions::index(&unit, self.first_code)?,
+            lines: lines::index(unit.parsed.line_program.as_ref(), self.first_code)?,
+        });
+        if self.index_bytes > MAX_INDEX_BYTES {
+            (self.indexes, self.index_bytes) = (HashMap::new(), 0);
+        }
+        self.index_bytes += index.functions.bytes() + index.lines.bytes();
+        self.indexes.insert(key, Rc::clone(&index));
+        Ok((unit, index))
+    }
+
+    fn declaration(
+        &mut self,
+        start: DebugInfoOffset,
+        unit: &Unit,
+        entry: UnitOffset,
+    ) -> gimli::Result<Declaration> {
+        let Some(last) = self.last.as_mut().filter(|last| last.function.0 == start) else {
+            return Declaration::read(unit, entry);
+        };
+        if let Some(known) = last.declarations.get(&entry) {
+            return Ok(known.clone());
+        }
+        Ok(last.declarations.entry(entry).or_insert(Declaration::read(unit, entry)?).clone())
+    }
+
+    /// The inlined calls that hold `address`, with their call sites, from the outermost.
+    fn calls(
+        &mut self,
+        function: (DebugInfoOffset, UnitOffset),
+        unit: &Unit,
+        address: u64,
+    ) -> gimli::Result<Vec<(UnitOffset, Option<Position>)>> {
+        let last = match self.last.take().filter(|last| last.function == function) {
+            Some(last) => last,
+            None => {
+                let calls = functions::inlined_calls(unit, function.1)?;
+                Inlined { function, calls, declarations: HashMap::new() }
+            }
+        };
+        let mut chain = Vec::new();
+        for call in &self.last.insert(last).calls {
+            let caller = chain.last().map_or(function.1, |&(entry, _)| entry);
+            if call.caller == caller && call.addresses.contains(&address) {
+                chain.push((call.entry, call.site));
+            }
+        }
+        Ok(chain)
+    }
+
+    fn describe(
+        &mut self,
+        start: DebugInfoOffset,
+        unit: &Unit,
+        index: &Index,
+        entry: Option<UnitOffset>,
+        address: u64,
+    ) -> Result<Option<Source>, Error> {
+        let calls = entry.map(|entry| self.calls((start, entry), unit, address)).transpose()?;
+        let function = entry.map(|entry| self.declaration(start, unit, entry)).transpose()?;
+        let run = choose_run(unit, index, function.as_ref(), address);
+        let run = run.zip(unit.parsed.line_program.as_ref());
+        let mut position = run.map(|(run, program)| run.position(program, address)).transpose()?;
+        let mut inlined = Vec::new();
+        for (entry, site) in calls.into_iter().flatten().rev() {
+            let callee = self.declaration(start, unit, entry)?;
+            match callee.name {
+                Some(_) => inlined.push(line(unit, callee, position)),
+                // Its callees must not seem to be called by its caller.
+                None => inlined.clear(),
+            }
+            position = site;
+        }
+        let is_assembly = function.is_none()
+            && matches!(
+                unit.attribute(gimli::DW_AT_language),
+                Some(AttributeValue::Language(gimli::DW_LANG_Mips_Assembler))
+            );
+        let line = line(unit, function.clone().unwrap_or_default(), position);
+        Ok(Some(Source { inlined, line, function, is_assembly }))
+    }
+}
+
+/// Functions that were folded into one keep their own lines for the same addresses. Those of
+/// `function` start at its declaration or soon after.
+fn choose_run<'a>(
+    unit: &Unit,
+    index: &'a Index,
+    function: Option<&Declaration>,
+    address: u64,
+) -> Option<&'a Run> {
+    let runs = Vec::from_iter(index.lines.at(address).take(MAX_FOLDED));
+    if let [only] = runs[..] {
+        return Some(only);
+    }
+    let (file, line) = (&function?.file, function?.line?);
+    let after = runs.into_iter().filter(|run| run.origin.line >= Some(line));
+    after.filter(|run| unit.path(run.origin.file, unit) == *file).min_by_key(|run| run.origin.line)
+}
+
+fn line(unit: &Unit, function: Declaration, position: Option<Position>) -> Line {
+    let file = position.and_then(|position| unit.path(position.file, unit));
+    Line {
+        function: function.name.unwrap_or_default(),
+        line: position.and_then(|position| position.line),
+        start_line: function.line,
+        declared_in: function.file.filter(|declared| Some(declared) != file.as_ref()),
+        file,
+    }
+}
