@@ -24,9 +24,7 @@ pub fn walk(scratch: &mut Scratch) -> bool {
         }
         let address = scratch.header.registers.frame_address(&rule);
         let outcome = scratch.push(address).and_then(|()| {
-            step(rule.unpack(), &mut scratch.header.registers, |address| {
-                scratch.window.read(address)
-            })
+            step(&rule, &mut scratch.header.registers, |address| scratch.window.read(address))
         });
         match outcome {
             Ok(Step::Caller) => return ControlFlow::Continue(()),

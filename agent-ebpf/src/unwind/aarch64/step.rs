@@ -1,14 +1,14 @@
-use super::{Cfa, Registers, Rule, Saved};
+use super::{Cfa, PackedRule, Registers, Rule, Saved};
 use crate::unwind::{Step, Truncation, follow, goroutine_sp, is_in_frame, is_user_address};
 
 /// Moves `registers` from a frame to its caller, reading the stack a word at a time.
 #[inline(always)]
 pub fn step(
-    rule: Rule,
+    rule: &PackedRule,
     registers: &mut Registers,
     mut read: impl FnMut(u64) -> Option<u64>,
 ) -> Result<Step, Truncation> {
-    match rule {
+    match rule.unpack() {
         Rule::Unsupported => Err(Truncation::UnsupportedRule),
         Rule::Unreadable => Err(Truncation::UnreadableFile),
         Rule::Outermost => Ok(Step::Outermost),

@@ -19,7 +19,7 @@ fn walk(rules: &[Rule], stack: &[(u64, u64)]) -> Result<(u64, u64), Truncation> 
     let mut registers = leaf();
     for &rule in rules {
         let read = |address| Some(stack.iter().find(|word| word.0 == address)?.1);
-        assert_eq!(step(rule.pack().unpack(), &mut registers, read)?, Step::Caller);
+        assert_eq!(step(&rule.pack(), &mut registers, read)?, Step::Caller);
     }
     Ok((registers.instruction(), registers.stack_pointer()))
 }
@@ -79,7 +79,7 @@ proptest! {
         let rule = bytemuck::cast::<_, PackedRule>(bits).unpack();
         prop_assert_eq!(rule.pack().unpack(), rule);
         let mut registers = Registers::interrupted(words[0], words[1], words[2], words[3], u64::MAX >> 16);
-        if step(rule, &mut registers, |_| word) == Ok(Step::Caller) && rule != Rule::Signal {
+        if step(&rule.pack(), &mut registers, |_| word) == Ok(Step::Caller) && rule != Rule::Signal {
             prop_assert!(registers.instruction() < 1 << 48);
         }
     }

@@ -148,32 +148,58 @@ impl PackedRule {
 
     #[inline(always)]
     pub fn unpack(&self) -> Rule {
-        let optional = |bits| (bits != NO_REGISTER).then_some(Register::from_low_bits(bits));
+        match self.kind {
+            CFA_OFFSET..=CFA_GOROUTINE => Rule::Frame {
+                cfa: self.cfa(),
+                return_address: self.return_address(),
+                bp: self.bp(),
+                bx: self.bx(),
+            },
+            MISSING => Rule::Missing,
+            UNREADABLE => Rule::Unreadable,
+            OUTERMOST => Rule::Outermost,
+            FRAME_POINTER => Rule::FramePointer,
+            SIGNAL => Rule::Signal,
+            _ => Rule::Unsupported,
+        }
+    }
+
+    // The step unpacks each part of a frame's rule just as it matches on it. In a whole `Rule`, the
+    // fields that a variant lacks hold whatever the compiler had at hand, which may be a pointer,
+    // and the verifier refuses arithmetic on those.
+
+    #[inline(always)]
+    pub(super) fn cfa(&self) -> Cfa {
         let (base, offset) = (Register::from_low_bits(self.base), self.offset);
-        let cfa = match self.kind {
+        match self.kind {
             CFA_OFFSET => Cfa::Offset { base, offset },
             CFA_STORED => {
-                Cfa::Stored { base, index: optional(self.index), offset, addend: self.addend }
+                let index =
+                    (self.index != NO_REGISTER).then_some(Register::from_low_bits(self.index));
+                Cfa::Stored { base, index, offset, addend: self.addend }
             }
             CFA_PLT => Cfa::Plt { pushed_at: self.index },
-            CFA_GOROUTINE => Cfa::Goroutine { note: self.index, offset },
-            MISSING => return Rule::Missing,
-            UNREADABLE => return Rule::Unreadable,
-            OUTERMOST => return Rule::Outermost,
-            FRAME_POINTER => return Rule::FramePointer,
-            SIGNAL => return Rule::Signal,
-            _ => return Rule::Unsupported,
-        };
-        Rule::Frame {
-            cfa,
-            return_address: match self.return_register {
-                NO_REGISTER => ReturnAddress::OnStack,
-                OF_LEAF => ReturnAddress::OfLeaf,
-                bits => ReturnAddress::In(Register::from_low_bits(bits)),
-            },
-            bp: Saved::unpack(self.bp_kind, self.bp_offset),
-            bx: Saved::unpack(self.bx_kind, self.bx_offset),
+            _ => Cfa::Goroutine { note: self.index, offset },
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn return_address(&self) -> ReturnAddress {
+        match self.return_register {
+            NO_REGISTER => ReturnAddress::OnStack,
+            OF_LEAF => ReturnAddress::OfLeaf,
+            bits => ReturnAddress::In(Register::from_low_bits(bits)),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn bp(&self) -> Saved {
+        Saved::unpack(self.bp_kind, self.bp_offset)
+    }
+
+    #[inline(always)]
+    pub(super) fn bx(&self) -> Saved {
+        Saved::unpack(self.bx_kind, self.bx_offset)
     }
 }
 

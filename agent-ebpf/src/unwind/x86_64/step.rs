@@ -1,14 +1,14 @@
-use super::{Cfa, Register, Registers, ReturnAddress, Rule, Saved};
+use super::{Cfa, PackedRule, Register, Registers, ReturnAddress, Rule, Saved};
 use crate::unwind::{Step, Truncation, follow, goroutine_sp, is_in_frame, is_user_address};
 
 /// Moves `registers` from a frame to its caller, reading the stack a word at a time.
 #[inline(always)]
 pub fn step(
-    rule: Rule,
+    rule: &PackedRule,
     registers: &mut Registers,
     mut read: impl FnMut(u64) -> Option<u64>,
 ) -> Result<Step, Truncation> {
-    match rule {
+    match rule.unpack() {
         Rule::Unsupported => Err(Truncation::UnsupportedRule),
         Rule::Missing => Err(Truncation::NoRules),
         Rule::Unreadable => Err(Truncation::UnreadableFile),
@@ -17,9 +17,9 @@ pub fn step(
         Rule::Signal => {
             leave_signal_handler(registers, &mut read).ok_or(Truncation::UnreadableStack)
         }
-        Rule::Frame { cfa, return_address, bp, bx } => {
-            let cfa = frame_address(cfa, registers, &mut read)?;
-            let return_address = match return_address {
+        Rule::Frame { .. } => {
+            let cfa = frame_address(rule.cfa(), registers, &mut read)?;
+            let return_address = match rule.return_address() {
                 ReturnAddress::OfLeaf if registers.has_called() => return Ok(Step::Outermost),
                 ReturnAddress::OnStack | ReturnAddress::OfLeaf => {
                     read(cfa.wrapping_sub(8)).ok_or(Truncation::UnreadableStack)?
@@ -30,8 +30,8 @@ pub fn step(
                 return Ok(Step::Outermost);
             }
             // `rbp` comes last, since the place of `rbx` may be given relative to it.
-            restore(bx, Register::BX, cfa, registers, &mut read);
-            restore(bp, Register::BP, cfa, registers, &mut read);
+            restore(rule.bx(), Register::BX, cfa, registers, &mut read);
+            restore(rule.bp(), Register::BP, cfa, registers, &mut read);
             registers.return_to(return_address, cfa);
             Ok(Step::Caller)
         }

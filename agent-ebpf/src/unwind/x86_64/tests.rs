@@ -25,7 +25,7 @@ fn leaf() -> Registers {
 /// Steps over a stack that has only the given words.
 fn run(rule: Rule, registers: &mut Registers, stack: &[(u64, u64)]) -> Result<Step, Truncation> {
     let read = |address| Some(stack.iter().find(|word| word.0 == address)?.1);
-    step(rule, registers, read)
+    step(&rule.pack(), registers, read)
 }
 
 fn caller(rule: Rule, mut registers: Registers, stack: &[(u64, u64)]) -> Registers {
@@ -259,7 +259,7 @@ proptest! {
         let rule = bytemuck::pod_read_unaligned::<PackedRule>(&bits).unpack();
         prop_assert_eq!(rule.pack().unpack(), rule);
         let mut registers = Registers::interrupted(IP, general);
-        if step(rule, &mut registers, |_| Some(word)) == Ok(Step::Caller) {
+        if step(&rule.pack(), &mut registers, |_| Some(word)) == Ok(Step::Caller) {
             prop_assert!(registers.get(Register::SP).is_some());
         }
     }

@@ -43,7 +43,7 @@ impl StackCopy {
     /// Moves to the caller, as the sampler would have.
     pub fn step(&mut self, rule: Rule) -> Result<Step, Truncation> {
         let mut beyond_copy = false;
-        let result = step(rule, &mut self.registers, |address| {
+        let result = step(&rule.pack(), &mut self.registers, |address| {
             let word = self.pieces.iter().find_map(|piece| piece.read(address));
             beyond_copy |= word.is_none() && !self.pieces.iter().any(|it| it.is_missing(address));
             word

@@ -96,7 +96,7 @@ impl Tracee {
                 self.memory.as_ref()?.read_exact_at(&mut word, address).ok()?;
                 Some(u64::from_le_bytes(word))
             };
-            match step(rule, &mut registers, read) {
+            match step(&rule.pack(), &mut registers, read) {
                 Ok(Step::Caller) => {}
                 Ok(Step::Outermost) => return (stack, None),
                 Err(reason) => return (stack, Some(reason)),
