@@ -44,6 +44,32 @@ pub struct Limits {
 }
 
 impl Budget {
+    /// Sets aside what sampling these events may take, so that the shares are of the rest.
+    pub fn reserving(self, events: &[Event]) -> Self {
+        let limits = self.limits(events);
+        let only_for = |is_wanted: fn(&Event) -> bool| u64::from(events.iter().any(is_wanted));
+        let (waits, mappings) =
+            (only_for(|it| matches!(it, Event::OffCpu { .. })), only_for(|it| *it == Event::Mmap));
+        let parts = [
+            (limits.stacks, STACK_BYTES),
+            (limits.processes, PROCESS_BYTES),
+            (limits.waits, waits * WAIT_BYTES),
+            (limits.mappings, mappings * MAPPING_BYTES),
+            (limits.event_ring_bytes, waits + mappings),
+            (limits.tracking_ring_bytes.saturating_sub(128 << 10), self.host.cpus),
+            (limits.change_ring_bytes, 1),
+            (limits.stack_ring_bytes, 1),
+            (limits.cold_ring_bytes, 1),
+            (limits.backlog_bytes, 1),
+            // The agent has a copy.
+            (limits.unwind_rows_bytes, 2),
+        ];
+        Self {
+            reserved: parts.into_iter().map(|(size, each)| u64::from(size) * each).sum(),
+            ..self
+        }
+    }
+
     /// The kernel allocates and clears each map and ring whole. So each gets what these events
     /// need on a busy node, or its share of the budget if that is less.
     pub fn limits(self, events: &[Event]) -> Limits {

@@ -36,6 +36,7 @@ pub enum Part {
     Model,
     Names,
     JitNames,
+    /// The profiles of all events, while their batches are merged.
     Profile,
     History,
     Queue,
@@ -50,6 +51,8 @@ pub struct Budget {
     wanted: Option<u64>,
     mode: Mode,
     host: Host,
+    /// For the maps and rings, and for the samples on their way through the agent.
+    reserved: u64,
 }
 
 pub struct Mismatch {
@@ -70,7 +73,7 @@ impl Budget {
             Mode::Record => limit / 2,
         });
         let bytes = wanted.unwrap_or(default).min(allowed).max(fixed(host) + LEAST_SPARE);
-        Self { bytes, wanted, mode, host }
+        Self { bytes, wanted, mode, host, reserved: 0 }
     }
 
     pub fn bytes(self) -> u64 {
@@ -100,14 +103,21 @@ impl Budget {
         Some(Mismatch { detail, remedy })
     }
 
-    /// The most that a part may take. Few are ever full at once, so these add up to over the whole.
+    /// The most that a part may take of what is not reserved. The shares add up to the whole.
     pub fn share(self, part: Part) -> u64 {
-        match part {
-            Part::Model | Part::JitNames | Part::Queue => self.percent(12),
-            Part::Names | Part::History => self.percent(6),
-            Part::Profile | Part::Requests => self.percent(25),
-            Part::Parser => self.bytes / 2,
-        }
+        let percent = match (part, self.mode) {
+            (Part::Parser, _) => 30,
+            (Part::Model, _) => 11,
+            (Part::JitNames, _) => 8,
+            (Part::Names, _) => 5,
+            (Part::Profile, Mode::Record) => 46,
+            (Part::History | Part::Queue | Part::Requests, Mode::Record) => 0,
+            (Part::Profile, Mode::Daemon) => 16,
+            (Part::Requests, Mode::Daemon) => 14,
+            (Part::Queue, Mode::Daemon) => 10,
+            (Part::History, Mode::Daemon) => 6,
+        };
+        self.percent(100).saturating_sub(self.reserved) * percent / 100
     }
 
     fn percent(self, percent: u64) -> u64 {

@@ -61,6 +61,11 @@ proptest! {
             + u64::from(limits.unwind_rows_bytes)
             + u64::from(2 * limits.stacks + limits.processes + limits.waits) * 128;
         prop_assert!(whole <= budget.percent(30));
+
+        let budget = budget.reserving(&[Event::Cpu { frequency }, Event::Mmap]);
+        let parts = [Part::Model, Part::Names, Part::JitNames, Part::Profile, Part::History, Part::Queue, Part::Requests, Part::Parser];
+        let shared: u64 = parts.map(|part| budget.share(part)).iter().sum();
+        prop_assert!(shared >= budget.percent(30) && whole + shared + fixed(budget.host) <= budget.bytes());
     }
 }
 

@@ -127,12 +127,16 @@ impl Config {
     }
 
     pub fn budget(&self, mode: Mode) -> Budget {
-        Budget::new(self.memory_budget.map(|size| size.0), mode, Host::get())
+        // A command's event is not a part of the configuration, and none takes more than this one.
+        let events = if mode == Mode::Daemon { self.events() } else { vec![Event::Mmap] };
+        Budget::new(self.memory_budget.map(|size| size.0), mode, Host::get()).reserving(&events)
     }
 
     /// The memory for one profile while its batches are merged.
     pub fn profile_bytes(&self, mode: Mode) -> u64 {
-        self.limits.profile_memory.map_or(self.budget(mode).share(Part::Profile), |size| size.0)
+        let events = if mode == Mode::Daemon { self.events.len().max(1) } else { 1 };
+        let share = self.budget(mode).share(Part::Profile) / events as u64;
+        self.limits.profile_memory.map_or(share, |size| size.0)
     }
 
     /// The memory for the page's history.

@@ -39,8 +39,9 @@ pub struct Source {
     written: Timestamp,
     resting_until: Instant,
     failure: Option<JitFailure>,
-    /// For an incomplete map, when the function at each start was last seen to be there.
-    checked: HashMap<Address, Timestamp>,
+    /// For an incomplete map, when the function at each start was last seen to be there, and when it
+    /// was last looked for.
+    checked: HashMap<Address, (Timestamp, Timestamp)>,
 }
 
 impl Source {
@@ -145,7 +146,7 @@ impl Source {
 
     /// Where the map is incomplete, asks the process whether the functions at `addresses` are still there.
     pub fn check(&mut self, owner: &Owner, addresses: impl IntoIterator<Item = Address>) {
-        if !self.parser.coverage.is_incomplete() {
+        if !self.parser.coverage.is_incomplete() || owner.has_ended() {
             return;
         }
         if self.checked.len() >= MAX_CHECKED {
@@ -162,8 +163,9 @@ impl Source {
                 function.line.file.is_none() && function.line.function.starts_with("Builtin:")
                     || v8::holds_code(&function.range, |at| owner.read(at))
             };
-            if self.checked.get(&start) != Some(&now) && is_there() {
-                self.checked.insert(start, now);
+            let (seen, sought) = self.checked.entry(start).or_default();
+            if std::mem::replace(sought, now) != now && is_there() {
+                *seen = now;
             }
         }
     }
@@ -175,8 +177,10 @@ impl Source {
         let is_known = during.start <= known && self.parser.is_complete_at(during.end);
         let function =
             self.table.find(frame.address, &during, frame.vacancy).filter(|_| is_known)?;
-        let since = if has_ended { during.start.minus(LAST_CHECK) } else { during.start };
-        let is_checked = self.checked.get(&function.range.start).is_some_and(|&time| time >= since);
+        let is_checked = self.checked.get(&function.range.start).is_some_and(|&(seen, sought)| {
+            seen >= during.start
+                || (has_ended && seen == sought && seen >= during.start.minus(LAST_CHECK))
+        });
         let is_sure = is_checked || !self.parser.coverage.is_incomplete();
         (is_sure && !function.line.function.is_empty()).then(|| Line::clone(&function.line))
     }
