@@ -169,6 +169,11 @@ fn an_unknown_version_has_native_frames_a_counter_and_a_line_in_check() -> Resul
     recording.profile.ensure_share("native", 90, |sample| sample.has_chain(&["main", LOOP]))?;
     let fallbacks = r#"cairn_interpreter_fallbacks_total{reason="unsupported"}"#;
     ensure!(recording.metrics.count(fallbacks)? == 1);
+    ensure!(
+        recording.stderr.contains("\nCairn cannot read Python before 3.9"),
+        "{}",
+        recording.stderr
+    );
 
     let mut process = sandbox.spawn(&[&old, "pause"])?;
     process.await_pause()?;
@@ -219,4 +224,45 @@ fn functions_of_one_name_in_two_files_stay_apart() -> Result<()> {
         "{folded}"
     );
     Ok(())
+}
+
+#[test]
+fn an_unknown_version_in_a_library_is_pointed_out_on_the_page_and_in_check() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let flags = ["-shared", "-fPIC", "-Dmain=Py_BytesMain"];
+    let library =
+        Workload::new("old_python.c").named("libpython3.7m.so.1.0").flags(&flags).build()?;
+    let daemon = cairn_tests::daemon::Daemon::start(&sandbox, &[])?;
+    let mut host = sandbox.spawn(&[&Workload::new("embed.c").build()?, &library, "pause"])?;
+    host.await_pause()?;
+    ensure!(daemon.text("/page/view.json")?.contains("Cairn cannot read Python before 3.9"));
+    let mut check = sandbox.spawn(&[&cairn()?, "check"])?;
+    check.wait()?;
+    ensure!(check.stdout()?.contains(&format!("process {} runs Python 3.7m", host.pid())));
+    Ok(())
+}
+
+#[test]
+fn an_interpreter_that_is_linked_in_and_exports_nothing_has_its_frames() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let source = sandbox.write("host.c", "int Py_BytesMain(int, char **); int main(int n, char **words) { return Py_BytesMain(n, words); }")?;
+    let (host, archive) = (
+        sandbox.path("host"),
+        "import sysconfig; print(*map(sysconfig.get_config_var, ['LIBPL', 'LIBRARY']), sep='/')",
+    );
+    let archive = sandbox.run(&[DEBIAN, "-c", archive])?;
+    sandbox.run(&[
+        "cc",
+        "-no-pie",
+        "-o",
+        &host,
+        &source,
+        archive.trim(),
+        "-lm",
+        "-lz",
+        "-lexpat",
+    ])?;
+    let program = "def work():\n    return sum(n for n in range(20000000))\nwork()";
+    let profile = sandbox.record(&[&host, "-S", "-c", program])?.profile;
+    profile.ensure_share("in work", 80, |sample| sample.has_chain(&["<module>", "work"]))
 }

@@ -9,6 +9,7 @@ use cairn_tests::cgroup::Cgroup;
 use cairn_tests::colours::{actor, dozer, swap, variants};
 use cairn_tests::daemon::Daemon;
 use cairn_tests::footprint::{Footprint, mebibytes};
+use cairn_tests::http;
 use cairn_tests::pace::within;
 use cairn_tests::receiver::{Behaviour, Receiver};
 use cairn_tests::sandbox::Sandbox;
@@ -25,12 +26,14 @@ fn script(sandbox: &Sandbox) -> Result<String> {
     let programs = [actor("red").build()?, actor("green").build()?];
     let (binaries, both) = (variants(sandbox, &programs, BINARIES)?.join(" "), programs.join(" "));
     let churn = swap("dlopen-beside-thread", 200, NO_FRAME_POINTERS)?.join(" ");
+    let tower = Workload::new("tower.c").build()?;
     let file = sandbox.write("file", [0; 4096])?;
     let loops = [
         format!("{spawn} plain {BINARIES} 2 {binaries} && sleep 40"),
         format!("seq 4 | xargs -P4 -I. {spawn} plain 1000 0 {both} && sleep 20"),
         format!("{churn} && sleep 10"),
         format!("(sleep 50; echo) | {shuffle} many 60000 {file} {file} fixed"),
+        format!("{tower} 100000 100 && sleep 60"),
     ];
     let looping = |body| format!("(while {body}; do :; done >/dev/null; touch failed) &\n");
     Ok(String::from_iter(loops.map(looping)) + "wait")
@@ -60,6 +63,22 @@ fn memory_and_descriptors_stay_flat_and_a_quiet_service_stays_whole() -> Result<
         let (storming, stormed) = mpsc::channel();
         let (cgroup, mut random) = (&cgroup, fastrand::Rng::with_seed(7));
         let sampler = scope.spawn(move || sample_memory(cgroup, budget, &stormed));
+        let routes = [
+            "/flamegraph.svg?last=900",
+            "/page/view.json",
+            "/page/profile.pb.gz",
+            "/debug/pprof/profile?seconds=20",
+        ];
+        for url in routes.iter().cycle().take(16).map(|route| daemon.url(route)) {
+            // A refusal is an answer too. What counts is the memory.
+            scope.spawn(move || {
+                while Instant::now() < end
+                    && http::request(&url).and_then(|it| Ok(it.bytes()?)).is_ok()
+                {
+                    thread::sleep(5 * TURN);
+                }
+            });
+        }
         while Instant::now() < end && !sampler.is_finished() {
             receiver.behave(behaviour(&mut random));
             thread::sleep(TURN);

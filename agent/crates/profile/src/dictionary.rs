@@ -3,6 +3,7 @@
 //! Each [`Id`] counts as a reference. So a profile, the page's history and a queue can share entries
 //! without knowing of one another, and [`Dictionary::sweep`] finds the unused entries by their counts.
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::hash::Hash;
 
@@ -61,7 +62,8 @@ macro_rules! tables {
     };
 }
 
-// An entry refers only to entries further down, so one sweep in this order frees all it can.
+// An entry refers to entries further down, so one sweep in this order frees all it can. Only a
+// location's form without an address has to wait for the next sweep.
 tables! {
     stacks: Stack => |_| 0,
     attributes: Attributes => |_| 0,
@@ -108,6 +110,11 @@ impl Tables {
         }
     }
 
+    fn intern<T: Entry>(&mut self, entry: T) -> Id<T> {
+        let known = T::table(self).0.get(&entry).cloned();
+        known.map_or_else(|| self.insert(Arc::new(entry)), Id)
+    }
+
     fn insert<T: Entry + ?Sized>(&mut self, entry: Arc<T>) -> Id<T> {
         self.bytes += entry.bytes();
         T::table(self).0.insert(Arc::clone(&entry));
@@ -121,9 +128,7 @@ pub struct Dictionary(Arc<Mutex<Tables>>);
 
 impl Dictionary {
     pub fn intern<T: Entry>(&self, entry: T) -> Id<T> {
-        let mut tables = self.0.lock();
-        let known = T::table(&mut tables).0.get(&entry).cloned();
-        known.map_or_else(|| tables.insert(Arc::new(entry)), Id)
+        self.0.lock().intern(entry)
     }
 
     pub fn text(&self, text: &str) -> Text {
@@ -150,14 +155,30 @@ impl Dictionary {
             number: line.line.unwrap_or(0),
         });
         let module = module.map(|module| self.intern(module.clone()));
-        self.intern(Location { module, address: frame.address, lines: lines.collect() })
+        self.intern(Location::new(module, frame.address, lines.collect()))
     }
 
     /// `frames` are leaf first.
-    pub fn stack(&self, frames: &[Id<Location>]) -> Id<Stack> {
-        let link = |callers, frames| self.intern(Stack::link(callers, frames));
+    pub fn stack(&self, frames: &[impl Borrow<Id<Location>>]) -> Id<Stack> {
+        let mut tables = self.0.lock();
+        let mut link = |callers, frames| tables.intern(Stack::link(callers, frames));
         let stack = frames.rchunks(LINK).fold(None, |callers, frames| Some(link(callers, frames)));
         stack.unwrap_or_else(|| link(None, &[]))
+    }
+
+    /// The same functions with no addresses and no line numbers, which multiply distinct stacks.
+    pub fn without_addresses(&self, stack: &Stack) -> Id<Stack> {
+        let frames = stack.leaf_first().map(|location| {
+            if location.address == 0 && location.lines.iter().all(|line| line.number == 0) {
+                return location;
+            }
+            location.without_address.0.get_or_init(|| {
+                let lines =
+                    location.lines.iter().map(|line| SourceLine { number: 0, ..line.clone() });
+                self.intern(Location::new(location.module.clone(), 0, lines.collect()))
+            })
+        });
+        self.stack(&Vec::from_iter(frames))
     }
 
     /// A sample of the same stack and process, with this tag and no values.

@@ -9,6 +9,7 @@
 #![doc(hidden)]
 
 mod accounts;
+mod builds;
 mod dictionary;
 mod event;
 #[cfg(any(test, feature = "fixtures"))]
@@ -32,6 +33,7 @@ pub mod tree;
 pub mod units;
 
 pub use accounts::{DropReason, SampleCounts};
+pub use builds::Builds;
 pub use cairn_ebpf::sampling::Tag;
 pub use cairn_ebpf::unwind::Truncation;
 pub use dictionary::Dictionary;

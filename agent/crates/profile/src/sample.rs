@@ -42,11 +42,13 @@ pub struct Attributes {
     pub thread: Option<Thread>,
     pub tag: Option<Tag>,
     pub truncation: Option<Truncation>,
+    /// An interpreter in the stack whose own frames cannot be read, such as `Lua 4`.
+    pub unread_runtime: Option<Text>,
 }
 
 impl Attributes {
     pub fn of(process: Id<Process>) -> Self {
-        Self { process, thread: None, tag: None, truncation: None }
+        Self { process, thread: None, tag: None, truncation: None, unread_runtime: None }
     }
 }
 

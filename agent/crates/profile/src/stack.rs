@@ -1,6 +1,9 @@
 //! Functions, locations and stacks, as the dictionary holds them.
 
+use std::borrow::Borrow;
+use std::hash::{Hash, Hasher};
 use std::iter;
+use std::sync::OnceLock;
 
 use crate::frame::{FrameKind, Module};
 use crate::id::{Id, Text};
@@ -39,9 +42,30 @@ pub struct Location {
     pub address: u64,
     /// The innermost inlined call first and the enclosing function last. Never empty.
     pub lines: Box<[SourceLine]>,
+    pub(crate) without_address: Memo<Id<Location>>,
+}
+
+/// A result that is worked out once. It is no part of what makes two values equal.
+#[derive(Clone, Debug)]
+pub(crate) struct Memo<T>(pub OnceLock<T>);
+
+impl<T> PartialEq for Memo<T> {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl<T> Eq for Memo<T> {}
+
+impl<T> Hash for Memo<T> {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 impl Location {
+    pub fn new(module: Option<Id<Module>>, address: u64, lines: Box<[SourceLine]>) -> Self {
+        Self { module, address, lines, without_address: Memo(OnceLock::new()) }
+    }
+
     /// The innermost function.
     pub fn function(&self) -> &Id<Function> {
         &self.lines[0].function
@@ -51,12 +75,6 @@ impl Location {
         let starts = ["libc.so", "libc-2.", "libpthread", "ld-linux", "ld-musl-"];
         let file = self.module.as_ref().map_or("", |module| module.file_name());
         starts.iter().any(|start| file.starts_with(start))
-    }
-
-    /// The same functions with no address and no line numbers, which multiply distinct stacks.
-    pub fn without_address(&self) -> Self {
-        let lines = self.lines.iter().map(|line| SourceLine { number: 0, ..line.clone() });
-        Self { module: self.module.clone(), address: 0, lines: lines.collect() }
     }
 }
 
@@ -72,8 +90,11 @@ pub struct Stack {
 
 impl Stack {
     /// At most [`LINK`] frames, leaf first.
-    pub(crate) fn link(callers: Option<Id<Self>>, frames: &[Id<Location>]) -> Self {
-        Self { frames: std::array::from_fn(|at| frames.get(at).cloned()), callers }
+    pub(crate) fn link(callers: Option<Id<Self>>, frames: &[impl Borrow<Id<Location>>]) -> Self {
+        Self {
+            frames: std::array::from_fn(|at| frames.get(at).map(|it| it.borrow().clone())),
+            callers,
+        }
     }
 
     pub fn leaf_first(&self) -> impl Iterator<Item = &Id<Location>> + Clone {

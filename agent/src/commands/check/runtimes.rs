@@ -1,10 +1,11 @@
 //! The running processes whose own functions Cairn cannot name.
 //!
-//! This goes by executables' names and their flags, since `check` parses no workload's file.
+//! This goes by the names of a process's files and by its flags, since `check` parses no workload's file.
 
-use std::fs;
+use std::ops::ControlFlow;
 
 use cairn_profile::units::Pid;
+use cairn_worker::procfs::read_maps;
 
 use super::finding::Finding;
 use crate::profiler::runtimes::{self, Diagnosis, Settings};
@@ -20,9 +21,19 @@ pub fn examine(settings: &Settings) -> Vec<Finding> {
 }
 
 fn lack(pid: Pid, settings: &Settings) -> Option<Finding> {
-    let executable = fs::read_link(format!("/proc/{pid}/exe")).ok()?;
-    let name = executable.file_name()?.to_str()?.trim_end_matches(" (deleted)");
-    let Diagnosis { runs, remedy } =
-        runtimes::ALL.iter().find_map(|runtime| runtime.diagnose(pid, name, settings))?;
+    let mut found = None;
+    read_maps(format!("/proc/{pid}"), |line| {
+        let path = String::from_utf8_lossy(line.name);
+        let name = path
+            .trim_end_matches(" (deleted)")
+            .rsplit('/')
+            .next()
+            .filter(|_| line.permissions.contains('x'));
+        found = name
+            .and_then(|name| runtimes::ALL.iter().find_map(|it| it.diagnose(pid, name, settings)));
+        if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })
+    .ok()?;
+    let Diagnosis { runs, remedy } = found?;
     Some(Finding::warning("runtimes", format!("process {pid} runs {runs}"), &remedy))
 }

@@ -2,10 +2,11 @@
 
 use anyhow::ensure;
 use cairn_profile::pprof::{Corrupt, Reader};
-use cairn_profile::{Dictionary, Frame, FrameKind, Id, Location, Names, Stack, StackRewriter};
+use cairn_profile::{
+    Builds, Dictionary, Frame, FrameKind, Id, Location, Names, Stack, StackRewriter,
+};
 use foldhash::HashMap;
 
-use super::builds::Builds;
 use super::kind::{Choice, Kind};
 
 const MAX_DEPTH: usize = 1 << 14;
@@ -33,7 +34,8 @@ pub fn read(
     choice: &Choice,
     dictionary: &Dictionary,
 ) -> Result<Stacks, Corrupt> {
-    let builds = Builds::of(files);
+    let [before, after] = files.map(|file| file.modules.first().map(|it| it.file_name()));
+    let builds = Builds::of(files.map(|file| &*file.modules), before.zip(after).map(Into::into));
     let mut rewriter =
         StackRewriter::new(dictionary, |location| builds.comparable(location, dictionary));
     let no_stack = dictionary.location(&Frame::marker("[no stack]"));

@@ -1,6 +1,5 @@
 //! `cairn diff`: what changed between two pprof files.
 
-mod builds;
 mod comparison;
 mod file;
 mod graph;

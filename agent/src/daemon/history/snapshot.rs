@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use cairn_profile::{Event, Merger, Profile, Sample};
+use cairn_profile::{Dictionary, Event, Merger, Profile, Sample};
 use serde::Serialize;
 
 /// Milliseconds since 1970 on the wall clock.
@@ -45,6 +45,7 @@ pub struct Snapshot {
     pub slots: Vec<Arc<Slot>>,
     /// Whether it would reach further back with more memory.
     pub is_shortened: bool,
+    pub dictionary: Dictionary,
 }
 
 impl Snapshot {

@@ -9,7 +9,7 @@ use cairn_profile::text::printable;
 use cairn_profile::units::Pid;
 use cairn_profile::{
     Attributes, Batch, Cgroups, Dictionary, Event, Footprint, Frame, Id, LabelSet, Process, Sample,
-    Stack, StackRewriter,
+    Stack,
 };
 use foldhash::HashMap;
 
@@ -51,7 +51,12 @@ impl Track {
 
     pub fn snapshot(&self) -> Snapshot {
         let slots = self.slots.iter().cloned().collect();
-        Snapshot { event: self.event.clone(), slots, is_shortened: self.shed.is_some() }
+        Snapshot {
+            event: self.event.clone(),
+            dictionary: self.dictionary.clone(),
+            slots,
+            is_shortened: self.shed.is_some(),
+        }
     }
 
     /// Returns the number of samples that left early, or lost their stacks, for lack of room.
@@ -65,9 +70,7 @@ impl Track {
         let mut slot = self.open_slot(batch, arrival);
         let keys = slot.samples.iter().map(|it| (it.stack.number(), it.attributes.number()));
         let mut positions: HashMap<_, _> = keys.zip(0..).collect();
-        let dictionary = self.dictionary.clone();
-        let mut rewriter =
-            StackRewriter::new(&dictionary, |it| dictionary.intern(it.without_address()));
+
         let mut origins = HashMap::default();
         let mut shed = self.make_room();
         for sample in &batch.samples {
@@ -75,7 +78,7 @@ impl Track {
             let attributes =
                 origins.entry(&sample.attributes).or_insert_with(|| self.origin(sample));
             let stack = if self.has_room_for_stacks() {
-                rewriter.rewrite(sample.stack.leaf_first())
+                self.dictionary.without_addresses(&sample.stack)
             } else {
                 shed += sample.count;
                 self.full.clone()
@@ -140,8 +143,11 @@ impl Track {
                 identity: 0,
                 labels: Some(Arc::new(LabelSet::new(service, []))),
             });
-            let Attributes { tag, truncation, .. } = *sample.attributes;
-            self.dictionary.intern(Attributes { tag, truncation, ..Attributes::of(process) })
+            self.dictionary.intern(Attributes {
+                process,
+                thread: None,
+                ..Attributes::clone(&sample.attributes)
+            })
         };
         let origin = named(&sample.process().name, label::of(sample.process()).service_name());
         if self.bytes() < self.max_bytes || self.footprint.holds(&origin) {

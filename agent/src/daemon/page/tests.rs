@@ -99,6 +99,23 @@ fn a_comparison_spans_releases_and_has_what_only_one_side_ran() {
 }
 
 #[test]
+fn a_comparison_takes_the_unnamed_code_of_two_builds_as_a_whole() {
+    let run = |build: &str, offset: u64| {
+        let module =
+            cairn_profile::Module { path: "/a".to_owned(), build_id: Some(build.to_owned()) };
+        let frame = Frame {
+            module: Some(module.into()),
+            named: false,
+            ..frame("", offset, &format!("a+{offset:#x}"))
+        };
+        vec![sample_of(process(7, "a"), vec![frame], 2)]
+    };
+    let snapshot = snapshot(&EVENT, vec![run("01", 16), run("02", 32)]);
+    let view = view_of(&snapshot, "last=1&base_from=1700000000000&base_to=1700000001000");
+    assert_eq!(frames(&view), ["a 2 2", "a;a+0x… 2 2"]);
+}
+
+#[test]
 fn recursion_counts_once_in_a_total() {
     let samples = vec![sample("a", &["f", "f", "main"], 2), sample("a", &["g", "f", "main"], 1)];
     let view = view_of(&snapshot(&EVENT, vec![samples]), "");

@@ -1,11 +1,12 @@
 //! All that the page shows, as one JSON document. `agent/page/api.js` describes it to the page.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::io::{self, Write};
 
 use cairn_profile::tree::Weights;
-use cairn_profile::{Event, Names, Profile, Sample};
+use cairn_profile::{Builds, Dictionary, Event, Names, Profile, Sample, StackRewriter};
 use serde::Serialize;
 
 use super::choice::Choice;
@@ -79,9 +80,13 @@ pub fn write(
     services.truncate(MAX_SERVICES);
     profile.samples.retain(|sample| service.is_none_or(|service| service == service_of(sample)));
     let base_slots = choice.baseline.as_ref().map(|range| snapshot.slots_in(range));
-    let base = snapshot.profile(base_slots.as_deref().unwrap_or_default(), service);
+    let mut base = snapshot.profile(base_slots.as_deref().unwrap_or_default(), service);
+    let mut compared = Cow::Borrowed(&profile.samples);
+    if !base.samples.is_empty() {
+        match_builds([compared.to_mut(), &mut base.samples], &snapshot.dictionary);
+    }
 
-    let in_range = profile.samples.iter().map(|it| (it, Weights { range: it.weight, baseline: 0 }));
+    let in_range = compared.iter().map(|it| (it, Weights { range: it.weight, baseline: 0 }));
     let in_base = base.samples.iter().map(|it| (it, Weights { range: 0, baseline: it.weight }));
     let samples = in_range.chain(in_base).filter(|(sample, _)| sample.weight > 0);
     let names = Names::of_sides(
@@ -105,6 +110,21 @@ pub fn write(
         quality: Quality::new(event, &profile.samples),
     };
     Ok(serde_json::to_writer(out, &view)?)
+}
+
+/// Unnamed code is called by its offset, which means other code after a release.
+fn match_builds(sides: [&mut Vec<Sample>; 2], dictionary: &Dictionary) {
+    let modules = sides.each_ref().map(|samples| {
+        let unnamed =
+            samples.iter().flat_map(|it| it.stack.leaf_first()).filter(|it| !it.function().named);
+        let modules = foldhash::HashSet::from_iter(unnamed.filter_map(|it| it.module.as_ref()));
+        Vec::from_iter(modules.into_iter().cloned())
+    });
+    let builds = Builds::of([&modules[0], &modules[1]], None);
+    let mut rewriter = StackRewriter::new(dictionary, |it| builds.comparable(it, dictionary));
+    for sample in sides.into_iter().flatten().filter(|_| builds.any_differ()) {
+        sample.stack = rewriter.rewrite(sample.stack.leaf_first());
+    }
 }
 
 fn weight<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> u64 {

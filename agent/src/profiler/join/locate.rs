@@ -40,8 +40,15 @@ pub fn trace(
         identity: header.identity,
         labels: None,
     });
-    let attributes =
-        Attributes { tag: Tag::from_code(header.tag), truncation, ..Attributes::of(process) };
+    let mut interpreters = frames.sources.iter().filter_map(|it| it.file.as_ref()?.interpreter());
+    let unread_runtime =
+        interpreters.find_map(|it| it.layout.as_ref().err()).map(|name| dictionary.text(name));
+    let attributes = Attributes {
+        tag: Tag::from_code(header.tag),
+        truncation,
+        unread_runtime,
+        ..Attributes::of(process)
+    };
     Trace::new(header.key.event as usize, dictionary.intern(attributes), frames)
 }
 

@@ -8,7 +8,10 @@ mod merge;
 mod python;
 mod runtime;
 
+use std::collections::BTreeSet;
+
 use cairn_ebpf::runtimes::RuntimeId;
+use cairn_profile::text::printable;
 use cairn_worker::FunctionAround;
 use cairn_worker::protocol::Interpreter;
 use serde::Deserialize;
@@ -49,7 +52,13 @@ pub fn detect(file: &[u8], function_around: FunctionAround<'_>) -> Option<Interp
 
 /// A sentence for each thing that a runtime in these samples seems to lack.
 pub fn hints(samples: &[cairn_profile::Sample]) -> Vec<String> {
-    ALL.iter().flat_map(|runtime| runtime.hints(samples)).collect()
+    let unread = BTreeSet::from_iter(
+        samples.iter().filter_map(|it| it.attributes.unread_runtime.as_deref()),
+    );
+    let unread = unread.into_iter().map(|name| {
+        format!("Cairn cannot read {}, so its own functions are missing.", printable(name))
+    });
+    unread.chain(ALL.iter().flat_map(|runtime| runtime.hints(samples))).collect()
 }
 
 #[cfg(any(test, fuzzing))]

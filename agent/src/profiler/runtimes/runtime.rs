@@ -47,8 +47,8 @@ pub trait Runtime: Sync {
         None
     }
 
-    /// For `cairn check`: why a running process would lack names, going by its executable's name.
-    fn diagnose(&self, _pid: Pid, _executable: &str, _settings: &Settings) -> Option<Diagnosis> {
+    /// For `cairn check`: why a running process would lack names, going by one of its files' names.
+    fn diagnose(&self, _pid: Pid, _file: &str, _settings: &Settings) -> Option<Diagnosis> {
         None
     }
 

@@ -46,29 +46,32 @@ const ENTRY_STUBS: [&str; 4] =
 const TRACING: [&str; 5] =
     ["bpf_trace_run", "__bpf_trace_", "__traceiter_", "perf_trace_", "perf_syscall_"];
 
+/// Beyond this many, all are looked up anew.
+const MAX_KEPT: usize = 16_384;
+
 #[derive(Default)]
 pub struct KernelFrames(HashMap<KernelAddress, Id<Location>>);
 
 impl KernelFrames {
     /// `span` is when the `stacks` were sampled.
-    pub fn new<'a>(
+    pub fn look_up<'a>(
+        &mut self,
         stacks: impl Iterator<Item = &'a [RawFrame]> + Clone,
         symbols: &mut KernelSymbols,
         span: &Range<Timestamp>,
         dictionary: &Dictionary,
-    ) -> Self {
-        let mut frames = Self::default();
+    ) {
+        let has_room = self.0.len() < MAX_KEPT;
+        self.0.retain(|&address, _| has_room && symbols.is_permanent(address));
         // The first pass finds the entry stubs, and the second the frames that they interrupted.
         for _ in 0..2 {
-            let addresses = stacks.clone().flat_map(|stack| frames.addresses(stack));
-            let addresses = addresses.filter(|address| !frames.0.contains_key(address));
+            let addresses = stacks.clone().flat_map(|stack| self.addresses(stack));
+            let addresses = addresses.filter(|address| !self.0.contains_key(address));
             let addresses = Vec::from_iter(BTreeSet::from_iter(addresses));
             let named = symbols.name(&addresses, span.clone());
-            frames
-                .0
+            self.0
                 .extend(addresses.into_iter().zip(named.iter().map(|it| dictionary.location(it))));
         }
-        frames
     }
 
     /// With `skips_hook`, the frames of the sampler and of the tracepoint's dispatch are left out.

@@ -32,6 +32,7 @@ pub struct Symbolizer {
     late: LateNames,
     files: Files,
     kernel: KernelSymbols,
+    kernel_frames: KernelFrames,
     dictionary: Dictionary,
     stats: Arc<Stats>,
 }
@@ -48,7 +49,6 @@ struct FileFrames {
 /// The locations of all frames of the stacks that are new in a round.
 #[derive(Default)]
 struct Locations<'a> {
-    kernel: KernelFrames,
     files: HashMap<&'a Source, FileFrames>,
     generated: HashMap<GeneratedFrame, Id<Location>>,
     /// A frame that its runtime hides has no location.
@@ -66,6 +66,7 @@ impl Symbolizer {
             generated,
             files: context.files.clone(),
             kernel: KernelSymbols::new(),
+            kernel_frames: KernelFrames::default(),
             dictionary,
             stats: Arc::clone(context.stats),
         })
@@ -137,7 +138,7 @@ impl Symbolizer {
         locations: &mut Locations<'a>,
     ) {
         let stacks = traces.iter().map(|trace| &trace.frames.raw[..]);
-        locations.kernel = KernelFrames::new(stacks, &mut self.kernel, span, &self.dictionary);
+        self.kernel_frames.look_up(stacks, &mut self.kernel, span, &self.dictionary);
         let mut generated = HashSet::default();
         for frames in traces.iter().map(|trace| &trace.frames) {
             generated.extend(frames.generated.iter().copied());
@@ -211,7 +212,7 @@ impl Symbolizer {
         let files = Vec::from_iter(frames.sources.iter().map(|source| known.files.get(source)));
         let fault = frames.fault_mapping.as_deref().map(Frame::marker);
         let mut stack = Vec::from_iter(fault.map(|frame| dictionary.location(&frame)));
-        stack.extend(known.kernel.locations(&frames.raw, event.ends_alike()));
+        stack.extend(self.kernel_frames.locations(&frames.raw, event.ends_alike()));
 
         let (mut is_final, mut failure) = (true, None);
         for &frame in &frames.raw {

@@ -178,7 +178,7 @@ impl Tables {
             let place = file.map_or(format!("{address:#x}"), |it| format!("{it}+{address:#x}"));
             lines.push(line(dictionary.text(&place), None, 0, 0));
         }
-        Ok(dictionary.intern(Location { module: module.cloned(), address, lines: lines.into() }))
+        Ok(dictionary.intern(Location::new(module.cloned(), address, lines.into())))
     }
 }
 

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::messages::{self, Function, Mapping, StringIndex};
 use crate::frame::{CodeSegment, Module};
-use crate::id::Id;
+use crate::id::{Id, Text};
 use crate::stack::{Location, SourceLine};
 use crate::text::{printable, shortened};
 
@@ -15,7 +15,7 @@ pub struct Tables<'a> {
     max_string_bytes: usize,
     strings: HashMap<Cow<'a, str>, StringIndex>,
     mappings: HashMap<&'a Id<Module>, usize>,
-    functions: HashMap<(StringIndex, StringIndex, u32), u64>,
+    functions: HashMap<(&'a Text, Option<&'a Text>, u32), u64>,
     locations: HashMap<&'a Id<Location>, u64>,
 }
 
@@ -97,14 +97,21 @@ impl<'a> Tables<'a> {
     }
 
     fn line(&mut self, SourceLine { function, number }: &'a SourceLine) -> messages::Line {
-        let name = self.string(&*function.name);
-        let filename = self.string(function.source.as_deref().unwrap_or_default());
-        let key = (name, filename, function.start_line);
-        let function_id = *self.functions.entry(key).or_insert_with(|| {
-            let (id, start_line) = (self.profile.function.len() as u64 + 1, key.2.into());
-            self.profile.function.push(Function { id, name, system_name: 0, filename, start_line });
-            id
-        });
+        let next = self.profile.function.len() as u64 + 1;
+        let key = (&function.name, function.source.as_ref(), function.start_line);
+        let function_id = *self.functions.entry(key).or_insert(next);
+        if function_id == next {
+            let name = self.string(&*function.name);
+            let filename = self.string(function.source.as_deref().unwrap_or_default());
+            let start_line = function.start_line.into();
+            self.profile.function.push(Function {
+                id: next,
+                name,
+                system_name: 0,
+                filename,
+                start_line,
+            });
+        }
         messages::Line { function_id, line: (*number).into() }
     }
 }

@@ -33,8 +33,8 @@ impl Runtime for JitFiles {
         Some(follower::start(context))
     }
 
-    fn diagnose(&self, pid: Pid, executable: &str, settings: &Settings) -> Option<Diagnosis> {
-        needs::diagnose(pid, executable, settings)
+    fn diagnose(&self, pid: Pid, file: &str, settings: &Settings) -> Option<Diagnosis> {
+        needs::diagnose(pid, file, settings)
     }
 
     fn hints(&self, samples: &[Sample]) -> Vec<String> {

@@ -71,11 +71,11 @@ impl Needs {
     }
 }
 
-pub fn diagnose(pid: Pid, executable: &str, settings: &Settings) -> Option<Diagnosis> {
-    let Needs { runtime, names, stacks, .. } = Needs::of(executable)?;
+pub fn diagnose(pid: Pid, file: &str, settings: &Settings) -> Option<Diagnosis> {
+    let Needs { runtime, names, stacks, .. } = Needs::of(file)?;
     let flags = flags_of(pid).replace('_', "-");
     let lacks = |need: &Need| !need.signs.iter().any(|sign| flags.contains(sign));
-    let is_asked = executable == "java" && settings.java_attach;
+    let is_asked = *runtime == "Java" && settings.java_attach;
     let (fault, need) = match stacks {
         Some(stacks) if lacks(stacks) => ("without frame pointers, so its stacks are cut", stacks),
         _ if is_asked || !lacks(names) || is_describing_code(pid) => return None,

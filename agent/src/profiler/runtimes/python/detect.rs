@@ -26,11 +26,17 @@ pub fn detect(
 ) -> Option<Interpreter> {
     let refuse = |name| Some(Interpreter { runtime: ID.0, loops: Vec::new(), layout: Err(name) });
     let symbols = ElfFile64::<Endianness>::parse(file).ok()?;
+    // A program that has CPython linked in may export none of it. Its full table is searched then.
+    let is_linked_in = symbols.section_by_name(".PyRuntime").is_some();
     let exported = |wanted: &str| {
-        let mut defined = symbols.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
-        defined.find(|symbol| symbol.name_bytes() == Ok(wanted.as_bytes()))
+        let all = symbols.dynamic_symbols().chain(symbols.symbols().take_while(|_| is_linked_in));
+        all.filter(|symbol| !symbol.is_undefined())
+            .find(|symbol| symbol.name_bytes() == Ok(wanted.as_bytes()))
     };
-    let main_loop = exported("_PyEval_EvalFrameDefault")?;
+    let Some(main_loop) = exported("_PyEval_EvalFrameDefault") else {
+        return is_linked_in
+            .then(|| refuse("a Python that is linked in and stripped".to_owned()))?;
+    };
     let elf = Elf::parse(file).ok()?;
     let contents = |name| Some(elf.layout.bytes_from(file, exported(name)?.address()));
     // Before 3.11, each version is known by a function that it added.

@@ -53,8 +53,8 @@ impl Runtime for Python {
         library.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"_greenlet"))
     }
 
-    fn diagnose(&self, _: Pid, executable: &str, _: &Settings) -> Option<Diagnosis> {
-        let version = executable.strip_prefix("python")?;
+    fn diagnose(&self, _: Pid, file: &str, _: &Settings) -> Option<Diagnosis> {
+        let version = file.trim_start_matches("lib").strip_prefix("python")?.split(".so").next()?;
         let (major, minor) = version.split_once('.')?;
         let minor = minor.trim_end_matches('d').parse();
         let is_known = major == "3" && VERSIONS.iter().any(|known| Ok(known.minor) == minor);

@@ -4,9 +4,12 @@
 //! is other code. So unless both profiles are known to have one build of a file, all its unnamed
 //! code is compared as a whole, as `app+0x…`.
 
-use cairn_profile::pprof::Reader;
-use cairn_profile::{Dictionary, Function, Id, Location, Module};
 use foldhash::{HashMap, HashSet};
+
+use crate::dictionary::Dictionary;
+use crate::frame::Module;
+use crate::id::Id;
+use crate::stack::{Function, Location, SourceLine};
 
 pub struct Builds<'a> {
     /// The names of the two programs, if they differ and neither profile has the other's.
@@ -16,21 +19,22 @@ pub struct Builds<'a> {
 }
 
 impl<'a> Builds<'a> {
-    pub fn of(files: [&'a Reader<'_>; 2]) -> Self {
-        let has = |side: usize, name| files[side].modules.iter().any(|it| it.file_name() == name);
-        let [before, after] = files.map(|file| file.modules.first().map(|it| it.file_name()));
-        let renamed =
-            before.zip(after).filter(|&(before, after)| !has(1, before) && !has(0, after));
-        let mut builds = Self { renamed: renamed.map(Into::into), rebuilt: HashSet::default() };
-        let [before, after] = files.map(|file| {
+    /// `programs` are the names of the two profiles' programs, where each has one.
+    pub fn of(modules: [&'a [Id<Module>]; 2], programs: Option<[&'a str; 2]>) -> Self {
+        let has = |side: usize, name| modules[side].iter().any(|it| it.file_name() == name);
+        let renamed = programs.filter(|&[before, after]| !has(1, before) && !has(0, after));
+        let mut builds = Self { renamed, rebuilt: HashSet::default() };
+        let [before, after] = modules.map(|modules| {
             let mut ids = HashMap::<_, HashSet<_>>::default();
-            for module in &file.modules {
+            for module in modules {
                 ids.entry(builds.name_of(module)).or_default().insert(&module.build_id);
             }
             ids
         });
         let differs = |name, ids: &HashSet<_>| {
-            after.get(name).is_some_and(|other| other != ids || ids.contains(&None))
+            after
+                .get(name)
+                .is_some_and(|other| other != ids || ids.len() > 1 || ids.contains(&None))
         };
         builds.rebuilt = before
             .iter()
@@ -40,9 +44,14 @@ impl<'a> Builds<'a> {
         builds
     }
 
+    pub fn any_differ(&self) -> bool {
+        !self.rebuilt.is_empty()
+    }
+
     /// The location without what would differ between the profiles although the code is the same.
     pub fn comparable(&self, location: &Id<Location>, dictionary: &Dictionary) -> Id<Location> {
-        let mut plain = location.without_address();
+        let lines = location.lines.iter().map(|line| SourceLine { number: 0, ..line.clone() });
+        let mut plain = Location::new(location.module.clone(), 0, lines.collect());
         if let Some(module) = &location.module {
             let binary = self.name_of(module);
             for line in &mut plain.lines {
