@@ -48,7 +48,7 @@ pub fn run(config: &Config, source: Option<Source>) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let (first, second) = (stop_signals(1)?, stop_signals(2)?);
-        let listener = server::bind(config.listen.0, "--listen").await?;
+        let listener = server::bind(config.listen.0, "--listen")?;
         let start = |settings, registry: Registry, deliver| {
             Ok(Profiler::start(settings, &registry, deliver)?)
         };
@@ -113,7 +113,7 @@ async fn serve<E: Engine + 'static>(
     tokio::spawn(server.clone().serve(listener, router));
     info!("listening on http://{address}");
     if let Some(address) = config.metrics_listen {
-        let listener = server::bind(address.0, "--metrics-listen").await?;
+        let listener = server::bind(address.0, "--metrics-listen")?;
         info!("metrics and probes are also on {}", listener.local_addr()?);
         tokio::spawn(server.serve(listener, routes::probes(site.clone())));
     }

@@ -119,6 +119,7 @@ async fn maps(
         return Err(Refusal::bad_request(why));
     };
     let engine = site.engine()?;
+    let _turn = site.questions.try_acquire().map_err(|_| Refusal::overloaded())?;
     match spawn_blocking(move || engine.code_of(Pid(pid))).await? {
         Some(code) => {
             let write = |out: &mut dyn Write| {

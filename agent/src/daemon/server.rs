@@ -14,7 +14,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use prometheus::{IntCounterVec, Opts, Registry};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -23,6 +23,8 @@ use crate::config::Http;
 use crate::metrics::register;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
+/// A connection that finds the kernel's queue full is tried again only after a second.
+const BACKLOG: u32 = 4096;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// When all connections are in use, a client has this long to ask, or to take its answer.
@@ -44,8 +46,14 @@ struct Connection {
     waiting: Arc<Mutex<Waiting>>,
 }
 
-pub async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address).await.map_err(|error| {
+pub fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+    let listen = |socket: TcpSocket| {
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+    socket.and_then(listen).map_err(|error| {
         let advice = match error.kind() {
             io::ErrorKind::AddrInUse => "stop what is listening there, or choose another port",
             io::ErrorKind::PermissionDenied => "choose a port above 1023",

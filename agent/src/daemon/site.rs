@@ -17,6 +17,7 @@ use crate::budget::Part;
 use crate::config::{Config, EventChoice, Mode};
 use crate::metrics;
 
+const MAX_QUESTIONS: usize = 16;
 const DEFAULT_PROFILE: Duration = Duration::from_secs(30);
 
 pub struct Site {
@@ -29,6 +30,8 @@ pub struct Site {
     pub allowance: Allowance,
     pub profile_bytes: u64,
     pub profiles: Arc<Semaphore>,
+    /// For the requests that wait for the engine, which could otherwise hold every connection.
+    pub questions: Semaphore,
     pub left_out: IntCounter,
 }
 
@@ -50,6 +53,7 @@ impl Site {
             profile_bytes: config.profile_bytes(Mode::Daemon).min(allowance.bytes / 4 * 3),
             allowance,
             profiles: Arc::new(Semaphore::new(max_profiles)),
+            questions: Semaphore::new(MAX_QUESTIONS),
             left_out: metrics::register(registry, left_out)?,
         })
     }

@@ -94,6 +94,7 @@ impl<T: Entry + ?Sized> Table<T> {
 
 impl Tables {
     /// A stack refers to the stack of its callers, which may become unused with it.
+    #[expect(clippy::mutable_key_type, reason = "a memo is not a part of the hash")]
     fn sweep_stacks(&mut self) {
         let stacks = &mut self.stacks.0;
         for mut stack in Vec::from_iter(stacks.extract_if(|it| Arc::strong_count(it) == 1)) {

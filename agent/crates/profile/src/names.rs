@@ -2,8 +2,11 @@
 //!
 //! Two functions of one profile may share a name. Each then gets as much of its place as tells them
 //! apart: `process (orders.py)` and `process (billing.py)`, or `get (orders/views.py)`. Other names
-//! stay bare. In a comparison, a place counts only if one side needs it, so that the functions of
-//! two releases match although their paths differ.
+//! stay bare. In a comparison, each function of the first side takes the place of the likeliest
+//! one of the second, so that two releases match although their paths differ.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
@@ -15,6 +18,16 @@ use crate::text::{printable, shortened};
 const MAX_NAME_BYTES: usize = 1024;
 /// The most folders of a path that are tried, before the whole path is shown.
 const MAX_PARTS: usize = 8;
+
+/// With more pairs of places than this for one name, only equal places match.
+const MAX_PAIRS: usize = 1 << 16;
+
+/// How much of a place is shown: so many parts of its path, and perhaps its binary.
+#[derive(Clone, Copy)]
+struct Detail {
+    parts: usize,
+    has_binary: bool,
+}
 
 /// A function as every view shows it.
 pub struct Name {
@@ -97,13 +110,23 @@ impl Names {
 
 /// The text for each of the functions that share one name.
 fn tell_apart<'a>(group: &[Member<'a>]) -> Vec<(String, &'a Id<Function>)> {
-    let places = places(group);
-    let distinct = HashSet::from_iter(group.iter().map(|member| member.0).zip(&places));
-    let tells_all_apart = |&detail: &usize| {
-        let shown = distinct.iter().map(|&(side, place)| (side, qualifier(place, detail)));
-        HashSet::from_iter(shown).len() == distinct.len()
+    let mut places = places(group);
+    let of_side = |side| {
+        let own = group.iter().zip(&places).filter(|(member, _)| member.0 == side);
+        BTreeSet::from_iter(own.map(|(_, &place)| place))
     };
-    let detail = (0..MAX_PARTS + 2).find(tells_all_apart).unwrap_or(usize::MAX);
+    let counterparts = counterparts(&of_side(0), &of_side(1));
+    for (_, place) in group.iter().zip(&mut places).filter(|(member, _)| member.0 == 0) {
+        *place = counterparts.get(place).copied().unwrap_or(*place);
+    }
+    let distinct = HashSet::from_iter(&places);
+    let tells_all_apart = |&detail: &Detail| {
+        HashSet::from_iter(distinct.iter().map(|place| qualifier(place, detail))).len()
+            == distinct.len()
+    };
+    let with_binary = |has_binary| (0..=MAX_PARTS).map(move |parts| Detail { parts, has_binary });
+    let detail = with_binary(false).chain(with_binary(true)).find(tells_all_apart);
+    let detail = detail.unwrap_or(Detail { parts: usize::MAX, has_binary: true });
     let texts = group.iter().zip(&places).map(|(&(_, function), place)| {
         let name = shortened(&printable(&function.name), MAX_NAME_BYTES).into_owned();
         match qualifier(place, detail) {
@@ -136,18 +159,43 @@ fn places<'a>(group: &[Member<'a>]) -> Vec<Place<'a>> {
     places.collect()
 }
 
-/// What is added to a name to tell it apart. As `detail` rises, that is nothing, then more and more
-/// of the source file's path, then the binary, and at last both.
-fn qualifier(&(source, binary): &Place, detail: usize) -> String {
-    let path = if source.is_empty() { binary } else { source };
-    match detail {
-        0 => String::new(),
-        1..=MAX_PARTS => {
-            let start = path.rmatch_indices('/').nth(detail - 1).map_or(0, |(at, _)| at + 1);
-            path[start..].to_owned()
+/// For places of the first side, those of the second that are the same but for their release.
+fn counterparts<'a>(
+    before: &BTreeSet<Place<'a>>,
+    after: &BTreeSet<Place<'a>>,
+) -> HashMap<Place<'a>, Place<'a>> {
+    let is_sole = before.len() == 1 && after.len() == 1;
+    let (gone, new) = (Vec::from_iter(before - after), Vec::from_iter(after - before));
+    let candidates = if gone.len() * new.len() <= MAX_PAIRS { &new[..] } else { &[] };
+    let pairs = gone.iter().flat_map(|&old| candidates.iter().map(move |&new| (old, new)));
+    let scored = pairs.map(|(old, new)| {
+        let ends = path(&old).rsplit('/').zip(path(&new).rsplit('/'));
+        let common_end = ends.clone().take_while(|(old, new)| old == new).count();
+        ((common_end, old.1 == new.1, ends.filter(|(old, new)| old == new).count()), old, new)
+    });
+    let mut scored =
+        Vec::from_iter(scored.filter(|&((common_end, ..), ..)| is_sole || common_end > 0));
+    scored.sort_by_key(|&(score, ..)| Reverse(score));
+    let (mut matched, mut taken) = (HashMap::default(), HashSet::default());
+    for (_, old, new) in scored {
+        if !matched.contains_key(&old) && taken.insert(new) {
+            matched.insert(old, new);
         }
-        _ if detail == MAX_PARTS + 1 || source.is_empty() => binary.to_owned(),
-        _ if binary.is_empty() => source.to_owned(),
-        _ => format!("{source} in {binary}"),
+    }
+    matched
+}
+
+fn path<'a>(&(source, binary): &Place<'a>) -> &'a str {
+    if source.is_empty() { binary } else { source }
+}
+
+fn qualifier(place: &Place, Detail { parts, has_binary }: Detail) -> String {
+    let (path, binary) = (path(place), if has_binary { place.1 } else { "" });
+    let Some(folders) = parts.checked_sub(1) else { return binary.to_owned() };
+    let end = &path[path.rmatch_indices('/').nth(folders).map_or(0, |(at, _)| at + 1)..];
+    if binary.is_empty() || place.0.is_empty() {
+        end.to_owned()
+    } else {
+        format!("{end} in {binary}")
     }
 }

@@ -11,9 +11,13 @@
   });
   /** Positions are rounded, so neighbours may seem to overlap by this much. */
   const SLACK = 1e-5;
+  const CHARACTER_PIXELS = 7.3;
+  let zoomed = frames[0];
 
   /** @param {(typeof frames)[number]} chosen */
   const zoom = (chosen) => {
+    zoomed = chosen;
+    const characters = (0.98 * window.innerWidth) / CHARACTER_PIXELS;
     part("reset").classList.toggle("hidden", chosen === frames[0]);
     for (const { element, name, x, y, width } of frames) {
       const overlaps = x < chosen.x + chosen.width - SLACK && x + width > chosen.x + SLACK;
@@ -23,7 +27,9 @@
       element.classList.toggle("caller", isCaller);
       element.setAttribute("x", `${isCaller ? 0 : (100 * (x - chosen.x)) / chosen.width}%`);
       element.setAttribute("width", `${shown}%`);
-      element.children[2].textContent = overlaps && shown >= 1 ? name : "";
+      const room = overlaps ? Math.floor((shown * characters) / 100 - 0.5) : 0;
+      const fitted = name.length <= room ? name : `${name.slice(0, room - 2)}..`;
+      element.children[2].textContent = room < 3 ? "" : fitted;
     }
   };
 
@@ -53,6 +59,8 @@
   }
   part("reset").addEventListener("click", () => zoom(frames[0]));
   part("search").addEventListener("click", search);
+  window.addEventListener("resize", () => zoom(zoomed));
+  zoom(zoomed);
   window.addEventListener("keydown", (event) => {
     if (event.key === "Escape") zoom(frames[0]);
     if (event.key === "F3" || (event.key === "f" && (event.ctrlKey || event.metaKey))) {

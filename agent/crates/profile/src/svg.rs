@@ -17,8 +17,8 @@ const MAX_NAME_BYTES: usize = 512;
 /// The pixels above the first row, and of each row.
 const TOP: usize = 64;
 const ROW: usize = 16;
-/// A narrower frame, in percent, gets its text from the script once it is zoomed into.
-const TEXT_WIDTH: f64 = 1.0;
+/// On a screen of 1,200 pixels. Where the script runs, it fits each text to the real width.
+const CHARACTERS_PER_PERCENT: f64 = 1.6;
 
 const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="100%" height="80">
 <text x="50%" y="45" text-anchor="middle" font-family="sans-serif">No samples: the event did not occur in anything that was profiled.</text>
@@ -83,26 +83,28 @@ impl FlameGraph {
         let change = |node: &Node| node.own.range as f64 - node.own.baseline as f64;
         let largest_change = nodes.iter().map(|node| change(node).abs()).fold(1.0, f64::max);
         for node in &nodes {
-            let (name, kind) = match node.label {
-                Label::Root(name) => (escape(name), FrameKind::Marker),
-                Label::Function(at) => (escape(&names.all[at].text), names.all[at].function.kind),
+            let (plain, kind) = match node.label {
+                Label::Root(name) => (name.to_owned(), FrameKind::Marker),
+                Label::Function(at) => (names.all[at].text.clone(), names.all[at].function.kind),
                 Label::Tag(tag) => (format!("[{}]", tag.label().1), FrameKind::Marker),
             };
+            let name = escape(&plain);
             let percent = |weight: f64| 100.0 * weight / whole.range as f64;
             let (x, width) = (percent(node.start as f64), percent(node.total.range as f64));
             let mut figures = format!("{}, {width:.2}%", self.show(node.total.range));
             let mut colour = colour_of(kind, &name);
             if self.is_comparison {
                 figures += &format!("; {:+.2}%", percent(change(node)));
-                let rest = (250.0 - 150.0 * change(node).abs() / largest_change) as u8;
+                let rest = (220.0 - 140.0 * change(node).abs() / largest_change) as u8;
                 colour = match change(node) {
-                    0.0 => [rest; 3],
+                    0.0 => [220; 3],
                     ..0.0 => [rest, rest, 255],
                     _ => [255, rest, rest],
                 };
             }
             let (y, [red, green, blue]) = (TOP + ROW * node.depth, colour);
-            let text = if width >= TEXT_WIDTH { &name } else { "" };
+            let room = (width * CHARACTERS_PER_PERCENT) as usize;
+            let text = if room < 3 { String::new() } else { escape(&fitted(plain, room)) };
             let mark = if kind == FrameKind::Kernel { "_[k]" } else { "" };
             writeln!(
                 out,
@@ -131,6 +133,14 @@ fn colour_of(kind: FrameKind, name: &str) -> [u8; 3] {
         FrameKind::Native => [205 + shade, 85 + shade, 85 + shade],
         FrameKind::Marker => [180 + shade; 3],
     }
+}
+
+/// Ends in `..` if it is cut, so that it does not read as another name.
+fn fitted(mut text: String, characters: usize) -> String {
+    if text.chars().count() > characters {
+        text = text.chars().take(characters - 2).chain("..".chars()).collect();
+    }
+    text
 }
 
 fn escape(text: &str) -> String {

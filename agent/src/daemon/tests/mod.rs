@@ -79,7 +79,7 @@ impl Daemon {
     async fn starting(config: &str) -> Self {
         let config = Config::from_text(config);
         let config = Config { frequency: "100".parse().ok(), ..config };
-        let listener = server::bind(([127, 0, 0, 1], 0).into(), "--listen").await.unwrap();
+        let listener = server::bind(([127, 0, 0, 1], 0).into(), "--listen").unwrap();
         let engine = Arc::<Mutex<Scripted>>::default();
         let (gate, opened) = oneshot::channel();
         let (stop, stopped) = oneshot::channel();
@@ -235,8 +235,9 @@ async fn a_silent_client_loses_its_connection_to_the_next() {
 async fn silent_clients_give_way_to_a_probe_long_before_their_deadline() {
     let daemon = Daemon::starting("http: {max_connections: 8, client_timeout: 1h}").await;
     let mut silent = Vec::new();
-    for _ in 0..40 {
-        silent.push(TcpStream::connect(daemon.address).await.unwrap());
+    for _ in 0..200 {
+        // This blocks the daemon too, so the kernel's queue alone must take the burst.
+        silent.push(std::net::TcpStream::connect_timeout(&daemon.address, AMPLE).unwrap());
     }
     assert_eq!(timeout(AMPLE, daemon.get("/healthz")).await.unwrap().0, 200);
 }

@@ -7,14 +7,13 @@
 use cairn_profile::units::{Address, AddressRange, Timestamp};
 use rpds::RedBlackTreeMap;
 
-/// Beyond this many ranges, the older half is forgotten. Names from before those ranges can then no
-/// longer be trusted anywhere in the address space.
-const MAX_RANGES: usize = 1024;
+/// Beyond this, the ranges that lie closest together are merged, which may end some names early.
+const MAX_RANGES: usize = 4096;
 
 /// What is known of one address. A time of zero stands for never.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Vacancy {
-    /// All of the address space was emptied then, by an exec, or may have been.
+    /// All of the address space was emptied then, by an exec.
     pub reset: Timestamp,
     /// The last time that it was unmapped, and the time before that.
     pub last: Timestamp,
@@ -66,13 +65,30 @@ impl Vacated {
         }
         self.ranges.insert_mut(range.start, (range.end, new));
         if self.ranges.size() > MAX_RANGES {
-            let mut by_age =
-                Vec::from_iter(self.ranges.iter().map(|(&start, (_, it))| (it.last, start)));
-            by_age.sort_unstable();
-            for &(last, start) in &by_age[..MAX_RANGES / 2] {
-                self.ranges.remove_mut(&start);
-                self.reset = self.reset.max(last);
-            }
+            self.merge_closest();
+        }
+    }
+
+    fn merge_closest(&mut self) {
+        let ranges = Vec::from_iter(
+            self.ranges.iter().map(|(&start, &(end, vacancy))| (start, end, vacancy)),
+        );
+        let mut gaps =
+            Vec::from_iter(ranges.windows(2).map(|pair| pair[1].0.0 - pair[0].1.0).zip(1..));
+        gaps.sort_unstable();
+        let mut merged = Vec::from_iter(
+            gaps[..MAX_RANGES / 4].iter().map(|&(_, at): &(u64, usize)| ranges[at].0),
+        );
+        merged.sort_unstable();
+        for start in merged {
+            let mut both = self.ranges.range(..=start).rev().map(|(&start, &rest)| (start, rest));
+            let (Some((_, (end, upper))), Some((first, (_, lower)))) = (both.next(), both.next())
+            else {
+                continue;
+            };
+            let (last, previous) = (upper.last.max(lower.last), upper.previous.max(lower.previous));
+            self.ranges.remove_mut(&start);
+            self.ranges.insert_mut(first, (end, Vacancy { last, previous, ..lower }));
         }
     }
 }
@@ -83,6 +99,18 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn many_ranges_leave_distant_code_alone_and_none_is_forgotten() {
+        let (mut vacated, pages) = (Vacated::default(), 1..3 * MAX_RANGES as u64);
+        let page =
+            |number: u64| Address((1 << 40) + 2 * number)..Address((1 << 40) + 2 * number + 1);
+        pages.clone().for_each(|number| vacated.add(&page(number), Timestamp(number)));
+        assert!(
+            vacated.ranges.size() <= MAX_RANGES && vacated.at(Address(5)) == Vacancy::default()
+        );
+        assert!(pages.into_iter().all(|number| vacated.at(page(number).start).last.0 >= number));
+    }
 
     proptest! {
         #![proptest_config(crate::testing::seeded(200))]

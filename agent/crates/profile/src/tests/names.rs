@@ -37,3 +37,15 @@ fn two_releases_match() {
     let before = [f("/v1/a.c", "/app-1"), f("/v1/b.c", "/app-1")];
     assert_eq!(texts(&[&before, &[f("/v2/b.c", "/app-2")]]), ["f (a.c)", "f (b.c)"]);
 }
+
+#[test]
+fn two_releases_match_where_their_paths_are_needed_to_tell_functions_apart() {
+    let release = |version: &str| {
+        let (shared, library) = (format!("/r{version}/x/a.c"), format!("/lib-{version}/a.c"));
+        [f(&shared, "/one"), f(&shared, "/two"), f(&library, "/one")]
+    };
+    assert_eq!(
+        texts(&[&release("1"), &release("2")]),
+        ["f (lib-2/a.c in one)", "f (x/a.c in one)", "f (x/a.c in two)"]
+    );
+}

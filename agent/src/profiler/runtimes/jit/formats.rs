@@ -205,7 +205,7 @@ mod tests {
                 &(Timestamp(time)..Timestamp(time + 1)),
                 Default::default(),
             );
-            line.map(|it| it.line.function.clone()).unwrap_or_default()
+            line.map(|it| it.function.line.function.clone()).unwrap_or_default()
         };
         asked.iter().map(name).collect()
     }

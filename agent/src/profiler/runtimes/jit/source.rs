@@ -8,7 +8,7 @@ use cairn_profile::units::{Address, Timestamp};
 use foldhash::HashMap;
 
 use super::formats::{Dating, Format, Parser};
-use super::table::Table;
+use super::table::{Entry, Table};
 use super::v8;
 use crate::profiler::files::{FileFollower, GrowingFile, Growth, Owner, Refusal};
 use crate::profiler::model::Vacancy;
@@ -39,9 +39,9 @@ pub struct Source {
     written: Timestamp,
     resting_until: Instant,
     failure: Option<JitFailure>,
-    /// For an incomplete map, when the function at each start was last seen to be there, and when it
+    /// For an incomplete map, when each of the table's entries was last seen to be there, and when it
     /// was last looked for.
-    checked: HashMap<Address, (Timestamp, Timestamp)>,
+    checked: HashMap<u64, (Timestamp, Timestamp)>,
 }
 
 impl Source {
@@ -85,6 +85,7 @@ impl Source {
         if evicted > 0 && self.bytes() + evicted <= room / 4 * 3 && self.file.rewind() {
             // There is room again for all that the file says.
             (self.table, self.known, self.changed) = (Table::default(), self.born, self.born);
+            self.checked.clear();
         }
         if Instant::now() < self.resting_until && !owner.has_ended() {
             return None;
@@ -156,14 +157,13 @@ impl Source {
         let listed = addresses
             .into_iter()
             .filter_map(|it| self.table.find(it, &(now..now), Vacancy::default()));
-        for function in listed.take(MAX_CHECKED) {
-            let start = function.range.start;
+        for Entry { order, function, .. } in listed.take(MAX_CHECKED) {
             // Builtins are a part of the program, and never go.
             let is_there = || {
                 function.line.file.is_none() && function.line.function.starts_with("Builtin:")
                     || v8::holds_code(&function.range, |at| owner.read(at))
             };
-            let (seen, sought) = self.checked.entry(start).or_default();
+            let (seen, sought) = self.checked.entry(*order).or_default();
             if std::mem::replace(sought, now) != now && is_there() {
                 *seen = now;
             }
@@ -175,9 +175,9 @@ impl Source {
         // A slice may go on after the round's end, but then has no more of its samples.
         let known = if self.is_snapshot { self.known.min(self.written) } else { self.known };
         let is_known = during.start <= known && self.parser.is_complete_at(during.end);
-        let function =
+        let Entry { order, function, .. } =
             self.table.find(frame.address, &during, frame.vacancy).filter(|_| is_known)?;
-        let is_checked = self.checked.get(&function.range.start).is_some_and(|&(seen, sought)| {
+        let is_checked = self.checked.get(order).is_some_and(|&(seen, sought)| {
             seen >= during.start
                 || (has_ended && seen == sought && seen >= during.start.minus(LAST_CHECK))
         });

@@ -23,10 +23,10 @@ pub struct Function {
     pub line: Rc<Line>,
 }
 
-struct Entry {
+pub struct Entry {
     /// Its place among the records.
-    order: u64,
-    function: Function,
+    pub order: u64,
+    pub function: Function,
     /// When it was last listed, if it has been listed again.
     listed: (Timestamp, Timestamp),
 }
@@ -99,7 +99,7 @@ impl Table {
         address: Address,
         during: &Range<Timestamp>,
         vacancy: Vacancy,
-    ) -> Option<&Function> {
+    ) -> Option<&Entry> {
         let mut covering =
             self.overlapping(&(address..Address(address.0.checked_add(1)?)), during)?;
         // The first function that can be the one which the last unmapping removed.
@@ -126,7 +126,7 @@ impl Table {
         let is_of_new_code = first.listed.0 >= vacancy.last
             || (first.listed.0 >= vacancy.previous && removed != Some((first.order, first.listed)));
         let is_back = first.function.written.1 > vacancy.last || first.listed.0 < during.end;
-        (is_sure && is_of_new_code && is_back && rivals.all(is_only)).then_some(&first.function)
+        (is_sure && is_of_new_code && is_back && rivals.all(is_only)).then_some(first)
     }
 
     pub fn latest_in(&self, range: &AddressRange) -> Option<&Function> {
@@ -180,7 +180,9 @@ mod tests {
 
     fn find(table: &Table, address: u64, during: Range<u64>) -> Option<String> {
         let during = Timestamp(during.start)..Timestamp(during.end);
-        table.find(Address(address), &during, Vacancy::default()).map(|it| it.line.function.clone())
+        table
+            .find(Address(address), &during, Vacancy::default())
+            .map(|it| it.function.line.function.clone())
     }
 
     #[test]
@@ -202,7 +204,7 @@ mod tests {
             let vacancy =
                 Vacancy { reset: Timestamp(reset), last: Timestamp(last), ..Vacancy::default() };
             let found = table.find(Address(160), &(Timestamp(70)..Timestamp(71)), vacancy);
-            found.map(|it| it.line.function.clone()).unwrap_or_default()
+            found.map(|it| it.function.line.function.clone()).unwrap_or_default()
         };
         let mut table = Table::default();
         table.add(function(100..200, 1, 10, "old"));
