@@ -48,6 +48,15 @@ macro_rules! declare {
 
 cairn_ebpf::with_runtimes!(declare);
 
+/// Returns 1 if generated code that calls `callee` is an interpreter's trampoline.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn is_behind_trampoline(pid: u32, callee: u64) -> u32 {
+    // SAFETY: the value is read at once.
+    let Some(entry) = (unsafe { INTERPRETERS.get(pid) }) else { return 0 };
+    entry.behind_trampolines.iter().any(|span| span.start <= callee && callee < span.end).into()
+}
+
 #[inline(always)]
 pub fn inherit(parent: u32, child: u32) {
     // SAFETY: the value is copied at once.

@@ -5,7 +5,7 @@ use core::hint::black_box;
 use cairn_ebpf::runtimes::InterpretedFrame;
 use cairn_ebpf::sampling::{COLD_STACK_BYTES, ColdHeader, MAX_FRAMES, SampleHeader, mix};
 use cairn_ebpf::setup::PAGE_BYTES;
-use cairn_ebpf::unwind::Truncation;
+use cairn_ebpf::unwind::{PackedRule, Truncation};
 
 use crate::arch::SavedRegisters;
 use crate::cold::StackCopy;
@@ -24,6 +24,9 @@ pub struct Scratch {
     pub saved: SavedRegisters,
     pub window: Window,
     pub finished: u64,
+    /// The address of the frame that the walk has just left.
+    pub callee: u64,
+    pub trampoline: PackedRule,
     pub copy: StackCopy,
     pub header: ColdHeader,
     pub words: [u64; Self::WORDS],

@@ -1,24 +1,34 @@
 //! Unwinds the user stack, for as long as the agent has published what it takes.
 
+use core::hint::black_box;
 use core::ops::ControlFlow;
 
 use cairn_ebpf::sampling::{MAX_FRAMES, SLICE_NANOSECONDS};
-use cairn_ebpf::unwind::{Step, step};
+use cairn_ebpf::unwind::{Step, step, trampoline_rule};
 
 use crate::helpers::repeat;
+use crate::runtimes::is_behind_trampoline;
 use crate::scratch::Scratch;
 
 /// Adds frames from the scratch's registers on. Returns whether the stack is finished, whole or
 /// truncated; if not, the registers are those of the frame whose rule is not known here.
 #[inline(always)]
 pub fn walk(scratch: &mut Scratch) -> bool {
-    scratch.finished = 0;
+    (scratch.finished, scratch.callee) = (0, 0);
     scratch.window.clear();
     repeat(MAX_FRAMES as u32 + 1, |_| {
         let address = scratch.header.registers.instruction();
-        let Some(&rule) = scratch.rules.rule(address, &scratch.header.sample) else {
+        let Some(&(mut rule)) = scratch.rules.rule(address, &scratch.header.sample) else {
             return ControlFlow::Break(());
         };
+        if rule.is_frame_pointer()
+            && is_behind_trampoline(scratch.header.sample.key.pid, scratch.callee) == 1
+        {
+            // By way of the map, so that the verifier sees a rule like any other.
+            scratch.trampoline = trampoline_rule(&scratch.header.registers).pack();
+            rule = *black_box(&scratch.trampoline);
+        }
+        scratch.callee = address;
         if rule.is_frame_pointer() {
             scratch.mix(scratch.header.sample.time / SLICE_NANOSECONDS);
         }

@@ -21,6 +21,8 @@ pub struct InterpreterEntry {
     pub padding: u32,
     /// Addresses and offsets, in a layout of the runtime's own.
     pub state: [u64; 8],
+    /// The interpreter's loops, if it may call them through trampolines. Otherwise empty.
+    pub behind_trampolines: [crate::tracking::Span; 4],
 }
 
 /// Begins a record of the stack ring that says what a [`CodeId`] stands for. The runtime's own

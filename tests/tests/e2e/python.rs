@@ -266,3 +266,26 @@ fn an_interpreter_that_is_linked_in_and_exports_nothing_has_its_frames() -> Resu
     let profile = sandbox.record(&[&host, "-S", "-c", program])?.profile;
     profile.ensure_share("in work", 80, |sample| sample.has_chain(&["<module>", "work"]))
 }
+
+#[test]
+fn trampolines_for_perf_change_nothing_in_a_stack() -> Result<()> {
+    let has_them = |python: &&String| ["3.12", "3.13", "3.14"].iter().any(|it| python.contains(it));
+    for python in others().iter().filter(has_them) {
+        // Its perf map goes to a folder that ends with it.
+        let script = format!(
+            "exec 9<{}; mount -t tmpfs none /tmp; cat <&9 >/tmp/script.py; exec {python} -Xperf /tmp/script.py chain 1",
+            script()
+        );
+        let recording = Sandbox::new()?.record(&["unshare", "--mount", "sh", "-ec", &script])?;
+        recording.profile.of_process("busy").ensure_share(python, 95, |sample| {
+            let is_doubled = sample
+                .frames
+                .iter()
+                .any(|it| it.function.starts_with("py::") || it.function == "[unknown]");
+            chain(sample).starts_with(&["<module>", "chain", "outer", "inner"])
+                && sample.root() == "_start"
+                && !is_doubled
+        })?;
+    }
+    Ok(())
+}

@@ -8,4 +8,4 @@ mod tests;
 
 pub use registers::Registers;
 pub use rule::{Cfa, PackedRule, Rule, Saved};
-pub use step::step;
+pub use step::{step, trampoline_rule};

@@ -100,3 +100,9 @@ fn leave_signal_handler(
     *registers = Registers::interrupted(ip, sp, fp, lr, registers.address_mask);
     Some(Step::Caller)
 }
+
+/// The rule for generated code that only calls an interpreter's loop. It always has a frame record.
+#[inline(always)]
+pub fn trampoline_rule(_: &Registers) -> Rule {
+    Rule::FramePointer
+}

@@ -130,3 +130,17 @@ fn leave_signal_handler(
     registers.mark_interrupted();
     Some(Step::Caller)
 }
+
+/// The rule for generated code that only calls an interpreter's loop, so that profilers see one
+/// native frame for each function. It pushes one word, which may be `rbp`.
+#[inline(always)]
+pub fn trampoline_rule(registers: &Registers) -> Rule {
+    let has_frame_pointer =
+        matches!(registers.get(Register::BP), Some(bp) if bp == registers.stack_pointer());
+    Rule::Frame {
+        cfa: Cfa::Offset { base: Register::SP, offset: 16 },
+        return_address: ReturnAddress::OnStack,
+        bp: if has_frame_pointer { Saved::AtCfa(-16) } else { Saved::Unchanged },
+        bx: Saved::Unchanged,
+    }
+}

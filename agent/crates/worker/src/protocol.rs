@@ -160,11 +160,17 @@ pub struct Interpreter {
     pub runtime: u32,
     /// The native code that runs interpreted frames.
     pub loops: Vec<std::ops::Range<FileOffset>>,
+    /// Whether generated code that calls those loops is a mere trampoline.
+    pub has_trampolines: bool,
     /// What its runtime needs to walk those frames, or else a name such as `Lua 4`, for the log.
     pub layout: Result<Vec<u8>, String>,
 }
 
 impl Interpreter {
+    pub fn is_loop(&self, offset: FileOffset) -> bool {
+        self.loops.iter().any(|part| part.contains(&offset))
+    }
+
     fn is_valid(&self) -> bool {
         self.loops.len() <= 16
             && match &self.layout {

@@ -101,8 +101,11 @@ fn a_comparison_spans_releases_and_has_what_only_one_side_ran() {
 #[test]
 fn a_comparison_takes_the_unnamed_code_of_two_builds_as_a_whole() {
     let run = |build: &str, offset: u64| {
-        let module =
-            cairn_profile::Module { path: "/a".to_owned(), build_id: Some(build.to_owned()) };
+        let module = cairn_profile::Module {
+            path: "/a".to_owned(),
+            build_id: Some(build.to_owned()),
+            code: Default::default(),
+        };
         let frame = Frame {
             module: Some(module.into()),
             named: false,

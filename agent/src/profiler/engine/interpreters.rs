@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use cairn_ebpf::runtimes::{InterpreterEntry, RuntimeId};
-use cairn_profile::units::{Address, Pid};
+use cairn_ebpf::tracking::Span;
+use cairn_profile::units::{Address, FileOffset, Pid};
 use cairn_worker::protocol::Interpreter;
 
 use crate::profiler::kernel::InterpreterMap;
@@ -45,7 +46,17 @@ impl Interpreters {
                 else {
                     return;
                 };
-                let entry = InterpreterEntry { runtime: id, padding: 0, state };
+                let address = |offset: FileOffset| {
+                    offset.0.wrapping_sub(mapping.offset.0).wrapping_add(mapping.range.start.0)
+                };
+                let behind_trampolines = std::array::from_fn(|at| {
+                    let part = interpreter.loops.get(at).filter(|_| interpreter.has_trampolines);
+                    part.map_or(Span::EMPTY, |part| Span {
+                        start: address(part.start),
+                        end: address(part.end),
+                    })
+                });
+                let entry = InterpreterEntry { runtime: id, padding: 0, state, behind_trampolines };
                 self.map.publish(pid, &entry).err().map(|_| Fallback::NoRoom)
             }
             Err(name) => {

@@ -197,7 +197,13 @@ impl Joiner {
         rules: Rules<'_>,
     ) -> Result<(), Missing> {
         let pid = sample.moment().pid;
-        resolve::unwind(sample, layout, |mapping, offset| {
+        let is_behind_trampoline = |callee| {
+            let Place::File(mapping) = layout.find(callee) else { return false };
+            let Lookup::Found(file) = self.found.get(&mapping.file, pid) else { return false };
+            file.interpreter()
+                .is_some_and(|it| it.has_trampolines && it.is_loop(mapping.offset_of(callee)))
+        };
+        resolve::unwind(sample, layout, is_behind_trampoline, |mapping, offset| {
             match self.found.get(&mapping.file, pid) {
                 Lookup::Found(file) => rules(ChunkKey::containing(file.id().0, offset.0), offset)
                     .ok_or_else(|| Missing::Rules(file.clone(), ChunkIndex::containing(offset))),

@@ -66,7 +66,10 @@ fn frames(
     let mut mapped: Vec<&Arc<MappedFile>> = Vec::new();
     // Each native frame, with whether it is an interpreter's loop.
     let mut native = Vec::with_capacity(sample.user.len());
-    for (mapping, &address) in layout.mappings_of(&sample.user).zip(&sample.user) {
+    let mut hides_caller = false;
+    for (depth, (mapping, &address)) in
+        layout.mappings_of(&sample.user).zip(&sample.user).enumerate()
+    {
         let source = mapping.and_then(|mapping| {
             mapped.iter().rposition(|known| Arc::ptr_eq(known, &mapping.file)).or_else(|| {
                 let file = match found.get(&mapping.file, moment.pid) {
@@ -84,15 +87,21 @@ fn frames(
         if let Some((mapping, source)) = mapping.zip(source) {
             let offset = mapping.offset_of(address);
             let interpreter = frames.sources[source].file.as_ref().and_then(File::interpreter);
-            let is_loop =
-                interpreter.is_some_and(|it| it.loops.iter().any(|it| it.contains(&offset)));
+            let is_loop = interpreter.is_some_and(|it| it.is_loop(offset));
+            // The interpreter's own frames say more than its trampolines' names.
+            hides_caller = is_loop
+                && interpreter.is_some_and(|it| it.has_trampolines)
+                && !sample.interpreted.is_empty();
             native.push((RawFrame::File { source: source as u32, offset }, is_loop));
+            continue;
+        }
+        if std::mem::take(&mut hides_caller) {
             continue;
         }
         // JIT code can be named only if its time slice is known. The sampler adds the slice to the
         // key only for frames that it has a rule for. And while the process's code is changing, the
         // address may belong to a file that is being unmapped.
-        let is_dated = native.len() + 1 < sample.user.len() || !sample.ends_in_a_guess();
+        let is_dated = depth + 1 < sample.user.len() || !sample.ends_in_a_guess();
         if is_dated && moment.generation.is_settled() {
             let process = ProcessId { pid: moment.pid, born: moment.born };
             let (slice, vacancy) = (TimeSlice::around(moment.time), vacated.at(address));

@@ -1,7 +1,7 @@
 //! Finishes a cold sample's stack, and finds the file and offset of each frame.
 
 use cairn_ebpf::sampling::MAX_FRAMES;
-use cairn_ebpf::unwind::{Rule, Step};
+use cairn_ebpf::unwind::{Rule, Step, trampoline_rule};
 use cairn_profile::Truncation;
 use cairn_profile::units::{Address, FileOffset};
 
@@ -12,9 +12,11 @@ use crate::profiler::model::{Layout, Mapping, Place};
 ///
 /// `rule` gives the rule at an offset of a mapping's file, or what must be fetched first. The
 /// frames so far are kept then, and a later call goes on from there.
+/// `is_behind_trampoline` says whether generated code that calls an address is a trampoline.
 pub fn unwind<Missing>(
     sample: &mut RawSample,
     layout: &Layout,
+    is_behind_trampoline: impl Fn(Address) -> bool,
     mut rule: impl FnMut(&Mapping, FileOffset) -> Result<Rule, Missing>,
 ) -> Result<(), Missing> {
     let settled = sample.moment().generation.is_settled();
@@ -31,6 +33,11 @@ pub fn unwind<Missing>(
                 let rule = rule(mapping, mapping.offset_of(address))?;
                 address = Address(rest.registers.frame_address(&rule.pack()));
                 rest.step(rule)
+            }
+            Place::Between(_)
+                if sample.user.last().is_some_and(|&callee| is_behind_trampoline(callee)) =>
+            {
+                rest.step(trampoline_rule(&rest.registers))
             }
             Place::Between(_) if settled => rest.step(Rule::FramePointer),
             // This may be a file's code that is being unmapped or moved, which need not have a

@@ -24,7 +24,14 @@ pub fn detect(
     file: &[u8],
     function_around: impl Fn(FileOffset) -> Option<Range<FileOffset>>,
 ) -> Option<Interpreter> {
-    let refuse = |name| Some(Interpreter { runtime: ID.0, loops: Vec::new(), layout: Err(name) });
+    let refuse = |name| {
+        Some(Interpreter {
+            runtime: ID.0,
+            loops: Vec::new(),
+            has_trampolines: false,
+            layout: Err(name),
+        })
+    };
     let symbols = ElfFile64::<Endianness>::parse(file).ok()?;
     // A program that has CPython linked in may export none of it. Its full table is searched then.
     let is_linked_in = symbols.section_by_name(".PyRuntime").is_some();
@@ -64,7 +71,9 @@ pub fn detect(
             to_code_type: distance("PyCode_Type")?,
         };
         let layout = Ok(build.object_bytes().and(postcard::to_stdvec(&build).ok())?);
-        Some(Interpreter { runtime: ID.0, loops: loops(&elf, addresses, function_around)?, layout })
+        let loops = loops(&elf, addresses, function_around)?;
+        // With `-X perf`, each function is called through one of its own.
+        Some(Interpreter { runtime: ID.0, loops, has_trampolines: minor >= 12, layout })
     };
     build().or_else(|| unsupported(" in an unknown build"))
 }
