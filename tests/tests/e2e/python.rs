@@ -4,11 +4,13 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use cairn_tests::pace::rates_hold;
+use cairn_tests::daemon::Daemon;
+use cairn_tests::pace::{eventually, frequency, rates_hold};
 use cairn_tests::profile::{Frame, Profile, Sample};
 use cairn_tests::record::cairn;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::{SOURCES, Workload};
+use rustix::process::Signal;
 
 /// It is stripped, and not position-independent.
 const DEBIAN: &str = "/usr/bin/python3";
@@ -204,7 +206,7 @@ fn functions_of_one_name_in_two_files_stay_apart() -> Result<()> {
         )?;
     }
     let program = "import north, south; north.work(); south.work()";
-    let frequency = cairn_tests::pace::frequency().to_string();
+    let frequency = frequency().to_string();
     sandbox.run(&[
         &cairn()?,
         "record",
@@ -232,7 +234,7 @@ fn an_unknown_version_in_a_library_is_pointed_out_on_the_page_and_in_check() -> 
     let flags = ["-shared", "-fPIC", "-Dmain=Py_BytesMain"];
     let library =
         Workload::new("old_python.c").named("libpython3.7m.so.1.0").flags(&flags).build()?;
-    let daemon = cairn_tests::daemon::Daemon::start(&sandbox, &[])?;
+    let daemon = Daemon::start(&sandbox, &[])?;
     let mut host = sandbox.spawn(&[&Workload::new("embed.c").build()?, &library, "pause"])?;
     host.await_pause()?;
     ensure!(daemon.text("/page/view.json")?.contains("Cairn cannot read Python before 3.9"));
@@ -288,4 +290,39 @@ fn trampolines_for_perf_change_nothing_in_a_stack() -> Result<()> {
         })?;
     }
     Ok(())
+}
+
+#[test]
+fn a_function_whose_name_cannot_be_read_is_counted() -> Result<()> {
+    // A subclass of `str` keeps its characters elsewhere.
+    let program = "class Name(str): pass
+def work(): return sum(range(20000000))
+work.__code__ = work.__code__.replace(co_name=Name('odd'), co_qualname=Name('odd'))
+work()";
+    let recording = Sandbox::new()?.record(&[DEBIAN, "-c", program])?;
+    let unnamed = recording.profile.count_of(|it| it.has_chain(&["<module>", "[unknown]"]));
+    let counted = recording.metrics.count("cairn_interpreter_unnamed_samples_total")?;
+    ensure!(unnamed > 0 && counted >= unnamed, "{unnamed} samples, and {counted} counted");
+    Ok(())
+}
+
+#[test]
+fn an_interpreter_whose_end_went_unheard_is_forgotten() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let config = "interval: 1s\nfrequency: 499\nlimits: {change_ring: 4KiB}";
+    let daemon = Daemon::configured(&sandbox, config)?;
+    let await_interpreters = |expected| {
+        eventually(|| {
+            let found = daemon.metrics()?.count("cairn_interpreter_processes")?;
+            ensure!(found == expected, "{found} interpreters, and not {expected}");
+            Ok(())
+        })
+    };
+    let python = sandbox.spawn(&[DEBIAN, "-c", "while True: pass"])?;
+    await_interpreters(1)?;
+    daemon.process.signal(Signal::STOP)?;
+    sandbox.run(&["sh", "-c", "for n in $(seq 100); do /bin/true; done"])?;
+    drop(python);
+    daemon.process.signal(Signal::CONT)?;
+    await_interpreters(0)
 }
