@@ -231,7 +231,7 @@ fn functions_of_one_name_in_two_files_stay_apart() -> Result<()> {
 #[test]
 fn an_unknown_version_in_a_library_is_pointed_out_on_the_page_and_in_check() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    let flags = ["-shared", "-fPIC", "-Dmain=Py_BytesMain"];
+    let flags = ["-shared", "-fPIC", "-Dmain=Py_BytesMain", "-Wno-return-type"];
     let library =
         Workload::new("old_python.c").named("libpython3.7m.so.1.0").flags(&flags).build()?;
     let daemon = Daemon::start(&sandbox, &[])?;
