@@ -35,8 +35,11 @@ fn the_programs_load_and_unwind_libraries_that_replace_each_other() -> Result<()
     ensure!(accounts.exported == profile.count() && accounts.dropped == 0);
     profile.ensure_no_wrong_name()?;
     for colour in ["red", "green"] {
-        profile
-            .ensure_share(colour, 30, |sample| sample.runs(colour) && sample.root() == "_start")?;
+        // Under emulation the loader takes most of the time, so the share is of the library's callers.
+        let called = profile.only(|sample| sample.has(&format!("call_{colour}")));
+        ensure!(called.count() * 50 > profile.count(), "{profile}");
+        called
+            .ensure_share(colour, 95, |sample| sample.runs(colour) && sample.root() == "_start")?;
     }
     Ok(())
 }
