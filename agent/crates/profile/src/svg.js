@@ -5,21 +5,23 @@
   const frames = [...part("frames").children].map((element) => {
     /** @param {string} name */
     const number = (name) => parseFloat(element.getAttribute(name) ?? "0");
-    const title = element.children[0].textContent ?? "";
+    const [tooltip, , label] = element.children;
+    const title = tooltip?.textContent ?? "";
     const name = title.slice(0, title.lastIndexOf(" ("));
-    return { element, title, name, x: number("x"), y: number("y"), width: number("width") };
+    return { element, label, title, name, x: number("x"), y: number("y"), width: number("width") };
   });
   /** Positions are rounded, so neighbours may seem to overlap by this much. */
   const SLACK = 1e-5;
   const CHARACTER_PIXELS = 7.3;
-  let zoomed = frames[0];
+  const all = /** @type {(typeof frames)[number]} */ (frames[0]);
+  let zoomed = all;
 
   /** @param {(typeof frames)[number]} chosen */
   const zoom = (chosen) => {
     zoomed = chosen;
     const characters = (0.98 * window.innerWidth) / CHARACTER_PIXELS;
-    part("reset").classList.toggle("hidden", chosen === frames[0]);
-    for (const { element, name, x, y, width } of frames) {
+    part("reset").classList.toggle("hidden", chosen === all);
+    for (const { element, label, name, x, y, width } of frames) {
       const overlaps = x < chosen.x + chosen.width - SLACK && x + width > chosen.x + SLACK;
       const isCaller = y < chosen.y;
       const shown = isCaller ? 100 : (100 * width) / chosen.width;
@@ -29,7 +31,7 @@
       element.setAttribute("width", `${shown}%`);
       const room = overlaps ? Math.floor((shown * characters) / 100 - 0.5) : 0;
       const fitted = name.length <= room ? name : `${name.slice(0, room - 2)}..`;
-      element.children[2].textContent = room < 3 ? "" : fitted;
+      if (label) label.textContent = room < 3 ? "" : fitted;
     }
   };
 
@@ -57,12 +59,12 @@
     frame.element.addEventListener("click", () => zoom(frame));
     frame.element.addEventListener("mouseover", () => (part("details").textContent = frame.title));
   }
-  part("reset").addEventListener("click", () => zoom(frames[0]));
+  part("reset").addEventListener("click", () => zoom(all));
   part("search").addEventListener("click", search);
   window.addEventListener("resize", () => zoom(zoomed));
   zoom(zoomed);
   window.addEventListener("keydown", (event) => {
-    if (event.key === "Escape") zoom(frames[0]);
+    if (event.key === "Escape") zoom(all);
     if (event.key === "F3" || (event.key === "f" && (event.ctrlKey || event.metaKey))) {
       event.preventDefault();
       search();
