@@ -64,7 +64,11 @@ impl Section {
     }
 
     fn read(&mut self, start: usize) -> Option<(usize, Vec<u8>)> {
-        let mut block = vec![0; BLOCK_BYTES.min(self.length.checked_sub(start)?)];
+        // Strings are read in any order, and each miss would inflate half of their section.
+        let is_small = matches!(self.encoding, Encoding::Zlib(_))
+            && self.length <= KEPT_BLOCKS.start * BLOCK_BYTES;
+        let (start, length) = if is_small { (0, self.length) } else { (start, BLOCK_BYTES) };
+        let mut block = vec![0; length.min(self.length.checked_sub(start)?)];
         match &mut self.encoding {
             Encoding::Plain(offset) => self.image.read(*offset + start as u64, &mut block)?,
             Encoding::Zlib(stream) => stream.read(&self.image, start, &mut block)?,

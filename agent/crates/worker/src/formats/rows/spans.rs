@@ -5,7 +5,7 @@ use std::ops::Range;
 use cairn_ebpf::unwind::{PackedRule, Row, Rule};
 use cairn_profile::units::FileOffset;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use crate::chunk::{Chunk, ChunkIndex};
 
@@ -83,15 +83,21 @@ impl<R: Copy + PartialEq> Spans<R> {
     }
 }
 
+/// A packed rule as one number, which is quick to compare and to hash.
+type RuleBits = u128;
+
 /// Builds a chunk from rules in file order, with no row or rule twice.
 pub struct ChunkBuilder {
     offsets: Range<FileOffset>,
-    starts: Vec<(u16, Rule)>,
+    starts: Vec<(u16, RuleBits)>,
 }
 
 impl ChunkBuilder {
     pub fn new(index: ChunkIndex) -> Self {
-        Self { offsets: index.offsets(), starts: vec![(0, Rule::FramePointer)] }
+        Self {
+            offsets: index.offsets(),
+            starts: vec![(0, bytemuck::cast(Rule::FramePointer.pack()))],
+        }
     }
 
     /// Sets the rule from `offset` to the end of the chunk.
@@ -99,6 +105,7 @@ impl ChunkBuilder {
         if !self.offsets.contains(&offset) {
             return;
         }
+        let rule: RuleBits = bytemuck::cast(rule.pack());
         let start = (offset.0 - self.offsets.start.0) as u16;
         while self.starts.pop_if(|last| last.0 >= start).is_some() {}
         if self.starts.last().is_none_or(|last| last.1 != rule) {
@@ -108,10 +115,10 @@ impl ChunkBuilder {
 
     pub fn finish(self) -> Chunk {
         let mut rules: Vec<PackedRule> = Vec::new();
-        let mut numbers = HashMap::default();
+        let mut numbers = HashMap::with_capacity(128);
         let rows = self.starts.into_iter().map(|(start, rule)| {
             let rule = *numbers.entry(rule).or_insert_with(|| {
-                rules.push(rule.pack());
+                rules.push(bytemuck::cast(rule));
                 (rules.len() - 1) as u16
             });
             Row { start, rule }

@@ -52,7 +52,10 @@ pub fn correct<'a>(spans: &mut Spans, code: impl Fn(Range<u64>) -> &'a [u8]) {
 
 /// The addresses of the instructions that switch stacks, in order.
 fn switches(code: &[u8], address: u64) -> Vec<u64> {
-    if !code.windows(3).any(may_load_stack_pointer) {
+    // Nearly all code ends here. A loop with no early exit is one that the compiler vectorises.
+    let after = |skipped| code.get(skipped..).unwrap_or_default();
+    let triples = code.iter().zip(after(1)).zip(after(2));
+    if !triples.fold(false, |found, ((&a, &b), &c)| found | may_load_stack_pointer([a, b, c])) {
         return Vec::new();
     }
     let mut has_saved = false;
@@ -63,7 +66,7 @@ fn switches(code: &[u8], address: u64) -> Vec<u64> {
             // gcc drops a call's arguments by moving a register to `rsp`. A switch saves it first.
             (_, Effect::Assign { to: Register::SP, .. }, _) if !has_saved => {}
             (_, effect, _) if effect.replaces_stack_pointer() => {
-                return may_load_stack_pointer(bytes);
+                return may_load_stack_pointer([0, 1, 2].map(|at| *bytes.get(at).unwrap_or(&0)));
             }
             (_, Effect::Assign { to, from: Register::SP, .. }, _) => {
                 has_saved |= to != Register::SP
@@ -99,12 +102,11 @@ fn may_call(code: &[u8]) -> bool {
         || code.windows(2).any(|pair| pair[0] == 0xff && pair[1] & 0x38 == 0x10)
 }
 
-/// Whether `code` starts with a `mov` to `rsp`, or an `xchg` with it.
-fn may_load_stack_pointer(code: &[u8]) -> bool {
-    match *code {
-        [0x48 | 0x49, 0x8b | 0x87, operands, ..] if operands & 0x38 == 0x20 => true,
-        [0x48 | 0x4c, 0x89 | 0x87, operands, ..] => operands & 0xc7 == 0xc4,
-        [0x48 | 0x49, 0x94, ..] => true,
-        _ => false,
-    }
+/// Whether these bytes start a `mov` to `rsp`, or an `xchg` with it.
+fn may_load_stack_pointer([prefix, opcode, operands]: [u8; 3]) -> bool {
+    let as_register = ((opcode == 0x8b) | (opcode == 0x87)) & (operands & 0x38 == 0x20);
+    let as_operand = ((opcode == 0x89) | (opcode == 0x87)) & (operands & 0xc7 == 0xc4);
+    // The prefix is 0x48 or 0x49 in the first case, and 0x48 or 0x4c in the second.
+    ((prefix & !1 == 0x48) & (as_register | (opcode == 0x94)))
+        | ((prefix & !4 == 0x48) & as_operand)
 }
