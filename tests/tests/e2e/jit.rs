@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use cairn_tests::daemon::Daemon;
-use cairn_tests::pace::eventually;
+use cairn_tests::pace::{eventually, frequency, rates_hold};
 use cairn_tests::profile::{Profile, Sample};
 use cairn_tests::receiver::Receiver;
 use cairn_tests::record::{Recording, cairn};
@@ -114,12 +114,18 @@ fn new_code_in_a_new_mapping_at_the_old_address_has_its_own_name() -> Result<()>
 
 #[test]
 fn a_map_in_a_directory_that_another_container_has_names_nothing() -> Result<()> {
-    let script = "unshare --pid --fork sh -c 'echo 70000000 100 made_green >/tmp/perf-1.map; exec sleep 9' &
+    let script = "unshare --pid --fork sh -c 'echo 70000000 100 made_green >/tmp/perf-1.map; exec sleep 99' &
         until [ -s /tmp/perf-1.map ]; do sleep 0.01; done
-        unshare --pid --fork sh -c 'sleep 0.05; echo 70000000 100 made_green >>/tmp/perf-1.map; exec /tmp/jit none 1 500'";
-    let Recording { profile, metrics, stderr, .. } = record(script)?;
+        unshare --pid --fork sh -c 'sleep 0.05; echo 70000000 100 made_green >>/tmp/perf-1.map; exec /tmp/jit none 1 2400'";
+    let (words, least) = (contained(script)?, if rates_hold() { 20_000 } else { 0 });
+    let frequency = if rates_hold() { 9973 } else { frequency() }.to_string();
+    let arguments = Vec::from_iter(
+        ["-F", &frequency, "--"].into_iter().chain(words.iter().map(String::as_str)),
+    );
+    let Recording { profile, metrics, stderr, .. } =
+        Sandbox::new()?.start_recorder(&arguments)?.finish()?;
     ensure!(
-        profile.count_of(|it| it.has("call_red")) > 0
+        profile.count_of(|it| it.has("call_red")) > least
             && profile.count_of(|it| it.has("made_green")) == 0
     );
     ensure!(metrics.count(r#"cairn_jit_file_failures_total{reason="shared_directory"}"#)? == 1);
