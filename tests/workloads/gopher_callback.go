@@ -22,8 +22,6 @@ import "C"
 
 import "runtime"
 
-var release chan bool
-
 //go:noinline
 func enlarge(index uint32) byte {
 	var large [32 << 10]byte
@@ -32,21 +30,21 @@ func enlarge(index uint32) byte {
 }
 
 //go:noinline
-func squat(depth int, arrived, release chan bool) {
+func squat(depth int, arrived chan bool) {
 	if depth == 0 {
 		arrived <- true
-		<-release
-		return
+		// It never ends, so the next one needs a new stack too.
+		select {}
 	}
-	squat(depth-1, arrived, release)
+	squat(depth-1, arrived)
 }
 
 //export visit
 func visit() {
 	state += uint32(enlarge(state))
 	arrived := make(chan bool)
-	for range [8]bool{} {
-		go squat(12, arrived, release)
+	for range [4]bool{} {
+		go squat(12, arrived)
 		<-arrived
 	}
 }
@@ -62,9 +60,7 @@ func init() {
 	runtime.GOMAXPROCS(1)
 	scenes["callback"] = func() {
 		done := make(chan bool)
-		release = make(chan bool)
 		go traverse(done)
 		<-done
-		close(release)
 	}
 }
