@@ -76,6 +76,8 @@ pub struct Control {
     pub sampling: u64,
     /// The launcher's child until it has loaded the command: it is still Cairn's code.
     pub launching: u64,
+    /// Those for which `PROCESSES` had no room. The first is logged.
+    pub refused_processes: u64,
     /// 1 while the agent waits with no timer, and must be woken for a new stack.
     pub asleep: u64,
     /// At least the mapping calls that have an entry in `CALLS`. At zero, no hook looks there.

@@ -2,6 +2,7 @@
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
+use aya_log_ebpf::warn;
 use cairn_ebpf::mapping::Step;
 use cairn_ebpf::setup::SCOPE_FOLLOWED;
 use cairn_ebpf::tracking::{ChangeKind, Generation, ProcessState, Span};
@@ -56,8 +57,15 @@ fn forked(ctx: RawTracePointContext) {
             thread.report(ChangeKind::ForkedInDoubt);
         }
     }
-    // Without room, the process's samples are cold.
-    let _ = PROCESSES.insert(pid, state, 0);
+    if PROCESSES.insert(pid, state, 0).is_err()
+        && let Some(control) = CONTROL.get_ptr_mut(0)
+        && shared!(control.refused_processes).add(1) == 0
+    {
+        warn!(
+            &ctx,
+            "no room for process {}, so its samples cost more; raise limits.processes", pid
+        );
+    }
 }
 
 #[inline(always)]

@@ -117,7 +117,13 @@ fn bytes_from_the_kernel_do_not_grow_with_the_sample_count() -> Result<()> {
 #[test]
 fn balance_when_the_map_of_counts_overflows() -> Result<()> {
     let node = Node::start("stacks: 8")?;
-    node.run_branches("1500")?;
+    node.run_branches("1200")?;
+    // An agent that keeps up ends each round before the map is full.
+    let mut workload = node.spawn(&[&frames()?, "branches", "1500", "12"])?;
+    thread::sleep(Duration::from_millis(300));
+    node.daemon.process.signal(Signal::STOP)?;
+    workload.finish()?;
+    node.daemon.process.signal(Signal::CONT)?;
     let (accounts, metrics) = node.audit()?;
     let full = metrics.count("cairn_samples_dropped_total{reason=\"counts_full\"}")?;
     ensure!(full > 0 && accounts.exported > 0, "{accounts:?}");
@@ -252,6 +258,17 @@ fn a_sample_that_interrupts_another_is_a_counted_drop() -> Result<()> {
         let busy =
             daemon.metrics()?.count("cairn_samples_dropped_total{reason=\"sampler_busy\"}")?;
         ensure!(busy > 0, "no sample found the sampler busy");
+        Ok(())
+    })
+}
+
+#[test]
+fn the_kernel_says_when_it_has_no_room_for_a_process() -> Result<()> {
+    let node = Node::start("processes: 1")?;
+    node.spawn(&["sh", "-c", "sleep 0.1 & sleep 0.1 & wait"])?.finish()?;
+    eventually(|| {
+        let log = node.daemon.process.stderr()?;
+        ensure!(log.matches("raise limits.processes").count() == 1, "{log}");
         Ok(())
     })
 }

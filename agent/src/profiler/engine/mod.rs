@@ -13,6 +13,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
+use aya_log::EbpfLogger;
 use cairn_profile::units::{Pid, Timestamp};
 use cairn_profile::{Batch, Event};
 
@@ -76,6 +77,7 @@ pub struct Engine {
     counters: Counters,
     will_be_woken: bool,
     stopping: bool,
+    log: EbpfLogger<&'static dyn log::Log>,
     stats: Arc<Stats>,
 }
 
@@ -162,6 +164,7 @@ impl Engine {
             counters: kernel.counters,
             will_be_woken: false,
             stopping: false,
+            log: kernel.log,
             stats,
         };
 
@@ -313,6 +316,7 @@ impl Engine {
         self.maintained = now;
         self.spaces.maintain(now.minus(LATE), &mut self.join);
         self.join.maintain();
+        self.log.flush();
         if let Some(Err(error)) = self.cgroup.as_mut().map(TargetCgroup::follow) {
             tracing::debug!("waiting for the cgroup to return: {error}");
         }

@@ -22,6 +22,7 @@ mod shared;
 mod tables;
 mod tracefs;
 
+use aya_log::EbpfLogger;
 use cairn_profile::Event;
 
 pub use crate::budget::Limits;
@@ -65,6 +66,7 @@ pub struct Kernel {
     pub counters: Counters,
     pub tables: UnwindTables,
     pub interpreters: InterpreterMap,
+    pub log: EbpfLogger<&'static dyn log::Log>,
 }
 
 impl Kernel {
@@ -90,6 +92,7 @@ impl Kernel {
             code_hooks,
             bytes: object::map_bytes() + rings,
             cgroup: TargetCgroup::select(&mut object, scope)?,
+            log: object.logger()?,
             followed: Followed::open(&mut object, scope)?,
             ignored: KeySet::open(&mut object, "IGNORED")?,
             known: KeySet::open(&mut object, "KNOWN")?,

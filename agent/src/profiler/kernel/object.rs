@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use aya::Ebpf;
 use aya::maps::{Map, MapError};
 use aya::programs::{PerfEvent, Program, ProgramError, ProgramFd};
+use aya_log::EbpfLogger;
 use bytemuck::Zeroable;
 use cairn_ebpf::mapping::{LOSS_SLOTS, MAPPINGS_DESCRIBED, MAPPINGS_OFF, MAPPINGS_SAMPLED};
 use cairn_ebpf::sampling::COLD_STACK_BYTES;
@@ -23,6 +24,8 @@ use super::{Limits, Scope, StartError, btf, loader, offsets};
 /// Threads in the middle of a mapping call or a fork: so many for each CPU, and so many more. An LRU
 /// map sets up to 128 entries aside for each CPU, and evicts early if that leaves none.
 const CALLING_THREADS: (u32, u32) = (128, 512);
+/// For the programs' own warnings, which are rare.
+const LOG_BYTES: u32 = 16 << 10;
 /// The arena's cells for each entry in the index of chunks.
 const CELLS_PER_CHUNK: u32 = 64;
 
@@ -85,8 +88,13 @@ impl Object {
         let calling_threads = CALLING_THREADS.0 * cpus + CALLING_THREADS.1;
         let cells = limits.unwind_rows_bytes / size_of::<Cell>() as u32;
 
+        let log_level = log::max_level() as u8;
         let mut loader = loader::new();
-        loader.override_global("SETUP", &setup, true);
+        loader.override_global("SETUP", &setup, true).override_global(
+            aya_log::LEVEL,
+            &log_level,
+            true,
+        );
         for (name, entries) in [
             ("FOLLOWED", if setup.scope == SCOPE_FOLLOWED { FOLLOWED_WORDS } else { 1 }),
             ("PROCESSES", limits.processes),
@@ -108,6 +116,7 @@ impl Object {
             ("INTERPRETERS", limits.processes.div_ceil(4)),
             ("CHUNKS", cells / CELLS_PER_CHUNK),
             ("ARENA", cells),
+            ("AYA_LOGS", ring_bytes(LOG_BYTES)),
             ("COLD", ring_bytes(limits.cold_ring_bytes)),
         ] {
             loader.map_max_entries(name, entries);
@@ -136,6 +145,10 @@ impl Object {
         let program: &mut PerfEvent = self.program("sample")?;
         program.load().map_err(loading("sample"))?;
         program.fd().map_err(loading("sample"))?.try_clone().map_err(loading("sample"))
+    }
+
+    pub fn logger(&mut self) -> Result<EbpfLogger<&'static dyn log::Log>, StartError> {
+        EbpfLogger::init(&mut self.ebpf).map_err(during("open the BPF programs' log"))
     }
 }
 

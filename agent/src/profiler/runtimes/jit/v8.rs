@@ -43,9 +43,10 @@ pub fn holds_code(
     else {
         return false;
     };
-    // Up to Node.js 18, the header has the size, and ends in padding.
+    // Up to Node.js 18, the header begins with pointers, then has the size, and ends in padding.
     if header[15] == 0 {
-        return has_size(&header[..15]);
+        let is_object = |&word: &u64| word & OBJECT_TAG != 0 && (1 << 32..1 << 48).contains(&word);
+        return header.windows(7).any(|it| it[..4].iter().all(is_object) && has_size(&it[4..]));
     }
     // Since then it points to a `Code` object, which has the code's start and then its size.
     let objects = header[12..].iter().filter(|&word| word & OBJECT_TAG != 0);
