@@ -102,6 +102,8 @@ static void across_cpus(struct library *library) {
     move_to_next_cpu();
   }
   by_map_fixed(library);
+  // Moving between virtual CPUs is slow, and must stay a small part of the work.
+  run_slot(library, TURN_US);
   move_to_next_cpu();
 }
 

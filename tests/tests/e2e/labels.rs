@@ -9,6 +9,7 @@ use cairn_tests::colours::actor;
 use cairn_tests::daemon::Daemon;
 use cairn_tests::pace::eventually;
 use cairn_tests::receiver::{Receiver, Response, Server};
+use cairn_tests::record::cairn;
 use cairn_tests::sandbox::Sandbox;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -240,4 +241,22 @@ fn a_container_that_has_only_v1_cgroups_is_found() -> Result<()> {
     ran?;
     daemon.stop()?;
     await_service(&receiver, &container_id(std::process::id())[..12], "red_work")
+}
+
+#[test]
+fn a_rule_that_can_keep_nothing_is_pointed_out_by_check_and_in_the_log() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let rule = "{source_labels: [__meta_process_commandline], regex: .+, action: keep}";
+    let daemon = Daemon::configured(&sandbox, &format!("interval: 1s\nrelabel_configs: [{rule}]"))?;
+    let _workload = sandbox.spawn(&[&actor("red").build()?, "spin", "99000"])?;
+    eventually(|| {
+        let log = daemon.process.stderr()?;
+        ensure!(log.contains("Cairn never sets") && log.contains("drop every process"), "{log}");
+        Ok(())
+    })?;
+    let mut check =
+        sandbox.spawn(&[&cairn()?, "check", "--config", &sandbox.path("cairn.yaml")])?;
+    check.wait()?;
+    ensure!(check.stdout()?.contains("reads __meta_process_commandline, which Cairn never sets"));
+    Ok(())
 }

@@ -85,3 +85,33 @@ fn a_workloads_debug_file_names_only_its_own_processes() -> Result<()> {
     ensure!(total > SAMPLES, "{total} samples");
     Ok(())
 }
+
+#[test]
+fn folded_instances_of_a_template_keep_the_lines_of_what_they_inline() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    for name in ["Left", "Right"] {
+        let step = "static long step(long x) { return x * 2862933555777941757 + (x >> 9); }";
+        sandbox.write(&format!("{name}.h"), format!("struct {name} {{ {step} }};"))?;
+    }
+    let source = r#"#include "Left.h"
+        #include "Right.h"
+        template <class T> [[gnu::noinline]] long run(long x, long n) {
+            while (n--) x = T::step(x);
+            return x;
+        }
+        volatile long turns = 100000000, sink;
+        int main() { sink = run<Left>(1, turns) + run<Right>(2, turns); }"#;
+    sandbox.write("twins.cc", source)?;
+    let build =
+        "g++ -O2 -fwrapv -g -ffunction-sections -fuse-ld=lld -Wl,--icf=all twins.cc -o twins";
+    sandbox.run(&["sh", "-ec", build])?;
+    let profile = sandbox.record(&["./twins"])?.profile;
+    let steps = Vec::from_iter(
+        profile.frames().filter_map(|it| Some((it.function.split_once("::step")?.0, it))),
+    );
+    ensure!(!steps.is_empty(), "{profile}");
+    for (owner, frame) in steps {
+        ensure!(frame.source.ends_with(&format!("{owner}.h")), "{owner} is in {}", frame.source);
+    }
+    Ok(())
+}

@@ -1,7 +1,7 @@
 //! The processes that touch workloads' files, so that the agent never has to.
 //!
 //! The *opener* keeps the agent's privileges and reads nothing: it makes the calls that a hung file
-//! system never returns from. The *parser* has no privileges, and reads what the opener hands it.
+//! system never returns from. The *parser* has no privileges, and reads the files that it is given.
 
 #![doc(hidden)]
 

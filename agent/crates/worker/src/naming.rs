@@ -23,9 +23,12 @@ impl Alias {
 
     /// Without the suffix of a part or a clone, as in `parse.cold`.
     fn stem(&self) -> &str {
-        // Rust's first scheme has dots within names, and they come in pairs.
+        // Rust's first scheme has dots within names, and they come in pairs. GCC's name for a
+        // coroutine's state ends in `.Frame`.
         let is_suffix = |&(at, _): &(usize, &str)| {
-            at > 0 && !self.name[..at].ends_with('.') && !self.name[at..].starts_with("..")
+            at > 0
+                && !self.name[..at].ends_with('.')
+                && !["..", ".Frame"].iter().any(|it| self.name[at..].starts_with(it))
         };
         self.name.match_indices('.').find(is_suffix).map_or(&self.name, |(at, _)| &self.name[..at])
     }
@@ -86,4 +89,17 @@ fn is_internal(name: &str, aliases: &[Alias]) -> bool {
         (alias.is_exported && is_hidden) || (alias.stem() != name && name.ends_with(word))
     };
     name.starts_with('_') && !is_mangled(name) && aliases.iter().any(is_public)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Alias;
+
+    #[test]
+    fn only_the_suffix_of_a_clone_is_cut() {
+        let coroutine = "_Z4coroPZ4corovE14_Z4corov.Frame";
+        for (name, stem) in [("parse.cold", "parse"), (&format!("{coroutine}.actor"), coroutine)] {
+            assert_eq!(Alias::new(name.as_bytes(), false).stem(), stem);
+        }
+    }
 }

@@ -234,9 +234,19 @@ impl Dwarf {
     ) -> Result<Option<Source>, Error> {
         let calls = entry.map(|entry| self.calls((start, entry), unit, address)).transpose()?;
         let function = entry.map(|entry| self.declaration(start, unit, entry)).transpose()?;
-        let run = choose_run(unit, index, function.as_ref(), address);
-        let run = run.zip(unit.parsed.line_program.as_ref());
-        let mut position = run.map(|(run, program)| run.position(program, address)).transpose()?;
+        let mut positions = Vec::new();
+        if let Some(program) = &unit.parsed.line_program {
+            for run in choose_runs(unit, index, function.as_ref(), address) {
+                positions.push(run.position(program, address)?);
+            }
+        }
+        // The instances of a template begin on one line, and only what they inline tells them apart.
+        if let Some(&(entry, _)) = calls.iter().flatten().last().filter(|_| positions.len() > 1) {
+            let callee = self.declaration(start, unit, entry)?;
+            positions
+                .retain(|it| it.line >= callee.line && unit.path(it.file, unit) == callee.file);
+        }
+        let mut position = positions.into_iter().min_by_key(|position| position.line);
         let mut inlined = Vec::new();
         for (entry, site) in calls.into_iter().flatten().rev() {
             let callee = self.declaration(start, unit, entry)?;
@@ -259,19 +269,22 @@ impl Dwarf {
 
 /// Functions that were folded into one keep their own lines for the same addresses. Those of
 /// `function` start at its declaration or soon after.
-fn choose_run<'a>(
+fn choose_runs<'a>(
     unit: &Unit,
     index: &'a Index,
     function: Option<&Declaration>,
     address: u64,
-) -> Option<&'a Run> {
-    let runs = Vec::from_iter(index.lines.at(address).take(MAX_FOLDED));
-    if let [only] = runs[..] {
-        return Some(only);
+) -> Vec<&'a Run> {
+    let mut runs = Vec::from_iter(index.lines.at(address).take(MAX_FOLDED));
+    if runs.len() > 1 {
+        let Some(Declaration { file, line: line @ Some(_), .. }) = function else {
+            return Vec::new();
+        };
+        runs.retain(|run| run.origin.line >= *line && unit.path(run.origin.file, unit) == *file);
+        let nearest = runs.iter().map(|run| run.origin.line).min();
+        runs.retain(|run| Some(run.origin.line) == nearest);
     }
-    let (file, line) = (&function?.file, function?.line?);
-    let after = runs.into_iter().filter(|run| run.origin.line >= Some(line));
-    after.filter(|run| unit.path(run.origin.file, unit) == *file).min_by_key(|run| run.origin.line)
+    runs
 }
 
 fn line(unit: &Unit, function: Declaration, position: Option<Position>) -> Line {
