@@ -53,7 +53,7 @@ pub fn ensure_share(what: &str, part: u64, whole: u64, percent: u64) -> Result<(
     let floor = if rates_hold() { percent as f64 } else { percent as f64 / 2.0 };
     let share = 100.0 * part as f64 / whole as f64;
     let finding = format!("{what}: {part} of {whole} ({share:.1}%)");
-    eprintln!("{finding}");
+    eprintln!("{finding}, for a floor of {floor}%");
     ensure!(share > floor, "{finding}, not over {floor}%");
     Ok(())
 }

@@ -20,8 +20,14 @@ fn old(workload: Workload) -> Result<Workload> {
     Ok(workload.compiler(&go))
 }
 
+/// The samples of the scene. Those of the runtime's monitor thread are left out, since their number
+/// depends on what it costs this machine to wake a thread.
 fn record(program: &str, scene: &str) -> Result<Profile> {
-    Ok(Sandbox::new()?.record(&[program, scene, "800"])?.profile)
+    // A cold sample on the system stack has no copy of its goroutine's stack. So the samples that
+    // come while the program's rules are being loaded must weigh little.
+    let milliseconds = if matches!(scene, "cgo" | "systemstack") { "2500" } else { "800" };
+    let profile = Sandbox::new()?.record(&[program, scene, milliseconds])?.profile;
+    Ok(profile.only(|sample| !sample.has("runtime.sysmon")))
 }
 
 fn check_plain(workload: Workload) -> Result<Profile> {

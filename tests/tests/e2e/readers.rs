@@ -1,6 +1,6 @@
 //! Whatever is asked of a large profile, the agent stays within its budget.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -9,7 +9,7 @@ use cairn_tests::cgroup::Cgroup;
 use cairn_tests::daemon::Daemon;
 use cairn_tests::footprint::Footprint;
 use cairn_tests::http;
-use cairn_tests::pace::{frequency, rates_hold, scaled};
+use cairn_tests::pace::{frequency, patience, rates_hold, scaled, within};
 use cairn_tests::record::cairn;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::Workload;
@@ -32,23 +32,22 @@ fn all_the_requests_that_are_allowed_at_once_cost_delivery_nothing() -> Result<(
         sandbox.path("profiles")
     );
     let daemon = Daemon::metered(&sandbox, &cgroup, &config)?;
-    let is_done = AtomicBool::new(false);
+    let (is_done, answers) = (AtomicBool::new(false), AtomicU32::new(0));
     let read = |url: String| {
-        let mut answers = 0;
         while !is_done.load(Ordering::Relaxed) {
             let response = http::request(&url)?;
             let status = response.status().as_u16();
             let body = response.bytes()?;
             ensure!(status == 200 || status == 429 && body.ends_with(b"\n"), "{url}: {status}");
-            answers += u32::from(status == 200);
+            answers.fetch_add((status == 200).into(), Ordering::Relaxed);
             thread::sleep(Duration::from_secs(3));
         }
-        Ok(answers)
+        Ok(())
     };
     let routes =
         PAGE_ROUTES.into_iter().cycle().take(8).chain(["/debug/pprof/profile?seconds=12"; 8]);
     let urls = Vec::from_iter(routes.map(|route| daemon.url(route)));
-    let (peak, answers) = thread::scope(|scope| {
+    let peak = thread::scope(|scope| {
         let readers = Vec::from_iter(urls.into_iter().map(|url| scope.spawn(|| read(url))));
         let meter = scope.spawn(|| {
             let mut peak = 0;
@@ -59,12 +58,17 @@ fn all_the_requests_that_are_allowed_at_once_cost_delivery_nothing() -> Result<(
             anyhow::Ok(peak)
         });
         let ran = sandbox.run(&[&tower, &scaled(110_000).to_string(), "130"]);
+        // How many are answered while the tower runs depends on the machine's speed.
+        let served = within(patience(), || {
+            ensure!(answers.load(Ordering::Relaxed) >= 8, "only {answers:?} answers");
+            Ok(())
+        });
         is_done.store(true, Ordering::Relaxed);
-        let answers: Result<u32> = readers.into_iter().map(|reader| reader.join().unwrap()).sum();
-        ran.and(meter.join().unwrap()).and_then(|peak| Ok((peak, answers?)))
+        let read = readers.into_iter().try_for_each(|reader| reader.join().unwrap());
+        ran.and(read).and(served).and(meter.join().unwrap())
     })?;
-    eprintln!("a peak of {} MiB, with {answers} answers", peak >> 20);
-    ensure!(peak <= BUDGET && answers >= 8, "a peak of {peak} bytes, with {answers} answers");
+    eprintln!("a peak of {} MiB, with {answers:?} answers", peak >> 20);
+    ensure!(peak <= BUDGET, "a peak of {peak} bytes");
     for route in PAGE_ROUTES {
         http::get(&daemon.url(route))?;
     }
