@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use crate::dictionary::Dictionary;
 use crate::frame::Module;
 use crate::id::Id;
-use crate::stack::{Function, Location, SourceLine};
+use crate::stack::{Function, Location};
 
 pub struct Builds<'a> {
     /// The names of the two programs, if they differ and neither profile has the other's.
@@ -50,8 +50,7 @@ impl<'a> Builds<'a> {
 
     /// The location without what would differ between the profiles although the code is the same.
     pub fn comparable(&self, location: &Id<Location>, dictionary: &Dictionary) -> Id<Location> {
-        let lines = location.lines.iter().map(|line| SourceLine { number: 0, ..line.clone() });
-        let mut plain = Location::new(location.module.clone(), 0, lines.collect());
+        let mut plain = location.functions_only();
         if let Some(module) = &location.module {
             let binary = self.name_of(module);
             for line in &mut plain.lines {

@@ -173,11 +173,7 @@ impl Dictionary {
             if location.address == 0 && location.lines.iter().all(|line| line.number == 0) {
                 return location;
             }
-            location.without_address.0.get_or_init(|| {
-                let lines =
-                    location.lines.iter().map(|line| SourceLine { number: 0, ..line.clone() });
-                self.intern(Location::new(location.module.clone(), 0, lines.collect()))
-            })
+            location.without_address.0.get_or_init(|| self.intern(location.functions_only()))
         });
         self.stack(&Vec::from_iter(frames))
     }

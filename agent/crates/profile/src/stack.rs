@@ -66,6 +66,12 @@ impl Location {
         Self { module, address, lines, without_address: Memo(OnceLock::new()) }
     }
 
+    /// The same functions, with no address and no line numbers.
+    pub(crate) fn functions_only(&self) -> Self {
+        let lines = self.lines.iter().map(|line| SourceLine { number: 0, ..line.clone() });
+        Self::new(self.module.clone(), 0, lines.collect())
+    }
+
     /// The innermost function.
     pub fn function(&self) -> &Id<Function> {
         &self.lines[0].function

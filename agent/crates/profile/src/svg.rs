@@ -83,11 +83,11 @@ impl FlameGraph {
         let change = |node: &Node| node.own.range as f64 - node.own.baseline as f64;
         let largest_change = nodes.iter().map(|node| change(node).abs()).fold(1.0, f64::max);
         for node in &nodes {
-            let (plain, kind) = match node.label {
-                Label::Root(name) => (name.to_owned(), FrameKind::Marker),
-                Label::Function(at) => (names.all[at].text.clone(), names.all[at].function.kind),
-                Label::Tag(tag) => (format!("[{}]", tag.label().1), FrameKind::Marker),
+            let kind = match node.label {
+                Label::Function(at) => names.all[at].function.kind,
+                _ => FrameKind::Marker,
             };
+            let plain = node.label.text(names).into_owned();
             let name = escape(&plain);
             let percent = |weight: f64| 100.0 * weight / whole.range as f64;
             let (x, width) = (percent(node.start as f64), percent(node.total.range as f64));

@@ -3,6 +3,7 @@
 //! A tree can have as many nodes as all its stacks have frames. The walk needs only a cursor for
 //! each stack: it sorts the stacks by their first function, then each group by its second, and so on.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::ops::AddAssign;
 
@@ -51,6 +52,17 @@ pub enum Label<'a> {
     /// A position in [`Names::all`].
     Function(usize),
     Tag(Tag),
+}
+
+impl<'a> Label<'a> {
+    /// What a graph or a table shows. A tag is in brackets, as in `[waiting]`.
+    pub fn text(self, names: &'a Names) -> Cow<'a, str> {
+        match self {
+            Self::Root(name) => name.into(),
+            Self::Function(at) => names.all[at].text.as_str().into(),
+            Self::Tag(tag) => format!("[{}]", tag.label().1).into(),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]

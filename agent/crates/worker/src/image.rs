@@ -12,7 +12,7 @@ use std::rc::Rc;
 
 use cairn_profile::CodeSegment;
 use cairn_profile::units::FileOffset;
-use memmap2::{Mmap, MmapOptions};
+use memmap2::{Mmap, MmapOptions, UncheckedAdvice};
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSegment, SectionFlags};
 
@@ -66,6 +66,12 @@ impl Image {
     /// Unlike `bytes`, this leaves no page of the file in the process's memory.
     pub fn read(&self, offset: u64, out: &mut [u8]) -> Option<()> {
         self.file.read_exact_at(out, self.start.checked_add(offset)?).ok()
+    }
+
+    /// Unmaps the pages that `bytes` has touched. They come back from the page cache.
+    pub fn release_pages(&self) {
+        // SAFETY: nothing has written to the pages, so they come back as they were.
+        let _ = unsafe { self.bytes.unchecked_advise(UncheckedAdvice::DontNeed) };
     }
 
     pub fn is_damaged(&self) -> bool {

@@ -68,10 +68,24 @@ pub fn function<'a>(aliases: &'a [Alias], source: &'a Source) -> Option<&'a str>
         {
             // Without a linkage name, DWARF has `solve` for `geometry::solve(int)`.
             let fallback = || only(aliases.iter()).filter(|_| !first.is_exported);
-            only(own).or_else(fallback).or(Some(name))
+            let qualified = source.qualified_name.as_deref();
+            let has_that_name = |alias: &&Alias| {
+                qualified
+                    .is_some_and(|it| text::function(alias.stem()).starts_with(&format!("{it}(")))
+            };
+            (only(own.clone()).or_else(|| only(own.filter(has_that_name))))
+                .or_else(fallback)
+                .or(qualified)
+                .or(Some(name))
         }
         _ => Some(name),
     }
+}
+
+/// Whether functions that share this one's identifier were folded with it.
+pub fn is_ambiguous(aliases: &[Alias], function: &Declaration) -> bool {
+    let own = || aliases.iter().filter(|alias| is_mangled(&alias.name) && alias.is_of(function));
+    !function.is_linkage_name && own().nth(1).is_some() && only(own()).is_none()
 }
 
 /// The name of all of these, if they have one. A constructor has two symbols for one name.

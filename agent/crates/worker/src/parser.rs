@@ -8,7 +8,6 @@ use std::rc::Rc;
 
 use cairn_ebpf::unwind::Rule;
 use cairn_profile::units::FileOffset;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
 
 use super::archive::{self, Archive};
@@ -21,10 +20,9 @@ use crate::chunk::{Chunk, ChunkIndex};
 use crate::heap;
 use crate::procfs::Resident;
 
-/// Requests for rows come in bursts that use the same pages, so those stay until a pause.
-const PAUSE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
-const SLACK_BYTES: u64 = 384 << 10;
-const SLACK_BYTES_IN_A_BURST: u64 = 6 << 20;
+/// How far the pages of files, and the heap, may grow before they are given back.
+const FILE_SLACK_BYTES: u64 = 1 << 20;
+const HEAP_SLACK_BYTES: u64 = 384 << 10;
 
 /// A file that the agent has opened.
 struct Opened {
@@ -37,17 +35,14 @@ pub fn serve(agent: &Channel, detect: Detect) -> io::Result<()> {
     let mut memory = Memory::new()?;
     heap::keep_until_trimmed();
     loop {
-        if poll(&mut [PollFd::new(agent, PollFlags::IN)], Some(&PAUSE)) == Ok(0) {
-            memory.give_back(SLACK_BYTES);
-        }
         let (request, mut descriptors) = agent.receive_with_descriptors(None)?;
         let image = descriptors.pop().and_then(|file| Image::map(readable(file)?).ok());
         match request {
             Request::Open(key) => {
                 let file = image.map(|image| Opened::new(image, detect));
                 agent.send(&file.as_ref().map(|file| file.whole.image().summary()), &[])?;
+                memory.give_back(file.as_ref());
                 files.extend(file.map(|file| (key, file)));
-                memory.give_back(SLACK_BYTES_IN_A_BURST);
             }
             Request::Attach(key, proof) => {
                 let file = &mut files.get_mut(&key).ok_or(ErrorKind::NotFound)?.whole;
@@ -58,17 +53,18 @@ pub fn serve(agent: &Channel, detect: Detect) -> io::Result<()> {
             Request::Rows(key, index) => {
                 let file = files.get_mut(&key).ok_or(ErrorKind::NotFound)?;
                 agent.send(&file.chunk(index).as_ref().map(Rows::new), &[])?;
-                memory.give_back(SLACK_BYTES_IN_A_BURST);
+                memory.give_back(Some(file));
             }
             Request::Name { key, offsets, lines } => {
                 let file = files.get_mut(&key).ok_or(ErrorKind::NotFound)?;
-                memory.give_back(SLACK_BYTES);
                 agent.send(&file.symbols(&offsets, lines), &[])?;
+                memory.give_back(Some(file));
             }
             Request::Close(keys) => {
                 files.retain(|key, _| !keys.contains(key));
                 agent.send(&(), &[])?;
-                memory.at_rest = Resident::default();
+                memory = Memory { files_at_rest: 0, heap_at_rest: 0, ..memory };
+                memory.give_back(None);
             }
         }
     }
@@ -126,22 +122,30 @@ fn readable(file: OwnedFd) -> Option<OwnedFd> {
 /// Keeps the process's resident memory near what it needs at rest.
 struct Memory {
     statm: File,
-    at_rest: Resident,
+    files_at_rest: u64,
+    heap_at_rest: u64,
 }
 
 impl Memory {
     fn new() -> io::Result<Self> {
-        Ok(Self { statm: File::open("/proc/self/statm")?, at_rest: Resident::default() })
+        Ok(Self { statm: File::open("/proc/self/statm")?, files_at_rest: 0, heap_at_rest: 0 })
     }
 
-    /// Gives back the pages of files and the free heap, if either has grown by over `slack`.
-    fn give_back(&mut self, slack: u64) {
+    /// Gives back what has grown beyond its slack, after a request about the file `used`.
+    fn give_back(&mut self, used: Option<&Opened>) {
         let measure = || Resident::read(&self.statm).unwrap_or_default();
-        let (now, before) = (measure(), self.at_rest);
-        if now.of_files() > before.of_files() + slack || now.anonymous > before.anonymous + slack {
-            heap::release_files();
+        let now = measure();
+        if now.of_files() > self.files_at_rest + FILE_SLACK_BYTES {
+            // Requests come in bursts about one file, and finding all mappings costs far more.
+            used.inspect(|file| file.whole.image().release_pages());
+            if measure().of_files() > self.files_at_rest + FILE_SLACK_BYTES / 2 {
+                heap::release_files();
+                self.files_at_rest = measure().of_files();
+            }
+        }
+        if now.anonymous > self.heap_at_rest + HEAP_SLACK_BYTES {
             heap::trim();
-            self.at_rest = measure();
+            self.heap_at_rest = measure().anonymous;
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use object::{
     Architecture, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget,
-    SymbolIndex,
+    SectionIndex, SymbolIndex,
 };
 
 use super::image::{Elf, LinkedAddress};
@@ -17,23 +17,26 @@ const JUMP_BYTES: usize = 6;
 
 #[derive(Default)]
 pub struct Plt {
+    sections: OnceCell<Vec<(&'static str, SectionIndex)>>,
     symbols_by_slot: OnceCell<HashMap<u64, SymbolIndex>>,
 }
 
 impl Plt {
     /// The function that the stub at `at` leads to.
     pub fn target<'data>(&self, elf: &Elf<'data>, at: LinkedAddress) -> Option<&'data [u8]> {
-        let slot = [".plt", ".plt.sec", ".plt.got"]
-            .into_iter()
-            .find_map(|section| slot(elf, section, at))?;
+        let sections = self.sections.get_or_init(|| {
+            let find = |name| Some((name, elf.section_by_name(name)?.index()));
+            [".plt", ".plt.sec", ".plt.got"].into_iter().filter_map(find).collect()
+        });
+        let slot = sections.iter().find_map(|&section| slot(elf, section, at))?;
         let index = *self.symbols_by_slot.get_or_init(|| slots(elf)).get(&slot)?;
         let symbol = elf.dynamic_symbol_table()?.symbol_by_index(index).ok()?;
         symbol.name_bytes().ok().filter(|name| !name.is_empty())
     }
 }
 
-fn slot(elf: &Elf, name: &str, at: LinkedAddress) -> Option<u64> {
-    let section = elf.section_by_name(name)?;
+fn slot(elf: &Elf, (name, index): (&str, SectionIndex), at: LinkedAddress) -> Option<u64> {
+    let section = elf.section_by_index(index).ok()?;
     let code = section.data().ok()?;
     let within = usize::try_from(at.0.checked_sub(section.address())?).ok()?;
     match elf.architecture() {

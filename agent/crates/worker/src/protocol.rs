@@ -153,7 +153,7 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// An interpreter that [`crate::Detect`] has recognised in a file.
+/// An interpreter or a VM that [`crate::Detect`] has recognised in a file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Interpreter {
     /// The ID of its runtime.
@@ -167,6 +167,11 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
+    /// A runtime whose frames do not take the place of a loop's.
+    pub fn without_loops(runtime: u32, layout: Result<Vec<u8>, String>) -> Self {
+        Self { runtime, loops: Vec::new(), has_trampolines: false, layout }
+    }
+
     pub fn is_loop(&self, offset: FileOffset) -> bool {
         self.loops.iter().any(|part| part.contains(&offset))
     }
@@ -174,7 +179,7 @@ impl Interpreter {
     fn is_valid(&self) -> bool {
         self.loops.len() <= 16
             && match &self.layout {
-                Ok(layout) => layout.len() <= MAX_TEXT_BYTES,
+                Ok(layout) => layout.len() <= 4 * MAX_TEXT_BYTES,
                 Err(name) => name.len() < 64 && name.is_ascii(),
             }
     }

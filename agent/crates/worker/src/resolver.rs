@@ -19,7 +19,7 @@ use super::image::{Elf, Image, LinkedAddress};
 use super::naming::Alias;
 
 /// A failure is not remembered, and each new attempt can take as long as the first.
-pub const MAX_ERRORS: u8 = 16;
+const MAX_ERRORS: u8 = 16;
 
 /// The sections that blazesym needs. `Aliases` has all that `.dynsym` would add.
 const SECTIONS: [&str; 4] = [".symtab", ".gnu_debugdata", ".strtab", ".shstrtab"];

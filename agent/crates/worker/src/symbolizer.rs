@@ -11,7 +11,7 @@ use super::image::{Elf, Image, LinkedAddress, linked_address};
 use super::naming::{self, Alias};
 use super::plt::Plt;
 use super::protocol::{MAX_LINES, Proof, SplitFile, Symbol};
-use super::resolver::{MAX_ERRORS, Resolver};
+use super::resolver::Resolver;
 use super::text::{self, Demangler};
 use crate::formats::go::GoTable;
 
@@ -26,8 +26,9 @@ pub struct Symbolizer {
     own: Resolver,
     debug: Option<Resolver>,
     supplement: Option<Rc<Image>>,
-    dwarf: Option<Dwarf>,
-    dwarf_errors: u8,
+    /// `None` until lines are asked for.
+    dwarf: Option<Result<Dwarf, dwarf::Error>>,
+    has_damaged_dwarf: bool,
     go: OnceCell<Option<GoTable>>,
     plt: Plt,
 }
@@ -39,7 +40,7 @@ impl Symbolizer {
             debug: None,
             supplement: None,
             dwarf: None,
-            dwarf_errors: 0,
+            has_damaged_dwarf: false,
             go: OnceCell::new(),
             plt: Plt::default(),
         }
@@ -58,7 +59,9 @@ impl Symbolizer {
     pub fn attach(&mut self, other: &Rc<Image>, proof: Proof) -> bool {
         let (ours, theirs) = (self.image().summary(), other.summary());
         match proof {
-            Proof::UnitId => return self.dwarf.as_mut().is_some_and(|it| it.attach_split(other)),
+            Proof::UnitId => {
+                return self.dwarf.iter_mut().flatten().any(|it| it.attach_split(other));
+            }
             Proof::SupplementId if other.is_supplement_of(self.dwarf_image()) => {
                 self.supplement = Some(Rc::clone(other));
             }
@@ -79,12 +82,12 @@ impl Symbolizer {
         self.image().is_damaged()
             || self.own.is_damaged()
             || self.debug.as_ref().is_some_and(Resolver::is_damaged)
-            || self.dwarf_errors > 0
+            || self.has_damaged_dwarf
     }
 
     /// Frees what the next request would hardly use.
     pub fn rest(&mut self) {
-        self.dwarf.iter_mut().for_each(Dwarf::rest);
+        self.dwarf.iter_mut().flatten().for_each(Dwarf::rest);
     }
 
     /// Gives `take` a symbol for each offset, until it returns false or a split file is needed.
@@ -154,16 +157,17 @@ impl Symbolizer {
         at: LinkedAddress,
         aliases: &[Alias],
     ) -> Result<Option<Source>, SplitFile> {
-        if !self.dwarf_image().summary().has_dwarf || self.dwarf_errors >= MAX_ERRORS {
+        let image = self.debug.as_ref().unwrap_or(&self.own).image();
+        if !image.summary().has_dwarf {
             return Ok(None);
         }
-        let open = || Dwarf::open(self.dwarf_image(), self.supplement.as_ref());
-        let dwarf = if self.dwarf.is_none() { Some(open()) } else { self.dwarf.take().map(Ok) };
+        let dwarf = self.dwarf.get_or_insert_with(|| Dwarf::open(image, self.supplement.as_ref()));
         let is_first = |function: &_| aliases.first().is_none_or(|alias| alias.is_of(function));
-        match dwarf.map(|dwarf| self.dwarf.insert(dwarf?).source(at, is_first)) {
-            Some(Ok(source)) => return Ok(source),
-            Some(Err(dwarf::Error::Needs(file))) => return Err(file),
-            _ => self.dwarf_errors += 1,
+        let is_ambiguous = |function: &_| naming::is_ambiguous(aliases, function);
+        match dwarf.as_mut().map(|dwarf| dwarf.source(at, is_first, is_ambiguous)) {
+            Ok(Ok(source)) => return Ok(source),
+            Ok(Err(dwarf::Error::Needs(file))) => return Err(file),
+            _ => self.has_damaged_dwarf = true,
         }
         Ok(None)
     }

@@ -4,8 +4,11 @@
 //! type begins, and a type is decoded only when it is asked for.
 
 use std::ffi::CStr;
+use std::fs::File;
+use std::io::Read;
 
 use foldhash::HashMap;
+use memmap2::MmapOptions;
 
 use super::StartError;
 
@@ -20,9 +23,16 @@ const TYPEDEF: u32 = 8;
 /// Reads the running kernel's types, and lends them to `read`.
 pub fn with_types<T>(read: impl FnOnce(&Types) -> Result<T, StartError>) -> Result<T, StartError> {
     let lacking = |cause: &str| StartError::Lacking(format!("BTF ({VMLINUX}: {cause})"));
-    let bytes = std::fs::read(VMLINUX).map_err(|error| lacking(&error.to_string()))?;
+    let file = File::open(VMLINUX).map_err(|error| lacking(&error.to_string()))?;
+    // From Linux 6.16 on it can be mapped, which saves a copy of several megabytes.
+    // SAFETY: the kernel's types never change.
+    let (mapped, copy) = (unsafe { MmapOptions::new().map_copy_read_only(&file) }, &mut Vec::new());
+    if mapped.is_err() {
+        (&file).read_to_end(copy).map_err(|error| lacking(&error.to_string()))?;
+    }
+    let bytes = mapped.as_deref().unwrap_or(copy);
     let types = bytemuck::try_cast_slice(&bytes[..bytes.len() / 4 * 4]).ok();
-    let types = types.and_then(|words| Types::index(words, &bytes));
+    let types = types.and_then(|words| Types::index(words, bytes));
     read(&types.ok_or_else(|| lacking("its format is not known"))?)
 }
 

@@ -72,8 +72,10 @@ pub fn write_uncompressed(
     let (mut piece, mut bytes) = (messages::Profile::default(), Vec::new());
     for (stack, label, total) in totals {
         let (count, weight, traffic) = (total.count, total.weight, total.traffic());
+        let mut location_id = Vec::with_capacity(128);
+        stack.leaf_first().for_each(|location| location_id.push(tables.location(location)));
         piece.sample = vec![messages::Sample {
-            location_id: stack.leaf_first().map(|location| tables.location(location)).collect(),
+            location_id,
             value: match options.event {
                 Event::Mmap => [count, traffic.mapped, traffic.unmapped, weight].map(signed).into(),
                 _ => [count, weight].map(signed).into(),
@@ -139,7 +141,11 @@ fn labels<'a>(sample: &'a Sample, options: Options<'_>, tables: &mut Tables<'a>)
 fn main_executable(samples: &[Sample]) -> Option<&Id<Module>> {
     let mut weights = HashMap::<_, u64>::default();
     for sample in samples {
-        let user = sample.stack.leaf_first().filter(|it| it.function().kind != FrameKind::Kernel);
+        // Of neighbouring frames in one file, the first stands for all.
+        let mut last = None;
+        let firsts =
+            sample.stack.leaf_first().filter(|&it| last.replace(&it.module) != Some(&it.module));
+        let user = firsts.filter(|it| it.function().kind != FrameKind::Kernel);
         let executable = sample.process().executable.as_ref();
         let modules = user.filter_map(|location| location.module.as_ref());
         let modules = modules.map(|module| (Some(&module.path) == executable, module));

@@ -11,6 +11,7 @@ use super::units::Unit;
 
 /// An entry refers to its abstract form, and that to its declaration. A longer chain is a loop.
 const MAX_REFERENCES: usize = 8;
+const MAX_SCOPES: usize = 64;
 
 type Entry = DebuggingInformationEntry<Reader>;
 
@@ -55,6 +56,34 @@ impl Declaration {
         }
         Ok(found)
     }
+}
+
+/// As in `geometry::solve`, written as a demangler would write it.
+pub fn qualified_name(compiled: &Unit, function: UnitOffset) -> Option<String> {
+    // The last entry of the chain of references lies within the function's namespaces.
+    let referred = |(unit, offset): &(Unit, UnitOffset)| {
+        let entry = unit.parsed.entry(*offset).ok()?;
+        let references = [gimli::DW_AT_abstract_origin, gimli::DW_AT_specification];
+        unit.follow(&references.into_iter().find_map(|name| entry.attr_value(name))?)
+    };
+    let chain = std::iter::successors(Some((compiled.clone(), function)), referred);
+    let (unit, declaration) = chain.take(MAX_REFERENCES).last()?;
+    let (mut entries, mut path) = (unit.parsed.entries_raw(None).ok()?, Vec::new());
+    while path.last() != Some(&declaration) {
+        path.truncate(entries.next_depth().try_into().ok()?);
+        path.push(entries.next_offset());
+        if let Some(abbreviation) = entries.read_abbreviation().ok()? {
+            entries.skip_attributes(abbreviation.attributes()).ok()?;
+        }
+    }
+    let name = |&offset: &UnitOffset| {
+        let entry = unit.parsed.entry(offset).ok()?;
+        let name = entry.attr_value(gimli::DW_AT_name).and_then(|name| unit.string(name));
+        name.or((entry.tag == gimli::DW_TAG_namespace).then(|| "(anonymous namespace)".into()))
+    };
+    // The first entry is the unit's own.
+    let names = path.get(1..).filter(|scopes| scopes.len() <= MAX_SCOPES)?.iter().map(name);
+    Some(names.collect::<Option<Vec<_>>>()?.join("::"))
 }
 
 fn line(value: AttributeValue<Reader>) -> Option<u32> {

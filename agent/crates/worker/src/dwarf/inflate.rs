@@ -9,8 +9,8 @@ use libz_rs_sys as zlib;
 
 use crate::image::Image;
 
-/// A checkpoint takes 46 KiB, and inflating this much takes about a millisecond.
-const MIN_SPACING: usize = 512 << 10;
+/// A checkpoint takes 46 KiB, and a read inflates half of the spacing before its first byte.
+const MAX_USUAL_SPACING: usize = 512 << 10;
 const MAX_CHECKPOINTS: usize = 256;
 const STEP_BYTES: usize = 32 << 10;
 const ZLIB_HEADER_BYTES: u64 = 2;
@@ -27,9 +27,12 @@ pub struct Deflated {
 
 impl Deflated {
     pub fn new(input: Range<u64>, inflated_bytes: usize) -> Self {
+        // A unit needs a read in each of three sections. For a given number of checkpoints, these
+        // reads together are shortest if each spacing follows the root of its section's length.
+        let usual = (256 * inflated_bytes.isqrt()).clamp(1, MAX_USUAL_SPACING);
         Self {
             input: input.start + ZLIB_HEADER_BYTES..input.end,
-            spacing: MIN_SPACING.max(inflated_bytes / MAX_CHECKPOINTS).next_multiple_of(STEP_BYTES),
+            spacing: usual.max(inflated_bytes / MAX_CHECKPOINTS).next_multiple_of(STEP_BYTES),
             checkpoints: Vec::new(),
             cursor: None,
         }

@@ -11,6 +11,7 @@ pub mod section;
 mod split;
 mod units;
 
+use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
@@ -51,6 +52,8 @@ pub struct Source {
     pub line: Line,
     /// `None` if the unit has only lines for this code.
     pub function: Option<Declaration>,
+    /// The function's name with its namespaces and classes, if that was asked for.
+    pub qualified_name: Option<String>,
     pub is_assembly: bool,
 }
 
@@ -59,11 +62,21 @@ struct Index {
     lines: RangeMap<Run>,
 }
 
+/// The unit that has an address.
+struct Found {
+    start: DebugInfoOffset,
+    unit: Unit,
+    index: Rc<Index>,
+    /// That of the function. `None` if the unit has only lines for this code.
+    entry: Option<UnitOffset>,
+}
+
 /// A function's inlined calls. Addresses come in order, so the next is often in the same function.
 struct Inlined {
     function: (DebugInfoOffset, UnitOffset),
     calls: Vec<InlinedCall>,
     declarations: HashMap<UnitOffset, Declaration>,
+    qualified_name: OnceCell<Option<String>>,
 }
 
 pub struct Dwarf {
@@ -77,6 +90,8 @@ pub struct Dwarf {
     /// By a unit's start, and whether its split half was there.
     indexes: HashMap<(DebugInfoOffset, bool), Rc<Index>>,
     index_bytes: usize,
+    /// The units that could not be indexed. Each new attempt could take as long as the first.
+    damaged: HashSet<DebugInfoOffset>,
     last: Option<Inlined>,
 }
 
@@ -108,6 +123,7 @@ impl Dwarf {
             has_all_units: false,
             indexes: HashMap::new(),
             index_bytes: 0,
+            damaged: HashSet::new(),
             last: None,
         })
     }
@@ -125,31 +141,53 @@ impl Dwarf {
         self.sections.iter().for_each(Sections::rest);
     }
 
-    /// Where several functions have the address, this takes one that `is_preferred`.
+    /// Where several functions have the address, this takes one that `is_preferred`. Finding a
+    /// qualified name takes a pass over the unit, so only a function that `is_ambiguous` gets one.
     pub fn source(
         &mut self,
         LinkedAddress(address): LinkedAddress,
         is_preferred: impl Fn(&Declaration) -> bool,
+        is_ambiguous: impl Fn(&Declaration) -> bool,
     ) -> Result<Option<Source>, Error> {
+        let Some(found) = self.choose(address, is_preferred)? else { return Ok(None) };
+        let mut source = self.describe(&found, address)?;
+        if let Some(last) = &self.last
+            && source.function.as_ref().is_some_and(is_ambiguous)
+        {
+            let find = || functions::qualified_name(&found.unit, last.function.1);
+            source.qualified_name.clone_from(last.qualified_name.get_or_init(find));
+        }
+        Ok(Some(source))
+    }
+
+    fn choose(
+        &mut self,
+        address: u64,
+        is_preferred: impl Fn(&Declaration) -> bool,
+    ) -> Result<Option<Found>, Error> {
         if !self.has_all_units && self.by_address.at(address).next().is_none() {
             self.add_unlisted_units();
         }
-        let mut best: Option<(_, _, _, Option<UnitOffset>)> = None;
+        let mut best: Option<Found> = None;
         for start in Vec::from_iter(self.by_address.at(address).take(MAX_FOLDED).copied()) {
-            let (unit, index) = self.indexed(start)?;
+            if self.damaged.contains(&start) {
+                continue;
+            }
+            let (unit, index) = self.indexed(start).inspect_err(|error| {
+                self.damaged.extend(matches!(error, Error::Damaged).then_some(start));
+            })?;
+            let found = |entry| Found { start, unit: unit.clone(), index: index.clone(), entry };
             for &entry in index.functions.at(address).take(MAX_FOLDED) {
-                let function = self.declaration(start, &unit, entry)?;
-                if is_preferred(&function) {
-                    return self.describe(start, &unit, &index, Some(entry), address);
+                if is_preferred(&self.declaration(start, &unit, entry)?) {
+                    return Ok(Some(found(Some(entry))));
                 }
-                if !matches!(best, Some((.., Some(_)))) {
-                    best = Some((start, unit.clone(), Rc::clone(&index), Some(entry)));
+                if best.as_ref().is_none_or(|best| best.entry.is_none()) {
+                    best = Some(found(Some(entry)));
                 }
             }
-            best.get_or_insert((start, unit, index, None));
+            best.get_or_insert_with(|| found(None));
         }
-        let Some((start, unit, index, entry)) = best else { return Ok(None) };
-        self.describe(start, &unit, &index, entry, address)
+        Ok(best)
     }
 
     /// Clang writes no `.debug_aranges`, and a program can have units from several compilers.
@@ -211,7 +249,8 @@ impl Dwarf {
             Some(last) => last,
             None => {
                 let calls = functions::inlined_calls(unit, function.1)?;
-                Inlined { function, calls, declarations: HashMap::new() }
+                let (declarations, qualified_name) = Default::default();
+                Inlined { function, calls, declarations, qualified_name }
             }
         };
         let mut chain = Vec::new();
@@ -224,14 +263,8 @@ impl Dwarf {
         Ok(chain)
     }
 
-    fn describe(
-        &mut self,
-        start: DebugInfoOffset,
-        unit: &Unit,
-        index: &Index,
-        entry: Option<UnitOffset>,
-        address: u64,
-    ) -> Result<Option<Source>, Error> {
+    fn describe(&mut self, found: &Found, address: u64) -> gimli::Result<Source> {
+        let &Found { start, ref unit, ref index, entry } = found;
         let calls = entry.map(|entry| self.calls((start, entry), unit, address)).transpose()?;
         let function = entry.map(|entry| self.declaration(start, unit, entry)).transpose()?;
         let mut positions = Vec::new();
@@ -263,7 +296,7 @@ impl Dwarf {
                 Some(AttributeValue::Language(gimli::DW_LANG_Mips_Assembler))
             );
         let line = line(unit, function.clone().unwrap_or_default(), position);
-        Ok(Some(Source { inlined, line, function, is_assembly }))
+        Ok(Source { inlined, line, function, qualified_name: None, is_assembly })
     }
 }
 

@@ -16,7 +16,7 @@ const BLOCK: usize = 32;
 
 /// A function's distance from its predecessor, how many of the predecessor's words its name begins
 /// with, and its other words. An entry with no words marks bytes that are in no function.
-type Entry<Words> = (u64, usize, Words);
+type Entry = (u64, usize, Vec<u32>);
 
 /// The functions of one stretch of code, each reaching to the next.
 #[derive(Default)]
@@ -41,8 +41,7 @@ impl Functions {
         let (mut start, offset) = self.blocks[after.checked_sub(1)?];
         let end = self.blocks.get(after).map_or(self.entries.len(), |next| next.1);
         let (mut rest, mut name) = (&self.entries[offset..end], Vec::new());
-        while let Ok(((distance, shared, own), next)) =
-            postcard::take_from_bytes::<Entry<Vec<u32>>>(rest)
+        while let Ok(((distance, shared, own), next)) = postcard::take_from_bytes::<Entry>(rest)
             && start + distance <= address.0
         {
             (start, rest) = (start + distance, next);
@@ -81,9 +80,13 @@ impl FunctionsBuilder {
         }
         if start == self.pending.0 && is_function(name) {
             self.pending.1.clear();
-            for word in name.split('_') {
-                let index = self.intern(word);
+            let mut rest = Some(name);
+            while let Some(text) = rest {
+                // Words are short, and a plain loop finds their ends sooner than `split` does.
+                let end = text.bytes().position(|byte| byte == b'_').unwrap_or(text.len());
+                let index = self.intern(&text[..end]);
                 self.pending.1.push(index);
+                rest = text.get(end + 1..);
             }
         }
     }
@@ -98,7 +101,13 @@ impl FunctionsBuilder {
     }
 
     fn intern(&mut self, word: &str) -> u32 {
-        let (table, hash) = (&mut self.table, self.hasher.hash_one(word));
+        let table = &mut self.table;
+        if let Some(&index) = self.written.1.get(self.pending.1.len())
+            && table.word(index) == word
+        {
+            return index;
+        }
+        let hash = self.hasher.hash_one(word);
         if let Some(&index) = self.known_words.find(hash, |&index| table.word(index) == word) {
             return index;
         }
@@ -113,15 +122,26 @@ impl FunctionsBuilder {
         let (start, words) = &self.pending;
         if self.count.is_multiple_of(BLOCK) {
             self.table.blocks.push((*start, self.table.entries.len()));
-            self.written = (*start, Vec::new());
+            self.written.0 = *start;
+            self.written.1.clear();
         }
         let shared = self.written.1.iter().zip(words).take_while(|(old, new)| old == new).count();
-        let entry: Entry<&[u32]> = (start - self.written.0, shared, &words[shared..]);
-        // Writing to a vector cannot fail.
-        let _ = postcard::to_io(&entry, &mut self.table.entries);
+        let (own, entries) = (&words[shared..], &mut self.table.entries);
+        let head = [start - self.written.0, shared as u64, own.len() as u64];
+        head.into_iter().for_each(|number| push_number(entries, number));
+        own.iter().for_each(|&word| push_number(entries, word.into()));
         self.count += 1;
         std::mem::swap(&mut self.written, &mut self.pending);
     }
+}
+
+/// Seven bits to a byte, as postcard reads them. Its own writer takes several times as long.
+fn push_number(entries: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        entries.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    entries.push(number as u8);
 }
 
 /// False for the padding before a function and for the bounds of a section.

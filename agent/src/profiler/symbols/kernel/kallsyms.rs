@@ -75,17 +75,21 @@ impl Listing {
     }
 }
 
-/// Parses `ADDRESS TYPE NAME [OWNER]`.
+/// Parses `ADDRESS TYPE NAME`, which a tab and `[OWNER]` may follow.
 fn parse_code_symbol(line: &[u8]) -> Option<(KernelAddress, &str, Option<&str>)> {
-    let mut fields = str::from_utf8(line).ok()?.split_ascii_whitespace();
-    let address = KernelAddress(u64::from_str_radix(fields.next()?, 16).ok()?);
-    let (kind, name) = (fields.next()?, fields.next()?);
+    let (mut address, mut rest) = (0_u64, line);
+    while let [digit @ (b'0'..=b'9' | b'a'..=b'f'), after @ ..] = rest {
+        (address, rest) = (address << 4 | u64::from((digit & 15) + 9 * (digit >> 6)), after);
+    }
+    let [b' ', kind, b' ', rest @ ..] = rest else { return None };
     // On arm64 the end of the code has the type of the data after it.
-    if !matches!(kind, "t" | "T" | "w" | "W") && name != "_etext" {
+    if !b"tTwW".contains(kind) && rest != b"_etext\n" {
         return None;
     }
-    let owner = fields.next().map(|owner| owner.trim_matches(['[', ']']));
-    Some((address, name, owner))
+    let rest = str::from_utf8(rest.trim_ascii_end()).ok().filter(|rest| !rest.is_empty())?;
+    let owned = rest.strip_suffix(']').and_then(|rest| rest.split_once("\t["));
+    let (name, owner) = owned.map_or((rest, None), |(name, owner)| (name, Some(owner)));
+    Some((KernelAddress(address), name, owner))
 }
 
 #[cfg(test)]

@@ -38,7 +38,8 @@ impl<R: Copy + PartialEq> Spans<R> {
 
     /// Leaves it empty, and returns its bounds and what it held.
     pub fn take(&mut self) -> (Range<u64>, Vec<(Range<u64>, R)>) {
-        (self.bounds.clone(), std::mem::take(&mut self.spans))
+        let room = Vec::with_capacity(self.spans.len() * 3 / 2);
+        (self.bounds.clone(), std::mem::replace(&mut self.spans, room))
     }
 
     /// Forgets the rules from `address` on.

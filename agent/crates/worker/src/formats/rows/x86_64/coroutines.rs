@@ -19,7 +19,8 @@ const CALL_BYTES: u64 = 8;
 pub fn correct<'a>(spans: &mut Spans, code: impl Fn(Range<u64>) -> &'a [u8]) {
     let (bounds, stated) = spans.take();
     let padding = without_calls(Frame::EMPTY.rule());
-    let mut has_switched = false;
+    let (mut has_switched, suspects) = (false, suspects(code(bounds.clone()), bounds.start));
+    let mut suspects = suspects.into_iter().peekable();
     for (addresses, rule) in stated {
         spans.push(bounds.start..addresses.start, padding);
         let Rule::Frame { cfa: Cfa::Offset { base: Register::SP, offset }, .. } = rule else {
@@ -28,7 +29,9 @@ pub fn correct<'a>(spans: &mut Spans, code: impl Fn(Range<u64>) -> &'a [u8]) {
             continue;
         };
         let bytes = code(addresses.clone());
-        let switches = switches(bytes, addresses.start);
+        while suspects.next_if(|&at| at < addresses.start).is_some() {}
+        let is_suspect = suspects.peek().is_some_and(|&at| at + 3 <= addresses.end);
+        let switches = if is_suspect { switches(bytes, addresses.start) } else { Vec::new() };
         if has_switched || !switches.is_empty() {
             // Such code also pushes the registers that it saves with no change of rule.
             let mut has_moved = false;
@@ -50,14 +53,26 @@ pub fn correct<'a>(spans: &mut Spans, code: impl Fn(Range<u64>) -> &'a [u8]) {
     spans.push(bounds, padding);
 }
 
+/// Where three bytes look like the start of a switch, in order. Nearly all code has no such place.
+fn suspects(code: &[u8], address: u64) -> Vec<u64> {
+    const BLOCK: usize = 256;
+    let mut found = Vec::new();
+    for start in (0..code.len()).step_by(BLOCK) {
+        let after = |skipped| code.get(start + skipped..).unwrap_or_default();
+        let triples = after(0)[..BLOCK.min(code.len() - start)].iter().zip(after(1)).zip(after(2));
+        let matches = triples.map(|((&a, &b), &c)| may_load_stack_pointer([a, b, c]));
+        // A loop with no early exit is one that the compiler vectorises.
+        if matches.clone().fold(false, |any, this| any | this) {
+            found.extend(
+                matches.zip(address + start as u64..).filter_map(|(is, at)| is.then_some(at)),
+            );
+        }
+    }
+    found
+}
+
 /// The addresses of the instructions that switch stacks, in order.
 fn switches(code: &[u8], address: u64) -> Vec<u64> {
-    // Nearly all code ends here. A loop with no early exit is one that the compiler vectorises.
-    let after = |skipped| code.get(skipped..).unwrap_or_default();
-    let triples = code.iter().zip(after(1)).zip(after(2));
-    if !triples.fold(false, |found, ((&a, &b), &c)| found | may_load_stack_pointer([a, b, c])) {
-        return Vec::new();
-    }
     let mut has_saved = false;
     let switches = decode(code, address).filter(|it| {
         let bytes = &code[(it.address - address) as usize..];

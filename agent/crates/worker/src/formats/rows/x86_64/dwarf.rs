@@ -20,9 +20,17 @@ pub fn translate<'a>(
     signal_trampoline: bool,
     section: &impl UnwindSection<Bytes<'a>>,
 ) -> Rule {
+    // Asking the row for each register would search its list four times.
+    let mut rules = [None; X86_64::RA.0 as usize + 1];
+    for (register, rule) in row.registers() {
+        if let Some(slot) = rules.get_mut(usize::from(register.0)) {
+            *slot = Some(rule);
+        }
+    }
+    let rule_of = |register: gimli::Register| rules[usize::from(register.0)];
     let rule = || {
-        let return_address = row.register(X86_64::RA)?;
-        if return_address == RegisterRule::Undefined {
+        let return_address = rule_of(X86_64::RA)?;
+        if matches!(return_address, RegisterRule::Undefined) {
             return Some(Rule::Outermost);
         }
         let cfa = match *row.cfa() {
@@ -33,31 +41,32 @@ pub fn translate<'a>(
             return Some(Rule::Signal);
         }
         // `longjmp` and its kin return on a stack other than the CFA's.
-        let (None | Some(RegisterRule::ValOffset(0))) = row.register(X86_64::RSP) else {
+        let (None | Some(RegisterRule::ValOffset(0))) = rule_of(X86_64::RSP) else {
             return None;
         };
         Some(Rule::Frame {
             cfa,
-            return_address: match return_address {
+            return_address: match *return_address {
                 RegisterRule::Offset(-8) => ReturnAddress::OnStack,
                 RegisterRule::Register(register) => ReturnAddress::In(general(register)?),
                 _ => return None,
             },
-            bp: saved(row.register(X86_64::RBP), section).unwrap_or(Saved::Lost),
-            bx: saved(row.register(X86_64::RBX), section).unwrap_or(Saved::Lost),
+            bp: saved(rule_of(X86_64::RBP), section).unwrap_or(Saved::Lost),
+            bx: saved(rule_of(X86_64::RBX), section).unwrap_or(Saved::Lost),
         })
     };
     rule().unwrap_or(Rule::Unsupported)
 }
 
+#[inline]
 fn saved<'a>(
-    rule: Option<RegisterRule<usize>>,
+    rule: Option<&RegisterRule<usize>>,
     section: &impl UnwindSection<Bytes<'a>>,
 ) -> Option<Saved> {
     match rule {
         None | Some(RegisterRule::SameValue) => Some(Saved::Unchanged),
-        Some(RegisterRule::Offset(offset)) => offset.try_into().ok().map(Saved::AtCfa),
-        Some(RegisterRule::Expression(expression)) => match series(expression, section)?[..] {
+        Some(&RegisterRule::Offset(offset)) => offset.try_into().ok().map(Saved::AtCfa),
+        Some(&RegisterRule::Expression(expression)) => match series(expression, section)?[..] {
             [Term::Base(X86_64::RBP, offset)] => offset.try_into().ok().map(Saved::AtBp),
             _ => None,
         },
