@@ -57,6 +57,8 @@ symbols:
 
 runtimes:
   python: true                  # walk CPython's own frames
+  java: true                    # read HotSpot's frames, with no flag
+  node: true                    # read V8's frames, with no flag
   jit: true                     # read perf maps and jitdumps
   java_attach: false            # ask running JVMs to write their perf maps
 

@@ -33,6 +33,7 @@ mod user {
 
     plain_data!(
         runtimes::InterpreterEntry,
+        runtimes::VmEntry,
         sampling::Count,
         sampling::CountKey,
         setup::Setup,

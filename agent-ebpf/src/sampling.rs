@@ -1,8 +1,8 @@
 //! Counts, and the records that carry stacks.
 //!
 //! A record in the stack ring is a [`SampleHeader`], the name of the mapping that a fault landed
-//! in, then the kernel's frames, an interpreter's and the native ones, each leaf first. A record in the cold ring is a
-//! [`ColdHeader`], the same, and a copy of the stack.
+//! in, then the kernel's frames, an interpreter's, and the native ones mixed with a VM's, each leaf
+//! first. A record in the cold ring is a [`ColdHeader`], the same, and a copy of the stack.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -11,6 +11,9 @@ use crate::unwind::Registers;
 
 /// Kernel and user frames together: the most that Pyroscope keeps.
 pub const MAX_FRAMES: usize = 1000;
+
+/// The `piece` of a cold record that holds `ScoutedFrame`s in place of stack.
+pub const SCOUTED_PIECE: u32 = u32::MAX;
 
 /// The most stack that one record carries.
 pub const COLD_STACK_BYTES: usize = 32 << 10;

@@ -17,6 +17,7 @@ pub mod record;
 pub mod sandbox;
 pub mod shares;
 pub mod terminal;
+pub mod versions;
 pub mod workload;
 
 pub fn page_bytes() -> u64 {

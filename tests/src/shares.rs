@@ -1,5 +1,11 @@
 //! Whether two profilers agree on a function's share.
 
+use std::collections::HashMap;
+
+use anyhow::{Result, ensure};
+
+use crate::profile::{Frame, Profile};
+
 pub const LEAST_PER_FUNCTION: usize = 200;
 pub const MOST_STANDARD_ERRORS: f64 = 4.0;
 
@@ -8,4 +14,42 @@ pub fn standard_errors(first: (usize, usize), second: (usize, usize)) -> f64 {
     let share = |(count, all)| count as f64 / all as f64;
     let variance = |of: (usize, usize)| share(of) * (1.0 - share(of)) / of.1 as f64;
     (share(second) - share(first)) / (variance(first) + variance(second)).sqrt()
+}
+
+/// Samples by function.
+pub type Counts = HashMap<String, usize>;
+
+/// Counts each sample for its innermost frame that has a key.
+pub fn innermost(profile: &Profile, key: impl Fn(&Frame) -> Option<String>) -> Counts {
+    let mut counts = Counts::new();
+    for sample in &profile.samples {
+        if let Some(key) = sample.frames.iter().find_map(&key) {
+            *counts.entry(key).or_default() += sample.count as usize;
+        }
+    }
+    counts
+}
+
+/// Prints and compares the shares of the peer's hottest functions.
+pub fn ensure_agreement(peer: &str, theirs: &Counts, ours: &Counts) -> Result<()> {
+    ensure_agreement_among(peer, (theirs, theirs.values().sum()), (ours, ours.values().sum()))
+}
+
+/// The same, where a sample may count for many functions. Each side comes with its number of samples.
+pub fn ensure_agreement_among(
+    peer: &str,
+    (theirs, all_theirs): (&Counts, usize),
+    (ours, all_ours): (&Counts, usize),
+) -> Result<()> {
+    println!("\n{peer} took {all_theirs} samples and Cairn {all_ours}");
+    let hottest = Vec::from_iter(theirs.iter().filter(|it| *it.1 >= LEAST_PER_FUNCTION));
+    let apart = hottest.iter().filter(|&&(name, &count)| {
+        let own = ours.get(name).copied().unwrap_or(0);
+        let errors = standard_errors((count, all_theirs), (own, all_ours));
+        println!("{count:6} {own:6} {errors:+6.1}  {name}");
+        errors.abs() > MOST_STANDARD_ERRORS
+    });
+    let apart = apart.count();
+    ensure!(hottest.len() >= 5 && apart == 0, "{apart} of {} functions differ", hottest.len());
+    Ok(())
 }

@@ -34,6 +34,9 @@ impl Workload {
             "go" => ("go", &["build", "-buildvcs=false"]),
             "rs" => ("rustc", &["--edition=2024", "-Copt-level=3", "-Dwarnings"]),
             "cpp" => ("g++", C_FLAGS),
+            "java" => {
+                ("javac", &["--release=8", "-encoding", "UTF-8", "-Xlint:all,-options", "-Werror"])
+            }
             _ => ("gcc", C_FLAGS),
         };
         let workload = Self {
@@ -65,7 +68,7 @@ impl Workload {
         self
     }
 
-    /// Returns the program's path. The file is shared between tests: change only a copy.
+    /// Returns the program's path, or for Java its classes' folder. The file is shared between tests: change only a copy.
     pub fn build(self) -> Result<String> {
         match env::var("CAIRN_TEST_BUILDER") {
             Ok(address) => self.order(&address),
@@ -114,7 +117,7 @@ impl Workload {
             .env("GOCACHE", target.join(GO_CACHE))
             .env_remove("GOROOT")
             .args(&self.arguments)
-            .arg("-o")
+            .arg(if self.compiler == "javac" { "-d" } else { "-o" })
             .arg(program)
             .args(&self.sources);
         let output = command.output().with_context(|| {

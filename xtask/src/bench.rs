@@ -14,8 +14,18 @@ use crate::vm::kernel::Kernel;
 use crate::vm::suite::Tests;
 
 /// The last section runs in a guest, since lightswitch profiles the whole machine.
-const SECTIONS: [&str; 9] =
-    ["node", "build", "profile", "calls", "start", "scale", "unwinding", "events", "lightswitch"];
+const SECTIONS: [&str; 10] = [
+    "node",
+    "build",
+    "profile",
+    "calls",
+    "start",
+    "scale",
+    "unwinding",
+    "runtimes",
+    "events",
+    "lightswitch",
+];
 
 /// The sections that run the same work under each profiler in turn.
 const CONTESTS: [&str; 3] = ["node", "build", "profile"];

@@ -1,15 +1,21 @@
-//! `cargo xtask compare`: Cairn beside `perf record` and py-spy, on real programs.
+//! `cargo xtask compare`: Cairn beside `perf record` and the runtimes' own profilers, on real programs.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::Result;
 
+use crate::command::Checked;
+use crate::paths;
 use crate::test::Suite;
 use crate::tools::apt::{self, Package};
-use crate::tools::conda;
+use crate::tools::{conda, typescript};
+
+pub const PEERS: [&str; 4] = ["perf", "py-spy", "async-profiler", "cpu-prof"];
 
 pub fn run(peer: Option<String>) -> Result<()> {
-    let peers = peer.as_deref().map_or(vec!["perf", "py-spy"], |peer| vec![peer]);
+    let peers = peer.as_deref().map_or(PEERS.into(), |peer| vec![peer]);
     let mut suite = Suite::prepare()?;
     if peers.contains(&"py-spy") {
         let library = "/usr/lib/python3/dist-packages/pycodestyle.py";
@@ -17,7 +23,28 @@ pub fn run(peer: Option<String>) -> Result<()> {
         let py_spy = conda::program("py-spy", "py-spy", "py-spy")?;
         suite.environment.push(("CAIRN_TEST_PY_SPY", py_spy.into()));
     }
+    if peers.contains(&"async-profiler") {
+        suite.environment.push(("CAIRN_TEST_ASYNC_PROFILER", async_profiler()?.into()));
+    }
+    if peers.contains(&"cpu-prof") {
+        let [tsc, library] = typescript::script_and_input()?.map(OsString::from);
+        suite.environment.extend([("CAIRN_TEST_TSC", tsc), ("CAIRN_TEST_TS_LIBRARY", library)]);
+    }
     let mut arguments = Vec::from(["--ignored", "--nocapture"].map(OsString::from));
     arguments.extend(peers.iter().map(|peer| format!("{}::", peer.replace('-', "_")).into()));
     suite.run_end_to_end(&arguments)
+}
+
+/// Its makers' archive, which holds the library.
+fn async_profiler() -> Result<PathBuf> {
+    let folder = paths::cached("async-profiler")?;
+    let archive = folder.join("async-profiler-4.6.jar");
+    if !archive.exists() {
+        apt::install(&[Package::with_program("maven", "mvn")])?;
+        Command::new("mvn")
+            .args(["--quiet", "dependency:copy", "-Dartifact=tools.profiler:async-profiler:4.6"])
+            .arg(format!("-DoutputDirectory={}", folder.display()))
+            .run()?;
+    }
+    Ok(archive)
 }

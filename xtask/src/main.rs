@@ -68,9 +68,9 @@ enum Task {
     },
     /// Build the release archive, the Debian package and the container image, in target/dist
     Dist(dist::Arguments),
-    /// Profile real programs with Cairn and with perf or py-spy at once, and compare the two
+    /// Profile real programs with Cairn and with another profiler at once, and compare the two
     Compare {
-        #[arg(value_parser = ["perf", "py-spy"])]
+        #[arg(value_parser = compare::PEERS)]
         peer: Option<String>,
     },
     /// Test on other kernels, under QEMU

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use crate::command::{Checked, as_root, cargo, is_root};
 use crate::tools::apt::{self, Package};
-use crate::tools::go;
+use crate::tools::{go, vms};
 use crate::{paths, python};
 
 const PACKAGES: &[Package] = &[
@@ -77,6 +77,8 @@ impl Suite {
                 ("PATH", path),
                 ("CAIRN_TEST_OLD_GO", go.old_program.into()),
                 ("CAIRN_TEST_PYTHONS", env::join_paths(pythons)?),
+                ("CAIRN_TEST_JAVAS", env::join_paths(vms::javas()?)?),
+                ("CAIRN_TEST_NODES", env::join_paths(vms::nodes()?)?),
                 ("CAIRN_BIN", cairn),
             ],
         };

@@ -14,6 +14,10 @@ pub const THREAD_DESCRIPTOR_BYTES: u64 = 4096;
 /// System calls ignore the tag in an address's top byte.
 pub const UNTAGGED: u64 = u64::MAX >> 8;
 
+/// A call leaves its return address in a register.
+pub const HAS_LINK_REGISTER: bool = true;
+pub const LINK_REGISTER: usize = 30;
+
 /// The numbers of system calls.
 pub mod call {
     pub const BRK: u32 = 214;
@@ -55,6 +59,12 @@ impl SavedRegisters {
     #[inline(always)]
     pub fn is_32_bit(&self) -> bool {
         self.state & MODE_32_BIT != 0
+    }
+
+    /// `number` must be a constant.
+    #[inline(always)]
+    pub fn general(&self, number: usize) -> u64 {
+        self.x0_to_x28.get(number).copied().unwrap_or(self.lr & setup!(address_mask))
     }
 
     #[inline(always)]

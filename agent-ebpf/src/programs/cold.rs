@@ -5,7 +5,7 @@ use core::hint::black_box;
 use core::ops::ControlFlow;
 
 use aya_ebpf::helpers::generated::{bpf_probe_read_user, bpf_ringbuf_output};
-use cairn_ebpf::sampling::{COLD_STACK_BYTES, ColdHeader, MAX_FRAMES};
+use cairn_ebpf::sampling::{COLD_STACK_BYTES, ColdHeader, MAX_FRAMES, SCOUTED_PIECE};
 use cairn_ebpf::setup::PAGE_BYTES;
 use cairn_ebpf::unwind::Truncation;
 
@@ -13,6 +13,7 @@ use crate::arch::RED_ZONE;
 use crate::changes::is_filled_to;
 use crate::helpers::{Shared, cpu, read_user, repeat, shared};
 use crate::maps::{BUDGETS, COLD, setup};
+use crate::scout::scout_vm_frames;
 use crate::scratch::Scratch;
 use crate::task::Task;
 
@@ -55,11 +56,22 @@ pub fn send(scratch: &mut Scratch) -> Result<(), Truncation> {
         return Err(Truncation::ColdRing);
     }
 
+    scratch.header.cpu = cpu();
+    if scratch.vm.is_present == 1 {
+        scratch.copy.copied = scout_vm_frames().into();
+        (scratch.header.piece, scratch.copy.sent) = (SCOUTED_PIECE, 0);
+        send_record(scratch);
+        if scratch.copy.sent == 0 {
+            return Err(Truncation::ColdRing);
+        }
+        own.add(scratch.copy.sent);
+        all.add(scratch.copy.sent);
+    }
+
     let sp = scratch.header.registers.stack_pointer() & !7;
     let below = sp.wrapping_sub(RED_ZONE);
     scratch.copy.start = if read_user(below).is_some() { below } else { sp };
     scratch.copy.end = end_of_copy(scratch.copy.start);
-    scratch.header.cpu = cpu();
     let bytes = scratch.copy.end.wrapping_sub(scratch.copy.start);
     let pieces = bytes.div_ceil(COLD_STACK_BYTES as u64).max(1) as u32;
     repeat(pieces, |turn| {
@@ -97,6 +109,12 @@ fn send_piece(scratch: &mut Scratch) {
     let distance = u64::from(scratch.header.piece) * COLD_STACK_BYTES as u64;
     scratch.header.stack_start = scratch.copy.start.wrapping_add(distance);
     copy_piece(scratch);
+    send_record(scratch);
+}
+
+/// Sends the header, the frames, and what has been copied to behind them.
+#[inline(always)]
+fn send_record(scratch: &mut Scratch) {
     let length = size_of::<ColdHeader>() + scratch.frames() * 8 + scratch.copy.copied as usize;
     let length =
         black_box(length).min(size_of::<ColdHeader>() + size_of_val(&scratch.words)) as u64;

@@ -10,6 +10,7 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated as bpf;
 use aya_ebpf::programs::TracePointContext;
 use bytemuck::Pod;
+use cairn_ebpf::runtimes::Memory;
 
 #[inline(always)]
 pub fn now() -> u64 {
@@ -69,6 +70,28 @@ pub fn copy_from_user<const N: usize>(words: &mut [u64; N], bytes: u64, address:
     let bytes = core::hint::black_box(bytes).min(N as u64 * 8) as u32;
     // SAFETY: the words have that much room, and the helper catches faults.
     unsafe { bpf::bpf_probe_read_user(words.as_mut_ptr().cast(), bytes, address as *const _) == 0 }
+}
+
+/// The current process's.
+pub struct UserMemory;
+
+impl Memory for UserMemory {
+    #[inline(always)]
+    fn word(&mut self, address: u64) -> u64 {
+        let mut word = MaybeUninit::<u64>::uninit();
+        // SAFETY: the helper fills the word, with zeros if it fails.
+        unsafe {
+            bpf::bpf_probe_read_user(word.as_mut_ptr().cast(), 8, address as *const c_void);
+            word.assume_init()
+        }
+    }
+
+    #[inline(always)]
+    fn piece(&mut self, address: u64, bytes: u64) -> [u64; 4] {
+        let mut words = [0; 4];
+        copy_from_user(&mut words, bytes, address);
+        words
+    }
 }
 
 /// Runs `body` up to `limit` times. The verifier checks it as one turn, not as `limit` of them.

@@ -4,7 +4,7 @@
 //! - `waits` watches threads leave their CPUs and come back.
 //! - `mappings` reports every call that changes an address space, where that is asked for.
 //! - `sampler` is what these take a sample with: it unwinds the stack and counts it.
-//! - `runtimes` adds an interpreter's own frames to a sample.
+//! - `runtimes` adds an interpreter's own frames to a sample, and `vm` a VM's.
 //! - `calls` watches the system calls that change code.
 //! - `lifecycle` watches fork, exec and exit.
 //!
@@ -39,10 +39,12 @@ mod registers;
 mod rules;
 mod runtimes;
 mod sampler;
+mod scout;
 mod scratch;
 mod stack;
 mod task;
 mod tree;
+mod vm;
 mod vmas;
 mod waits;
 mod walk;

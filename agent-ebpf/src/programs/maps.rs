@@ -7,7 +7,7 @@ use aya_ebpf::btf_maps::{
 };
 use aya_ebpf::macros::btf_map;
 use cairn_ebpf::mapping::MappingRecord;
-use cairn_ebpf::runtimes::InterpreterEntry;
+use cairn_ebpf::runtimes::{InterpreterEntry, VmEntry};
 use cairn_ebpf::sampling::{Count, CountKey, KEY_SET_SLOTS};
 use cairn_ebpf::setup::{Control, CpuCounters, MAX_EVENTS, Setup};
 use cairn_ebpf::tracking::{ChangeRecord, Generation, ProcessState};
@@ -146,6 +146,9 @@ pub static BUDGETS: Array<Spending, { (BUDGET_SLOTS as usize + 1) * MAX_EVENTS }
 
 #[btf_map]
 pub static INTERPRETERS: HashMap<u32, InterpreterEntry, SIZED_BY_AGENT> = HashMap::new();
+
+#[btf_map]
+pub static VMS: HashMap<u32, VmEntry, SIZED_BY_AGENT> = HashMap::new();
 
 pub const DESCRIBED_SLOTS: u64 = 16_384;
 

@@ -67,3 +67,10 @@ pub fn hot_range(pid: u32, generation: Generation, address: u64) -> Option<HotRa
         shared!(hot.generation.0).get() == generation.0 && shared!(hot.pid).get() == pid.into();
     current.then_some(range)
 }
+
+/// The same, whatever generation it was published for.
+#[inline(always)]
+pub fn any_hot_range(pid: u32, address: u64) -> Option<HotRange> {
+    // SAFETY: the range is copied at once.
+    unsafe { HOT_RANGES.get(pid) }?.find(address)
+}

@@ -1,34 +1,59 @@
-//! Adds an interpreter's own frames to a sample, with the step of whichever runtime it is.
+//! Adds a runtime's own frames to a sample, with the step of whichever runtime it is.
 
 use core::hint::black_box;
 
 use aya_ebpf::helpers::generated::bpf_ringbuf_output;
-use cairn_ebpf::runtimes::{DescriptionHeader, MAX_INTERPRETED_FRAMES};
+use cairn_ebpf::runtimes::{CodeId, CodeKind, DescriptionHeader, MAX_INTERPRETED_FRAMES};
 use cairn_ebpf::unwind::Truncation;
 
 use crate::changes::wake_when_filling;
 use crate::helpers::shared;
-use crate::maps::{DESCRIBED, DESCRIBED_SLOTS, INTERPRETERS, STACKS, setup};
+use crate::maps::{self, DESCRIBED, DESCRIBED_SLOTS, INTERPRETERS, STACKS, setup};
 use crate::scratch::Scratch;
 
 macro_rules! declare {
-    ($($runtime:ident),*) => {
+    (interpreters: $($runtime:ident),*; vms: $($vm:ident),*) => {
         #[path = "../runtimes"]
         mod steps {
             $(pub mod $runtime {
                 pub mod step;
             })*
+            $(pub mod $vm {
+                pub mod step;
+            })*
         }
+
+        /// The bits of the setup's `runtimes` that stand for VMs.
+        pub const VMS: u64 = $(1 << cairn_ebpf::runtimes::$vm::ID.0)|*;
 
         /// What each runtime's walk keeps in the scratch.
         #[repr(C)]
         pub struct Walks {
             $(pub $runtime: steps::$runtime::step::Walk,)*
+            $(pub $vm: steps::$vm::step::Walk,)*
+        }
+
+        impl Walks {
+            #[inline(always)]
+            pub fn begin_vms(&mut self) {
+                $(self.$vm.begin();)*
+            }
+        }
+
+        #[inline(always)]
+        pub fn step_in_vm(scratch: &mut Scratch, kind: CodeKind) -> Result<(), Truncation> {
+            $(
+                let id = cairn_ebpf::runtimes::$vm::ID;
+                if setup!(runtimes) & 1 << id.0 != 0 && scratch.vm.entry.runtime == id {
+                    return steps::$vm::step::step(scratch, kind);
+                }
+            )*
+            Err(Truncation::VmFrame)
         }
 
         #[inline(always)]
         pub fn add_frames(scratch: &mut Scratch) {
-            if setup!(runtimes) == 0 {
+            if setup!(runtimes) & !VMS == 0 {
                 return;
             }
             // SAFETY: a walk copies the value before it does anything else.
@@ -69,6 +94,7 @@ pub fn inherit(parent: u32, child: u32) {
 #[inline(always)]
 pub fn forget(pid: u32) {
     let _ = INTERPRETERS.remove(pid);
+    let _ = maps::VMS.remove(pid);
 }
 
 /// Notes that a walk has stopped before the outermost frame.
@@ -83,13 +109,18 @@ pub fn mark_cut(scratch: &mut Scratch) {
     }
 }
 
-/// Sends a function's description, unless it has been sent in this round.
+/// Sends a function's description, unless it has been sent in this round. One that no earlier round
+/// is known to have had is sent with the flags `wake_if_new`, unless those are zero.
 ///
 /// # Safety
 ///
 /// `complete` must return how many bytes follow `header` in the same map value.
 #[inline(always)]
-pub unsafe fn describe(header: *mut DescriptionHeader, complete: impl FnOnce() -> u64) {
+pub unsafe fn describe(
+    header: *mut DescriptionHeader,
+    wake_if_new: u64,
+    complete: impl FnOnce() -> u64,
+) {
     // SAFETY: the caller vouches for the header.
     let stamp = || unsafe { black_box(&*header).id.bits() ^ (*header).round << 47 };
     let Some(slot) = DESCRIBED.get_ptr_mut((stamp() / 2 % DESCRIBED_SLOTS) as u32) else { return };
@@ -97,7 +128,8 @@ pub unsafe fn describe(header: *mut DescriptionHeader, complete: impl FnOnce() -
         return;
     }
     let ring = core::ptr::from_ref(&STACKS).cast_mut().cast();
-    let wake = wake_when_filling(&STACKS);
+    let is_new = CodeId::from_bits(shared!(slot).get() ^ stamp()) != CodeId::NONE;
+    let wake = if is_new && wake_if_new != 0 { wake_if_new } else { wake_when_filling(&STACKS) };
     let length = size_of::<DescriptionHeader>() as u64 + complete();
     // SAFETY: the caller vouches for the length.
     if unsafe { bpf_ringbuf_output(ring, header.cast(), length, wake) } == 0 {

@@ -11,7 +11,9 @@ use crate::arch::SavedRegisters;
 use crate::cold::StackCopy;
 use crate::rules::RuleCache;
 use crate::runtimes::Walks;
+use crate::scout::Scout;
 use crate::stack::Window;
+use crate::vm::Vm;
 
 /// Records are sent straight from `header` and `words`.
 ///
@@ -32,6 +34,8 @@ pub struct Scratch {
     pub words: [u64; Self::WORDS],
     pub rules: RuleCache,
     pub runtimes: Walks,
+    pub vm: Vm,
+    pub scout: Scout,
     /// All that a sample may use while `busy` is set: enough to tell whether it is to be counted.
     pub interrupting: SampleHeader,
 }
@@ -47,6 +51,14 @@ impl Scratch {
         black_box(
             usize::from(sample.fault_mapping_words) + sample.interpreted_frames as usize + frames,
         )
+    }
+
+    /// A register by its DWARF number, if the walk is still at the interrupted frame. Else zero.
+    #[inline(always)]
+    pub fn register(&self, number: usize) -> u64 {
+        let [ip, ..] = self.header.registers.position();
+        let is_interrupted = !self.header.registers.has_called() && ip == self.saved.ip;
+        if is_interrupted { self.saved.general(number) } else { 0 }
     }
 
     #[inline(always)]

@@ -33,6 +33,12 @@ impl Window {
         Some(self.words[index % self.words.len()])
     }
 
+    /// Zero if it cannot be read.
+    #[inline(never)]
+    pub fn word(&mut self, address: u64) -> u64 {
+        self.read(address).unwrap_or(0)
+    }
+
     /// Returns whether the memory at `address` could be read.
     #[inline(never)]
     fn move_to(&mut self, address: u64) -> bool {

@@ -3,12 +3,14 @@
 use core::hint::black_box;
 use core::ops::ControlFlow;
 
+use cairn_ebpf::runtimes::CodeKind;
 use cairn_ebpf::sampling::{MAX_FRAMES, SLICE_NANOSECONDS};
 use cairn_ebpf::unwind::{Step, step, trampoline_rule};
 
 use crate::helpers::repeat;
 use crate::runtimes::is_behind_trampoline;
 use crate::scratch::Scratch;
+use crate::vm;
 
 /// Adds frames from the scratch's registers on. Returns whether the stack is finished, whole or
 /// truncated; if not, the registers are those of the frame whose rule is not known here.
@@ -16,8 +18,20 @@ use crate::scratch::Scratch;
 pub fn walk(scratch: &mut Scratch) -> bool {
     (scratch.finished, scratch.callee) = (0, 0);
     scratch.window.clear();
-    repeat(MAX_FRAMES as u32 + 1, |_| {
+    vm::begin(scratch);
+    // Some of a VM's frames take a turn and add nothing to the stack.
+    repeat(2 * MAX_FRAMES as u32, |_| {
         let address = scratch.header.registers.instruction();
+        let kind = vm::kind_of(scratch, address);
+        if kind != CodeKind::Native {
+            let Err(reason) = vm::add_frame(scratch, kind) else {
+                return ControlFlow::Continue(());
+            };
+            scratch.truncate(reason);
+            scratch.finished = 1;
+            return ControlFlow::Break(());
+        }
+        scratch.vm.certain = 0;
         let Some(&(mut rule)) = scratch.rules.rule(address, &scratch.header.sample) else {
             return ControlFlow::Break(());
         };

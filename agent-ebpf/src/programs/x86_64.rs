@@ -14,6 +14,10 @@ pub const THREAD_DESCRIPTOR_BYTES: u64 = 0;
 /// The bits of an address that system calls heed.
 pub const UNTAGGED: u64 = u64::MAX;
 
+/// A call pushes its return address.
+pub const HAS_LINK_REGISTER: bool = false;
+pub const LINK_REGISTER: usize = 0;
+
 /// The numbers of system calls.
 pub mod call {
     pub const BRK: u32 = 12;
@@ -79,14 +83,23 @@ impl SavedRegisters {
         selector == USER_32_CS || selector & LOCAL_SEGMENT != 0
     }
 
+    /// In DWARF's order.
+    #[inline(always)]
+    fn all_general(&self) -> [u64; 16] {
+        [
+            self.ax, self.dx, self.cx, self.bx, self.si, self.di, self.bp, self.sp, self.r8,
+            self.r9, self.r10, self.r11, self.r12, self.r13, self.r14, self.r15,
+        ]
+    }
+
+    /// `number` must be a constant.
+    #[inline(always)]
+    pub fn general(&self, number: usize) -> u64 {
+        self.all_general()[number % 16]
+    }
+
     #[inline(always)]
     pub fn to_registers(&self) -> Registers {
-        Registers::interrupted(
-            self.ip,
-            [
-                self.ax, self.dx, self.cx, self.bx, self.si, self.di, self.bp, self.sp, self.r8,
-                self.r9, self.r10, self.r11, self.r12, self.r13, self.r14, self.r15,
-            ],
-        )
+        Registers::interrupted(self.ip, self.all_general())
     }
 }

@@ -53,6 +53,12 @@ impl CodeId {
         Self(hash >> 17 | 1)
     }
 
+    /// From the low 47 bits.
+    #[inline(always)]
+    pub const fn from_bits(bits: u64) -> Self {
+        Self(bits << 17 >> 17)
+    }
+
     #[inline(always)]
     pub const fn bits(self) -> u64 {
         self.0

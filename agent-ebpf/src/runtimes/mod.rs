@@ -1,17 +1,25 @@
 //! The runtimes whose own frames the sampler walks.
 //!
 //! Each has a folder. Its `mod.rs` has what the agent shares with the sampler, and an `ID`. Its
-//! `step` is a part of the BPF programs: a `Walk` for its state, and a function `walk`.
+//! `step` is a part of the BPF programs, with a `Walk` for its state.
+//!
+//! An *interpreter* keeps its frames in a list of its own, and its `step` has a function `walk` for
+//! the whole list. A *VM* keeps them on the machine's stack, among the native ones, and its `step`
+//! has a function `step` for one frame.
 
 mod frame;
+pub mod hotspot;
 pub mod python;
+pub mod v8;
+mod vm;
 
 pub use frame::*;
+pub use vm::*;
 
 /// Calls a macro with the name of each runtime's folder.
 #[macro_export]
 macro_rules! with_runtimes {
     ($callback:ident) => {
-        $callback!(python);
+        $callback!(interpreters: python; vms: hotspot, v8);
     };
 }

@@ -28,10 +28,14 @@ pub enum Truncation {
     Compat,
     /// The return address of the interrupted frame is zero, so its rule is probably wrong.
     NullReturn,
+    /// A VM's frame was not as its layout says, as while it is being built or deoptimised.
+    VmFrame,
+    /// The older frames of a virtual thread are on the heap.
+    VirtualThread,
 }
 
 impl Truncation {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 15] = [
         Self::Depth,
         Self::NoRules,
         Self::UnsupportedRule,
@@ -45,6 +49,8 @@ impl Truncation {
         Self::Backlog,
         Self::Compat,
         Self::NullReturn,
+        Self::VmFrame,
+        Self::VirtualThread,
     ];
 
     /// The reason as it stands in `[truncated: REASON]` and in metrics.
@@ -63,6 +69,8 @@ impl Truncation {
             Self::Backlog => "backlog",
             Self::Compat => "32_bit",
             Self::NullReturn => "null_return",
+            Self::VmFrame => "vm_frame",
+            Self::VirtualThread => "virtual_thread",
         }
     }
 

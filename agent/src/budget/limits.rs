@@ -43,6 +43,13 @@ pub struct Limits {
     pub unwind_rows_bytes: u32,
 }
 
+impl Limits {
+    /// The most processes at once whose VM is read. Each has a thread.
+    pub fn vms(&self) -> u32 {
+        self.processes.div_ceil(16).min(1024)
+    }
+}
+
 impl Budget {
     /// Sets aside what sampling these events may take, so that the shares are of the rest.
     pub fn reserving(self, events: &[Event]) -> Self {

@@ -127,7 +127,8 @@ impl Config {
     }
 
     pub fn budget(&self, mode: Mode) -> Budget {
-        // A command's event is not a part of the configuration, and none takes more than this one.
+        // `record` and `top` take their event from a flag, so the configuration does not know it.
+        // They set aside room for `mmap`, which needs the most.
         let events = if mode == Mode::Daemon { self.events() } else { vec![Event::Mmap] };
         Budget::new(self.memory_budget.map(|size| size.0), mode, Host::get()).reserving(&events)
     }

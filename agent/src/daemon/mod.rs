@@ -42,6 +42,7 @@ use labeller::Labeller;
 use reload::Reloader;
 pub use reload::Source;
 use server::Server;
+pub use server::bound_socket;
 use site::Site;
 
 pub fn run(config: &Config, source: Option<Source>) -> anyhow::Result<()> {

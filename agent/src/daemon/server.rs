@@ -46,14 +46,15 @@ struct Connection {
     waiting: Arc<Mutex<Waiting>>,
 }
 
+/// A socket that has the address, and does not listen yet.
+pub fn bound_socket(address: SocketAddr) -> io::Result<TcpSocket> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address).map(|()| socket)
+}
+
 pub fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
-    let listen = |socket: TcpSocket| {
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(BACKLOG)
-    };
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
-    socket.and_then(listen).map_err(|error| {
+    bound_socket(address).and_then(|socket| socket.listen(BACKLOG)).map_err(|error| {
         let advice = match error.kind() {
             io::ErrorKind::AddrInUse => "stop what is listening there, or choose another port",
             io::ErrorKind::PermissionDenied => "choose a port above 1023",

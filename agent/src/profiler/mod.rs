@@ -132,8 +132,8 @@ impl Profiler {
         self.counters.read().rounds.iter().flatten().map(|round| round.taken).sum()
     }
 
-    /// Of those, the ones that were drawn by chance and stand for others.
-    pub fn thinned(&self) -> u64 {
+    /// Of those, the ones that were picked at random, and stand for the occurrences passed over.
+    pub fn subsampled(&self) -> u64 {
         self.counters.read().thinned
     }
 

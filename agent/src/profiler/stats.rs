@@ -280,7 +280,12 @@ impl Stats {
     }
 
     pub fn count_read(&self, source: Source, bytes: usize) {
-        self.read_bytes.with_label_values(&[Source::NAMES[source as usize]]).inc_by(bytes as u64);
+        // Most turns of the engine read nothing, and finding a label takes a lock and a hash.
+        if bytes > 0 {
+            self.read_bytes
+                .with_label_values(&[Source::NAMES[source as usize]])
+                .inc_by(bytes as u64);
+        }
     }
 
     pub fn count_truncated(&self, reason: Truncation, samples: u64) {

@@ -5,6 +5,7 @@ mod contest;
 mod events;
 mod meter;
 mod profilers;
+mod runtimes;
 mod scale;
 mod spread;
 mod unwinding;
@@ -16,7 +17,7 @@ use anyhow::{Result, ensure};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 9] = [
+const SECTIONS: [(&str, Section); 10] = [
     ("node", contest::node),
     ("build", contest::build),
     ("profile", contest::profile),
@@ -24,6 +25,7 @@ const SECTIONS: [(&str, Section); 9] = [
     ("start", scale::start),
     ("scale", scale::run),
     ("unwinding", unwinding::run),
+    ("runtimes", runtimes::run),
     ("events", events::run),
     ("lightswitch", contest::lightswitch),
 ];

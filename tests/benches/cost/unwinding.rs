@@ -27,10 +27,9 @@ const CPP: &str = r#"
     std::string all(std::vector<std::string> words) { return work<24>(words); }"#;
 
 /// Each name, with a shell command that finds the inputs above in its working directory.
-const WORKLOADS: [(&str, &str); 7] = [
+const WORKLOADS: [(&str, &str); 6] = [
     ("python3, native frames", "/usr/bin/python3 input.py 10"),
     ("python3", "/usr/bin/python3 input.py 10"),
-    ("python3, 30 frames deep", "/usr/bin/python3 deep.py"),
     ("cc1plus", "g++ -O2 -c input.cpp"),
     ("perl", "/usr/bin/perl input.pl"),
     ("xz", "/usr/bin/xz -9e --threads=1 --stdout /usr/bin/python3 /usr/bin/perl >/dev/null"),
@@ -63,17 +62,10 @@ fn measure(name: &str, command: &str) -> Result<[String; 7]> {
     for (name, text) in [("input.py", PYTHON), ("input.pl", PERL), ("input.cpp", CPP)] {
         sandbox.write(name, text)?;
     }
-    // Thirty different functions, since a recursion's is read only once.
-    let calls = String::from_iter((1..30).map(|n| format!("def level_{n}(): level_{}()\n", n + 1)));
-    let spin = "def level_30():\n    while time.process_time() < 5: sum(range(2000))\n";
-    sandbox.write("deep.py", format!("import time\n{calls}{spin}level_1()"))?;
+
     let config = format!("runtimes: {{python: {}}}", !name.contains("native"));
     let config = sandbox.write("cairn.yaml", config)?;
-    // The shell's parent is Cairn, whose descriptors carry its programs' statistics.
-    let descriptors = sandbox.path("descriptors");
-    let script = format!("{command} && {{ cat /proc/$PPID/fdinfo/* >{descriptors} || true; }}");
-    let arguments = ["--config", &config, "-F", "997", "--", "sh", "-c", &script];
-    let Recording { profile, metrics, .. } = sandbox.start_recorder(&arguments)?.finish()?;
+    let (Recording { profile, metrics, .. }, sampler) = record_timed(&sandbox, &config, command)?;
 
     let taken = metrics.sum("cairn_samples_taken_total")?;
     let with_stacks = profile.only(|sample| !sample.is_between_programs());
@@ -87,12 +79,20 @@ fn measure(name: &str, command: &str) -> Result<[String; 7]> {
         format!("{:.2}%", 100.0 * whole),
         format!("{:.2}%", 100.0 * too_deep / taken),
         format!("{:.1}%", 100.0 * metrics.sum("cairn_cold_samples_total")? / taken),
-        format!(
-            "{:.1} µs",
-            sampler_nanoseconds(&fs::read_to_string(descriptors)?)? / taken / 1000.0
-        ),
+        format!("{sampler:.1} µs"),
         format!("{:.0} KiB", metrics.sum("cairn_unwind_rows_bytes")? / 1024.0),
     ])
+}
+
+/// Records a shell command at 997 Hz, and gives the sampler's microseconds for each sample.
+pub fn record_timed(sandbox: &Sandbox, config: &str, command: &str) -> Result<(Recording, f64)> {
+    // The shell's parent is Cairn, whose descriptors carry its programs' statistics.
+    let descriptors = sandbox.path("descriptors");
+    let script = format!("{command} && {{ cat /proc/$PPID/fdinfo/* >{descriptors} || true; }}");
+    let arguments = ["--config", config, "-F", "997", "--", "sh", "-c", &script];
+    let recording = sandbox.start_recorder(&arguments)?.finish()?;
+    let taken = recording.metrics.sum("cairn_samples_taken_total")?;
+    Ok((recording, sampler_nanoseconds(&fs::read_to_string(descriptors)?)? / taken / 1000.0))
 }
 
 /// All of the sampler's time, including what it spent finding that a task is no target.

@@ -90,6 +90,13 @@ impl Sample {
         self.frames.last().map_or("", |frame| &frame.function)
     }
 
+    /// Whether it is rooted where the C library starts a program or a thread.
+    pub fn reaches_its_threads_start(&self) -> bool {
+        let is_start = |root: &Frame| root.function == "_start" || root.file_name() == "libc.so.6";
+        // A stripped program's `_start` has no name.
+        !self.root().starts_with("[truncated") && self.frames.iter().rev().take(2).any(is_start)
+    }
+
     pub fn has(&self, function: &str) -> bool {
         self.frames.iter().any(|frame| frame.function == function)
     }

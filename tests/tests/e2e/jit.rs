@@ -56,6 +56,16 @@ fn record(script: &str) -> Result<Recording> {
     Sandbox::new()?.record(&contained(script)?)
 }
 
+/// Where Cairn reads a VM, that wins over its files.
+const FILES_ONLY: &str = "runtimes: {java: false, node: false}";
+
+fn record_by_files(sandbox: &Sandbox, command: &[impl AsRef<str>]) -> Result<Recording> {
+    let (config, frequency) = (sandbox.write("files.yaml", FILES_ONLY)?, frequency().to_string());
+    let mut arguments = vec!["--config", &config, "-F", &frequency, "--"];
+    arguments.extend(command.iter().map(AsRef::as_ref));
+    sandbox.start_recorder(&arguments)?.finish()
+}
+
 fn is_under_its_caller(sample: &Sample) -> bool {
     let runs = |colour| sample.has_chain(&[&format!("call_{colour}"), &format!("made_{colour}")]);
     runs("red") || runs("green")
@@ -177,9 +187,12 @@ fn what_v8_has_put_in_the_place_of_a_collected_function_does_not_get_its_name() 
     let script = format!(
         "cd /tmp; cat >a.js <<'END'\n{source}\nEND\nexec node --expose-gc --perf-basic-prof-only-functions a.js"
     );
-    let profile = record(&script)?.profile.of_process("busy");
-    let dead = profile.only(|it| it.frames.iter().any(|frame| frame.function.starts_with("gone")));
-    ensure!(profile.count() > 0 && dead.count() == 0, "{dead}");
+    for recording in [record(&script)?, record_by_files(&Sandbox::new()?, &contained(&script)?)?] {
+        let profile = recording.profile.of_process("busy");
+        let dead =
+            profile.only(|it| it.frames.iter().any(|frame| frame.function.starts_with("gone")));
+        ensure!(profile.count() > 0 && dead.count() == 0, "{dead}");
+    }
     Ok(())
 }
 
@@ -229,7 +242,8 @@ fn a_map_that_keeps_growing_is_followed_up_to_the_limit() -> Result<()> {
 fn node_is_named_with_each_flag() -> Result<()> {
     for flag in ["--perf-basic-prof", "--perf-basic-prof-only-functions", "--perf-prof"] {
         let script = format!("cd /tmp; cat >a.js <<'END'\n{NODE}\nEND\nexec node {flag} a.js");
-        record(&script)?.profile.of_process("busy").ensure_share(flag, 90, |sample| {
+        let profile = record_by_files(&Sandbox::new()?, &contained(&script)?)?.profile;
+        profile.of_process("busy").ensure_share(flag, 90, |sample| {
             let hot = sample.frames.iter().find(|frame| frame.function == "hotLoop");
             hot.is_some_and(|it| (&*it.source, it.line) == ("/tmp/a.js", 1))
                 && sample.root() == "_start"
@@ -244,8 +258,8 @@ fn java_is_named_from_the_map_that_it_writes_at_its_exit() -> Result<()> {
     let script = format!(
         "cd /tmp; cat >Hot.java <<'END'\n{JAVA}\nEND\njavac Hot.java; exec java {flags} Hot"
     );
-    let profile = record(&script)?.profile.of_process("busy");
-    profile.ensure_share("in Hot", 90, is_in_hot)
+    let profile = record_by_files(&Sandbox::new()?, &contained(&script)?)?.profile;
+    profile.of_process("busy").ensure_share("in Hot", 90, is_in_hot)
 }
 
 fn is_in_hot(sample: &Sample) -> bool {
@@ -257,7 +271,7 @@ fn is_in_hot(sample: &Sample) -> bool {
 fn java_beside_the_daemon(flags: &str) -> Result<(Profile, u64, String)> {
     let (sandbox, receiver) = (Sandbox::new()?, Receiver::start()?);
     let config = format!(
-        "interval: 1s\nfrequency: 997\nruntimes: {{java_attach: true}}\npyroscope: [{{url: '{}'}}]",
+        "interval: 1s\nfrequency: 997\nruntimes: {{java: false, java_attach: true}}\npyroscope: [{{url: '{}'}}]",
         receiver.url()
     );
     let daemon = Daemon::configured(&sandbox, &config)?;
@@ -294,8 +308,11 @@ fn java_that_forbids_it_is_left_alone() -> Result<()> {
 fn node_without_its_flag_is_pointed_out_in_a_summary_and_on_the_page() -> Result<()> {
     const REMEDY: &str = "start it with --perf-basic-prof.";
     let sandbox = Sandbox::new()?;
-    let daemon = Daemon::start(&sandbox, &[])?;
+    let daemon =
+        Daemon::configured(&sandbox, &format!("interval: 1s\nfrequency: 997\n{FILES_ONLY}"))?;
     let summary = sandbox.record(&["node", "-e", NODE])?.stderr;
+    ensure!(!summary.contains(REMEDY), "{summary}");
+    let summary = record_by_files(&sandbox, &["node", "-e", NODE])?.stderr;
     ensure!(summary.contains(REMEDY), "{summary}");
     eventually(|| {
         let view = daemon.text("/page/view.json")?;
@@ -309,9 +326,19 @@ fn check_says_which_process_lacks_its_flag() -> Result<()> {
     let (sandbox, wait) = (Sandbox::new()?, "console.log('paused'); setTimeout(() => 0, 1e6)");
     let mut bare = sandbox.spawn(&["node", "-e", wait])?;
     bare.await_pause()?;
-    let mut check = sandbox.spawn(&[&cairn()?, "check"])?;
-    check.wait()?;
-    let report = check.stdout()?;
-    ensure!(report.contains(&format!("process {} runs Node.js", bare.pid())), "{report}");
+    for (config, is_listed) in [(FILES_ONLY, true), ("{}", false)] {
+        let mut check = sandbox.spawn(&[
+            &cairn()?,
+            "check",
+            "--config",
+            &sandbox.write("check.yaml", config)?,
+        ])?;
+        check.wait()?;
+        let report = check.stdout()?;
+        ensure!(
+            report.contains(&format!("process {} runs Node.js", bare.pid())) == is_listed,
+            "{report}"
+        );
+    }
     Ok(())
 }

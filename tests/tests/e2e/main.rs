@@ -1,8 +1,10 @@
 //! The `cairn` binary against the real kernel. Run as root and one at a time: `cargo xtask test`.
 
 mod accounts;
+mod async_profiler;
 mod budget;
 mod check;
+mod cpu_prof;
 mod daemon;
 mod debug_info;
 mod delivery;
@@ -14,6 +16,8 @@ mod go;
 mod guest;
 mod harm;
 mod hooks;
+mod java;
+
 mod jit;
 mod labels;
 mod layouts;
@@ -22,6 +26,7 @@ mod maps;
 mod model;
 mod monitoring;
 mod names;
+mod node;
 mod operation;
 mod page;
 mod perf;
@@ -40,3 +45,4 @@ mod switches;
 mod tools;
 mod top;
 mod unwinding;
+mod vms;

@@ -1,11 +1,10 @@
 //! Cairn beside py-spy, at once, on a real program.
 
-use std::collections::HashMap;
 use std::env;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use cairn_tests::sandbox::Sandbox;
-use cairn_tests::shares::{LEAST_PER_FUNCTION, MOST_STANDARD_ERRORS, standard_errors};
+use cairn_tests::shares::{Counts, ensure_agreement, innermost};
 
 /// py-spy's names have no class, and its paths are shortened.
 fn key(function: &str, path: &str) -> String {
@@ -25,7 +24,7 @@ fn agrees_on_a_style_check_of_the_standard_library() -> Result<()> {
     let command = [&["sh", "-c", "\"$@\"; true", "sh", &py_spy], &flags[..], &program].concat();
     let profile = sandbox.record(&command)?.profile.of_process("python3");
 
-    let (mut theirs, mut ours) = (HashMap::<_, usize>::new(), HashMap::<_, usize>::new());
+    let mut theirs = Counts::new();
     for line in sandbox.read(&sandbox.path("spied"))?.lines() {
         let (stack, count) = line.rsplit_once(' ').context("no count")?;
         let leaf =
@@ -34,23 +33,9 @@ fn agrees_on_a_style_check_of_the_standard_library() -> Result<()> {
             *theirs.entry(key(function, path)).or_default() += count.parse::<usize>()?;
         }
     }
-    for sample in &profile.samples {
-        // Frozen modules and evaluated code have their sources in angle brackets.
-        let is_python = |source: &str| source.ends_with(".py") || source.starts_with('<');
-        if let Some(leaf) = sample.frames.iter().find(|frame| is_python(&frame.source)) {
-            *ours.entry(key(&leaf.function, &leaf.source)).or_default() += sample.count as usize;
-        }
-    }
-    let (all_theirs, all_ours) = (theirs.values().sum(), ours.values().sum());
-    println!("\npy-spy took {all_theirs} samples and Cairn {all_ours}");
-    theirs.retain(|_, count| *count >= LEAST_PER_FUNCTION);
-    let apart = theirs.iter().filter(|&(name, &count)| {
-        let own = ours.get(name).copied().unwrap_or(0);
-        let errors = standard_errors((count, all_theirs), (own, all_ours));
-        println!("{count:6} {own:6} {errors:+6.1}  {name}");
-        errors.abs() > MOST_STANDARD_ERRORS
-    });
-    let apart = apart.count();
-    ensure!(theirs.len() >= 5 && apart == 0, "{apart} of {} functions differ", theirs.len());
-    Ok(())
+    // Frozen modules and evaluated code have their sources in angle brackets.
+    let is_python = |source: &str| source.ends_with(".py") || source.starts_with('<');
+    let ours =
+        innermost(&profile, |it| is_python(&it.source).then(|| key(&it.function, &it.source)));
+    ensure_agreement("py-spy", &theirs, &ours)
 }

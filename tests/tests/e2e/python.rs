@@ -1,14 +1,14 @@
 //! CPython's own frames.
 
-use std::path::PathBuf;
-use std::{env, fs};
+use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use cairn_tests::daemon::Daemon;
-use cairn_tests::pace::{eventually, frequency, rates_hold};
+use cairn_tests::pace::{eventually, frequency};
 use cairn_tests::profile::{Frame, Profile, Sample};
 use cairn_tests::record::cairn;
 use cairn_tests::sandbox::Sandbox;
+use cairn_tests::versions;
 use cairn_tests::workload::{SOURCES, Workload};
 use rustix::process::Signal;
 
@@ -16,14 +16,8 @@ use rustix::process::Signal;
 const DEBIAN: &str = "/usr/bin/python3";
 const LOOP: &str = "_PyEval_EvalFrameDefault";
 
-/// conda-forge's builds, oldest first. A guest does not see them.
 fn others() -> Vec<String> {
-    let list = env::var_os("CAIRN_TEST_PYTHONS").filter(|list| rates_hold() && !list.is_empty());
-    if list.is_none() {
-        eprintln!("skipped for all but the system's Python: CAIRN_TEST_PYTHONS names no others");
-    }
-    let paths = list.iter().flat_map(env::split_paths);
-    paths.map(|path: PathBuf| path.display().to_string()).collect()
+    versions::others("CAIRN_TEST_PYTHONS")
 }
 
 fn oldest_debians_and_newest() -> Vec<String> {

@@ -45,8 +45,18 @@ fn a_recording_into_a_pipe_that_nothing_reads_ends_on_a_signal_and_is_saved() ->
         let sandbox = Sandbox::new()?;
         sandbox.run(&["mkfifo", "out.folded"])?;
         let temporary = format!("TMPDIR={}", sandbox.path(""));
-        let words =
-            ["env", &temporary, &cairn()?, "record", "-o", "out.folded", "--", "touch", "ran"];
+        let words = [
+            "env",
+            "--default-signal",
+            &temporary,
+            &cairn()?,
+            "record",
+            "-o",
+            "out.folded",
+            "--",
+            "touch",
+            "ran",
+        ];
         let mut recorder = sandbox.spawn(&words)?;
         eventually(|| sandbox.read(&sandbox.path("ran")))?;
         recorder.signal(signal)?;

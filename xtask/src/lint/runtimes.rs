@@ -8,7 +8,10 @@ use crate::command::Checked;
 use crate::paths;
 
 /// By the names of their folders.
-const RUNTIMES: [&str; 1] = ["python"];
+const RUNTIMES: [&str; 3] = ["hotspot", "python", "v8"];
+
+/// Those that also write perf maps, each in a dialect of its own.
+const WITH_JIT_FILES: [&str; 2] = ["hotspot", "v8"];
 
 /// Files and folders that may name any runtime.
 const ANYWHERE_IN: [&str; 7] = [
@@ -42,6 +45,7 @@ fn may_name(runtime: &str, file: &str) -> bool {
         || (file.starts_with("agent-ebpf/") && file.ends_with("/runtimes/mod.rs"));
     is_list
         || file.contains(&format!("/runtimes/{runtime}/"))
+        || WITH_JIT_FILES.contains(&runtime) && file.contains("/runtimes/jit/")
         || file.contains("/tests/")
         || file.ends_with("/tests.rs")
         || ANYWHERE_IN.iter().any(|start| file.starts_with(start))

@@ -7,3 +7,4 @@ pub mod go;
 pub mod released;
 pub mod rust;
 pub mod typescript;
+pub mod vms;

@@ -28,6 +28,9 @@ const TOO_OLD: &str = "guest::too_old::";
 const SKIPPED: &[(&str, &str)] = &[
     ("distribution::a_cpp_compile", "takes minutes under emulation"),
     ("python::so_has_every_other", "a guest does not see the other versions"),
+    ("node::stacks_are", "takes minutes under emulation"),
+    ("node::collected", "takes minutes under emulation"),
+    ("java::unloaded", "takes minutes under emulation"),
     ("jit::node", "takes minutes under emulation"),
     ("jit::java", "takes minutes under emulation"),
     ("jit::check", "a guest may not see Node.js"),
@@ -40,8 +43,8 @@ const SKIPPED: &[(&str, &str)] = &[
 ];
 
 /// What an arm64 guest runs unless it is given filters: all that depends on the machine.
-const OF_THE_MACHINE: &str = "accounts:: distribution:: go:: guest::smoke:: hooks:: jit:: layouts:: \
-    mappings:: model:: names:: processes:: python:: swaps:: unwinding::";
+const OF_THE_MACHINE: &str = "accounts:: distribution:: go:: guest::smoke:: hooks:: java:: jit:: layouts:: \
+    mappings:: model:: names:: node:: processes:: python:: swaps:: unwinding::";
 
 const SKIPPED_ON_ARM64: &[(&str, &str)] = &[
     ("layouts::a_32_bit", "there is no compiler for 32-bit Arm"),

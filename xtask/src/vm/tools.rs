@@ -51,13 +51,17 @@ pub fn accelerator(arch: Arch) -> Result<&'static str> {
 /// The programs that the tests run, for a guest that cannot run the host's.
 pub fn system(arch: Arch) -> Result<PathBuf> {
     const PACKAGES: &str = "base-files bash binutils coreutils dash findutils grep libpython3-dev \
-        libstdc++6 mount musl-dev openssl perl procps python3 redis-tools sed strace util-linux \
-        xz-utils";
+        libstdc++6 mount musl-dev nodejs openjdk-17-jdk-headless openssl perl procps python3 \
+        redis-tools sed strace util-linux xz-utils";
     debian::cached(&format!("system-{}", arch.name()), |root| {
         debian::unpack_system(arch, &Vec::from_iter(PACKAGES.split(' ')), root)?;
         // What the packages' scripts would have done.
         fs::write(root.join("etc/passwd"), "root:x:0:0::/root:/bin/sh\n")?;
         symlink("redis-check-rdb", root.join("usr/bin/redis-server"))?;
+        for program in ["java", "jstack"] {
+            let target = format!("/usr/lib/jvm/java-17-openjdk-{}/bin/{program}", arch.name());
+            symlink(target, root.join("usr/bin").join(program))?;
+        }
         let mut python = Command::new("/usr/bin/python3");
         python.args(["-m", "compileall", "-qq", "-s"]).arg(root).args(["-p", "/"]);
         python.arg(root.join("usr/lib")).args(["-x", "/test/"]).run()

@@ -47,6 +47,42 @@ impl Registers {
         self.sp
     }
 
+    /// Whether this frame was reached by a return address.
+    #[inline(always)]
+    pub const fn has_called(&self) -> bool {
+        self.returns != 0
+    }
+
+    /// `ip`, `sp` and `fp`.
+    #[inline(always)]
+    pub const fn position(&self) -> [u64; 3] {
+        [self.ip, self.sp, self.fp]
+    }
+
+    /// Whether this is the frame that another walk has found at a position. That walk's `sp` may be
+    /// only a lower bound.
+    pub fn is_at(&self, [ip, _, fp]: [u64; 3]) -> bool {
+        (self.ip, self.fp) == (ip, fp)
+    }
+
+    /// Becomes the caller that a VM's step has found.
+    #[inline(always)]
+    pub fn step_to(&mut self, [ip, sp, fp]: [u64; 3]) {
+        self.return_to(ip & self.address_mask, sp, fp);
+    }
+
+    /// Becomes the caller that another walk has found at `position`.
+    pub fn resume_at(&mut self, position: [u64; 3]) {
+        self.step_to(position);
+        self.sp_is_lower_bound = 1;
+    }
+
+    /// Whether the stack pointer is the frame's own, and not only a lower bound.
+    #[inline(always)]
+    pub const fn has_exact_sp(&self) -> bool {
+        self.sp_is_lower_bound == 0
+    }
+
     #[inline(always)]
     pub(super) fn return_to(&mut self, ip: u64, sp: u64, fp: u64) {
         *self = Self { returns: 1, ..Self::interrupted(ip, sp, fp, 0, self.address_mask) };

@@ -1,11 +1,13 @@
 //! Registers, rules and the step for x86-64.
 
+mod calls;
 mod registers;
 mod rule;
 mod step;
 #[cfg(test)]
 mod tests;
 
+pub use calls::{call_target, ends_in_call};
 pub use registers::{Register, Registers};
 pub use rule::{Cfa, PackedRule, ReturnAddress, Rule, Saved};
 pub use step::{step, trampoline_rule};

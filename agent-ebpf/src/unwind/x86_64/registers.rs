@@ -69,7 +69,7 @@ impl Registers {
 
     /// Whether this frame was reached by a return address.
     #[inline(always)]
-    pub(super) const fn has_called(&self) -> bool {
+    pub const fn has_called(&self) -> bool {
         self.returns != 0
     }
 
@@ -84,6 +84,38 @@ impl Registers {
             return None;
         }
         Some(self.general[register.0 as usize & 15])
+    }
+
+    /// `ip`, `rsp` and `rbp`, which is zero if it is not known.
+    #[inline(always)]
+    pub const fn position(&self) -> [u64; 3] {
+        let is_known = self.known & Register::BP.bit() != 0;
+        let bp = if is_known { self.general[Register::BP.0 as usize] } else { 0 };
+        [self.ip, self.stack_pointer(), bp]
+    }
+
+    /// Whether this is the frame that another walk has found at `position`.
+    pub fn is_at(&self, position: [u64; 3]) -> bool {
+        self.position() == position
+    }
+
+    /// Becomes the caller that a VM's step has found.
+    #[inline(always)]
+    pub fn step_to(&mut self, [ip, sp, bp]: [u64; 3]) {
+        self.known = 0;
+        self.set(Register::BP, Some(bp));
+        self.return_to(ip, sp);
+    }
+
+    /// Becomes the caller that another walk has found at `position`.
+    pub fn resume_at(&mut self, position: [u64; 3]) {
+        self.step_to(position);
+    }
+
+    /// Whether the stack pointer is the frame's own, and not only a lower bound.
+    #[inline(always)]
+    pub const fn has_exact_sp(&self) -> bool {
+        true
     }
 
     /// Becomes the caller, once `rbp` and `rbx` have been restored.

@@ -6,10 +6,10 @@ use std::path::Path;
 
 use cairn_profile::text::cause;
 use rustix::fs::{Access, AtFlags, CWD};
-use tokio::net::TcpSocket;
 
 use super::finding::Finding;
 use crate::config::{Config, Secret};
+use crate::daemon::bound_socket;
 use crate::output::label;
 
 pub fn examine(config: &Config) -> Vec<Finding> {
@@ -31,9 +31,8 @@ pub fn examine(config: &Config) -> Vec<Finding> {
 
 /// Binds the address without listening, so that the test cannot disturb a running daemon.
 fn address(key: &str, address: SocketAddr) -> Finding {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
-    match socket.and_then(|socket| socket.set_reuseaddr(true).and_then(|()| socket.bind(address))) {
-        Ok(()) => Finding::ok(key, format!("{address} is free")),
+    match bound_socket(address) {
+        Ok(_) => Finding::ok(key, format!("{address} is free")),
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => Finding::warning(
             key,
             format!("{address} is in use"),

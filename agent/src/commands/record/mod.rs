@@ -95,7 +95,7 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
         file.write(&|out| out.write_all(text.as_bytes()), &patience)?;
     }
     watch.say(report(request, &recording, profiler.skipped(), bytes));
-    if let Some(caveat) = summary::caveat(&request.event, recording.taken, profiler.thinned()) {
+    if let Some(caveat) = summary::caveat(&request.event, recording.taken, profiler.subsampled()) {
         watch.say(format!("cairn: {caveat}"));
     }
     drop((profiler, recording));

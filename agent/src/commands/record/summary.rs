@@ -86,7 +86,7 @@ impl fmt::Display for Summary<'_> {
 }
 
 /// A warning, if the profile could mislead its reader.
-pub fn caveat(event: &Event, taken: u64, thinned: u64) -> Option<String> {
+pub fn caveat(event: &Event, taken: u64, subsampled: u64) -> Option<String> {
     let name = event.name();
     let remedy = match event {
         Event::OffCpu { .. } if taken == 0 => {
@@ -96,9 +96,9 @@ pub fn caveat(event: &Event, taken: u64, thinned: u64) -> Option<String> {
         Event::OffCpu { frequency } => format!("-e {name}/freq={}/", 10 * u64::from(*frequency)),
         _ => "-c 1".to_owned(),
     };
-    (thinned > 0).then(|| {
+    (subsampled > 0).then(|| {
         format!(
-            "{thinned} samples were drawn by chance and stand for others, so a rare stack may be \
+            "{subsampled} samples were drawn by chance and stand for others, so a rare stack may be \
              missing or magnified; {remedy} takes more"
         )
     })

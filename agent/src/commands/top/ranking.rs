@@ -92,17 +92,13 @@ impl Grouping {
 
 impl Function {
     fn of(names: &Names, label: Label<'_>) -> Self {
-        let (name, file) = match label {
-            Label::Function(position) => {
-                let cairn_profile::Name { text, function } = &names.all[position];
-                let path = function.binary.as_deref().unwrap_or_default();
-                let file = path.rsplit('/').next().unwrap_or_default();
-                (text.clone(), if function.kind == FrameKind::Kernel { "[kernel]" } else { file })
-            }
-            Label::Tag(tag) => (format!("[{}]", tag.label().1), ""),
-            Label::Root(name) => (name.to_owned(), ""),
+        let file = match label {
+            Label::Function(at) if names.all[at].function.kind == FrameKind::Kernel => "[kernel]",
+            Label::Function(at) => names.all[at].function.binary.as_deref().unwrap_or_default(),
+            _ => "",
         };
-        Self { name, file: printable(file).into() }
+        let file = file.rsplit('/').next().unwrap_or_default();
+        Self { name: label.text(names).into(), file: printable(file).into() }
     }
 }
 

@@ -80,8 +80,8 @@ impl<'a> Graph<'a> {
 
         let (mut labels, mut positions) = (Vec::new(), HashMap::default());
         let mut position_of = |label: tree::Label<'a>, weight: Weights| {
-            let plain = |name, kind, total| Label {
-                name,
+            let plain = |kind, total| Label {
+                name: label.text(names),
                 file: None,
                 kind,
                 own: Weights::default(),
@@ -89,15 +89,9 @@ impl<'a> Graph<'a> {
             };
             *positions.entry(label).or_insert_with(|| {
                 labels.push(match label {
-                    tree::Label::Root(name) if is_one_service => {
-                        plain(name.into(), Kind::Process, weight)
-                    }
-                    tree::Label::Root(name) => plain(name.into(), Kind::Service, weight),
-                    tree::Label::Tag(tag) => plain(
-                        format!("[{}]", tag.label().1).into(),
-                        Kind::Marker,
-                        of_tags[&Some(tag)],
-                    ),
+                    tree::Label::Root(_) if is_one_service => plain(Kind::Process, weight),
+                    tree::Label::Root(_) => plain(Kind::Service, weight),
+                    tree::Label::Tag(tag) => plain(Kind::Marker, of_tags[&Some(tag)]),
                     tree::Label::Function(at) => Label::of(&names.all[at], own[at], totals[at]),
                 });
                 labels.len() - 1

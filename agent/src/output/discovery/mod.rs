@@ -71,7 +71,7 @@ struct Shared {
 impl Discovery {
     pub async fn start(config: &Config, registry: &Registry) -> anyhow::Result<Self> {
         let shared = Arc::new(Shared {
-            cgroups: Mutex::new(LruCache::new(REMEMBERED_CGROUPS)),
+            cgroups: Mutex::new(LruCache::sparse(REMEMBERED_CGROUPS)),
             pods: Mutex::new(Pods::new(config.interval.0 + RETENTION)),
             learned: Notify::new(),
             metrics: Metrics::new(registry)?,

@@ -1,4 +1,4 @@
-//! Tells the sampler which processes run an interpreter, and where.
+//! Tells the sampler which processes run an interpreter or a VM, and where.
 
 use std::collections::HashSet;
 
@@ -7,15 +7,17 @@ use cairn_ebpf::tracking::Span;
 use cairn_profile::units::{Address, FileOffset, Pid};
 use cairn_worker::protocol::Interpreter;
 
+use crate::profiler::files::File;
 use crate::profiler::kernel::InterpreterMap;
 use crate::profiler::model::Mapping;
-use crate::profiler::runtimes;
+use crate::profiler::runtimes::{self, ProcessId, VmFile, Vms};
 use crate::profiler::stats::{Fallback, Stats};
 
 const MAX_WARNINGS: usize = 16;
 
 pub struct Interpreters {
     map: InterpreterMap,
+    pub vms: Vms,
     settings: runtimes::Settings,
     /// The living processes that have been seen to run an interpreter.
     seen: HashSet<Pid>,
@@ -23,23 +25,23 @@ pub struct Interpreters {
 }
 
 impl Interpreters {
-    pub fn new(map: InterpreterMap, settings: runtimes::Settings) -> Self {
-        Self { map, settings, seen: HashSet::new(), warned: HashSet::new() }
+    pub fn new(map: InterpreterMap, vms: Vms, settings: runtimes::Settings) -> Self {
+        Self { map, vms, settings, seen: HashSet::new(), warned: HashSet::new() }
     }
 
-    /// The hooks copy the entry to each child of the process, and remove it at an exec.
-    pub fn announce(
-        &mut self,
-        pid: Pid,
-        interpreter: &Interpreter,
-        mapping: &Mapping,
-        stats: &Stats,
-    ) {
+    /// The hooks copy an interpreter's entry to each child of the process, and remove it at an exec.
+    pub fn announce(&mut self, process: ProcessId, file: &File, mapping: &Mapping, stats: &Stats) {
+        let (pid, Some(interpreter)) = (process.pid, file.interpreter()) else { return };
         let id = RuntimeId(interpreter.runtime);
         let Some(runtime) = runtimes::with_id(id).filter(|it| it.is_enabled(&self.settings)) else {
             return;
         };
         let fallback = match &interpreter.layout {
+            Ok(layout) if runtime.is_vm() => {
+                let bias = mapping.range.start.0.wrapping_sub(mapping.offset.0);
+                let file = VmFile { runtime, id: file.id().0, layout: layout.clone(), bias };
+                self.vms.attach(process, file).err()
+            }
             Ok(layout) => {
                 let first_loop = first_loop(interpreter, mapping);
                 let Some(state) = first_loop.and_then(|at| runtime.sampler_state(layout, at))
@@ -60,9 +62,7 @@ impl Interpreters {
                 self.map.publish(pid, &entry).err().map(|_| Fallback::NoRoom)
             }
             Err(name) => {
-                if self.warned.len() < MAX_WARNINGS && self.warned.insert(name.clone()) {
-                    tracing::warn!("process {pid} runs {name}, which has native frames only");
-                }
+                self.warn(pid, name);
                 Some(Fallback::Unsupported)
             }
         };
@@ -71,10 +71,28 @@ impl Interpreters {
         }
     }
 
+    /// The processes whose VM has turned out to be unreadable since the last call, with its name.
+    pub fn take_refusals(&mut self, stats: &Stats) -> Vec<(Pid, String)> {
+        let mut refusals = self.vms.take_refusals();
+        refusals.retain(|(pid, _)| self.seen.contains(pid));
+        for (pid, name) in &refusals {
+            self.warn(*pid, name);
+            stats.count_fallback(Fallback::Unsupported);
+        }
+        refusals
+    }
+
+    fn warn(&mut self, pid: Pid, name: &str) {
+        if self.warned.len() < MAX_WARNINGS && self.warned.insert(name.to_owned()) {
+            tracing::warn!("process {pid} runs {name}, which has native frames only");
+        }
+    }
+
     /// The process may have ended just before it was announced, and so have left its entry behind.
     pub fn forget(&mut self, pid: Pid) {
         if self.seen.remove(&pid) {
             self.map.withdraw(pid);
+            self.vms.forget(pid);
         }
     }
 

@@ -7,9 +7,9 @@ use cairn_profile::units::Pid;
 
 use super::interpreters::Interpreters;
 use crate::profiler::files::{Files, Reply};
-use crate::profiler::join::{Actions, Joiner};
+use crate::profiler::join::{Actions, Description, Joiner};
 use crate::profiler::kernel::KeySet;
-use crate::profiler::runtimes::GeneratedCode;
+use crate::profiler::runtimes::{self, GeneratedCode};
 use crate::profiler::stats::{Fill, Stats};
 use crate::profiler::unwind::UnwindTable;
 
@@ -37,16 +37,24 @@ impl Join {
         self.advance();
     }
 
+    pub fn describe(&mut self, description: Description) {
+        match runtimes::with_id(description.header.runtime).is_some_and(|it| it.is_vm()) {
+            true => self.interpreters.vms.describe(&description.header, &description.body),
+            false => self.joiner.describe(description),
+        }
+    }
+
     /// Has the joiner do all that it can, and does what it asks.
     pub fn advance(&mut self) {
         let Actions { find, load_rules, ranges, interpreters, generated_code, known } =
             self.joiner.advance(&|key, offset| self.table.rule(key, offset));
         find.into_iter().for_each(|(mapped, context)| self.files.find(mapped, context));
         load_rules.iter().for_each(|(file, index)| self.files.load_rows(file, *index));
-        for (pid, file, mapping) in interpreters {
-            if let Some(interpreter) = file.interpreter() {
-                self.interpreters.announce(pid, interpreter, &mapping, &self.stats);
-            }
+        for (process, file, mapping) in interpreters {
+            self.interpreters.announce(process, &file, &mapping, &self.stats);
+        }
+        for (pid, name) in self.interpreters.take_refusals(&self.stats) {
+            self.joiner.runtime_refused(pid, &name);
         }
         ranges.iter().for_each(|(&pid, ranges)| self.table.publish(pid, ranges));
         for process in generated_code.values() {

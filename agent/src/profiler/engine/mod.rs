@@ -22,6 +22,7 @@ use crate::profiler::files::Files;
 use crate::profiler::join::{Description, Joiner, RawSample, RoundLimits};
 use crate::profiler::kernel::{Counters, Kernel, Ring, StartError, TargetCgroup, during};
 use crate::profiler::model::Mapping;
+use crate::profiler::runtimes::Vms;
 
 use crate::profiler::symbols::Symbolizer;
 use interpreters::Interpreters;
@@ -102,6 +103,8 @@ impl Engine {
             .map_err(failed())?;
         let table = UnwindTable::new(kernel.tables, Arc::clone(&stats));
         let generated = symbolizer.generated.clone();
+        let vm_names = symbolizer.vm_names.clone();
+        let vms = Vms::new(kernel.vms, vm_names, limits.vms() as usize, Arc::clone(&stats));
         let output = Output { settings: settings.clone(), symbolizer, deliver };
         let deferred = DeferredReader::new(
             kernel.waits,
@@ -134,7 +137,11 @@ impl Engine {
                 files,
                 table,
                 known: kernel.known,
-                interpreters: Interpreters::new(kernel.interpreters, settings.runtimes.clone()),
+                interpreters: Interpreters::new(
+                    kernel.interpreters,
+                    vms,
+                    settings.runtimes.clone(),
+                ),
                 generated,
                 stats: Arc::clone(&stats),
             },
@@ -265,7 +272,7 @@ impl Engine {
     /// Returns whether a ring may have more.
     fn read_samples(&mut self) -> bool {
         let stacks = self.stacks.read(|record| match Description::from_stack_ring(record) {
-            Some(description) => self.join.joiner.describe(description),
+            Some(description) => self.join.describe(description),
             None => self.samples.extend(RawSample::from_stack_ring(record)),
         });
         let cold = self.cold.read(|record| {

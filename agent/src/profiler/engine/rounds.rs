@@ -243,6 +243,7 @@ fn name(
         let duration = span.end.since(span.start);
         let by_event = output.symbolizer.symbolize(&events, &stacks, span.clone(), news);
         drop(stacks);
+        output.symbolizer.vm_names.close_round(round);
         for ((event, mut named), accounts) in events.iter().zip(by_event).zip(accounts) {
             weights.add(event, &deferred, &mut named, span.end, stats);
             let (event, samples) = (event.clone(), named.samples);

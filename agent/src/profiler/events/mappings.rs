@@ -38,7 +38,7 @@ struct UnderWay {
     tag: Option<Tag>,
     /// The regions that the call removes. They are taken out as the call begins, because another
     /// thread may be given these addresses before it returns.
-    doomed: Vec<Region>,
+    removed: Vec<Region>,
 }
 
 /// The origins of this round's samples, by a sample's index and its tag.
@@ -109,8 +109,8 @@ impl Mappings {
         found: &mut Found,
     ) {
         let call = Call::of(record);
-        let doomed = space.regions.remove(&call.removes());
-        let tag = doomed.first().and_then(|region| region.tag).or(Tag::from_code(record.tag));
+        let removed = space.regions.remove(&call.removes());
+        let tag = removed.first().and_then(|region| region.tag).or(Tag::from_code(record.tag));
         let origin = named.stack_ids.get(&record.stack_id).and_then(|&place| {
             let sample = named.samples.get_mut(place)?;
             let origin = found.entry((place, tag)).or_insert_with(|| self.origins.of(sample, tag));
@@ -122,7 +122,7 @@ impl Mappings {
             origin.traffic.borrow_mut().unmapping_calls += u64::from(call.can_only_remove());
             Some(origin)
         });
-        space.calls.insert(Tid(record.tid), UnderWay { call, origin, tag, doomed });
+        space.calls.insert(Tid(record.tid), UnderWay { call, origin, tag, removed });
     }
 
     fn end(&mut self, mut space: Space, step: Step, is_in_doubt: bool) {
@@ -139,20 +139,20 @@ impl Mappings {
 
 fn leave(space: &mut Space, record: &MappingRecord) {
     let under_way = space.calls.remove(&Tid(record.tid));
-    let Some(UnderWay { call, origin, tag, mut doomed }) =
+    let Some(UnderWay { call, origin, tag, mut removed }) =
         under_way.filter(|under_way| under_way.call.kind == record.call())
     else {
         return;
     };
     let Some(effect) = call.effect(record.arguments[0]) else {
-        return doomed.into_iter().for_each(|region| space.regions.insert(region));
+        return removed.into_iter().for_each(|region| space.regions.insert(region));
     };
-    doomed.extend(space.regions.remove(&effect.added));
+    removed.extend(space.regions.remove(&effect.added));
     let Some(origin) = origin else { return };
     let added = Region { range: effect.added, origin: Rc::clone(&origin), tag };
     let mut traffic = origin.traffic.borrow_mut();
     traffic.mapped = traffic.mapped.saturating_add(added.bytes());
-    traffic.unmapped = traffic.unmapped.saturating_add(doomed.iter().map(Region::bytes).sum());
+    traffic.unmapped = traffic.unmapped.saturating_add(removed.iter().map(Region::bytes).sum());
     if added.bytes() > 0 {
         space.regions.insert(added);
     }

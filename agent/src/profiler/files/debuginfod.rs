@@ -66,7 +66,7 @@ impl Downloads {
         let store = Arc::new(Store {
             settings,
             metrics: metrics.clone(),
-            statuses: Mutex::new(LruCache::new(REMEMBERED)),
+            statuses: Mutex::new(LruCache::sparse(REMEMBERED)),
             settled: Condvar::new(),
         });
         let directory = &store.settings.cache_dir;

@@ -5,10 +5,9 @@ use std::fs;
 use std::os::fd::OwnedFd;
 
 use cairn_profile::units::{Address, Pid, Tid, Timestamp};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
-use rustix::time::{ClockId, clock_gettime};
+use rustix::process::Signal;
 
+use super::ProcessHandle;
 use super::roots::pin;
 
 /// This holds its root, and so its mounts.
@@ -19,14 +18,13 @@ pub struct Owner {
     pub(super) born: Timestamp,
     pub(super) users: Vec<u32>,
     pub(super) root: OwnedFd,
-    pidfd: OwnedFd,
+    handle: ProcessHandle,
 }
 
 impl Owner {
     /// `None` if it has gone, or another process has its PID by now.
     pub fn open(pid: Pid, tid: Tid, born: Timestamp) -> Option<Self> {
-        let raw = rustix::process::Pid::from_raw(pid.0 as i32)?;
-        let pidfd = pidfd_open(raw, PidfdFlags::empty()).ok()?;
+        let handle = ProcessHandle::open(pid, born)?;
         // The main thread may have left, and so may the sampled one.
         let root = [pid.0, tid.0]
             .iter()
@@ -38,22 +36,17 @@ impl Owner {
             line.split_whitespace().map(|word| word.parse().ok()).collect::<Option<Vec<u32>>>()
         };
         let (own_pid, users) = (*numbers("NSpid:")?.last()?, numbers("Uid:")?);
-        was_born_at(pid, born)?.then_some(Self { pid, own_pid, born, users, root, pidfd })
+        (!handle.has_ended()).then_some(Self { pid, own_pid, born, users, root, handle })
     }
 
     pub fn signal(&self, signal: Signal) -> rustix::io::Result<()> {
-        pidfd_send_signal(&self.pidfd, signal)
+        self.handle.signal(signal)
     }
 
     /// Some bytes of its memory. It is neither stopped nor signalled.
     pub fn read<const N: usize>(&self, address: Address) -> Option<[u8; N]> {
         let mut bytes = [0; N];
-        let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: N };
-        let remote = libc::iovec { iov_base: address.0 as *mut _, iov_len: N };
-        // SAFETY: the local buffer has `N` bytes. The remote address is only the kernel's to follow.
-        let read = unsafe { libc::process_vm_readv(self.pid.0 as i32, &local, 1, &remote, 1, 0) };
-        // After its end, the PID may be another process's.
-        (read == N as isize && !self.has_ended()).then_some(bytes)
+        (self.handle.read(address, &mut bytes).is_ok() && !self.has_ended()).then_some(bytes)
     }
 
     /// The root of one process in each PID namespace but the agent's and this process's. None if it
@@ -70,18 +63,6 @@ impl Owner {
     }
 
     pub fn has_ended(&self) -> bool {
-        poll(&mut [PollFd::new(&self.pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+        self.handle.has_ended()
     }
-}
-
-/// `/proc` dates a process in ticks, on a clock that also counts the time spent suspended.
-fn was_born_at(pid: Pid, born: Timestamp) -> Option<bool> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    let ticks: u64 = after_name.split_ascii_whitespace().nth(19)?.parse().ok()?;
-    let tick = 1_000_000_000 / rustix::param::clock_ticks_per_second();
-    let since_boot = clock_gettime(ClockId::Boottime);
-    let since_boot = since_boot.tv_sec as u64 * 1_000_000_000 + since_boot.tv_nsec as u64;
-    let suspended = since_boot.saturating_sub(Timestamp::now().0);
-    Some(ticks.saturating_mul(tick) <= born.0 + suspended + tick)
 }

@@ -59,7 +59,7 @@ pub struct Origin {
 
 impl Pin {
     pub fn freshness(&self, metrics: &Metrics) -> Freshness {
-        self.content.freshness(Stamp::of(&self.descriptor), metrics)
+        self.content.freshness(Stamp::without_generation(&self.descriptor), metrics)
     }
 }
 
@@ -99,7 +99,7 @@ impl Pins {
         let tables = Tables {
             by_inode: HashMap::new(),
             open: 0,
-            contents: LruCache::new(REMEMBERED_CONTENTS),
+            contents: LruCache::sparse(REMEMBERED_CONTENTS),
             next_id: FileId::FIRST.0,
         };
         Self { tables: Mutex::new(tables), limit, open_files: metrics.open_files.clone() }

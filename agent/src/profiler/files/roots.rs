@@ -94,7 +94,8 @@ impl Roots {
     /// The process's tenant, and its root if that lies on `mount`.
     pub fn tenant(&self, at: &SearchContext, mount: MountId) -> (Tenant, Option<Arc<OwnedFd>>) {
         let root = self.around(at).find(|root| root.route == Route::Home);
-        let root = root.and_then(|root| Some((Stamp::of(&root.directory)?, root.directory)));
+        let root = root
+            .and_then(|root| Some((Stamp::without_generation(&root.directory)?, root.directory)));
         let identity = root.as_ref().map(|(stamp, _)| (stamp.mount, stamp.inode));
         let kept = root.filter(|(stamp, _)| stamp.mount == mount);
         let kept = kept.map(|(stamp, root)| self.keep(root, (mount, stamp.inode)));

@@ -79,6 +79,12 @@ pub struct Stamp {
 
 impl Stamp {
     pub fn of(file: impl AsFd) -> Option<Self> {
+        let stamp = Self::without_generation(&file)?;
+        Some(Self { generation: generation(file.as_fd(), stamp.inode), ..stamp })
+    }
+
+    /// Takes half as long, and is enough to tell whether an open file has changed.
+    pub fn without_generation(file: impl AsFd) -> Option<Self> {
         let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
         let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME | StatxFlags::MNT_ID;
         let status = statx(&file, c"", flags, wanted | MNT_ID_UNIQUE).ok()?;
@@ -89,7 +95,7 @@ impl Stamp {
             mount: MountId(status.stx_mnt_id),
             device: Device { major: status.stx_dev_major, minor: status.stx_dev_minor },
             inode: status.stx_ino,
-            generation: generation(file.as_fd(), status.stx_ino),
+            generation: None,
             owner: status.stx_uid,
             size: status.stx_size,
             links: status.stx_nlink,

@@ -9,7 +9,7 @@ use cairn_ebpf::sampling::{Count, CountKey, StackId};
 use cairn_ebpf::setup::PAGE_BYTES;
 use cairn_ebpf::unwind::{ChunkKey, HotRange, HotRanges, Rule};
 use cairn_profile::units::{Address, FileOffset, Pid, Tid};
-use cairn_profile::{Dictionary, Round, Truncation};
+use cairn_profile::{Dictionary, Round, Text, Truncation};
 use cairn_worker::chunk::ChunkIndex;
 use foldhash::HashMap;
 
@@ -33,8 +33,8 @@ pub struct Actions {
     pub load_rules: Vec<(File, ChunkIndex)>,
     /// For the sampler, so that each process's next sample is warm.
     pub ranges: HashMap<Pid, HotRanges>,
-    /// The mappings of files that hold an interpreter.
-    pub interpreters: Vec<(Pid, File, Mapping)>,
+    /// The mappings of files that hold an interpreter or a VM.
+    pub interpreters: Vec<(ProcessId, File, Mapping)>,
     pub generated_code: HashMap<ProcessId, SampledProcess>,
     /// Updates to the sampler's set of known stacks, in order: `true` adds a stack, `false` removes
     /// it.
@@ -43,6 +43,10 @@ pub struct Actions {
 
 /// Gives the unwind rule for an offset, if its chunk is loaded.
 pub type Rules<'a> = &'a dyn Fn(ChunkKey, FileOffset) -> Option<Rule>;
+
+/// A file with less code holds no VM. Of those with more, only so many are looked at.
+const MIN_VM_BYTES: u64 = 2 << 20;
+const MAX_VM_CANDIDATES: usize = 16;
 
 enum Missing {
     File(Mapping),
@@ -59,6 +63,8 @@ pub struct Joiner {
     /// The current round, and the last one until it is closed.
     rounds: BTreeMap<Round, RoundStacks>,
     known: KnownStacks,
+    /// The names of the VMs that have turned out to be unreadable.
+    refused: HashMap<Pid, Text>,
     limits: RoundLimits,
     actions: Actions,
 }
@@ -78,6 +84,7 @@ impl Joiner {
             backlog: Backlog::new(max_waiting_bytes),
             rounds: BTreeMap::from([(Round(0), RoundStacks::new(limits))]),
             known: KnownStacks::new(limits.capacity.min(4096) * USUAL_DEPTH),
+            refused: HashMap::default(),
             limits,
             actions: Actions::default(),
         }
@@ -125,7 +132,13 @@ impl Joiner {
         self.known.withdraw(pid, self.current_round());
     }
 
+    pub fn runtime_refused(&mut self, pid: Pid, name: &str) {
+        self.refused.insert(pid, self.dictionary.text(name));
+        self.code_changed(pid);
+    }
+
     pub fn process_ended(&mut self, pid: Pid) {
+        self.refused.remove(&pid);
         self.hot.forget(pid);
         self.code_changed(pid);
     }
@@ -203,15 +216,27 @@ impl Joiner {
             file.interpreter()
                 .is_some_and(|it| it.has_trampolines && it.is_loop(mapping.offset_of(callee)))
         };
-        resolve::unwind(sample, layout, is_behind_trampoline, |mapping, offset| {
-            match self.found.get(&mapping.file, pid) {
-                Lookup::Found(file) => rules(ChunkKey::containing(file.id().0, offset.0), offset)
-                    .ok_or_else(|| Missing::Rules(file.clone(), ChunkIndex::containing(offset))),
-                Lookup::Lost => Ok(Rule::Unreadable),
-                Lookup::Generated => Ok(Rule::FramePointer),
-                Lookup::Searching | Lookup::NotSought => Err(Missing::File(mapping.clone())),
-            }
-        })?;
+        let rule = |mapping: &Mapping, offset: FileOffset| match self.found.get(&mapping.file, pid)
+        {
+            Lookup::Found(file) => rules(ChunkKey::containing(file.id().0, offset.0), offset)
+                .ok_or_else(|| Missing::Rules(file.clone(), ChunkIndex::containing(offset))),
+            Lookup::Lost => Ok(Rule::Unreadable),
+            Lookup::Generated => Ok(Rule::FramePointer),
+            Lookup::Searching | Lookup::NotSought => Err(Missing::File(mapping.clone())),
+        };
+        let lacks_vm = sample.rest.as_ref().is_some_and(|rest| !rest.has_vm());
+        resolve::unwind(sample, layout, is_behind_trampoline, rule)?;
+        if lacks_vm && layout.mappings_of(&sample.user).any(|mapping| mapping.is_none()) {
+            // The stack may never reach the VM that has generated this code.
+            let large =
+                layout.iter().filter(|it| it.range.end.0 - it.range.start.0 >= MIN_VM_BYTES);
+            sample.candidates = large.take(MAX_VM_CANDIDATES).cloned().collect();
+        }
+        while let Some(mapping) = sample.candidates.last() {
+            // A file is known for what it is once it has given any rules.
+            rule(mapping, mapping.offset)?;
+            sample.passed.extend(sample.candidates.pop().map(|mapping| mapping.range.start));
+        }
         let undecided = |mapping: &&Mapping| {
             matches!(self.found.get(&mapping.file, pid), Lookup::Searching | Lookup::NotSought)
         };
@@ -254,7 +279,7 @@ impl Joiner {
             None if sample.has_user_stack() => {
                 // Even the number of frames may be wrong, since the sampler may have used stale
                 // unwind rules.
-                (sample.user, sample.rest) = (vec![Address(0)], None);
+                (sample.user, sample.vm, sample.rest) = (vec![Address(0)], Vec::new(), None);
                 sample.truncation = Some(Truncation::UnknownCode);
             }
             None => {}
@@ -264,7 +289,8 @@ impl Joiner {
         // unfinished record. It then goes to the next round.
         let Some((_, round)) = self.rounds.range_mut(sample.round()..).next() else { return };
 
-        let trace = locate::trace(&sample, view.as_ref(), &self.found, &self.dictionary);
+        let refused = self.refused.get(&sample.moment().pid);
+        let trace = locate::trace(&sample, view.as_ref(), &self.found, refused, &self.dictionary);
         if let Some((first, view)) = trace.frames.generated.first().zip(view.as_ref()) {
             let process =
                 self.actions.generated_code.entry(first.process).or_insert_with_key(|&id| {
@@ -294,14 +320,16 @@ impl Joiner {
         }
         // The gaps tell the hooks, without a lock, that unmapping data concerns no code.
         let gaps = view.layout.widest_gaps();
-        let table = self.hot.table(moment, &sample.user, &gaps, |address| {
+        let addresses = [&sample.user[..], &sample.passed].concat();
+        let table = self.hot.table(moment, &addresses, &gaps, |address| {
             let (range, page, file) = match view.layout.find(address) {
                 Place::Between(range) => (range, 0, HotRange::NO_FILE),
                 Place::File(mapping) => {
                     let file = match self.found.get(&mapping.file, moment.pid) {
                         Lookup::Found(file) => {
                             if file.interpreter().is_some() {
-                                let interpreter = (moment.pid, file.clone(), mapping.clone());
+                                let process = ProcessId { pid: moment.pid, born: moment.born };
+                                let interpreter = (process, file.clone(), mapping.clone());
                                 self.actions.interpreters.push(interpreter);
                             }
                             file.id().0

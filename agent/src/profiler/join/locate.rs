@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use cairn_ebpf::runtimes::RuntimeId;
+use cairn_ebpf::runtimes::{RuntimeId, VmFrame};
 use cairn_ebpf::sampling::MAX_FRAMES;
-use cairn_profile::{Attributes, Dictionary, Process, Tag, Truncation};
+use cairn_profile::{Attributes, Dictionary, Process, Tag, Text, Truncation};
 
 use super::found::{FoundFiles, Lookup};
 use super::sample::RawSample;
@@ -15,10 +15,12 @@ use crate::profiler::runtimes::{
     self, Alignment, GeneratedFrame, ProcessId, TimeSlice, merge_frames,
 };
 
+/// `refused` is the name of the process's VM, if that has turned out to be unreadable.
 pub fn trace(
     sample: &RawSample,
     view: Option<&View>,
     found: &FoundFiles,
+    refused: Option<&Text>,
     dictionary: &Dictionary,
 ) -> Trace {
     let (header, moment) = (&sample.header, sample.moment());
@@ -46,7 +48,7 @@ pub fn trace(
     let attributes = Attributes {
         tag: Tag::from_code(header.tag),
         truncation,
-        unread_runtime,
+        unread_runtime: unread_runtime.or(refused.cloned()),
         ..Attributes::of(process)
     };
     Trace::new(header.key.event as usize, dictionary.intern(attributes), frames)
@@ -67,9 +69,16 @@ fn frames(
     // Each native frame, with whether it is an interpreter's loop.
     let mut native = Vec::with_capacity(sample.user.len());
     let mut hides_caller = false;
+    let mut vm = sample.vm.iter().peekable();
+    let of_vm = |&(_, frame): &(usize, VmFrame)| (RawFrame::Vm(frame.code()), false);
     for (depth, (mapping, &address)) in
         layout.mappings_of(&sample.user).zip(&sample.user).enumerate()
     {
+        while let Some(frame) = vm.next_if(|(position, _)| *position <= depth) {
+            native.push(of_vm(frame));
+        }
+        let label = vm.next_if(|&&(position, frame)| position == depth + 1 && frame.is_label());
+        let label = label.map(|(_, frame)| frame.code());
         let source = mapping.and_then(|mapping| {
             mapped.iter().rposition(|known| Arc::ptr_eq(known, &mapping.file)).or_else(|| {
                 let file = match found.get(&mapping.file, moment.pid) {
@@ -106,11 +115,12 @@ fn frames(
             let process = ProcessId { pid: moment.pid, born: moment.born };
             let (slice, vacancy) = (TimeSlice::around(moment.time), vacated.at(address));
             native.push((RawFrame::Generated(frames.generated.len() as u32), false));
-            frames.generated.push(GeneratedFrame { process, slice, address, vacancy });
+            frames.generated.push(GeneratedFrame { process, slice, address, vacancy, label });
         } else {
-            native.push((RawFrame::Unknown, false));
+            native.push((label.map_or(RawFrame::Unknown, RawFrame::Vm), false));
         }
     }
+    native.extend(vm.map(of_vm));
 
     let switches_stacks = || {
         let interpreters = frames.sources.iter().filter_map(|it| it.file.as_ref()?.interpreter());

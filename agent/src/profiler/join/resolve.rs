@@ -1,5 +1,6 @@
 //! Finishes a cold sample's stack, and finds the file and offset of each frame.
 
+use cairn_ebpf::runtimes::{CodeId, CodeKind};
 use cairn_ebpf::sampling::MAX_FRAMES;
 use cairn_ebpf::unwind::{Rule, Step, trampoline_rule};
 use cairn_profile::Truncation;
@@ -23,12 +24,29 @@ pub fn unwind<Missing>(
     let Some(rest) = &mut sample.rest else {
         return Ok(());
     };
+    // A frame that adds nothing to the stack takes a turn too.
+    let mut turns = 0..2 * MAX_FRAMES;
     sample.truncation = loop {
-        if sample.kernel.len() + sample.user.len() >= MAX_FRAMES {
+        if sample.kernel.len() + sample.user.len() + sample.vm.len() >= MAX_FRAMES
+            || turns.next().is_none()
+        {
             break Some(Truncation::Depth);
         }
         let mut address = Address(rest.registers.instruction());
-        let outcome = match layout.find(address) {
+        let place = layout.find(address);
+        let is_in_file = matches!(place, Place::File(_));
+        let kind = if is_in_file { CodeKind::Builtin } else { CodeKind::Generated };
+        if let Some((frame, has_caller)) = rest.step_as_scouted(kind) {
+            sample.user.extend(frame.has_address().then_some(address));
+            sample.vm.extend((frame.code() != CodeId::NONE).then_some((sample.user.len(), frame)));
+            // The sampler must be told of this range, though the stack may not have its address.
+            sample.passed.push(address);
+            match has_caller {
+                true => continue,
+                false => break Some(Truncation::VmFrame),
+            }
+        }
+        let outcome = match place {
             Place::File(mapping) => {
                 let rule = rule(mapping, mapping.offset_of(address))?;
                 address = Address(rest.registers.frame_address(&rule.pack()));
@@ -39,6 +57,8 @@ pub fn unwind<Missing>(
             {
                 rest.step(trampoline_rule(&rest.registers))
             }
+            // A VM's compiled code need not have a frame pointer.
+            Place::Between(_) if rest.has_vm() => Err(Truncation::VmFrame),
             Place::Between(_) if settled => rest.step(Rule::FramePointer),
             // This may be a file's code that is being unmapped or moved, which need not have a
             // frame pointer.

@@ -1,13 +1,13 @@
 //! Decodes the records of the stack ring and the cold ring.
 
-use cairn_ebpf::runtimes::{DESCRIPTION_MARK, DescriptionHeader, InterpretedFrame};
+use cairn_ebpf::runtimes::{DESCRIPTION_MARK, DescriptionHeader, InterpretedFrame, VmFrame};
 use cairn_ebpf::sampling::{ColdHeader, CountKey, SampleHeader};
 use cairn_ebpf::tracking::Generation;
 use cairn_profile::text::until_zero;
 use cairn_profile::units::{Address, KernelAddress, Pid, Timestamp};
 use cairn_profile::{Cgroups, Round, Truncation};
 
-use crate::profiler::model::Moment;
+use crate::profiler::model::{Mapping, Moment};
 use crate::profiler::track::is_anonymous;
 use crate::profiler::unwind::{StackCopy, StackPieces};
 
@@ -19,6 +19,12 @@ pub struct RawSample {
     pub kernel: Vec<KernelAddress>,
     pub interpreted: Vec<InterpretedFrame>,
     pub user: Vec<Address>,
+    /// A VM's frames, each with how many of `user` lie between it and the leaf.
+    pub vm: Vec<(usize, VmFrame)>,
+    /// Addresses that the stack lacks, and whose ranges the sampler needs all the same.
+    pub passed: Vec<Address>,
+    /// Mappings that may hold the process's VM, and have yet to be looked at.
+    pub candidates: Vec<Mapping>,
     pub truncation: Option<Truncation>,
     pub counted: Counted,
     /// Until a cold sample is unwound.
@@ -76,6 +82,13 @@ impl RawSample {
         let (kernel, body) = body.split_at_checked(usize::from(header.kernel_frames) * 8)?;
         let (interpreted, body) = body.split_at_checked(header.interpreted_frames as usize * 8)?;
         let (user, body) = body.split_at_checked(usize::from(header.user_frames) * 8)?;
+        let (mut addresses, mut vm) = (Vec::with_capacity(user.len() / 8), Vec::new());
+        for word in words(user) {
+            match VmFrame::from_word(word) {
+                Some(frame) => vm.push((addresses.len(), frame)),
+                None => addresses.push(Address(word)),
+            }
+        }
         let sample = Self {
             header,
 
@@ -91,7 +104,10 @@ impl RawSample {
                 .map(|(depth, ip)| KernelAddress(ip.wrapping_sub((depth > 0).into())))
                 .collect(),
             interpreted: words(interpreted).map(InterpretedFrame).collect(),
-            user: words(user).map(Address).collect(),
+            user: addresses,
+            passed: Vec::new(),
+            candidates: Vec::new(),
+            vm,
             truncation: Truncation::from_code(header.truncation),
             counted: Counted::InKernel(header.key),
             rest: None,
@@ -104,7 +120,7 @@ impl RawSample {
     }
 
     pub fn has_user_stack(&self) -> bool {
-        !self.user.is_empty() || self.rest.is_some()
+        !self.user.is_empty() || !self.vm.is_empty() || self.rest.is_some()
     }
 
     /// Whether the sampler lacked a range or a rule for it.
@@ -148,6 +164,7 @@ impl RawSample {
     pub fn bytes(&self) -> usize {
         size_of::<Self>()
             + (self.kernel.len() + self.interpreted.len() + self.user.len()) * 8
+            + size_of_val(self.vm.as_slice())
             + self.rest.as_ref().map_or(0, StackCopy::bytes)
     }
 }

@@ -101,7 +101,7 @@ fn a_deep_stack_leaves_room_for_its_mark() {
     resolve::unwind(&mut sample, &layout(), |_| false, rule).unwrap();
     assert_eq!((sample.user.len(), sample.truncation), (MAX_FRAMES, Some(Truncation::Depth)));
 
-    let trace = locate::trace(&sample, None, &Default::default(), &DICTIONARY);
+    let trace = locate::trace(&sample, None, &Default::default(), None, &DICTIONARY);
     assert_eq!(
         (trace.frames.raw.len(), trace.attributes.truncation),
         (999, Some(Truncation::Depth))

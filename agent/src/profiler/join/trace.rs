@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, Hash, Hasher};
 
-use cairn_ebpf::runtimes::InterpretedFrame;
+use cairn_ebpf::runtimes::{CodeId, InterpretedFrame};
 use cairn_profile::units::{FileOffset, KernelAddress};
 use cairn_profile::{Attributes, Dictionary, Id, Stack, Text, Truncation};
 use foldhash::fast::FixedState;
@@ -20,6 +20,7 @@ pub enum RawFrame {
         offset: FileOffset,
     },
     Interpreted(InterpretedFrame),
+    Vm(CodeId),
     /// A position in [`Frames::generated`].
     Generated(u32),
     Unknown,

@@ -165,7 +165,24 @@ impl Counters {
         }
     }
 
-    /// The sums over all CPUs.
+    /// The records of mapping changes that the hooks have sent.
+    pub fn changes_sent(&self) -> u64 {
+        self.sum(offset_of!(CpuCounters, changes_sent))
+    }
+
+    /// Those for which the ring had no room.
+    pub fn changes_lost(&self) -> u64 {
+        self.sum(offset_of!(CpuCounters, changes_lost))
+    }
+
+    /// One counter's sum over all CPUs.
+    fn sum(&self, offset: usize) -> u64 {
+        let counters = self.by_cpu.words().iter().skip(offset / 8);
+        (counters.step_by(size_of::<CpuCounters>() / 8))
+            .fold(0, |sum, counter| sum.wrapping_add(counter.load(Ordering::Acquire)))
+    }
+
+    /// The sums of all counters. On a large node that is too dear for each turn of the engine.
     pub fn read(&self) -> CpuCounters {
         let mut sums = [0_u64; size_of::<CpuCounters>() / 8];
         for cpu in self.by_cpu.words().chunks(sums.len()) {

@@ -1,20 +1,28 @@
-//! The map of the processes whose interpreter's frames the sampler walks.
+//! The maps of the processes that run a runtime whose frames the sampler walks.
 
+use aya::Pod;
 use aya::maps::{HashMap, MapData, MapError};
-use cairn_ebpf::runtimes::InterpreterEntry;
+use cairn_ebpf::runtimes::{InterpreterEntry, VmEntry};
 use cairn_profile::units::Pid;
 
 use super::StartError;
 use super::object::Object;
 
-pub struct InterpreterMap(HashMap<MapData, u32, InterpreterEntry>);
+pub type InterpreterMap = RuntimeMap<InterpreterEntry>;
+pub type VmMap = RuntimeMap<VmEntry>;
 
-impl InterpreterMap {
-    pub(super) fn open(object: &mut Object) -> Result<Self, StartError> {
-        object.map("INTERPRETERS").map(Self)
+pub struct RuntimeMap<T>(HashMap<MapData, u32, T>);
+
+impl<T: Pod> RuntimeMap<T> {
+    pub(super) fn open(object: &mut Object, name: &'static str) -> Result<Self, StartError> {
+        object.map(name).map(Self)
     }
 
-    pub fn publish(&mut self, pid: Pid, entry: &InterpreterEntry) -> Result<(), MapError> {
+    pub fn get(&self, pid: Pid) -> Option<T> {
+        self.0.get(&pid.0, 0).ok()
+    }
+
+    pub fn publish(&mut self, pid: Pid, entry: &T) -> Result<(), MapError> {
         self.0.insert(pid.0, entry, 0)
     }
 

@@ -31,7 +31,7 @@ pub use counts::{Counters, Counts};
 pub use cpus::{CpuEvents, Hotplug};
 pub use error::{StartError, during};
 pub use hooks::{CodeHooks, Hooks};
-pub use interpreters::InterpreterMap;
+pub use interpreters::{InterpreterMap, VmMap};
 pub use key_set::KeySet;
 pub use machine::sysctl;
 pub use mappings::{Lost, MappingLosses, MappingStream};
@@ -66,6 +66,7 @@ pub struct Kernel {
     pub counters: Counters,
     pub tables: UnwindTables,
     pub interpreters: InterpreterMap,
+    pub vms: VmMap,
     pub log: EbpfLogger<&'static dyn log::Log>,
 }
 
@@ -106,7 +107,8 @@ impl Kernel {
             counts: Counts::open(&mut object, limits.stacks)?,
             counters: counters.clone(),
             tables: UnwindTables::open(&mut object)?,
-            interpreters: InterpreterMap::open(&mut object)?,
+            interpreters: InterpreterMap::open(&mut object, "INTERPRETERS")?,
+            vms: VmMap::open(&mut object, "VMS")?,
             cpus: CpuEvents {
                 sampler: object.sampler()?,
                 counters,

@@ -114,6 +114,7 @@ impl Object {
             // Few processes run often enough to be sampled twice in the same code.
             ("HOT_RANGES", 32 * cpus + (limits.processes / 32).clamp(192, 4096)),
             ("INTERPRETERS", limits.processes.div_ceil(4)),
+            ("VMS", limits.vms()),
             ("CHUNKS", cells / CELLS_PER_CHUNK),
             ("ARENA", cells),
             ("AYA_LOGS", ring_bytes(LOG_BYTES)),

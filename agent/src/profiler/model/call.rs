@@ -49,7 +49,7 @@ impl Call {
 
     pub fn complete_move(&mut self, layout: &mut Layout, from: &AddressRange, to: &AddressRange) {
         self.moved = true;
-        self.land();
+        self.cover_destinations();
         self.shift(layout, from, to);
     }
 
@@ -61,7 +61,7 @@ impl Call {
     /// mappings has failed midway.
     pub fn put_back(&mut self, layout: &mut Layout, range: &AddressRange) {
         if are_apart(&self.target, &self.destination) && self.destination.contains(&range.start) {
-            self.land();
+            self.cover_destinations();
             if !self.moved && length(&self.target) == length(&self.destination) {
                 self.shift(layout, &carried(range, &self.destination, &self.target), range);
             }
@@ -77,7 +77,8 @@ impl Call {
         }
     }
 
-    fn land(&mut self) {
+    /// Takes the code that was expected to move as moved, so that what it replaced is not put back.
+    fn cover_destinations(&mut self) {
         for range in std::mem::take(&mut self.leaving) {
             // Code that the model knows needs no mark: it goes into the layout, which also keeps
             // the destination's old code from being restored.

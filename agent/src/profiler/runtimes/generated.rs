@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use cairn_ebpf::runtimes::CodeId;
 use cairn_ebpf::sampling::SLICE_NANOSECONDS;
 use cairn_profile::Line;
 use cairn_profile::units::{Address, Pid, Tid, Timestamp};
@@ -66,4 +67,6 @@ pub struct GeneratedFrame {
     pub slice: TimeSlice,
     pub address: Address,
     pub vacancy: Vacancy,
+    /// What its VM calls such code, for want of a name.
+    pub label: Option<CodeId>,
 }

@@ -3,10 +3,14 @@
 //! Each runtime is a folder that implements [`Runtime`], and an entry in [`ALL`].
 
 mod generated;
+mod hotspot;
 mod jit;
 mod merge;
 mod python;
 mod runtime;
+mod symbols;
+mod v8;
+mod vm;
 
 use std::collections::BTreeSet;
 
@@ -20,20 +24,24 @@ pub use generated::{Context, GeneratedCode, GeneratedFrame, ProcessId, SampledPr
 pub use merge::{Alignment, merge_frames};
 pub use runtime::{Diagnosis, Runtime, Symbolized};
 
-pub const ALL: [&dyn Runtime; 2] = [&python::Python, &jit::JitFiles];
+pub use vm::{VmFile, VmNames, Vms};
+
+pub const ALL: [&dyn Runtime; 4] = [&python::Python, &hotspot::HotSpot, &v8::V8, &jit::JitFiles];
 
 /// The `runtimes` section of the configuration.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "keys and values")]
 pub struct Settings {
     pub python: bool,
+    pub java: bool,
+    pub node: bool,
     pub jit: bool,
     pub java_attach: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { python: true, jit: true, java_attach: false }
+        Self { python: true, java: true, node: true, jit: true, java_attach: false }
     }
 }
 

@@ -12,6 +12,7 @@ use cairn_worker::protocol::Interpreter;
 
 use super::Settings;
 use super::generated::{Context, GeneratedCode};
+use super::vm::{AttachError, Memory, Vm};
 
 pub trait Runtime: Sync {
     fn is_enabled(&self, settings: &Settings) -> bool;
@@ -21,7 +22,7 @@ pub trait Runtime: Sync {
         None
     }
 
-    /// Whether a file holds this runtime's interpreter. It runs in a parser.
+    /// Whether a file holds this runtime. It runs in a parser.
     fn detect(&self, _file: &[u8], _function_around: FunctionAround<'_>) -> Option<Interpreter> {
         None
     }
@@ -35,6 +36,22 @@ pub trait Runtime: Sync {
     /// The function that the step has described, at a position in its code.
     fn symbolize(&self, _description: &[u8], _position: Option<u32>) -> Symbolized {
         Symbolized::Unreadable
+    }
+
+    /// Whether its frames lie on the machine's stack, and are named from its process's memory.
+    fn is_vm(&self) -> bool {
+        false
+    }
+
+    /// Learns what it takes to read a process's VM. `layout` comes from [`Self::detect`], but is not
+    /// to be trusted. The file's code has its offset plus `bias` as its address.
+    fn attach(
+        &self,
+        _layout: &[u8],
+        _bias: u64,
+        _: &mut Memory,
+    ) -> Result<Box<dyn Vm>, AttachError> {
+        Err(AttachError::NotYet)
     }
 
     /// Whether this library runs coroutines, whose native stacks have only some of their frames.

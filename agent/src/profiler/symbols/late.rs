@@ -7,13 +7,14 @@ use std::sync::Arc;
 use cairn_profile::{Dictionary, Frame, FrameKind, Id, Line, Location, Sample, StackRewriter};
 use parking_lot::Mutex;
 
-use crate::profiler::runtimes::{GeneratedCode, GeneratedFrame};
+use crate::profiler::runtimes::{GeneratedCode, GeneratedFrame, VmNames};
 
 const MAX_WAITING: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct LateNames {
     runtimes: Vec<Arc<dyn GeneratedCode>>,
+    labels: VmNames,
     dictionary: Dictionary,
     /// `None` unless this is a recording. The location of a frame that waits has the frame's
     /// position in this list, plus one, as its address.
@@ -23,10 +24,11 @@ pub struct LateNames {
 impl LateNames {
     pub fn new(
         runtimes: Vec<Arc<dyn GeneratedCode>>,
+        labels: VmNames,
         dictionary: Dictionary,
         is_recording: bool,
     ) -> Self {
-        Self { runtimes, dictionary, waiting: is_recording.then(Arc::default) }
+        Self { runtimes, labels, dictionary, waiting: is_recording.then(Arc::default) }
     }
 
     /// A location for each frame. Blocks, for a bounded time.
@@ -34,9 +36,10 @@ impl LateNames {
         let lines = self.ask(frames);
         let mut waiting = self.waiting.as_ref().map(|waiting| waiting.lock());
         let locations = frames.iter().zip(lines).map(|(&generated, line)| {
-            let mut frame = Frame::of_line(FrameKind::Generated, line);
-            if let Some(waiting) =
-                waiting.as_mut().filter(|it| !frame.named && it.len() < MAX_WAITING)
+            let is_named = line.is_some();
+            let mut frame =
+                Frame::of_line(FrameKind::Generated, line.or_else(|| self.label(&generated)));
+            if let Some(waiting) = waiting.as_mut().filter(|it| !is_named && it.len() < MAX_WAITING)
             {
                 waiting.push(generated);
                 frame.address = waiting.len() as u64;
@@ -55,12 +58,19 @@ impl LateNames {
             let position = location.address.checked_sub(1).filter(|_| is_generated);
             match position.and_then(|position| lines.get_mut(position as usize)) {
                 Some(line) => {
-                    self.dictionary.location(&Frame::of_line(FrameKind::Generated, line.take()))
+                    let line = line
+                        .take()
+                        .or_else(|| location.function().named.then(|| outer_line(location)));
+                    self.dictionary.location(&Frame::of_line(FrameKind::Generated, line))
                 }
                 None => location.clone(),
             }
         });
         samples.iter_mut().for_each(|it| it.stack = rewriter.rewrite(it.stack.leaf_first()));
+    }
+
+    fn label(&self, frame: &GeneratedFrame) -> Option<Line> {
+        Some(outer_line(&self.labels.get(frame.label?).ok()?))
     }
 
     /// The first runtime that knows a frame names it.
@@ -69,4 +79,9 @@ impl LateNames {
             lines.into_iter().zip(runtime.symbolize(frames)).map(|(old, new)| old.or(new)).collect()
         })
     }
+}
+
+fn outer_line(location: &Id<Location>) -> Line {
+    let function = location.function();
+    Line { file: function.source.as_deref().map(str::to_owned), ..Line::function(&*function.name) }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use cairn_ebpf::runtimes::InterpretedFrame;
+use cairn_ebpf::runtimes::{CodeId, InterpretedFrame};
 use cairn_ebpf::sampling::{StackId, mix};
 use cairn_profile::units::{FileOffset, Timestamp};
 use cairn_profile::{Dictionary, Event, Frame, FrameKind, Id, Location, Sample, Stack};
@@ -16,7 +16,9 @@ use super::kernel_frames::{KernelCodeChanges, KernelFrames};
 use super::late::LateNames;
 use crate::profiler::files::{Files, Revision};
 use crate::profiler::join::{RawFrame, RoundStacks, Source, Trace};
-use crate::profiler::runtimes::{self, Context, GeneratedCode, GeneratedFrame, Symbolized};
+use crate::profiler::runtimes::{
+    self, Context, GeneratedCode, GeneratedFrame, Symbolized, VmNames,
+};
 use crate::profiler::stats::{Stats, Unnamed};
 
 /// One event's part of a round.
@@ -29,6 +31,7 @@ pub struct EventSamples {
 
 pub struct Symbolizer {
     pub generated: Vec<Arc<dyn GeneratedCode>>,
+    pub vm_names: VmNames,
     late: LateNames,
     files: Files,
     kernel: KernelSymbols,
@@ -53,6 +56,7 @@ struct Locations<'a> {
     generated: HashMap<GeneratedFrame, Id<Location>>,
     /// A frame that its runtime hides has no location.
     interpreted: HashMap<InterpretedFrame, (Option<Id<Location>>, Option<Unnamed>)>,
+    vm: HashMap<CodeId, Result<Id<Location>, Unnamed>>,
 }
 
 impl Symbolizer {
@@ -61,9 +65,17 @@ impl Symbolizer {
         let generated: Vec<_> = Result::from_iter(
             enabled.filter_map(|runtime| runtime.follow_generated_code(context)),
         )?;
+        // Half is for the frames of VMs, and as much again for what it takes to read them.
+        let vm_names = VmNames::new(dictionary.clone(), context.max_bytes / 2);
         Ok(Self {
-            late: LateNames::new(generated.clone(), dictionary.clone(), context.is_recording),
+            late: LateNames::new(
+                generated.clone(),
+                vm_names.clone(),
+                dictionary.clone(),
+                context.is_recording,
+            ),
             generated,
+            vm_names,
             files: context.files.clone(),
             kernel: KernelSymbols::new(),
             kernel_frames: KernelFrames::default(),
@@ -155,6 +167,9 @@ impl Symbolizer {
                             .or_insert_with(|| self.interpreted(frame, round));
                     }
 
+                    RawFrame::Vm(code) => {
+                        locations.vm.entry(code).or_insert_with(|| self.vm_names.get(code));
+                    }
                     _ => {}
                 }
             }
@@ -231,6 +246,9 @@ impl Symbolizer {
                     failure = failure.or(*unnamed);
                     Some(location)
                 }
+                RawFrame::Vm(code) => known.vm.get(&code).and_then(|found| {
+                    found.as_ref().inspect_err(|&&reason| failure = failure.or(Some(reason))).ok()
+                }),
                 RawFrame::Generated(position) => {
                     known.generated.get(&frames.generated[position as usize])
                 }

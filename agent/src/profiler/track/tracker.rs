@@ -93,7 +93,7 @@ impl Tracker {
 
     /// Returns false if a record that is still being written hides finished ones behind it.
     fn read_changes(&mut self, update: &mut Update) -> bool {
-        let sent = self.counters.read().changes_sent;
+        let sent = self.counters.changes_sent();
         let mut read = 0;
         let bytes = self.changes.read(|bytes| {
             read += 1;
@@ -105,7 +105,7 @@ impl Tracker {
         self.stats.fill(Fill::ChangeRing, bytes, self.changes.capacity());
         self.changes_read += read;
 
-        let lost = self.counters.read().changes_lost;
+        let lost = self.counters.changes_lost();
         if lost > self.changes_lost {
             self.stats.lost_records.inc_by(lost - self.changes_lost);
             self.stats.count_loss(Loss::ChangeRing);

@@ -1,6 +1,7 @@
 //! The copy of a cold sample's stack.
 
-use cairn_ebpf::sampling::ColdHeader;
+use cairn_ebpf::runtimes::{CodeKind, ScoutedFrame, VmFrame};
+use cairn_ebpf::sampling::{ColdHeader, SCOUTED_PIECE};
 use cairn_ebpf::setup::PAGE_BYTES;
 use cairn_ebpf::unwind::{Registers, Rule, Step, Truncation, step};
 use foldhash::HashMap;
@@ -11,6 +12,8 @@ use foldhash::HashMap;
 pub struct StackCopy {
     pub registers: Registers,
     pieces: Vec<Piece>,
+    /// `None` unless the sampler knew of a VM in the process.
+    scouted: Option<Vec<ScoutedFrame>>,
 }
 
 /// What one record has of a stack.
@@ -23,19 +26,27 @@ struct Piece {
 
 /// For each CPU, the time of the sample that it is sending, and the pieces that have come.
 #[derive(Default)]
-pub struct StackPieces(HashMap<u32, (u64, Vec<Piece>)>);
+pub struct StackPieces(HashMap<u32, (u64, Vec<Piece>, Option<Vec<ScoutedFrame>>)>);
 
 impl StackPieces {
     /// Takes a record of the cold ring, and returns the whole copy if that was a sample's last.
     pub fn add(&mut self, header: &ColdHeader, bytes: &[u8]) -> Option<StackCopy> {
-        let (time, pieces) = self.0.entry(header.cpu).or_default();
+        let (time, pieces, scouted) = self.0.entry(header.cpu).or_default();
         // The ring had no room for the last record of the sample before.
         if std::mem::replace(time, header.sample.time) != header.sample.time {
             pieces.clear();
+            *scouted = None;
+        }
+        if header.piece == SCOUTED_PIECE {
+            let notes = bytes.chunks_exact(size_of::<ScoutedFrame>());
+            *scouted = Some(notes.map(bytemuck::pod_read_unaligned).collect());
+            return None;
         }
         let ColdHeader { registers, stack_start: start, missing_pages, .. } = *header;
         pieces.push(Piece { start, missing_pages, bytes: bytes.into() });
-        (header.piece == 0).then(|| StackCopy { registers, pieces: std::mem::take(pieces) })
+        let copy =
+            || StackCopy { registers, pieces: std::mem::take(pieces), scouted: scouted.take() };
+        (header.piece == 0).then(copy)
     }
 }
 
@@ -54,8 +65,23 @@ impl StackCopy {
         })
     }
 
+    pub fn has_vm(&self) -> bool {
+        self.scouted.is_some()
+    }
+
+    /// What the sampler has made of the current frame, if it took it for a VM's code of this kind.
+    /// Moves to the caller, and returns whether the sampler has found that.
+    pub fn step_as_scouted(&mut self, kind: CodeKind) -> Option<(VmFrame, bool)> {
+        let notes = self.scouted.as_deref()?;
+        let position = |note: &ScoutedFrame| [note.ip, note.sp, note.fp];
+        let at = notes.iter().position(|it| it.is(kind) && self.registers.is_at(position(it)))?;
+        let caller = notes.get(at + 1).inspect(|caller| self.registers.resume_at(position(caller)));
+        Some((notes[at].frame(), caller.is_some()))
+    }
+
     pub fn bytes(&self) -> usize {
-        self.pieces.iter().map(|piece| piece.bytes.len()).sum()
+        let scouted = self.scouted.as_deref().map_or(0, size_of_val);
+        scouted + self.pieces.iter().map(|piece| piece.bytes.len()).sum::<usize>()
     }
 }
 

@@ -78,7 +78,7 @@ impl Reader {
             size_of::<CodeRecord>() as u64 + black_box(bytes).min(LINE_TABLE_BYTES as u64)
         };
         // SAFETY: the record and the lines follow the header, and the length is within the two.
-        unsafe { describe(&raw mut self.header, complete) };
+        unsafe { describe(&raw mut self.header, 0, complete) };
     }
 }
 

@@ -99,6 +99,39 @@ fn included_code_says_where_its_function_is_declared() {
 }
 
 #[test]
+fn folded_static_functions_with_one_identifier_keep_their_namespaces() {
+    let (shop, bench) = (Workshop::new(), Bench::new());
+    let work = "__attribute__((noinline)) static int work(int n) { return n * sink + 3; }";
+    let source = format!(
+        "volatile int sink;\nnamespace n1 {{ {work} }}\nnamespace n2 {{ {work} }}
+        int main(int count, char **) {{ return n1::work(count) + n2::work(sink); }}"
+    );
+    std::fs::write(shop.path("unit.cc"), source).unwrap();
+    shop.run("g++ -O2 -g -o app unit.cc");
+    let offset = shop.offset("app", "_ZN2n1L4workEi");
+    assert_eq!(offset, shop.offset("app", "_ZN2n2L4workEi"));
+    let Symbol::Named(lines) = bench.symbol(&bench.open(&shop.path("app")), offset) else {
+        panic!()
+    };
+    let found = (&*lines[0].function, lines[0].line);
+    assert!(matches!(found, ("n1::work(int)", Some(2)) | ("n2::work(int)", Some(3))), "{found:?}");
+}
+
+#[test]
+fn a_damaged_unit_costs_only_its_own_lines() {
+    let (shop, bench) = (ledger(""), Bench::new());
+    // The fifth byte of the first unit is its version.
+    shop.script(r"objcopy --dump-section .debug_info=info app
+        printf '\377' | dd of=info bs=1 seek=4 conv=notrunc; objcopy --update-section .debug_info=info app");
+    let file = bench.open(&shop.path("app"));
+    for _ in 0..100 {
+        let symbol = bench.symbol(&file, shop.offset("app", "charge"));
+        assert_eq!(symbol, Symbol::Named(vec![Line::function("charge")]));
+    }
+    assert!(bench.has_line(&file, shop.offset("app", "refund")));
+}
+
+#[test]
 fn compressed_or_without_an_index() {
     check(&[
         ("", "objcopy --compress-debug-sections=zlib app", "app"),

@@ -15,6 +15,9 @@ pub fn flags_of(pid: Pid) -> String {
     String::from_utf8_lossy(&[read("cmdline"), read("environ")].concat()).into()
 }
 
+/// With fewer in generated code, a VM may just not have been read yet.
+const MIN_SAMPLES: u64 = 20;
+
 struct Needs {
     runtime: &'static str,
     executable: &'static str,
@@ -22,6 +25,8 @@ struct Needs {
     library: &'static str,
     names: Need,
     stacks: Option<Need>,
+    /// Whether Cairn reads its VM, and so needs nothing.
+    is_read: fn(&Settings) -> bool,
 }
 
 struct Need {
@@ -40,6 +45,7 @@ const NEEDS: [Needs; 3] = [
             remedy: "start it with --perf-basic-prof",
         },
         stacks: None,
+        is_read: |settings| settings.node,
     },
     Needs {
         runtime: "Java",
@@ -50,6 +56,7 @@ const NEEDS: [Needs; 3] = [
             signs: &["+PreserveFramePointer"],
             remedy: "start it with -XX:+PreserveFramePointer",
         }),
+        is_read: |settings| settings.java,
     },
     Needs {
         runtime: ".NET",
@@ -60,6 +67,7 @@ const NEEDS: [Needs; 3] = [
             remedy: "start it with DOTNET_PerfMapEnabled=1",
         },
         stacks: None,
+        is_read: |_| false,
     },
 ];
 
@@ -72,7 +80,8 @@ impl Needs {
 }
 
 pub fn diagnose(pid: Pid, file: &str, settings: &Settings) -> Option<Diagnosis> {
-    let Needs { runtime, names, stacks, .. } = Needs::of(file)?;
+    let Needs { runtime, names, stacks, .. } =
+        Needs::of(file).filter(|it| !(it.is_read)(settings))?;
     let flags = flags_of(pid).replace('_', "-");
     let lacks = |need: &Need| !need.signs.iter().any(|sign| flags.contains(sign));
     let is_asked = *runtime == "Java" && settings.java_attach;
@@ -95,7 +104,13 @@ fn is_describing_code(pid: Pid) -> bool {
 /// A sentence for each fault that most of the samples in generated code have.
 pub fn hints(samples: &[Sample]) -> Vec<String> {
     let (mut generated, mut unnamed, mut cut) = (0, 0, 0);
-    for sample in samples {
+    // Where a VM is read, only the first few samples have code that it has generated.
+    let is_read = |sample: &&Sample| {
+        sample.stack.functions_leaf_first().any(|it| it.kind == FrameKind::Interpreted)
+    };
+    let pid = |sample: &Sample| sample.attributes.process.pid;
+    let read = foldhash::HashSet::from_iter(samples.iter().filter(is_read).map(pid));
+    for sample in samples.iter().filter(|sample| !read.contains(&pid(sample))) {
         let functions = sample.stack.functions_leaf_first();
         let is_named =
             functions.filter(|it| it.kind == FrameKind::Generated).map(|it| it.named).max();
@@ -103,7 +118,8 @@ pub fn hints(samples: &[Sample]) -> Vec<String> {
         unnamed += sample.count * u64::from(is_named == Some(false));
         cut += sample.count * u64::from(is_named.and(sample.attributes.truncation).is_some());
     }
-    let locations = samples.iter().filter(|_| generated > 0).flat_map(|it| it.stack.leaf_first());
+    let locations =
+        samples.iter().filter(|_| generated >= MIN_SAMPLES).flat_map(|it| it.stack.leaf_first());
     let modules = foldhash::HashSet::from_iter(locations.filter_map(|it| it.module.as_ref()));
     let runtimes = modules.into_iter().filter_map(|module| Needs::of(&module.path));
 

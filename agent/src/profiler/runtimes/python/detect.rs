@@ -7,11 +7,11 @@ use std::ops::Range;
 use cairn_ebpf::runtimes::python::{ABSENT, ID};
 use cairn_profile::units::FileOffset;
 use cairn_worker::formats::elf::Elf;
-use object::read::elf::ElfFile64;
-use object::{Endianness, Object, ObjectSymbol};
+use object::ObjectSymbol;
 
 use super::build::{Build, Offsets, Version};
 use super::layouts::VERSIONS;
+use crate::profiler::runtimes::symbols::Symbols;
 use cairn_worker::protocol::Interpreter;
 
 /// The start of `_Py_DebugOffsets`, after which come the version and whether there is no GIL.
@@ -24,28 +24,17 @@ pub fn detect(
     file: &[u8],
     function_around: impl Fn(FileOffset) -> Option<Range<FileOffset>>,
 ) -> Option<Interpreter> {
-    let refuse = |name| {
-        Some(Interpreter {
-            runtime: ID.0,
-            loops: Vec::new(),
-            has_trampolines: false,
-            layout: Err(name),
-        })
-    };
-    let symbols = ElfFile64::<Endianness>::parse(file).ok()?;
+    let refuse = |name| Some(Interpreter::without_loops(ID.0, Err(name)));
+    let symbols = Symbols::parse(file)?;
     // A program that has CPython linked in may export none of it. Its full table is searched then.
-    let is_linked_in = symbols.section_by_name(".PyRuntime").is_some();
-    let exported = |wanted: &str| {
-        let all = symbols.dynamic_symbols().chain(symbols.symbols().take_while(|_| is_linked_in));
-        all.filter(|symbol| !symbol.is_undefined())
-            .find(|symbol| symbol.name_bytes() == Ok(wanted.as_bytes()))
-    };
+    let is_linked_in = symbols.has_section(".PyRuntime");
+    let exported = |name| if is_linked_in { symbols.any(name) } else { symbols.exported(name) };
     let Some(main_loop) = exported("_PyEval_EvalFrameDefault") else {
         return is_linked_in
             .then(|| refuse("a Python that is linked in and stripped".to_owned()))?;
     };
-    let elf = Elf::parse(file).ok()?;
-    let contents = |name| Some(elf.layout.bytes_from(file, exported(name)?.address()));
+
+    let contents = |name| Some(symbols.contents(&exported(name)?));
     // Before 3.11, each version is known by a function that it added.
     let minor = match contents("Py_Version") {
         Some(version) => u16::from(*version.get(2)?),
@@ -71,7 +60,7 @@ pub fn detect(
             to_code_type: distance("PyCode_Type")?,
         };
         let layout = Ok(build.object_bytes().and(postcard::to_stdvec(&build).ok())?);
-        let loops = loops(&elf, addresses, function_around)?;
+        let loops = loops(&symbols.elf, addresses, function_around)?;
         // With `-X perf`, each function is called through one of its own.
         Some(Interpreter { runtime: ID.0, loops, has_trampolines: minor >= 12, layout })
     };

@@ -1,0 +1,124 @@
+//! What each runtime's frames cost, and what they cost on a node that has none.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use cairn_tests::daemon::Daemon;
+use cairn_tests::footprint::mebibytes;
+use cairn_tests::sandbox::Sandbox;
+use cairn_tests::workload::Workload;
+
+use crate::meter::{Meter, time_bpf_programs};
+use crate::spread::spread;
+use crate::unwinding::record_timed;
+
+const ALL_OFF: &str = "runtimes: {python: false, java: false, node: false}";
+
+/// A chain of different functions, since a recursion's function is read only once.
+struct Chain {
+    name: &'static str,
+    depth: usize,
+    file: &'static str,
+    /// A function `fN` that calls `fM`.
+    link: &'static str,
+    /// Has the `LINKS`, and a last function `fN` that spins for three seconds.
+    program: &'static str,
+    command: &'static str,
+}
+
+const JAVA: Chain = Chain {
+    name: "Java, interpreted",
+    depth: 60,
+    file: "A.java",
+    link: "static long fN(long time) { return fM(time) + 1; }",
+    program: "class A { LINKS
+        static long fN(long time) {
+            long sum = 0, end = System.nanoTime() + time;
+            while (time > 0 && System.nanoTime() < end) for (int n = 0; n < 99999; n++) sum = sum * 31 + n;
+            return sum;
+        }
+        public static void main(String[] words) { for (int n = 0; n < 20000; n++) f1(0); f1(3000000000L); } }",
+    command: "java -Xint A",
+};
+
+const CHAINS: [Chain; 4] = [
+    Chain {
+        name: "Python",
+        depth: 30,
+        file: "a.py",
+        link: "def fN(): fM()",
+        program: "import time\nLINKS\ndef fN():\n while time.process_time() < 3: sum(range(2000))\nf1()",
+        command: "/usr/bin/python3 a.py",
+    },
+    JAVA,
+    Chain { name: "Java, compiled, no inlining", command: "java -XX:-Inline A", ..JAVA },
+    Chain {
+        name: "Node.js",
+        depth: 30,
+        file: "a.js",
+        link: "function fN() { return fM() + 1; }",
+        program: "LINKS function fN() {
+            for (let sum = 0, end = Date.now() + 3000; Date.now() < end; ) for (let n = 0; n < 1e5; n++) sum = sum * 31 + n | 0;
+        } f1();",
+        command: "node a.js",
+    },
+];
+
+pub fn run() -> Result<()> {
+    let _timing = time_bpf_programs()?;
+    crate::heading(&["Runtime", "Its frames", "Mean frames in all", "BPF a sample"]);
+    CHAINS.iter().try_for_each(time_sampler)?;
+    let (one, five) = (peak_beside_jvms(1)?, peak_beside_jvms(5)?);
+    println!("\nEach further busy JVM takes {:.1} MiB.", (five - one) / 4.0);
+    beside_none()
+}
+
+fn time_sampler(chain: &Chain) -> Result<()> {
+    let number = |text: &str, n: usize| {
+        text.replace("fN", &format!("f{n}")).replace("fM", &format!("f{}", n + 1))
+    };
+    let links = Vec::from_iter((1..chain.depth).map(|n| number(chain.link, n))).join("\n");
+    let sandbox = Sandbox::new()?;
+    sandbox.write(chain.file, number(chain.program, chain.depth).replace("LINKS", &links))?;
+    if chain.file == JAVA.file {
+        sandbox.run(&["javac", chain.file])?;
+    }
+    let (recording, time) =
+        record_timed(&sandbox, &sandbox.write("cairn.yaml", "")?, chain.command)?;
+    let profile = recording.profile;
+    let frames: u64 = profile.samples.iter().map(|it| it.count * it.frames.len() as u64).sum();
+    println!("| {} | {} | {} | {time:.1} µs |", chain.name, chain.depth, frames / profile.count());
+    Ok(())
+}
+
+/// The daemon's peak mebibytes, while each JVM keeps loading, compiling and unloading classes.
+fn peak_beside_jvms(count: usize) -> Result<f64> {
+    let (meter, sandbox) = (Meter::start()?, Sandbox::new()?);
+    let jvm = format!("java -cp {} Spinner unload 12000 &", Workload::new("Spinner.java").build()?);
+    // Each is sampled as often as if it had two CPUs to itself.
+    let config = format!("{{frequency: {}, interval: 5s}}", 19 * count);
+    let daemon = Daemon::metered(&sandbox, &meter.cgroup, &config)?;
+    sandbox.run(&["sh", "-c", &format!("{} wait", jvm.repeat(count))])?;
+    daemon.stop()?;
+    Ok(mebibytes(meter.read()?.peak.bytes()))
+}
+
+/// With all runtimes off and on, while none runs.
+fn beside_none() -> Result<()> {
+    let (mut starts, mut samplers) = ([vec![], vec![]], [vec![], vec![]]);
+    for index in crate::interleaved(5, 2) {
+        let (sandbox, config) = (Sandbox::new()?, [ALL_OFF, ""][index]);
+        let began = Instant::now();
+        let daemon = Daemon::configured(&sandbox, config)?;
+        starts[index].push(began.elapsed().as_secs_f64());
+        daemon.stop()?;
+        let command = "/usr/bin/openssl speed -seconds 1 -bytes 8192 sha256";
+        samplers[index].push(record_timed(&sandbox, &sandbox.path("cairn.yaml"), command)?.1);
+    }
+    println!();
+    crate::heading(&["Runtimes", "Seconds until ready", "BPF a native sample, µs"]);
+    for ((name, starts), samplers) in ["Off", "On"].into_iter().zip(starts).zip(samplers) {
+        println!("| {name} | {} | {} |", spread(starts, 2), spread(samplers, 1));
+    }
+    Ok(())
+}

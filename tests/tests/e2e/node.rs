@@ -1,0 +1,165 @@
+//! V8's frames, from a Node.js that has no flags for a profiler.
+
+use anyhow::{Result, ensure};
+use cairn_tests::pace::{frequency, rates_hold};
+use cairn_tests::profile::{Frame, Profile, Sample};
+use cairn_tests::sandbox::Sandbox;
+use cairn_tests::versions::{with_each, with_some};
+use cairn_tests::workload::{SOURCES, Workload};
+
+use crate::vms::{Place, ensure_callers_match, ensure_equal, step_time};
+
+const NODE: &str = "node";
+pub const OTHERS: &str = "CAIRN_TEST_NODES";
+
+/// With each, whether it inlines. Before Node.js 24, Maglev is left out.
+const TIERS: [(&str, bool); 4] = [
+    ("--max-lazy --no-sparkplug --no-opt --no-maglev", false),
+    ("--sparkplug --always-sparkplug --no-opt --no-maglev", false),
+    ("--no-concurrent-recompilation --no-maglev", true),
+    ("--no-concurrent-recompilation --maglev --no-turbofan", true),
+];
+
+pub fn script() -> String {
+    format!("{SOURCES}/spinner.js")
+}
+
+/// Leaves out the start and the end, at which the script gives the process other names.
+fn record(node: &[&str], step: &[&str]) -> Result<Profile> {
+    let recording = Sandbox::new()?.record(&[node, &[&script()], step].concat())?;
+    ensure!(recording.metrics.accounts()?.dropped == 0);
+    Ok(recording.profile.of_process("busy"))
+}
+
+pub fn is_function(frame: &Frame) -> bool {
+    frame.mapping.is_none() && (frame.source.ends_with(".js") || frame.source.starts_with("node:"))
+}
+
+/// Those in V8's own threads are not.
+pub fn is_in_javascript(sample: &Sample) -> bool {
+    !sample.reaches_its_threads_start() || sample.frames.iter().any(is_function)
+}
+
+fn ensure_as_error_stack(node: &str, (tier, inlines): (&str, bool)) -> Result<()> {
+    let (script, time) = (script(), step_time(500).to_string());
+    let flags = Vec::from_iter(tier.split(' '));
+    let recording = Sandbox::new()?
+        .record(&[&[node], &flags[..], &[&script, "chain", &time, "500"]].concat())?;
+    let place = |line: &str| match Vec::from_iter(line.split('\t'))[..] {
+        ["at", function, source, line] => Some(Place {
+            function: function.into(),
+            source: source.into(),
+            line: line.parse().ok()?,
+        }),
+        _ => None,
+    };
+    // The first is what the leaf has called for this.
+    let expected = Vec::from_iter(recording.stdout.lines().filter_map(place).skip(1));
+    ensure!(expected.len() > 507, "{expected:?}");
+    let profile = recording.profile.of_process("busy").only(is_in_javascript);
+    let is_inlined = |sample: &Sample| sample.frames.iter().any(|it| is_function(it) && it.inlined);
+    ensure!(!inlines || profile.count_of(is_inlined) > 0, "{tier}:\n{profile}");
+    ensure_equal(tier, &profile, is_function, &expected)
+}
+
+#[test]
+fn stacks_are_those_of_an_error_under_each_compiler() -> Result<()> {
+    with_each(NODE, OTHERS, |node| {
+        let version = Sandbox::new()?.run(&[node, "-p", "parseInt(process.versions.node)"])?;
+        let has_maglev = version.trim().parse::<u32>()? >= 24;
+        TIERS[..if has_maglev { 4 } else { 3 }].iter().try_for_each(|&(tier, inlines)| {
+            let tier = if has_maglev { tier } else { tier.trim_end_matches(" --no-maglev") };
+            ensure_as_error_stack(node, (tier, inlines))
+        })
+    })
+}
+
+#[test]
+fn javascript_and_an_addon_call_each_other_in_their_true_order() -> Result<()> {
+    let addon = Workload::new("spinner_addon.c")
+        .named("addon.node")
+        .flags(&["-shared", "-fPIC"])
+        .build()?;
+    with_some(NODE, OTHERS, |node| {
+        let profile = record(&[node], &["addon", &step_time(400).to_string(), &addon])?;
+        let profile = profile.only(is_in_javascript);
+        let in_c = |it: &Sample| it.passes(&["addon", "through_c", "spin_in_c"]);
+        let back = |it: &Sample| {
+            it.passes(&["addon", "through_c", "napi_call_function", "calledBack", "spin"])
+        };
+        ensure!(profile.count_of(in_c) > 0 && profile.count_of(back) > 0, "{profile}");
+        profile.ensure_share("either", 90, |it| it.root() == "_start" && (in_c(it) || back(it)))
+    })
+}
+
+#[test]
+fn workers_have_their_own_frames() -> Result<()> {
+    with_some(NODE, OTHERS, |node| {
+        let profile = record(&[node], &["workers", &step_time(700).to_string()])?;
+        profile.only(is_in_javascript).ensure_share("in a worker", 85, |it| {
+            it.reaches_its_threads_start() && it.passes(&["start_thread", "inWorker", "spin"])
+        })
+    })
+}
+
+#[test]
+fn webassembly_and_regular_expressions_are_marked_and_have_their_callers() -> Result<()> {
+    with_each(NODE, OTHERS, |node| {
+        let profile = record(&[node], &["wasm", &step_time(400).to_string()])?;
+        let is_marked = |it: &Sample| {
+            it.reaches_its_threads_start()
+                && ["[wasm]", "[regexp]"].iter().any(|mark| it.passes(&["wasm", mark]))
+        };
+        profile.only(is_in_javascript).ensure_share("marked", 85, is_marked)
+    })
+}
+
+#[test]
+fn collected_and_moved_functions_lend_no_names() -> Result<()> {
+    with_some(NODE, OTHERS, |node| {
+        let is_long = node == NODE && rates_hold();
+        let time = if is_long { 7000 } else { step_time(1500) }.to_string();
+        let frequency = if rates_hold() { 9973 } else { frequency() }.to_string();
+        let command = [node, "--expose-gc", "--stress-compaction", &script(), "collect", &time];
+        let arguments = [&["-F", &frequency, "--"], &command[..]].concat();
+        let profile = Sandbox::new()?.start_recorder(&arguments)?.finish()?.profile;
+        ensure!(!is_long || profile.count() > 50_000, "{} samples", profile.count());
+        ensure_callers_match(&profile, "call", "gen")
+    })
+}
+
+#[test]
+fn a_copy_under_another_name_that_lives_for_two_seconds_in_a_container_is_named() -> Result<()> {
+    let script = format!(
+        "mount -t tmpfs none /mnt; cp $(command -v node) /mnt/server; cp {} /mnt
+        exec setpriv --reuid=1234 --regid=1234 --clear-groups /mnt/server /mnt/spinner.js chain {} 5",
+        script(),
+        step_time(1800)
+    );
+    let words = ["unshare", "--pid", "--fork", "--mount-proc", "sh", "-ec", &script];
+    let profile = Sandbox::new()?.record(&words)?.profile;
+    profile.ensure_share("named", 70, |it| it.has("outer") && !it.has("[unknown]"))
+}
+
+#[test]
+fn time_off_the_cpu_has_javascript_frames() -> Result<()> {
+    let command = [NODE, &script(), "doze", &step_time(800).to_string()];
+    let profile = Sandbox::new()?.record_event("off-cpu", &command)?.profile.of_process("busy");
+    let is_asleep = |it: &Sample| it.passes(&["_start", "doze", "schedule"]);
+    profile.only(is_in_javascript).ensure_share("asleep", 80, is_asleep)
+}
+
+#[test]
+fn no_frame_appears_twice_beside_a_perf_map() -> Result<()> {
+    let script = format!(
+        "exec 9<{}; mount -t tmpfs none /tmp; cd /tmp; cat <&9 >a.js
+        exec node --perf-basic-prof --interpreted-frames-native-stack a.js chain {} 0",
+        script(),
+        step_time(600)
+    );
+    let profile = Sandbox::new()?.record(&["unshare", "--mount", "sh", "-ec", &script])?.profile;
+    profile.of_process("busy").only(is_in_javascript).ensure_share("once", 90, |sample| {
+        let count = |name| sample.frames.iter().filter(|it| it.function == name).count();
+        ["chain", "outer", "spin"].map(count) == [1; 3]
+    })
+}

@@ -1,0 +1,130 @@
+//! What the tests of Java and of Node.js share, and the VMs that Cairn does not read.
+
+use anyhow::{Result, ensure};
+use cairn_tests::daemon::Daemon;
+use cairn_tests::pace::{eventually, rates_hold};
+use cairn_tests::profile::{Frame, Profile, Sample};
+use cairn_tests::record::cairn;
+use cairn_tests::sandbox::Sandbox;
+use cairn_tests::workload::Workload;
+
+use crate::{java, node};
+
+/// A frame, as a runtime itself reports it.
+#[derive(Debug)]
+pub struct Place {
+    pub function: String,
+    pub source: String,
+    pub line: i64,
+}
+
+/// How many milliseconds a step runs. Under emulation, Cairn takes seconds to read a VM's file.
+pub fn step_time(milliseconds: u32) -> u32 {
+    if rates_hold() { milliseconds } else { 20 * milliseconds }
+}
+
+pub fn is_whole_and_named(sample: &Sample) -> bool {
+    sample.reaches_its_threads_start() && !sample.has("[unknown]")
+}
+
+/// Requires the runtime's own frames to be these, leaf first, in all the stacks that have any.
+pub fn ensure_equal(
+    what: &str,
+    profile: &Profile,
+    is_own: fn(&Frame) -> bool,
+    expected: &[Place],
+) -> Result<()> {
+    let difference = |sample: &Sample| {
+        let own = Vec::from_iter(sample.frames.iter().filter(|frame| is_own(frame)));
+        let differs = |&(depth, (frame, place)): &(usize, (&&Frame, &Place))| {
+            // Compiled code need not have a line for each instruction.
+            let has_line = frame.line == place.line || (depth, frame.line) == (0, 0);
+            (&frame.function, &frame.source) != (&place.function, &place.source) || !has_line
+        };
+        let first = own.iter().zip(expected).enumerate().find(differs);
+        let length = (own.len() != expected.len()).then(|| format!("{} frames", own.len()));
+        first.map(|found| format!("{found:?}")).or(length)
+    };
+    let in_leaf =
+        profile.only(|it| it.has(&expected[0].function) && it.reaches_its_threads_start());
+    let commonest = in_leaf.samples.iter().max_by_key(|sample| sample.count);
+    let found = commonest.and_then(difference);
+    ensure!(found.is_none(), "{what}: {found:?}");
+    profile.ensure_share(what, 85, |it| it.reaches_its_threads_start() && difference(it).is_none())
+}
+
+/// Requires that where a name has one of these starts and then a digit, its callee has the same.
+pub fn ensure_callers_match(profile: &Profile, caller: &str, callee: &str) -> Result<()> {
+    let digit = |frame: &Frame, start: &str| {
+        frame.function.strip_prefix(start)?.chars().next().filter(char::is_ascii_digit)
+    };
+    let is_match = |sample: &Sample| {
+        let mut pairs = sample.frames.windows(2);
+        pairs.find_map(|pair| Some(digit(&pair[0], callee)? == digit(&pair[1], caller)?))
+    };
+    let wrong = profile.only(|sample| is_match(sample) == Some(false));
+    ensure!(wrong.count() == 0, "{wrong}");
+    let right = profile.count_of(|sample| is_match(sample) == Some(true));
+    eprintln!("{right} right names in {} samples", profile.count());
+    ensure!(right * 50 > profile.count(), "{profile}");
+    Ok(())
+}
+
+fn false_vm(name: &str, flags: &[&str]) -> Result<String> {
+    Workload::new("false_vm.c").named(name).flags(&["-rdynamic"]).flags(flags).build()
+}
+
+#[test]
+fn an_unknown_vm_has_native_frames_a_counter_and_a_line_in_the_summary() -> Result<()> {
+    for (flag, name) in [
+        ("-DOPENJ9", "OpenJ9"),
+        ("-DFUTURE_V8", "Node.js with V8 99.1"),
+        ("-DHOTSPOT", "HotSpot without JavaFrameAnchor::_last_Java_fp"),
+    ] {
+        let recording = Sandbox::new()?.record(&[false_vm("vm", &[flag])?])?;
+        recording.profile.ensure_share(name, 90, |sample| sample.has_chain(&["main", "run"]))?;
+        let fallbacks = r#"cairn_interpreter_fallbacks_total{reason="unsupported"}"#;
+        ensure!(recording.metrics.count(fallbacks)? == 1, "{name}");
+        let summary = recording.stderr;
+        ensure!(summary.contains(&format!("\nCairn cannot read {name},")), "{summary}");
+    }
+    Ok(())
+}
+
+#[test]
+fn it_is_pointed_out_on_the_page_and_in_check() -> Result<()> {
+    for (file, flag, name) in
+        [("libj9vm29.so", "-DOPENJ9", "OpenJ9"), ("libnode.so.999", "-DFUTURE_V8", "Node.js")]
+    {
+        let sandbox = Sandbox::new()?;
+        let daemon = Daemon::start(&sandbox, &[])?;
+        let mut vm = sandbox.spawn(&[&false_vm(file, &[flag])?, "pause"])?;
+        vm.await_pause()?;
+        eventually(|| {
+            let view = daemon.text("/page/view.json")?;
+            ensure!(view.contains(&format!("Cairn cannot read {name}")), "no hint of {name}");
+            Ok(())
+        })?;
+        let mut check = sandbox.spawn(&[&cairn()?, "check"])?;
+        check.wait()?;
+        let report = check.stdout()?;
+        ensure!(report.contains(&format!("process {} runs {name}", vm.pid())), "{report}");
+    }
+    Ok(())
+}
+
+#[test]
+fn each_can_be_turned_off_by_itself() -> Result<()> {
+    let time = step_time(400).to_string();
+    let java = java::spinner(&["java"], &["intrinsics", &time])?.join(" ");
+    let script = format!("{java}; node {} chain {time} 0", node::script());
+    for (key, is_java) in [("node", true), ("java", false)] {
+        let sandbox = Sandbox::new()?;
+        let config = sandbox.write("off.yaml", format!("runtimes: {{{key}: false}}"))?;
+        let arguments = ["--config", &config, "--", "sh", "-c", &script];
+        let profile = sandbox.start_recorder(&arguments)?.finish()?.profile;
+        let found = [java::is_method, node::is_function].map(|is_own| profile.frames().any(is_own));
+        ensure!(found == [is_java, !is_java], "without {key}:\n{profile}");
+    }
+    Ok(())
+}

@@ -1,0 +1,26 @@
+// Exports what makes Cairn take a file for a VM, but for none that it can read.
+#include "workload.h"
+
+#if defined(OPENJ9)
+KEEP void J9_CreateJavaVM(void) {}
+#elif defined(FUTURE_V8)
+int v8dbg_SmiTagMask = 1;
+int _ZN2v88internal7Version6major_E = 99, _ZN2v88internal7Version6minor_E = 1;
+#else
+// HotSpot's tables, with one field and one type.
+const char *const structs[8] = {"Method", "_constMethod"}, *const types[4] = {"Method"};
+const void *gHotSpotVMStructs = structs, *gHotSpotVMTypes = types;
+long gHotSpotVMStructEntryArrayStride = 32, gHotSpotVMStructEntryTypeNameOffset = 0,
+     gHotSpotVMStructEntryFieldNameOffset = 8, gHotSpotVMStructEntryIsStaticOffset = 16,
+     gHotSpotVMStructEntryOffsetOffset = 24, gHotSpotVMStructEntryAddressOffset = 24,
+     gHotSpotVMTypeEntryArrayStride = 16, gHotSpotVMTypeEntryTypeNameOffset = 0,
+     gHotSpotVMTypeEntrySizeOffset = 8;
+#endif
+
+KEEP void run(void) { SPIN(400000); }
+
+int main(int argc, char **) {
+  run();
+  if (argc > 1)
+    pause_for_test();
+}
