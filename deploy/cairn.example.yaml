@@ -59,6 +59,9 @@ runtimes:
   python: true                  # walk CPython's own frames
   java: true                    # read HotSpot's frames, with no flag
   node: true                    # read V8's frames, with no flag
+  perl: true                    # walk Perl's own frames
+  php: true                     # walk PHP's own frames
+  ruby: true                    # walk Ruby's own frames
   jit: true                     # read perf maps and jitdumps
   java_attach: false            # ask running JVMs to write their perf maps
 

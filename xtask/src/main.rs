@@ -8,9 +8,10 @@ mod command;
 mod compare;
 mod dist;
 mod fuzz;
+mod layouts;
 mod lint;
 mod paths;
-mod python;
+
 mod run;
 mod stamp;
 mod test;
@@ -46,8 +47,13 @@ enum Task {
     },
     /// Rebuild the committed BPF objects
     BuildEbpf,
-    /// Rewrite the committed table of CPython's fields
-    PythonLayouts,
+    /// Rewrite the committed tables of the runtimes' fields
+    #[command(alias = "python-layouts")]
+    Layouts {
+        /// Only these runtimes
+        #[arg(value_parser = layouts::RUNTIMES.map(|(name, _)| name))]
+        runtimes: Vec<String>,
+    },
     /// Measure what Cairn costs, beside the released Cairn, perf and lightswitch
     Bench(bench::Arguments),
     /// Run the tests that take too long for the suite
@@ -83,7 +89,7 @@ fn main() -> ExitCode {
         Task::Test { arguments } => test::run(&arguments),
         Task::Lint { checks } => lint::run(&checks),
         Task::BuildEbpf => build_ebpf::run(),
-        Task::PythonLayouts => python::run(),
+        Task::Layouts { runtimes } => layouts::run(&runtimes),
         Task::Bench(arguments) => bench::run(&arguments),
         Task::Soak { minutes, filters } => bench::soak(minutes, &filters),
         Task::Fuzz { seconds, parsers } => fuzz::run(seconds, &parsers),

@@ -7,9 +7,10 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::command::{Checked, as_root, cargo, is_root};
+use crate::layouts::python;
+use crate::paths;
 use crate::tools::apt::{self, Package};
-use crate::tools::{go, vms};
-use crate::{paths, python};
+use crate::tools::{go, runtimes};
 
 const PACKAGES: &[Package] = &[
     apt::C_COMPILER,
@@ -31,6 +32,9 @@ const PACKAGES: &[Package] = &[
     Package::with_file("e2fsprogs", "/sbin/mkfs.ext4"),
     Package::with_program("redis-server", "redis-server").service(),
     Package::with_program("nodejs", "node"),
+    Package::with_program("php-cli", "php"),
+    Package::with_file("php-fpm", "/usr/share/doc/php-fpm/copyright"),
+    Package::with_program("ruby", "ruby"),
     Package::with_program("default-jdk-headless", "javac"),
     Package::with_program("strace", "strace"),
     Package::with_program("util-linux", "setpriv"),
@@ -72,16 +76,17 @@ impl Suite {
         for minor in python::MINOR_VERSIONS {
             pythons.extend(python::install(minor)?.map(|prefix| prefix.join("bin/python3")));
         }
-        let suite = Self {
+        let mut suite = Self {
             environment: vec![
                 ("PATH", path),
                 ("CAIRN_TEST_OLD_GO", go.old_program.into()),
                 ("CAIRN_TEST_PYTHONS", env::join_paths(pythons)?),
-                ("CAIRN_TEST_JAVAS", env::join_paths(vms::javas()?)?),
-                ("CAIRN_TEST_NODES", env::join_paths(vms::nodes()?)?),
                 ("CAIRN_BIN", cairn),
             ],
         };
+        for runtime in runtimes::ALL {
+            suite.environment.push((runtime.variable, env::join_paths(runtime.programs()?)?));
+        }
         suite.cargo("build").arg("--all-targets").run()?;
         Ok(suite)
     }

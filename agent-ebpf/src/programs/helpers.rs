@@ -43,6 +43,12 @@ pub fn thread_key() -> u32 {
     aya_ebpf::helpers::bpf_get_current_pid_tgid() as u32
 }
 
+#[inline(always)]
+pub fn is_main_thread() -> bool {
+    let ids = aya_ebpf::helpers::bpf_get_current_pid_tgid();
+    ids >> 32 == ids & u64::from(u32::MAX)
+}
+
 /// Reads kernel memory. What cannot be read is zero.
 #[inline(always)]
 pub fn read_kernel<T: Pod>(address: u64) -> T {
@@ -70,6 +76,17 @@ pub fn copy_from_user<const N: usize>(words: &mut [u64; N], bytes: u64, address:
     let bytes = core::hint::black_box(bytes).min(N as u64 * 8) as u32;
     // SAFETY: the words have that much room, and the helper catches faults.
     unsafe { bpf::bpf_probe_read_user(words.as_mut_ptr().cast(), bytes, address as *const _) == 0 }
+}
+
+/// By words: the compiler would make any other copy a loop over bytes.
+#[inline(always)]
+pub fn copy_words<T: Pod>(to: &mut T, from: &T) {
+    const { assert!(align_of::<T>() == 8) };
+    let (to, from) = (ptr::from_mut(to).cast::<u64>(), ptr::from_ref(from).cast::<u64>());
+    for index in 0..size_of::<T>() / 8 {
+        // SAFETY: both consist of that many aligned words.
+        unsafe { to.add(index).write(from.add(index).read_volatile()) };
+    }
 }
 
 /// The current process's.

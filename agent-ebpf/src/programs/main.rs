@@ -4,7 +4,7 @@
 //! - `waits` watches threads leave their CPUs and come back.
 //! - `mappings` reports every call that changes an address space, where that is asked for.
 //! - `sampler` is what these take a sample with: it unwinds the stack and counts it.
-//! - `runtimes` adds an interpreter's own frames to a sample, and `vm` a VM's.
+//! - `interpreter` adds an interpreter's own frames to a sample, and `vm` a VM's.
 //! - `calls` watches the system calls that change code.
 //! - `lifecycle` watches fork, exec and exit.
 //!
@@ -28,10 +28,13 @@ mod changes;
 mod cold;
 mod counters;
 mod fault;
+mod functions;
 mod helpers;
+mod interpreter;
 mod lifecycle;
 mod mappings;
 mod maps;
+mod object;
 mod paths;
 mod process;
 mod rate;

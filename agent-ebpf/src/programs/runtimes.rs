@@ -1,9 +1,9 @@
-//! Adds a runtime's own frames to a sample, with the step of whichever runtime it is.
+//! Chooses the step of whichever runtime a process has, and sends descriptions of functions.
 
 use core::hint::black_box;
 
 use aya_ebpf::helpers::generated::bpf_ringbuf_output;
-use cairn_ebpf::runtimes::{CodeId, CodeKind, DescriptionHeader, MAX_INTERPRETED_FRAMES};
+use cairn_ebpf::runtimes::{CodeId, CodeKind, DescriptionHeader};
 use cairn_ebpf::unwind::Truncation;
 
 use crate::changes::wake_when_filling;
@@ -52,19 +52,12 @@ macro_rules! declare {
         }
 
         #[inline(always)]
-        pub fn add_frames(scratch: &mut Scratch) {
-            if setup!(runtimes) & !VMS == 0 {
-                return;
-            }
-            // SAFETY: a walk copies the value before it does anything else.
-            let Some(entry) = (unsafe { INTERPRETERS.get(&scratch.header.sample.key.pid) }) else {
-                return;
-            };
+        pub fn walk_interpreter(scratch: &mut Scratch) {
             $(
                 // The verifier knows the setup, so it drops the step of a runtime that is off.
                 let id = cairn_ebpf::runtimes::$runtime::ID;
-                if setup!(runtimes) & 1 << id.0 != 0 && entry.runtime == id {
-                    return steps::$runtime::step::walk(scratch, &entry.state);
+                if setup!(runtimes) & 1 << id.0 != 0 && scratch.interpreter.entry.runtime == id {
+                    return steps::$runtime::step::walk(scratch);
                 }
             )*
         }
@@ -72,15 +65,6 @@ macro_rules! declare {
 }
 
 cairn_ebpf::with_runtimes!(declare);
-
-/// Returns 1 if generated code that calls `callee` is an interpreter's trampoline.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn is_behind_trampoline(pid: u32, callee: u64) -> u32 {
-    // SAFETY: the value is read at once.
-    let Some(entry) = (unsafe { INTERPRETERS.get(pid) }) else { return 0 };
-    entry.behind_trampolines.iter().any(|span| span.start <= callee && callee < span.end).into()
-}
 
 #[inline(always)]
 pub fn inherit(parent: u32, child: u32) {
@@ -95,18 +79,6 @@ pub fn inherit(parent: u32, child: u32) {
 pub fn forget(pid: u32) {
     let _ = INTERPRETERS.remove(pid);
     let _ = maps::VMS.remove(pid);
-}
-
-/// Notes that a walk has stopped before the outermost frame.
-#[inline(always)]
-pub fn mark_cut(scratch: &mut Scratch) {
-    let frames = scratch.header.sample.interpreted_frames as usize;
-    if frames != 0 {
-        let is_deep = frames == MAX_INTERPRETED_FRAMES;
-        let reason = if is_deep { Truncation::Depth } else { Truncation::UnreadableStack };
-        scratch.header.sample.interpreted_truncation = reason as u32;
-        scratch.mix(reason as u64);
-    }
 }
 
 /// Sends a function's description, unless it has been sent in this round. One that no earlier round

@@ -20,7 +20,7 @@ use crate::process::{State, tracked_pid};
 use crate::scratch::Scratch;
 use crate::task::Task;
 use crate::walk::walk;
-use crate::{cold, fault, runtimes};
+use crate::{cold, fault, interpreter};
 
 /// The kernel's own default limit.
 const MAX_KERNEL_FRAMES: usize = 127;
@@ -122,7 +122,7 @@ fn take_user_frames(scratch: &mut Scratch) -> Taken {
         scratch.truncate(Truncation::Depth);
     } else if has_user_stack(Task::current(), scratch) {
         date(&mut scratch.header.sample);
-        runtimes::add_frames(scratch);
+        interpreter::add_frames(scratch);
         scratch.header.registers = scratch.saved.to_registers();
         if !walk(scratch) {
             locate(&mut scratch.header.sample);

@@ -8,8 +8,8 @@ use cairn_ebpf::sampling::MAX_FRAMES;
 use cairn_ebpf::unwind::{Registers, Truncation};
 
 use crate::helpers::repeat;
-use crate::scratch::Scratch;
-use crate::vm::{self, follow_frame_pointer, own_scratch};
+use crate::scratch::{Scratch, own_scratch};
+use crate::vm::{self, follow_frame_pointer};
 
 const WORDS: usize = size_of::<ScoutedFrame>() / 8;
 

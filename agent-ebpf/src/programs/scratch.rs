@@ -9,6 +9,9 @@ use cairn_ebpf::unwind::{PackedRule, Truncation};
 
 use crate::arch::SavedRegisters;
 use crate::cold::StackCopy;
+use crate::helpers::cpu;
+use crate::interpreter::Interpreter;
+use crate::maps::SCRATCH;
 use crate::rules::RuleCache;
 use crate::runtimes::Walks;
 use crate::scout::Scout;
@@ -34,6 +37,7 @@ pub struct Scratch {
     pub words: [u64; Self::WORDS],
     pub rules: RuleCache,
     pub runtimes: Walks,
+    pub interpreter: Interpreter,
     pub vm: Vm,
     pub scout: Scout,
     /// All that a sample may use while `busy` is set: enough to tell whether it is to be counted.
@@ -96,4 +100,12 @@ impl Scratch {
         let hash = &mut self.header.sample.key.stack;
         *hash = mix(*hash, word);
     }
+}
+
+/// For a function that is verified by itself, and so can take no pointer.
+#[inline(always)]
+pub fn own_scratch() -> Option<&'static mut Scratch> {
+    // SAFETY: such a function is called only while a sample holds this CPU's scratch, and its caller
+    // uses no reference into it across the call.
+    SCRATCH.get_ptr_mut(cpu()).map(|scratch| unsafe { &mut *scratch })
 }

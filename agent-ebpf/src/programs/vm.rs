@@ -10,11 +10,11 @@ use cairn_ebpf::sampling::{SLICE_NANOSECONDS, mix};
 use cairn_ebpf::tracking::Span;
 use cairn_ebpf::unwind::{HotRange, Rule, Truncation, step};
 
-use crate::helpers::cpu;
-use crate::maps::{SCRATCH, VMS, setup};
+use crate::helpers::copy_words;
+use crate::maps::{VMS, setup};
 use crate::rules::{any_hot_range, hot_range};
 use crate::runtimes;
-use crate::scratch::Scratch;
+use crate::scratch::{Scratch, own_scratch};
 
 /// Whether a step has moved the registers to the caller. Either way it has set [`Vm::frame`].
 pub type Outcome = Result<(), Truncation>;
@@ -55,28 +55,13 @@ pub extern "C" fn find_vm() -> u32 {
     // SAFETY: the value is copied at once.
     let Some(entry) = (unsafe { VMS.get(&sample.key.pid) }) else { return 0 };
     let vm = &mut scratch.vm;
-    // By words: the compiler would make any other copy a loop over bytes.
-    type Words = [u64; size_of::<VmEntry>() / 8];
-    let (to, from): (&mut Words, &Words) =
-        (bytemuck::cast_mut(&mut vm.entry), bytemuck::cast_ref(entry));
-    for (to, from) in to.iter_mut().zip(from) {
-        // SAFETY: it is a reference.
-        *to = unsafe { core::ptr::read_volatile(from) };
-    }
+    copy_words(&mut vm.entry, entry);
     (vm.is_present, vm.certain, vm.is_scouting) = (1, 0, 0);
     vm.ranges.iter_mut().for_each(|range| range.end = 0);
     (vm.header.mark, vm.header.runtime) = (DESCRIPTION_MARK, vm.entry.runtime);
     (vm.header.round, vm.description.pid) = (sample.round, sample.key.pid.into());
     scratch.runtimes.begin_vms();
     1
-}
-
-/// For a function that is verified by itself, and so can take no pointer.
-#[inline(always)]
-pub fn own_scratch() -> Option<&'static mut Scratch> {
-    // SAFETY: such a function is called only while a sample holds this CPU's scratch, and its caller
-    // uses no reference into it across the call.
-    SCRATCH.get_ptr_mut(cpu()).map(|scratch| unsafe { &mut *scratch })
 }
 
 #[inline(always)]

@@ -8,7 +8,7 @@ use cairn_ebpf::sampling::{MAX_FRAMES, SLICE_NANOSECONDS};
 use cairn_ebpf::unwind::{Step, step, trampoline_rule};
 
 use crate::helpers::repeat;
-use crate::runtimes::is_behind_trampoline;
+use crate::interpreter::{JitFrame, is_at_trampoline, leave_jit_frame};
 use crate::scratch::Scratch;
 use crate::vm;
 
@@ -35,9 +35,14 @@ pub fn walk(scratch: &mut Scratch) -> bool {
         let Some(&(mut rule)) = scratch.rules.rule(address, &scratch.header.sample) else {
             return ControlFlow::Break(());
         };
-        if rule.is_frame_pointer()
-            && is_behind_trampoline(scratch.header.sample.key.pid, scratch.callee) == 1
-        {
+        if rule.is_frame_pointer() {
+            match leave_jit_frame(scratch) {
+                JitFrame::Left => return ControlFlow::Continue(()),
+                JitFrame::Cold => return ControlFlow::Break(()),
+                JitFrame::Foreign => {}
+            }
+        }
+        if rule.is_frame_pointer() && is_at_trampoline(scratch) {
             // By way of the map, so that the verifier sees a rule like any other.
             scratch.trampoline = trampoline_rule(&scratch.header.registers).pack();
             rule = *black_box(&scratch.trampoline);

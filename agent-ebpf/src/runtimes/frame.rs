@@ -2,6 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::JitFrames;
+use crate::tracking::Span;
+
 /// The most that one stack has. The rest of its room is for native frames.
 pub const MAX_INTERPRETED_FRAMES: usize = 768;
 
@@ -19,10 +22,32 @@ pub struct RuntimeId(pub u32);
 pub struct InterpreterEntry {
     pub runtime: RuntimeId,
     pub padding: u32,
-    /// Addresses and offsets, in a layout of the runtime's own.
-    pub state: [u64; 8],
+    pub state: State,
     /// The interpreter's loops, if it may call them through trampolines. Otherwise empty.
-    pub behind_trampolines: [crate::tracking::Span; 4],
+    pub behind_trampolines: [Span; 4],
+    pub jit: JitFrames,
+}
+
+/// Addresses and offsets, in a layout of the runtime's own.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct State([u64; 22]);
+
+impl State {
+    pub fn new<T: Pod>(value: &T) -> Self {
+        const { assert!(size_of::<T>() <= size_of::<Self>()) };
+        let mut state = Self::zeroed();
+        bytemuck::bytes_of_mut(&mut state)[..size_of::<T>()]
+            .copy_from_slice(bytemuck::bytes_of(value));
+        state
+    }
+
+    #[inline(always)]
+    pub fn get<T: Pod>(&self) -> &T {
+        const { assert!(size_of::<T>() <= size_of::<Self>() && align_of::<T>() <= 8) };
+        // SAFETY: the state is large enough and aligned, and any bytes are a `T`.
+        unsafe { &*self.0.as_ptr().cast() }
+    }
 }
 
 /// Begins a record of the stack ring that says what a [`CodeId`] stands for. The runtime's own

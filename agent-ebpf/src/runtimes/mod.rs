@@ -8,18 +8,27 @@
 //! has a function `step` for one frame.
 
 mod frame;
+mod function;
 pub mod hotspot;
+mod jit;
+pub mod perl;
+pub mod php;
 pub mod python;
+pub mod ruby;
+mod thread_local;
 pub mod v8;
 mod vm;
 
 pub use frame::*;
+pub use function::*;
+pub use jit::*;
+pub use thread_local::*;
 pub use vm::*;
 
 /// Calls a macro with the name of each runtime's folder.
 #[macro_export]
 macro_rules! with_runtimes {
     ($callback:ident) => {
-        $callback!(interpreters: python; vms: hotspot, v8);
+        $callback!(interpreters: perl, php, python, ruby; vms: hotspot, v8);
     };
 }

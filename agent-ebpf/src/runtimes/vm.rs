@@ -6,13 +6,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{CodeId, RuntimeId};
+use super::{CodeId, RuntimeId, State};
 use crate::tracking::Span;
 
 /// The most frames that are scouted for one cold sample.
 pub const MAX_SCOUTED_FRAMES: usize = 1024;
-
-type State = [u64; 22];
 
 /// Says that a process runs a VM, and which code is the VM's to unwind.
 #[repr(C)]
@@ -25,24 +23,17 @@ pub struct VmEntry {
     pub code: Span,
     /// Otherwise all code outside files is the VM's, and so are these offsets in its file.
     pub builtins: Span,
-    /// Addresses and offsets, in a layout of the runtime's own.
     state: State,
 }
 
 impl VmEntry {
     pub fn new<T: Pod>(runtime: RuntimeId, state: &T) -> Self {
-        const { assert!(size_of::<T>() <= size_of::<State>()) };
-        let mut entry = Self { runtime, ..Self::zeroed() };
-        bytemuck::bytes_of_mut(&mut entry.state)[..size_of::<T>()]
-            .copy_from_slice(bytemuck::bytes_of(state));
-        entry
+        Self { runtime, state: State::new(state), ..Self::zeroed() }
     }
 
     #[inline(always)]
     pub fn state<T: Pod>(&self) -> &T {
-        const { assert!(size_of::<T>() <= size_of::<State>() && align_of::<T>() <= 8) };
-        // SAFETY: the state is large enough and aligned, and any bytes are a `T`.
-        unsafe { &*self.state.as_ptr().cast() }
+        self.state.get()
     }
 }
 

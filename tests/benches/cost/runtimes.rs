@@ -12,7 +12,8 @@ use crate::meter::{Meter, time_bpf_programs};
 use crate::spread::spread;
 use crate::unwinding::record_timed;
 
-const ALL_OFF: &str = "runtimes: {python: false, java: false, node: false}";
+const ALL_OFF: &str =
+    "runtimes: {python: false, java: false, node: false, perl: false, php: false, ruby: false}";
 
 /// A chain of different functions, since a recursion's function is read only once.
 struct Chain {
@@ -41,7 +42,7 @@ const JAVA: Chain = Chain {
     command: "java -Xint A",
 };
 
-const CHAINS: [Chain; 4] = [
+const CHAINS: [Chain; 7] = [
     Chain {
         name: "Python",
         depth: 30,
@@ -50,8 +51,12 @@ const CHAINS: [Chain; 4] = [
         program: "import time\nLINKS\ndef fN():\n while time.process_time() < 3: sum(range(2000))\nf1()",
         command: "/usr/bin/python3 a.py",
     },
-    JAVA,
-    Chain { name: "Java, compiled, no inlining", command: "java -XX:-Inline A", ..JAVA },
+    Chain { name: "Perl", depth: 30, file: "a.pl", link: "sub fN { fM() + 1 }", program: "LINKS sub fN { while ((times)[0] < 3) { $sum += $_ for 1 .. 9999 } } f1();", command: "perl a.pl" },
+Chain { name: "PHP", depth: 30, file: "a.php", link: "function fN() { return fM() + 1; }", program: "<?php LINKS function fN() {
+            for ($end = microtime(true) + 3; microtime(true) < $end; ) for ($n = 0; $n < 9999; $n++);
+        } f1();", command: "php a.php" },
+Chain { name: "Ruby", depth: 30, file: "a.rb", link: "def fN = fM + 1", program: "LINKS\ndef fN(n = 0) = (n += 1 while n < 100_000_000; n)\nf1", command: "ruby a.rb" },
+JAVA, Chain { name: "Java, compiled, no inlining", command: "java -XX:-Inline A", ..JAVA },
     Chain {
         name: "Node.js",
         depth: 30,

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use crate::node::{OTHERS, is_function, is_in_javascript};
 
+const PHASE: &str = "checkSourceFile";
 const V8_MAX_FRAMES: usize = 255;
 
 #[test]
@@ -19,7 +20,7 @@ const V8_MAX_FRAMES: usize = 255;
 fn agrees_on_the_typescript_compiler_as_it_builds_a_library() -> Result<()> {
     let (sandbox, node) = (Sandbox::new()?, versions::others(OTHERS).pop().context("no Node.js")?);
     let (tsc, library) = (env::var("CAIRN_TEST_TSC")?, env::var("CAIRN_TEST_TS_LIBRARY")?);
-    let node = [&node, "--cpu-prof", "--cpu-prof-interval=400", "--cpu-prof-name=a.json", &tsc];
+    let node = [&node, "--cpu-prof", "--cpu-prof-name=a.json", &tsc];
     let flags =
         ["--strict", "--target", "es2022", "--module", "nodenext", "--outDir", "out", &library];
     // It misses the types of Node.js, and says so.
@@ -27,12 +28,13 @@ fn agrees_on_the_typescript_compiler_as_it_builds_a_library() -> Result<()> {
     let profile = sandbox.record(&command)?.profile.only(is_in_javascript);
     profile.ensure_share("whole and named", 98, crate::vms::is_whole_and_named)?;
 
+    // V8 samples less often while its compilers keep all CPUs busy, as they do at first.
     let (mut theirs, all_theirs) =
         totals(&serde_json::from_str(&sandbox.read(&sandbox.path("a.json"))?)?)?;
-    theirs.retain(|_, count| *count * 5 > all_theirs);
+    theirs.retain(|_, count| (all_theirs / 5..all_theirs * 4 / 5).contains(count));
     // V8 counts a collection for no function.
     let is_collecting = |it: &Frame| it.function.contains("Heap::CollectGarbage");
-    let profile = profile.only(|it| !it.frames.iter().any(is_collecting));
+    let profile = profile.only(|it| it.has(PHASE) && !it.frames.iter().any(is_collecting));
     let mut ours = Counts::new();
     for sample in &profile.samples {
         let mut depth = 0;
@@ -47,7 +49,7 @@ fn agrees_on_the_typescript_compiler_as_it_builds_a_library() -> Result<()> {
     ensure_agreement_among("V8", (&theirs, all_theirs), (&ours, profile.count() as usize))
 }
 
-/// Each function's samples with its callees', and the number of samples in JavaScript.
+/// Each function's samples with its callees', and the number of all, in one phase.
 ///
 /// Its own samples would not do: V8 gives many of those in a builtin to a caller further out.
 fn totals(profile: &Value) -> Result<(Counts, usize)> {
@@ -66,7 +68,10 @@ fn totals(profile: &Value) -> Result<(Counts, usize)> {
         let mut names =
             HashSet::<_>::from_iter(frames.filter_map(|frame| frame["functionName"].as_str()));
         let count = node["hitCount"].as_u64().unwrap_or(0) as usize;
-        all += if names.is_empty() { 0 } else { count };
+        if !names.contains(PHASE) {
+            continue;
+        }
+        all += count;
         names.remove("");
         names.into_iter().for_each(|name| *totals.entry(name.to_owned()).or_default() += count);
     }

@@ -45,16 +45,8 @@ fn ensure_as_error_stack(node: &str, (tier, inlines): (&str, bool)) -> Result<()
     let flags = Vec::from_iter(tier.split(' '));
     let recording = Sandbox::new()?
         .record(&[&[node], &flags[..], &[&script, "chain", &time, "500"]].concat())?;
-    let place = |line: &str| match Vec::from_iter(line.split('\t'))[..] {
-        ["at", function, source, line] => Some(Place {
-            function: function.into(),
-            source: source.into(),
-            line: line.parse().ok()?,
-        }),
-        _ => None,
-    };
     // The first is what the leaf has called for this.
-    let expected = Vec::from_iter(recording.stdout.lines().filter_map(place).skip(1));
+    let expected = Vec::from_iter(Place::reported(&recording.stdout).into_iter().skip(1));
     ensure!(expected.len() > 507, "{expected:?}");
     let profile = recording.profile.of_process("busy").only(is_in_javascript);
     let is_inlined = |sample: &Sample| sample.frames.iter().any(|it| is_function(it) && it.inlined);

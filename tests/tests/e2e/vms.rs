@@ -18,6 +18,21 @@ pub struct Place {
     pub line: i64,
 }
 
+impl Place {
+    /// From the lines that a workload prints of its own backtrace.
+    pub fn reported(stdout: &str) -> Vec<Self> {
+        let place = |line: &str| match Vec::from_iter(line.split('\t'))[..] {
+            ["at", function, source, line] => Some(Self {
+                function: function.into(),
+                source: source.into(),
+                line: line.parse().ok()?,
+            }),
+            _ => None,
+        };
+        stdout.lines().filter_map(place).collect()
+    }
+}
+
 /// How many milliseconds a step runs. Under emulation, Cairn takes seconds to read a VM's file.
 pub fn step_time(milliseconds: u32) -> u32 {
     if rates_hold() { milliseconds } else { 20 * milliseconds }
@@ -79,6 +94,9 @@ fn an_unknown_vm_has_native_frames_a_counter_and_a_line_in_the_summary() -> Resu
     for (flag, name) in [
         ("-DOPENJ9", "OpenJ9"),
         ("-DFUTURE_V8", "Node.js with V8 99.1"),
+        ("-DOLD_PERL", "Perl 5.26"),
+        ("-DFUTURE_PHP", "PHP with the API of 20991231"),
+        ("-DFUTURE_RUBY", "Ruby 9.1.0"),
         ("-DHOTSPOT", "HotSpot without JavaFrameAnchor::_last_Java_fp"),
     ] {
         let recording = Sandbox::new()?.record(&[false_vm("vm", &[flag])?])?;
@@ -93,9 +111,13 @@ fn an_unknown_vm_has_native_frames_a_counter_and_a_line_in_the_summary() -> Resu
 
 #[test]
 fn it_is_pointed_out_on_the_page_and_in_check() -> Result<()> {
-    for (file, flag, name) in
-        [("libj9vm29.so", "-DOPENJ9", "OpenJ9"), ("libnode.so.999", "-DFUTURE_V8", "Node.js")]
-    {
+    for (file, flag, name) in [
+        ("libj9vm29.so", "-DOPENJ9", "OpenJ9"),
+        ("libnode.so.999", "-DFUTURE_V8", "Node.js"),
+        ("perl5.26.1", "-DOLD_PERL", "Perl"),
+        ("php9.9", "-DFUTURE_PHP", "PHP"),
+        ("libruby.so.9.1", "-DFUTURE_RUBY", "Ruby"),
+    ] {
         let sandbox = Sandbox::new()?;
         let daemon = Daemon::start(&sandbox, &[])?;
         let mut vm = sandbox.spawn(&[&false_vm(file, &[flag])?, "pause"])?;

@@ -8,7 +8,7 @@ use crate::command::Checked;
 use crate::paths;
 
 /// By the names of their folders.
-const RUNTIMES: [&str; 3] = ["hotspot", "python", "v8"];
+const RUNTIMES: [&str; 6] = ["hotspot", "perl", "php", "python", "ruby", "v8"];
 
 /// Those that also write perf maps, each in a dialect of its own.
 const WITH_JIT_FILES: [&str; 2] = ["hotspot", "v8"];
@@ -27,7 +27,9 @@ const ANYWHERE_IN: [&str; 7] = [
 pub fn check() -> Result<()> {
     for runtime in RUNTIMES {
         let files = Command::new("git")
-            .args(["grep", "--untracked", "--ignore-case", "--files-with-matches", runtime])
+            .args(["grep", "--untracked", "--ignore-case", "--files-with-matches"])
+            // Other words have this one's name within them.
+            .arg(if runtime == "perl" { r"\bperl" } else { runtime })
             .current_dir(paths::workspace())
             .read()?;
         let strays = Vec::from_iter(files.lines().filter(|file| !may_name(runtime, file)));

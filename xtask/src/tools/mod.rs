@@ -5,6 +5,6 @@ pub mod conda;
 pub mod cross;
 pub mod go;
 pub mod released;
+pub mod runtimes;
 pub mod rust;
 pub mod typescript;
-pub mod vms;

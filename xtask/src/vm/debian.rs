@@ -52,6 +52,11 @@ pub fn unpack_backported(packages: &[&str], into: &Path) -> Result<()> {
     Apt::new(sources, Arch::HOST)?.unpack_with_libraries(packages, into)
 }
 
+/// Unpacks packages of another release of Debian, without what they need.
+pub fn unpack_from(release: &str, packages: &[&str], into: &Path) -> Result<()> {
+    Apt::new(Sources::Only(release), Arch::HOST)?.unpack(packages, into)
+}
+
 /// Unpacks the kernel that a Debian release has as `linux-image-FLAVOUR`.
 pub fn unpack_kernel(release: &str, arch: Arch, flavour: &str, into: &Path) -> Result<()> {
     let apt = Apt::new(Sources::Only(release), arch)?;
@@ -101,7 +106,9 @@ impl Apt {
         if let Sources::Only(release) | Sources::Preferring(release) = sources {
             let mut list = format!("deb [signed-by={KEYRING}] {} {release} main\n", mirror()?);
             if let Sources::Only(_) = sources {
-                options.push("Dir::Etc::SourceParts=-".into());
+                options.extend(
+                    ["Dir::Etc::SourceParts=-", "Dir::State::status=/dev/null"].map(String::from),
+                );
             } else {
                 options.push(format!("APT::Default-Release={release}"));
                 list += &fs::read_to_string("/etc/apt/sources.list").unwrap_or_default();

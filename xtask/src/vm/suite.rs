@@ -30,6 +30,8 @@ const SKIPPED: &[(&str, &str)] = &[
     ("python::so_has_every_other", "a guest does not see the other versions"),
     ("node::stacks_are", "takes minutes under emulation"),
     ("node::collected", "takes minutes under emulation"),
+    ("ruby::so_they_are_in_a_stripped", "a guest does not see the other versions"),
+    ("java::a_virtual", "a guest does not see the other versions"),
     ("java::unloaded", "takes minutes under emulation"),
     ("jit::node", "takes minutes under emulation"),
     ("jit::java", "takes minutes under emulation"),
@@ -44,7 +46,7 @@ const SKIPPED: &[(&str, &str)] = &[
 
 /// What an arm64 guest runs unless it is given filters: all that depends on the machine.
 const OF_THE_MACHINE: &str = "accounts:: distribution:: go:: guest::smoke:: hooks:: java:: jit:: layouts:: \
-    mappings:: model:: names:: node:: processes:: python:: swaps:: unwinding::";
+    mappings:: model:: names:: node:: perl:: php:: processes:: python:: ruby:: swaps:: unwinding::";
 
 const SKIPPED_ON_ARM64: &[(&str, &str)] = &[
     ("layouts::a_32_bit", "there is no compiler for 32-bit Arm"),

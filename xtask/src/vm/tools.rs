@@ -51,12 +51,13 @@ pub fn accelerator(arch: Arch) -> Result<&'static str> {
 /// The programs that the tests run, for a guest that cannot run the host's.
 pub fn system(arch: Arch) -> Result<PathBuf> {
     const PACKAGES: &str = "base-files bash binutils coreutils dash findutils grep libpython3-dev \
-        libstdc++6 mount musl-dev nodejs openjdk-17-jdk-headless openssl perl procps python3 \
+        libstdc++6 mount musl-dev nodejs openjdk-17-jdk-headless openssl perl php-cli php-fpm procps python3 ruby \
         redis-tools sed strace util-linux xz-utils";
     debian::cached(&format!("system-{}", arch.name()), |root| {
         debian::unpack_system(arch, &Vec::from_iter(PACKAGES.split(' ')), root)?;
         // What the packages' scripts would have done.
         fs::write(root.join("etc/passwd"), "root:x:0:0::/root:/bin/sh\n")?;
+        symlink("php8.2", root.join("usr/bin/php"))?;
         symlink("redis-check-rdb", root.join("usr/bin/redis-server"))?;
         for program in ["java", "jstack"] {
             let target = format!("/usr/lib/jvm/java-17-openjdk-{}/bin/{program}", arch.name());

@@ -106,3 +106,9 @@ fn leave_signal_handler(
 pub fn trampoline_rule(_: &Registers) -> Rule {
     Rule::FramePointer
 }
+
+/// The rule for generated code that has saved three registers, and then only jumps.
+#[inline(always)]
+pub fn saved_registers_rule() -> Rule {
+    Rule::FramePointer
+}

@@ -144,3 +144,14 @@ pub fn trampoline_rule(registers: &Registers) -> Rule {
         bx: Saved::Unchanged,
     }
 }
+
+/// The rule for generated code that has pushed three registers, `rbx` last, and then only jumps.
+#[inline(always)]
+pub fn saved_registers_rule() -> Rule {
+    Rule::Frame {
+        cfa: Cfa::Offset { base: Register::SP, offset: 32 },
+        return_address: ReturnAddress::OnStack,
+        bp: Saved::Unchanged,
+        bx: Saved::AtCfa(-32),
+    }
+}

@@ -162,14 +162,24 @@ pub struct Interpreter {
     pub loops: Vec<std::ops::Range<FileOffset>>,
     /// Whether generated code that calls those loops is a mere trampoline.
     pub has_trampolines: bool,
+    /// The frame of its JIT's code, if that has no frame pointer.
+    pub jit_frame: Option<JitFrame>,
     /// What its runtime needs to walk those frames, or else a name such as `Lua 4`, for the log.
     pub layout: Result<Vec<u8>, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum JitFrame {
+    /// It is jumped to, and runs in the frame that the interpreter's loop has at this offset.
+    OfLoop(FileOffset),
+    /// It saves three registers when it is entered, and its calls among itself are jumps.
+    SavedRegisters,
 }
 
 impl Interpreter {
     /// A runtime whose frames do not take the place of a loop's.
     pub fn without_loops(runtime: u32, layout: Result<Vec<u8>, String>) -> Self {
-        Self { runtime, loops: Vec::new(), has_trampolines: false, layout }
+        Self { runtime, loops: Vec::new(), has_trampolines: false, jit_frame: None, layout }
     }
 
     pub fn is_loop(&self, offset: FileOffset) -> bool {

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use cairn_ebpf::runtimes::{InterpreterEntry, RuntimeId};
+use bytemuck::Zeroable;
+use cairn_ebpf::runtimes::{InterpreterEntry, JitFrames, RuntimeId};
 use cairn_ebpf::tracking::Span;
 use cairn_profile::units::{Address, FileOffset, Pid};
 use cairn_worker::protocol::Interpreter;
@@ -58,7 +59,10 @@ impl Interpreters {
                         end: address(part.end),
                     })
                 });
-                let entry = InterpreterEntry { runtime: id, padding: 0, state, behind_trampolines };
+                let jit =
+                    runtimes::jit_frames(interpreter, mapping).unwrap_or_else(JitFrames::zeroed);
+                let entry =
+                    InterpreterEntry { runtime: id, padding: 0, state, behind_trampolines, jit };
                 self.map.publish(pid, &entry).err().map(|_| Fallback::NoRoom)
             }
             Err(name) => {
@@ -73,8 +77,7 @@ impl Interpreters {
 
     /// The processes whose VM has turned out to be unreadable since the last call, with its name.
     pub fn take_refusals(&mut self, stats: &Stats) -> Vec<(Pid, String)> {
-        let mut refusals = self.vms.take_refusals();
-        refusals.retain(|(pid, _)| self.seen.contains(pid));
+        let refusals = self.vms.take_refusals();
         for (pid, name) in &refusals {
             self.warn(*pid, name);
             stats.count_fallback(Fallback::Unsupported);
@@ -94,6 +97,10 @@ impl Interpreters {
             self.map.withdraw(pid);
             self.vms.forget(pid);
         }
+    }
+
+    pub fn has(&self, pid: Pid) -> bool {
+        self.seen.contains(&pid)
     }
 
     pub fn len(&self) -> usize {

@@ -54,7 +54,7 @@ impl Join {
             self.interpreters.announce(process, &file, &mapping, &self.stats);
         }
         for (pid, name) in self.interpreters.take_refusals(&self.stats) {
-            self.joiner.runtime_refused(pid, &name);
+            self.joiner.runtime_refused(pid, &name, self.interpreters.has(pid));
         }
         ranges.iter().for_each(|(&pid, ranges)| self.table.publish(pid, ranges));
         for process in generated_code.values() {

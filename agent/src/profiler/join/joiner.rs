@@ -21,7 +21,7 @@ use super::sample::{Counted, Description, RawSample};
 use super::{locate, resolve};
 use crate::profiler::files::{File, SearchContext};
 use crate::profiler::model::{Layout, MappedFile, Mapping, Place, Unannounced, View};
-use crate::profiler::runtimes::{ProcessId, SampledProcess};
+use crate::profiler::runtimes::{ProcessId, SampledProcess, jit_frames};
 use crate::profiler::unwind::HotAddresses;
 
 /// The I/O that the joiner needs the engine to do.
@@ -45,7 +45,7 @@ pub struct Actions {
 pub type Rules<'a> = &'a dyn Fn(ChunkKey, FileOffset) -> Option<Rule>;
 
 /// A file with less code holds no VM. Of those with more, only so many are looked at.
-const MIN_VM_BYTES: u64 = 2 << 20;
+const MIN_VM_BYTES: u64 = 1 << 20;
 const MAX_VM_CANDIDATES: usize = 16;
 
 enum Missing {
@@ -63,7 +63,7 @@ pub struct Joiner {
     /// The current round, and the last one until it is closed.
     rounds: BTreeMap<Round, RoundStacks>,
     known: KnownStacks,
-    /// The names of the VMs that have turned out to be unreadable.
+    /// The names of living processes' VMs that have turned out to be unreadable.
     refused: HashMap<Pid, Text>,
     limits: RoundLimits,
     actions: Actions,
@@ -132,9 +132,10 @@ impl Joiner {
         self.known.withdraw(pid, self.current_round());
     }
 
-    pub fn runtime_refused(&mut self, pid: Pid, name: &str) {
-        self.refused.insert(pid, self.dictionary.text(name));
-        self.code_changed(pid);
+    pub fn runtime_refused(&mut self, pid: Pid, name: &str, is_alive: bool) {
+        let name = self.dictionary.text(name);
+        self.rounds.values_mut().for_each(|round| _ = round.refused.insert(pid, name.clone()));
+        self.refused.extend(is_alive.then_some((pid, name)));
     }
 
     pub fn process_ended(&mut self, pid: Pid) {
@@ -145,7 +146,9 @@ impl Joiner {
 
     /// The actions so far must have been carried out.
     pub fn open_round(&mut self, round: Round) {
-        self.rounds.insert(round, RoundStacks::new(self.limits));
+        let mut stacks = RoundStacks::new(self.limits);
+        stacks.refused.clone_from(&self.refused);
+        self.rounds.insert(round, stacks);
     }
 
     pub fn is_half_full(&self) -> bool {
@@ -225,12 +228,22 @@ impl Joiner {
             Lookup::Searching | Lookup::NotSought => Err(Missing::File(mapping.clone())),
         };
         let lacks_vm = sample.rest.as_ref().is_some_and(|rest| !rest.has_vm());
-        resolve::unwind(sample, layout, is_behind_trampoline, rule)?;
+        let large = || {
+            layout
+                .iter()
+                .filter(|it| it.range.end.0 - it.range.start.0 >= MIN_VM_BYTES)
+                .take(MAX_VM_CANDIDATES)
+        };
+        let jit = || {
+            large().find_map(|mapping| match self.found.get(&mapping.file, pid) {
+                Lookup::Found(file) => jit_frames(file.interpreter()?, mapping),
+                _ => None,
+            })
+        };
+        resolve::unwind(sample, layout, is_behind_trampoline, jit, rule)?;
         if lacks_vm && layout.mappings_of(&sample.user).any(|mapping| mapping.is_none()) {
             // The stack may never reach the VM that has generated this code.
-            let large =
-                layout.iter().filter(|it| it.range.end.0 - it.range.start.0 >= MIN_VM_BYTES);
-            sample.candidates = large.take(MAX_VM_CANDIDATES).cloned().collect();
+            sample.candidates = large().cloned().collect();
         }
         while let Some(mapping) = sample.candidates.last() {
             // A file is known for what it is once it has given any rules.
@@ -289,8 +302,7 @@ impl Joiner {
         // unfinished record. It then goes to the next round.
         let Some((_, round)) = self.rounds.range_mut(sample.round()..).next() else { return };
 
-        let refused = self.refused.get(&sample.moment().pid);
-        let trace = locate::trace(&sample, view.as_ref(), &self.found, refused, &self.dictionary);
+        let trace = locate::trace(&sample, view.as_ref(), &self.found, &self.dictionary);
         if let Some((first, view)) = trace.frames.generated.first().zip(view.as_ref()) {
             let process =
                 self.actions.generated_code.entry(first.process).or_insert_with_key(|&id| {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cairn_ebpf::runtimes::{RuntimeId, VmFrame};
 use cairn_ebpf::sampling::MAX_FRAMES;
-use cairn_profile::{Attributes, Dictionary, Process, Tag, Text, Truncation};
+use cairn_profile::{Attributes, Dictionary, Process, Tag, Truncation};
 
 use super::found::{FoundFiles, Lookup};
 use super::sample::RawSample;
@@ -15,12 +15,11 @@ use crate::profiler::runtimes::{
     self, Alignment, GeneratedFrame, ProcessId, TimeSlice, merge_frames,
 };
 
-/// `refused` is the name of the process's VM, if that has turned out to be unreadable.
 pub fn trace(
     sample: &RawSample,
     view: Option<&View>,
     found: &FoundFiles,
-    refused: Option<&Text>,
+
     dictionary: &Dictionary,
 ) -> Trace {
     let (header, moment) = (&sample.header, sample.moment());
@@ -48,7 +47,7 @@ pub fn trace(
     let attributes = Attributes {
         tag: Tag::from_code(header.tag),
         truncation,
-        unread_runtime: unread_runtime.or(refused.cloned()),
+        unread_runtime,
         ..Attributes::of(process)
     };
     Trace::new(header.key.event as usize, dictionary.intern(attributes), frames)

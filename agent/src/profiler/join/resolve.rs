@@ -1,8 +1,8 @@
 //! Finishes a cold sample's stack, and finds the file and offset of each frame.
 
-use cairn_ebpf::runtimes::{CodeId, CodeKind};
+use cairn_ebpf::runtimes::{CodeId, CodeKind, JitFrames};
 use cairn_ebpf::sampling::MAX_FRAMES;
-use cairn_ebpf::unwind::{Rule, Step, trampoline_rule};
+use cairn_ebpf::unwind::{Rule, Step, saved_registers_rule, trampoline_rule};
 use cairn_profile::Truncation;
 use cairn_profile::units::{Address, FileOffset};
 
@@ -13,11 +13,13 @@ use crate::profiler::model::{Layout, Mapping, Place};
 ///
 /// `rule` gives the rule at an offset of a mapping's file, or what must be fetched first. The
 /// frames so far are kept then, and a later call goes on from there.
-/// `is_behind_trampoline` says whether generated code that calls an address is a trampoline.
+/// `is_behind_trampoline` says whether generated code that calls an address is a trampoline, and
+/// `jit` how to leave the code of the process's interpreter's JIT.
 pub fn unwind<Missing>(
     sample: &mut RawSample,
     layout: &Layout,
     is_behind_trampoline: impl Fn(Address) -> bool,
+    jit: impl Fn() -> Option<JitFrames>,
     mut rule: impl FnMut(&Mapping, FileOffset) -> Result<Rule, Missing>,
 ) -> Result<(), Missing> {
     let settled = sample.moment().generation.is_settled();
@@ -44,6 +46,26 @@ pub fn unwind<Missing>(
             match has_caller {
                 true => continue,
                 false => break Some(Truncation::VmFrame),
+            }
+        }
+        if !is_in_file
+            && settled
+            && !rest.has_vm()
+            && let Some(jit) = jit()
+        {
+            let in_loop = Some(Address(jit.in_loop)).filter(|at| at.0 != 0);
+            let rule = match in_loop.map(|at| (at, layout.find(at))) {
+                Some((at, Place::File(mapping))) => rule(mapping, mapping.offset_of(at))?,
+                _ => saved_registers_rule(),
+            };
+            sample.passed.extend(in_loop.into_iter().chain([address]));
+            // Only the sampler can tell whether code that was interrupted runs in the loop's frame.
+            let is_sure = in_loop.is_none() || rest.registers.has_called();
+            // After a step through foreign code, the stack pointer is only a guess.
+            let has_met_foreign_code = layout.mappings_of(&sample.user).any(|it| it.is_none());
+            if is_sure && !has_met_foreign_code && rest.leave_jit_frame(&jit, rule) {
+                sample.user.extend(in_loop);
+                continue;
             }
         }
         let outcome = match place {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use cairn_ebpf::runtimes::CodeId;
 use cairn_ebpf::sampling::{Count, CountKey, MAX_FRAMES, StackId};
 use cairn_ebpf::setup::MAX_EVENTS;
-use cairn_profile::Dictionary;
 use cairn_profile::units::{Pid, Timestamp};
+use cairn_profile::{Dictionary, Text};
 use foldhash::HashMap;
 
 use super::sample::{Counted, Description};
@@ -36,6 +36,8 @@ pub struct RoundLimits {
 pub struct RoundStacks {
     pub totals: HashMap<Arc<Trace>, Totals>,
     pub descriptions: HashMap<CodeId, Description>,
+    /// The names of the VMs that have turned out to be unreadable.
+    pub refused: HashMap<Pid, Text>,
     pub stack_ids: HashMap<StackId, Arc<Trace>>,
     /// For each event, the samples whose stack there was no room for.
     pub dropped: [u64; MAX_EVENTS],

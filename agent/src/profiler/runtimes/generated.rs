@@ -3,10 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use cairn_ebpf::runtimes::CodeId;
+use crate::profiler::model::Mapping;
+use cairn_ebpf::runtimes::{CodeId, JitFrames};
 use cairn_ebpf::sampling::SLICE_NANOSECONDS;
+use cairn_ebpf::tracking::Span;
 use cairn_profile::Line;
 use cairn_profile::units::{Address, Pid, Tid, Timestamp};
+use cairn_worker::protocol::{Interpreter, JitFrame};
 
 use super::Settings;
 use crate::profiler::files::Files;
@@ -69,4 +72,14 @@ pub struct GeneratedFrame {
     pub vacancy: Vacancy,
     /// What its VM calls such code, for want of a name.
     pub label: Option<CodeId>,
+}
+
+/// How to leave the code of an interpreter's JIT, in a process that has this mapping of its file.
+pub fn jit_frames(interpreter: &Interpreter, mapping: &Mapping) -> Option<JitFrames> {
+    let Range { start, end } = mapping.range;
+    let in_loop = match interpreter.jit_frame? {
+        JitFrame::OfLoop(offset) => offset.0.wrapping_sub(mapping.offset.0).wrapping_add(start.0),
+        JitFrame::SavedRegisters => 0,
+    };
+    Some(JitFrames { callers: Span { start: start.0, end: end.0 }, in_loop })
 }

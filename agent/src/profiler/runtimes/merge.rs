@@ -21,7 +21,14 @@ pub fn merge_frames<T>(
     alignment: Alignment,
     convert: impl Fn(InterpretedFrame) -> T,
 ) -> Vec<T> {
-    let groups = Vec::from_iter(interpreted.split_inclusive(|frame| frame.is_entry()));
+    let mut groups = Vec::from_iter(interpreted.split_inclusive(|frame| frame.is_entry()));
+    // Beyond the last entry, a whole stack has only functions that are written in C.
+    if let ([.., inner, outer], Alignment::Root) = (&groups[..], alignment)
+        && !outer.iter().any(|frame| frame.is_entry())
+    {
+        let both = &interpreted[interpreted.len() - inner.len() - outer.len()..];
+        groups.splice(groups.len() - 2.., [both]);
+    }
     let loops = native.iter().filter(|(_, is_loop)| *is_loop).count();
     // The loops at the leaf that have no group, or the groups that have no loop of their own.
     let (mut idle, mut extra) = match alignment {
@@ -76,6 +83,7 @@ mod tests {
         assert_eq!(merged("*b*c", "3 ", Alignment::Root), "*b3c");
         assert_eq!(merged("*b*c", " 3 ", Alignment::Root), "*b3c");
         assert_eq!(merged("ab*c", "12 3 ", Alignment::Root), "ab123c");
+        assert_eq!(merged("a*b*c", "1 2 3", Alignment::Root), "a1b23c");
         assert_eq!(merged("abc", "12 ", Alignment::Root), "abc");
         assert_eq!(merged("a*b", "12 3 ", Alignment::Leaf), "a12b3");
         assert_eq!(merged("a*b*c", "12 ", Alignment::Leaf), "a12b*c");

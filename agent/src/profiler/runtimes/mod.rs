@@ -2,13 +2,19 @@
 //!
 //! Each runtime is a folder that implements [`Runtime`], and an entry in [`ALL`].
 
+mod function;
 mod generated;
 mod hotspot;
 mod jit;
+mod loops;
 mod merge;
+mod perl;
+mod php;
 mod python;
+mod ruby;
 mod runtime;
 mod symbols;
+mod thread_locals;
 mod v8;
 mod vm;
 
@@ -20,13 +26,23 @@ use cairn_worker::FunctionAround;
 use cairn_worker::protocol::Interpreter;
 use serde::Deserialize;
 
-pub use generated::{Context, GeneratedCode, GeneratedFrame, ProcessId, SampledProcess, TimeSlice};
+pub use generated::{
+    Context, GeneratedCode, GeneratedFrame, ProcessId, SampledProcess, TimeSlice, jit_frames,
+};
 pub use merge::{Alignment, merge_frames};
 pub use runtime::{Diagnosis, Runtime, Symbolized};
 
 pub use vm::{VmFile, VmNames, Vms};
 
-pub const ALL: [&dyn Runtime; 4] = [&python::Python, &hotspot::HotSpot, &v8::V8, &jit::JitFiles];
+pub const ALL: [&dyn Runtime; 7] = [
+    &python::Python,
+    &perl::Perl,
+    &php::Php,
+    &ruby::Ruby,
+    &hotspot::HotSpot,
+    &v8::V8,
+    &jit::JitFiles,
+];
 
 /// The `runtimes` section of the configuration.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -35,13 +51,25 @@ pub struct Settings {
     pub python: bool,
     pub java: bool,
     pub node: bool,
+    pub perl: bool,
+    pub php: bool,
+    pub ruby: bool,
     pub jit: bool,
     pub java_attach: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { python: true, java: true, node: true, jit: true, java_attach: false }
+        Self {
+            python: true,
+            java: true,
+            node: true,
+            perl: true,
+            php: true,
+            ruby: true,
+            jit: true,
+            java_attach: false,
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use cairn_ebpf::runtimes::RuntimeId;
+use cairn_ebpf::runtimes::{RuntimeId, State};
 use cairn_profile::units::{Address, Pid};
 use cairn_profile::{Line, Sample};
 use cairn_worker::FunctionAround;
@@ -29,7 +29,7 @@ pub trait Runtime: Sync {
 
     /// What the sampler's step needs for a process that has the first of the interpreter's loops at
     /// this address. `layout` comes from [`Self::detect`], but is not to be trusted.
-    fn sampler_state(&self, _layout: &[u8], _first_loop: Address) -> Option<[u64; 8]> {
+    fn sampler_state(&self, _layout: &[u8], _first_loop: Address) -> Option<State> {
         None
     }
 

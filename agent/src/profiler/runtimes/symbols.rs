@@ -1,5 +1,7 @@
 //! The symbols by which a runtime is recognised. Runs in a parser.
 
+use std::ops::Range;
+
 use cairn_worker::formats::elf::Elf;
 use object::read::elf::{ElfFile64, ElfSymbol64};
 use object::{Endianness, Object, ObjectSymbol};
@@ -7,7 +9,7 @@ use object::{Endianness, Object, ObjectSymbol};
 pub type Symbol<'data, 'file> = ElfSymbol64<'data, 'file, Endianness>;
 
 pub struct Symbols<'a> {
-    file: ElfFile64<'a, Endianness>,
+    pub file: ElfFile64<'a, Endianness>,
     pub elf: Elf<'a>,
 }
 
@@ -29,6 +31,20 @@ impl<'a> Symbols<'a> {
     pub fn any(&self, name: &str) -> Option<Symbol<'a, '_>> {
         let is_it = |symbol: &Symbol| symbol.name_bytes() == Ok(name.as_bytes());
         self.exported(name).or_else(|| self.file.symbols().find(is_it))
+    }
+
+    pub fn addresses(&self, name: &str) -> Option<Range<u64>> {
+        let symbol = self.exported(name)?;
+        Some(symbol.address()..symbol.address().checked_add(symbol.size())?)
+    }
+
+    /// The bytes of a section, and its address.
+    pub fn section(&self, name: &str) -> Option<(&'a [u8], u64)> {
+        let addresses = self.elf.section_addresses(name)?;
+        Some((
+            self.elf.layout.segment_at(addresses.start)?.bytes(self.elf.data, &addresses),
+            addresses.start,
+        ))
     }
 
     pub fn has_section(&self, name: &str) -> bool {

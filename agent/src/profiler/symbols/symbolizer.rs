@@ -8,7 +8,7 @@ use std::time::Instant;
 use cairn_ebpf::runtimes::{CodeId, InterpretedFrame};
 use cairn_ebpf::sampling::{StackId, mix};
 use cairn_profile::units::{FileOffset, Timestamp};
-use cairn_profile::{Dictionary, Event, Frame, FrameKind, Id, Location, Sample, Stack};
+use cairn_profile::{Attributes, Dictionary, Event, Frame, FrameKind, Id, Location, Sample, Stack};
 use foldhash::{HashMap, HashSet};
 
 use super::kernel::KernelSymbols;
@@ -126,12 +126,13 @@ impl Symbolizer {
             positions.extend(
                 (!round.stack_ids.is_empty()).then_some((Arc::as_ptr(trace), samples.len())),
             );
-            samples.push(Sample::new(
-                stack,
-                trace.attributes.clone(),
-                totals.samples,
-                totals.weight,
-            ));
+            let attributes = match round.refused.get(&trace.attributes.process.pid).cloned() {
+                None => trace.attributes.clone(),
+                unread_runtime => self
+                    .dictionary
+                    .intern(Attributes { unread_runtime, ..Attributes::clone(&trace.attributes) }),
+            };
+            samples.push(Sample::new(stack, attributes, totals.samples, totals.weight));
         }
         for (&id, trace) in &round.stack_ids {
             if let Some(&position) = positions.get(&Arc::as_ptr(trace)) {

@@ -1,6 +1,6 @@
 //! The copy of a cold sample's stack.
 
-use cairn_ebpf::runtimes::{CodeKind, ScoutedFrame, VmFrame};
+use cairn_ebpf::runtimes::{CodeKind, JitFrames, ScoutedFrame, VmFrame};
 use cairn_ebpf::sampling::{ColdHeader, SCOUTED_PIECE};
 use cairn_ebpf::setup::PAGE_BYTES;
 use cairn_ebpf::unwind::{Registers, Rule, Step, Truncation, step};
@@ -63,6 +63,17 @@ impl StackCopy {
             Truncation::UnreadableStack if beyond_copy => Truncation::StackCopy,
             reason => reason,
         })
+    }
+
+    /// Moves to the caller if the current frame is that of an interpreter's JIT, and returns whether it is.
+    pub fn leave_jit_frame(&mut self, jit: &JitFrames, rule: Rule) -> bool {
+        let mut registers = self.registers;
+        let read = |address| self.pieces.iter().find_map(|piece| piece.read(address));
+        let has_left = jit.step(&rule.pack(), &mut registers, read);
+        if has_left {
+            self.registers = registers;
+        }
+        has_left
     }
 
     pub fn has_vm(&self) -> bool {

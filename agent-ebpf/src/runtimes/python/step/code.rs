@@ -10,9 +10,8 @@ use cairn_ebpf::runtimes::python::{
 use cairn_ebpf::runtimes::{CodeId, DESCRIPTION_MARK, DescriptionHeader};
 use cairn_ebpf::sampling::mix;
 
-use super::Object;
-
 use crate::helpers::{copy_from_user, read_user, repeat};
+use crate::object::Object;
 use crate::runtimes::describe;
 
 /// `ob_type` and `ob_size`, which the stable ABI fixes.

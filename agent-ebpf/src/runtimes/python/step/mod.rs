@@ -6,14 +6,14 @@
 mod code;
 mod thread;
 
-use core::hint::black_box;
 use core::ops::ControlFlow;
 
-use cairn_ebpf::runtimes::python::{ABSENT, Interpreter, OBJECT_BYTES};
+use cairn_ebpf::runtimes::python::{ABSENT, Interpreter};
 use cairn_ebpf::runtimes::{CodeId, InterpretedFrame, MAX_INTERPRETED_FRAMES};
 
-use crate::helpers::{copy_from_user, repeat};
-use crate::runtimes::mark_cut;
+use crate::helpers::{copy_words, repeat};
+use crate::interpreter::mark_cut;
+use crate::object::Object;
 use crate::scratch::Scratch;
 
 /// From this `owner` on, a frame lies on the C stack and only marks a call of the interpreter.
@@ -31,31 +31,9 @@ pub struct Walk {
     code: code::Reader,
 }
 
-/// A copy of the start of a frame or of a code object.
-#[repr(C)]
-struct Object([u64; OBJECT_BYTES / 8]);
-
-impl Object {
-    #[inline(always)]
-    fn read(&mut self, address: u64, bytes: u8) -> bool {
-        copy_from_user(&mut self.0, bytes.into(), address)
-    }
-
-    /// A smaller field is in the low bits.
-    #[inline(always)]
-    fn field(&self, offset: u16) -> u64 {
-        self.0[black_box(usize::from(offset) / 8) % (OBJECT_BYTES / 8)] >> (offset % 8 * 8)
-    }
-}
-
 #[inline(always)]
-pub fn walk(scratch: &mut Scratch, state: &[u64; 8]) {
-    // By words: the compiler would make any other copy a loop over bytes.
-    let copy: &mut [u64; 8] = bytemuck::cast_mut(&mut scratch.runtimes.python.interpreter);
-    for (to, from) in copy.iter_mut().zip(state) {
-        // SAFETY: it is a reference.
-        *to = unsafe { core::ptr::read_volatile(from) };
-    }
+pub fn walk(scratch: &mut Scratch) {
+    copy_words(&mut scratch.runtimes.python.interpreter, scratch.interpreter.entry.state.get());
     walk_frames(scratch);
 }
 

@@ -1,4 +1,4 @@
-//! Written by `cargo xtask python-layouts`, from each version's headers.
+//! Written by `cargo xtask layouts`, from each version's headers.
 
 use cairn_ebpf::runtimes::python::{ABSENT, Layout};
 

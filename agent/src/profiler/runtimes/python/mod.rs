@@ -8,7 +8,7 @@ mod lines;
 
 use std::path::Path;
 
-use cairn_ebpf::runtimes::{RuntimeId, python};
+use cairn_ebpf::runtimes::{RuntimeId, State, python};
 use cairn_profile::units::{Address, Pid};
 use cairn_worker::FunctionAround;
 use cairn_worker::protocol::Interpreter;
@@ -33,8 +33,11 @@ impl Runtime for Python {
         detect::detect(file, function_around)
     }
 
-    fn sampler_state(&self, layout: &[u8], first_loop: Address) -> Option<[u64; 8]> {
-        postcard::from_bytes::<Build>(layout).ok()?.interpreter(first_loop).map(bytemuck::cast)
+    fn sampler_state(&self, layout: &[u8], first_loop: Address) -> Option<State> {
+        postcard::from_bytes::<Build>(layout)
+            .ok()?
+            .interpreter(first_loop)
+            .map(|it| State::new(&it))
     }
 
     fn symbolize(&self, description: &[u8], position: Option<u32>) -> Symbolized {

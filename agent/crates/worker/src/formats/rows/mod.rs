@@ -202,5 +202,6 @@ pub fn fuzz(code: &[u8]) {
         assert_eq!(spans.gaps(), []);
     }
     infer::<aarch64::Aarch64>(code);
+    #[cfg(target_arch = "x86_64")]
     infer::<x86_64::X86_64>(code);
 }

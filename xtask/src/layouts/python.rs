@@ -1,4 +1,4 @@
-//! `cargo xtask python-layouts`: writes the table of CPython's fields, from each version's headers.
+//! The table of CPython's fields, from each version's headers.
 
 use std::fmt::Write;
 use std::fs;
@@ -15,7 +15,7 @@ pub const MINOR_VERSIONS: [u16; 6] = [9, 10, 11, 12, 13, 14];
 
 const TABLE: &str = "agent/src/profiler/runtimes/python/layouts.rs";
 const HEAD: &str = "\
-//! Written by `cargo xtask python-layouts`, from each version's headers.
+//! Written by `cargo xtask layouts`, from each version's headers.
 
 use cairn_ebpf::runtimes::python::{ABSENT, Layout};
 
@@ -46,15 +46,7 @@ pub fn run() -> Result<()> {
 /// A line for each field: its name, its offset and its position in the debug offsets, or -1.
 fn probe(minor: u16) -> Result<String> {
     let prefix = install(minor)?.context("this task needs micromamba on PATH")?;
-    let program = paths::release()?.join("python-layout");
-    Command::new("cc")
-        .args(["-Wall", "-Werror", "-isystem"])
-        .arg(prefix.join(format!("include/python3.{minor}")))
-        .arg(paths::workspace().join("xtask/src/python/layout.c"))
-        .arg("-o")
-        .arg(&program)
-        .run()?;
-    Command::new(program).read()
+    super::probe("python", &[prefix.join(format!("include/python3.{minor}"))], &[])
 }
 
 fn layout(fields: &str, column: usize) -> String {

@@ -1,0 +1,48 @@
+//! The frames of Perl.
+
+use anyhow::Result;
+use cairn_tests::versions::with_each;
+
+use crate::scripts::{Language, ensure_no_name_is_lent, is_interpreted};
+use crate::vms::ensure_equal;
+
+pub const PERL: Language =
+    Language { program: "perl", others: "CAIRN_TEST_PERLS", script: "spinner.pl" };
+
+#[test]
+fn stacks_are_those_of_caller_among_the_native_frames() -> Result<()> {
+    with_each(PERL.program, PERL.others, |perl| {
+        let (profile, expected) = PERL.record_chain(&[perl])?;
+        ensure_equal(perl, &profile, is_interpreted, &expected)?;
+        let order = ["perl_run", "(main)", "main::__ANON__", "Perl_call_sv", "Stairs::TIESCALAR"];
+        profile.ensure_share("in order", 85, |it| it.passes(&order))
+    })
+}
+
+#[test]
+fn threads_have_their_own_frames() -> Result<()> {
+    let profile = PERL.record(&[PERL.program], "threads", &[])?.profile;
+    profile.ensure_share("in a thread", 85, |it| {
+        it.passes(&["start_thread", "main::in_thread", "main::spin"]) && !it.has("main::threads")
+    })
+}
+
+#[test]
+fn freed_subs_lend_no_names() -> Result<()> {
+    ensure_no_name_is_lent(&format!("perl {} collect $0", PERL.script()), "main::call", "main::gen")
+}
+
+#[test]
+fn time_off_the_cpu_has_its_frames() -> Result<()> {
+    PERL.ensure_waits_have_frames("main::doze")
+}
+
+#[test]
+fn a_short_process_in_a_container_is_named() -> Result<()> {
+    PERL.ensure_a_short_process_is_named("main::spin")
+}
+
+#[test]
+fn it_can_be_turned_off() -> Result<()> {
+    PERL.ensure_it_can_be_turned_off()
+}

@@ -1,0 +1,95 @@
+//! The frames of PHP.
+
+use anyhow::{Result, ensure};
+use cairn_tests::sandbox::Sandbox;
+use cairn_tests::versions::{with_each, with_some};
+
+use crate::scripts::{Language, ensure_no_name_is_lent, is_interpreted};
+use crate::vms::ensure_equal;
+
+pub const PHP: Language =
+    Language { program: "php", others: "CAIRN_TEST_PHPS", script: "spinner.php" };
+
+fn version(php: &str) -> Result<u32> {
+    Ok(Sandbox::new()?.run(&[php, "-r", "echo PHP_VERSION_ID;"])?.parse()?)
+}
+
+fn ensure_as_backtrace(php: &[&str]) -> Result<()> {
+    let (profile, expected) = PHP.record_chain(php)?;
+    ensure_equal(&php.join(" "), &profile, is_interpreted, &expected)?;
+    let order = [
+        "{main}",
+        "array_filter",
+        "zend_call_function",
+        "Stairs::descend",
+        "zend_generator_resume",
+        "produce",
+    ];
+    profile.ensure_share("in order", 85, |it| it.passes(&order))
+}
+
+#[test]
+fn stacks_are_those_of_its_backtrace_among_the_native_frames() -> Result<()> {
+    with_each(PHP.program, PHP.others, |php| ensure_as_backtrace(&[php]))
+}
+
+#[test]
+fn so_they_are_under_each_jit() -> Result<()> {
+    with_some(PHP.program, PHP.others, |php| {
+        let modes = if version(php)? < 80_000 { &[][..] } else { &["function", "tracing"] };
+        modes.iter().try_for_each(|mode| {
+            let (cache, jit) = ("-dopcache.enable_cli=1", &format!("-dopcache.jit={mode}"));
+            ensure_as_backtrace(&[
+                php,
+                cache,
+                "-dopcache.file_update_protection=0",
+                "-dopcache.jit_buffer_size=8M",
+                jit,
+            ])
+        })
+    })
+}
+
+#[test]
+fn the_code_of_a_regular_expression_is_not_taken_for_the_jits() -> Result<()> {
+    let script =
+        "for ($n = 0; $n < 300; $n++) preg_match('/(a|b)*c/', str_repeat('ab', 500) . 'dc');";
+    let profile = Sandbox::new()?.record(&[PHP.program, "-r", script])?.profile;
+    let matching = profile.only(|it| it.has("preg_match"));
+    ensure!(matching.count() > 0 && matching.count_of(|it| it.has("execute_ex")) == 0, "{profile}");
+    Ok(())
+}
+
+#[test]
+fn a_fiber_has_its_own_frames() -> Result<()> {
+    let profile = PHP.record(&[PHP.program], "fiber", &[])?.profile;
+    profile.ensure_share("in the fiber", 85, |it| {
+        it.passes(&["inFiber", "spin"]) && !it.has("{main}") && !it.root().starts_with("[truncated")
+    })
+}
+
+#[test]
+fn scripts_that_fpm_serves_by_turns_lend_each_other_no_names() -> Result<()> {
+    let pool = "[global]\nerror_log=log\n[a]\nlisten=$PWD/socket\npm=static\npm.max_children=1";
+    let command = format!(
+        "echo \"{pool}\" >fpm.conf; /usr/sbin/php-fpm?.? -nFR -p $PWD -y fpm.conf &
+        php {} request $0 socket; kill $!; wait",
+        PHP.script()
+    );
+    ensure_no_name_is_lent(&command, "call", "gen")
+}
+
+#[test]
+fn time_off_the_cpu_has_its_frames() -> Result<()> {
+    PHP.ensure_waits_have_frames("usleep")
+}
+
+#[test]
+fn a_short_process_in_a_container_is_named() -> Result<()> {
+    PHP.ensure_a_short_process_is_named("spin")
+}
+
+#[test]
+fn it_can_be_turned_off() -> Result<()> {
+    PHP.ensure_it_can_be_turned_off()
+}

@@ -1,0 +1,89 @@
+//! What the tests of Perl, PHP and Ruby share. Each has a workload that takes the same steps.
+
+use anyhow::{Result, ensure};
+use cairn_tests::pace::{frequency, rates_hold};
+use cairn_tests::profile::{Frame, Profile, Sample};
+use cairn_tests::record::Recording;
+use cairn_tests::sandbox::Sandbox;
+use cairn_tests::workload::SOURCES;
+
+use crate::vms::{Place, ensure_callers_match, step_time};
+
+pub struct Language {
+    pub program: &'static str,
+    /// The variable that lists its other versions.
+    pub others: &'static str,
+    pub script: &'static str,
+}
+
+/// A frame of the language's own, or of one of its built-in functions.
+pub fn is_interpreted(frame: &Frame) -> bool {
+    frame.mapping.is_none() && !frame.function.starts_with('[')
+}
+
+impl Language {
+    pub fn script(&self) -> String {
+        format!("{SOURCES}/{}", self.script)
+    }
+
+    /// Leaves out the start and the end, at which the script gives the process other names.
+    pub fn record(&self, program: &[&str], step: &str, detail: &[&str]) -> Result<Recording> {
+        let (script, time) = (self.script(), step_time(400).to_string());
+        let mut recording =
+            Sandbox::new()?.record(&[program, &[&script, step, &time], detail].concat())?;
+        ensure!(recording.metrics.accounts()?.dropped == 0);
+        recording.profile = recording.profile.of_process("busy");
+        Ok(recording)
+    }
+
+    /// The profile of a deep chain of calls, and the language's own backtrace of it.
+    pub fn record_chain(&self, program: &[&str]) -> Result<(Profile, Vec<Place>)> {
+        let recording = self.record(program, "chain", &["300"])?;
+        let expected = Place::reported(&recording.stdout);
+        ensure!(expected.len() > 305, "{expected:?}");
+        Ok((recording.profile, expected))
+    }
+
+    pub fn ensure_waits_have_frames(&self, function: &str) -> Result<()> {
+        let command = [self.program, &self.script(), "doze", &step_time(600).to_string()];
+        let profile = Sandbox::new()?.record_event("off-cpu", &command)?.profile.of_process("busy");
+        profile.ensure_share("asleep", 70, |it| {
+            it.reaches_its_threads_start() && it.passes(&[function, "schedule"])
+        })
+    }
+
+    /// As another user, in a container.
+    pub fn ensure_a_short_process_is_named(&self, function: &str) -> Result<()> {
+        let script = format!(
+            "exec 9<{}; mount -t tmpfs none /mnt; cat <&9 >/mnt/script
+            exec setpriv --reuid=1234 --regid=1234 --clear-groups {} /mnt/script chain {} 5",
+            self.script(),
+            self.program,
+            step_time(1000)
+        );
+        let words = ["unshare", "--pid", "--fork", "--mount-proc", "sh", "-ec", &script];
+        let profile = Sandbox::new()?.record(&words)?.profile;
+        profile.ensure_share("named", 70, |it| it.has(function) && !it.has("[unknown]"))
+    }
+
+    pub fn ensure_it_can_be_turned_off(&self) -> Result<()> {
+        let sandbox = Sandbox::new()?;
+        let config = sandbox.write("off.yaml", format!("runtimes: {{{}: false}}", self.program))?;
+        let arguments =
+            ["--config", &config, "--", self.program, &self.script(), "chain", "400", "0"];
+        let profile = sandbox.start_recorder(&arguments)?.finish()?.profile;
+        ensure!(profile.count_of(Sample::reaches_its_threads_start) > 0, "{profile}");
+        ensure!(!profile.frames().any(is_interpreted), "{profile}");
+        Ok(())
+    }
+}
+
+/// Runs a shell command that frees and replaces functions, for the milliseconds in `$0`.
+pub fn ensure_no_name_is_lent(command: &str, caller: &str, callee: &str) -> Result<()> {
+    let (time, frequency) =
+        (step_time(2600).to_string(), if rates_hold() { 9973 } else { frequency() });
+    let arguments = ["-F", &frequency.to_string(), "--", "sh", "-ec", command, &time];
+    let profile = Sandbox::new()?.start_recorder(&arguments)?.finish()?.profile;
+    ensure!(!rates_hold() || profile.count() > 20_000, "{} samples", profile.count());
+    ensure_callers_match(&profile, caller, callee)
+}
