@@ -8,7 +8,8 @@ use crate::profiler::{join, runtimes, symbols, track};
 pub type Parser = fn(&[u8]);
 
 /// Each has a folder of inputs in `tests/fuzz/inputs`.
-pub const PARSERS: [(&str, Parser); 9] = [
+pub const PARSERS: [(&str, Parser); 10] = [
+    ("assembly", cairn_worker::fuzz::assembly),
     ("cgroup", discovery::fuzz),
     ("code", cairn_worker::fuzz::code),
     ("config", |bytes| _ = config::interpret("cairn.yaml".as_ref(), bytes)),

@@ -51,7 +51,7 @@ public class Spinner {
             System.arraycopy(from, 0, to, 0, from.length);
             new CRC32().update(from, 0, from.length);
             digest.update(from, 0, 4096);
-            for (int n = 0; n < 2000; n++) {
+            for (int n = 0; n < 20000; n++) {
                 sink += kinds[n % kinds.length].hashCode();
             }
         }

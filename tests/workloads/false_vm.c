@@ -6,6 +6,9 @@ KEEP void J9_CreateJavaVM(void) {}
 #elif defined(FUTURE_V8)
 int v8dbg_SmiTagMask = 1;
 int _ZN2v88internal7Version6major_E = 99, _ZN2v88internal7Version6minor_E = 1;
+#elif defined(FUTURE_DOTNET)
+KEEP void coreclr_initialize(void) {}
+const char version[] = "@(#)Version 99.0.1";
 #elif defined(OLD_PERL)
 KEEP void Perl_runops_standard(void) {}
 const char PL_version = 26;

@@ -68,6 +68,11 @@ pub fn send(scratch: &mut Scratch) -> Result<(), Truncation> {
         all.add(scratch.copy.sent);
     }
 
+    send_stack(scratch, own, all)
+}
+
+#[inline(never)]
+fn send_stack(scratch: &mut Scratch, own: Shared, all: Shared) -> Result<(), Truncation> {
     let sp = scratch.header.registers.stack_pointer() & !7;
     let below = sp.wrapping_sub(RED_ZONE);
     scratch.copy.start = if read_user(below).is_some() { below } else { sp };

@@ -105,9 +105,14 @@ impl Memory for UserMemory {
 
     #[inline(always)]
     fn piece(&mut self, address: u64, bytes: u64) -> [u64; 4] {
-        let mut words = [0; 4];
-        copy_from_user(&mut words, bytes, address);
-        words
+        let mut words = MaybeUninit::<[u64; 4]>::uninit();
+        // SAFETY: each word is written before it is read. Any other way would be a call of `memset`.
+        let words = unsafe {
+            (0..4).for_each(|index| words.as_mut_ptr().cast::<u64>().add(index).write_volatile(0));
+            words.assume_init_mut()
+        };
+        copy_from_user(words, bytes, address);
+        *words
     }
 }
 
@@ -116,7 +121,9 @@ impl Memory for UserMemory {
 pub fn repeat<F: FnMut(u32) -> ControlFlow<()>>(limit: u32, body: F) {
     unsafe extern "C" fn turn<F: FnMut(u32) -> ControlFlow<()>>(index: u32, body: *mut F) -> i64 {
         // SAFETY: `body` is the closure below, which outlives the loop.
-        unsafe { (*body)(index) }.is_break().into()
+        let is_done = unsafe { (*body)(index) }.is_break();
+        // An old verifier cannot always tell that this is zero or one.
+        core::hint::black_box(i64::from(is_done)) & 1
     }
     let mut body = body;
     // SAFETY: the callback has the signature that `bpf_loop` calls, and its context is on the stack.

@@ -10,6 +10,9 @@
 //!
 //! A function that is `no_mangle` and takes only numbers is verified once, by itself, and not again
 //! for each path that calls it. That keeps loading quick.
+//!
+//! Older kernels give a chain of calls at most 8 frames and 512 bytes of stack, in steps of 32. So what
+//! needs much stack and calls little is kept out of line.
 
 #![no_std]
 #![no_main]

@@ -1,5 +1,6 @@
 //! Takes a sample: finds its stack, and counts it.
 
+use core::ffi::c_void;
 use core::hint::black_box;
 use core::ops::ControlFlow;
 
@@ -97,7 +98,7 @@ impl Target {
         let mut stack_id = StackId::NONE;
         if !is_ignored(&scratch.header.sample) {
             shared!(counters.taken).add(1);
-            take_kernel_frames(ctx, occurrence, scratch);
+            take_kernel_frames(ctx.as_ptr(), occurrence, scratch);
             if take_user_frames(scratch) == Taken::Sent || count(scratch, counters) {
                 stack_id = scratch.header.sample.key.stack_id();
             }
@@ -120,10 +121,8 @@ enum Taken {
 fn take_user_frames(scratch: &mut Scratch) -> Taken {
     if usize::from(scratch.header.sample.kernel_frames) >= MAX_KERNEL_FRAMES {
         scratch.truncate(Truncation::Depth);
-    } else if has_user_stack(Task::current(), scratch) {
-        date(&mut scratch.header.sample);
+    } else if begin_user_stack(scratch) {
         interpreter::add_frames(scratch);
-        scratch.header.registers = scratch.saved.to_registers();
         if !walk(scratch) {
             locate(&mut scratch.header.sample);
             // The frames so far do not tell this sample's stack ID from another's.
@@ -147,14 +146,14 @@ fn is_in_cgroup() -> bool {
     setup!(scope) != SCOPE_CGROUP || unsafe { bpf_current_task_under_cgroup(cgroups, 0) } == 1
 }
 
-#[inline(always)]
+#[inline(never)]
 fn is_ignored(sample: &SampleHeader) -> bool {
     let holds =
         |key| IGNORED.get_ptr_mut(key_slot(key)).is_some_and(|slot| shared!(slot).get() == key);
     holds(sample.identity) || holds(cgroups_key(sample.key.cgroup, sample.pids_cgroup))
 }
 
-#[inline(always)]
+#[inline(never)]
 fn describe(Target { pid, round }: Target, occurrence: &Occurrence, sample: &mut SampleHeader) {
     let task = Task::current();
     let leader = task.leader();
@@ -184,7 +183,7 @@ fn describe(Target { pid, round }: Target, occurrence: &Occurrence, sample: &mut
 }
 
 /// Adds what only a record needs, and a count does not.
-#[inline(always)]
+#[inline(never)]
 fn locate(sample: &mut SampleHeader) {
     let task = Task::current();
     sample.tid = task.tid();
@@ -205,8 +204,8 @@ fn date(sample: &mut SampleHeader) {
     };
 }
 
-#[inline(always)]
-fn take_kernel_frames(ctx: &impl EbpfContext, occurrence: &Occurrence, scratch: &mut Scratch) {
+#[inline(never)]
+fn take_kernel_frames(ctx: *mut c_void, occurrence: &Occurrence, scratch: &mut Scratch) {
     if occurrence.is_fault {
         fault::name(scratch, occurrence.address);
     }
@@ -215,7 +214,7 @@ fn take_kernel_frames(ctx: &impl EbpfContext, occurrence: &Occurrence, scratch: 
         // SAFETY: the words have room for that many frames.
         let bytes = unsafe {
             let frames = scratch.words.as_mut_ptr().add(first);
-            bpf_get_stack(ctx.as_ptr(), frames.cast(), MAX_KERNEL_FRAMES as u32 * 8, 0)
+            bpf_get_stack(ctx, frames.cast(), MAX_KERNEL_FRAMES as u32 * 8, 0)
         };
         scratch.header.sample.kernel_frames = (bytes.max(0) as u64 / 8) as u16;
     }
@@ -225,8 +224,10 @@ fn take_kernel_frames(ctx: &impl EbpfContext, occurrence: &Occurrence, scratch: 
     });
 }
 
-#[inline(always)]
-fn has_user_stack(task: Task, scratch: &mut Scratch) -> bool {
+/// Reads the registers, and returns whether there is a stack to unwind.
+#[inline(never)]
+fn begin_user_stack(scratch: &mut Scratch) -> bool {
+    let task = Task::current();
     scratch.saved.read_current();
     if !task.flags().returns_to_user() || task.mm() == 0 || !scratch.saved.describe_a_stack() {
         return false;
@@ -236,6 +237,8 @@ fn has_user_stack(task: Task, scratch: &mut Scratch) -> bool {
         scratch.truncate(Truncation::Compat);
         return false;
     }
+    date(&mut scratch.header.sample);
+    scratch.header.registers = scratch.saved.to_registers();
     true
 }
 
@@ -268,7 +271,7 @@ fn send_frames(scratch: &mut Scratch) -> bool {
 }
 
 /// Returns whether there was room.
-#[inline(always)]
+#[inline(never)]
 fn count(scratch: &mut Scratch, counters: *mut RoundCounters) -> bool {
     let sample = &mut scratch.header.sample;
     let SampleHeader { time, weight, round, .. } = *sample;

@@ -71,7 +71,7 @@ pub fn kind_of(scratch: &Scratch, address: u64) -> CodeKind {
         CodeKind::Native
     } else if entry.code.start <= address && address < entry.code.end {
         CodeKind::Generated
-    } else if entry.builtins.end == 0 {
+    } else if entry.code.end != 0 {
         CodeKind::Native
     } else {
         as_kind(kind_by_mapping(address))

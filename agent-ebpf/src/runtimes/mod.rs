@@ -7,6 +7,7 @@
 //! the whole list. A *VM* keeps them on the machine's stack, among the native ones, and its `step`
 //! has a function `step` for one frame.
 
+pub mod dotnet;
 mod frame;
 mod function;
 pub mod hotspot;
@@ -29,6 +30,6 @@ pub use vm::*;
 #[macro_export]
 macro_rules! with_runtimes {
     ($callback:ident) => {
-        $callback!(interpreters: perl, php, python, ruby; vms: hotspot, v8);
+        $callback!(interpreters: perl, php, python, ruby; vms: dotnet, hotspot, v8);
     };
 }

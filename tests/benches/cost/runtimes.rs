@@ -12,8 +12,7 @@ use crate::meter::{Meter, time_bpf_programs};
 use crate::spread::spread;
 use crate::unwinding::record_timed;
 
-const ALL_OFF: &str =
-    "runtimes: {python: false, java: false, node: false, perl: false, php: false, ruby: false}";
+const ALL_OFF: &str = "runtimes: {python: false, dotnet: false, java: false, node: false, perl: false, php: false, ruby: false}";
 
 /// A chain of different functions, since a recursion's function is read only once.
 struct Chain {

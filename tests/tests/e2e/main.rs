@@ -10,6 +10,7 @@ mod debug_info;
 mod delivery;
 mod diff;
 mod distribution;
+mod dotnet;
 mod events;
 mod files;
 mod go;

@@ -42,15 +42,17 @@ pub fn is_whole_and_named(sample: &Sample) -> bool {
     sample.reaches_its_threads_start() && !sample.has("[unknown]")
 }
 
-/// Requires the runtime's own frames to be these, leaf first, in all the stacks that have any.
+/// Requires the runtime's own frames to be these, leaf first, in all whole stacks that have the leaf.
 pub fn ensure_equal(
     what: &str,
     profile: &Profile,
     is_own: fn(&Frame) -> bool,
     expected: &[Place],
 ) -> Result<()> {
+    let leaf = &expected[0].function;
     let difference = |sample: &Sample| {
-        let own = Vec::from_iter(sample.frames.iter().filter(|frame| is_own(frame)));
+        let own = sample.frames.iter().filter(|frame| is_own(frame));
+        let own = Vec::from_iter(own.skip_while(|frame| &frame.function != leaf));
         let differs = |&(depth, (frame, place)): &(usize, (&&Frame, &Place))| {
             // Compiled code need not have a line for each instruction.
             let has_line = frame.line == place.line || (depth, frame.line) == (0, 0);
@@ -60,12 +62,14 @@ pub fn ensure_equal(
         let length = (own.len() != expected.len()).then(|| format!("{} frames", own.len()));
         first.map(|found| format!("{found:?}")).or(length)
     };
-    let in_leaf =
-        profile.only(|it| it.has(&expected[0].function) && it.reaches_its_threads_start());
-    let commonest = in_leaf.samples.iter().max_by_key(|sample| sample.count);
-    let found = commonest.and_then(difference);
-    ensure!(found.is_none(), "{what}: {found:?}");
-    profile.ensure_share(what, 85, |it| it.reaches_its_threads_start() && difference(it).is_none())
+    let is_whole = |it: &Sample| it.has(leaf) && it.reaches_its_threads_start();
+    let different = profile
+        .samples
+        .iter()
+        .filter(|it| is_whole(it) && !it.has("[unknown]"))
+        .find_map(difference);
+    ensure!(different.is_none(), "{what}: {different:?}");
+    profile.ensure_share(what, 85, |it| is_whole(it) && difference(it).is_none())
 }
 
 /// Requires that where a name has one of these starts and then a digit, its callee has the same.
@@ -97,6 +101,7 @@ fn an_unknown_vm_has_native_frames_a_counter_and_a_line_in_the_summary() -> Resu
         ("-DOLD_PERL", "Perl 5.26"),
         ("-DFUTURE_PHP", "PHP with the API of 20991231"),
         ("-DFUTURE_RUBY", "Ruby 9.1.0"),
+        ("-DFUTURE_DOTNET", ".NET 99"),
         ("-DHOTSPOT", "HotSpot without JavaFrameAnchor::_last_Java_fp"),
     ] {
         let recording = Sandbox::new()?.record(&[false_vm("vm", &[flag])?])?;

@@ -8,10 +8,10 @@ use crate::command::Checked;
 use crate::paths;
 
 /// By the names of their folders.
-const RUNTIMES: [&str; 6] = ["hotspot", "perl", "php", "python", "ruby", "v8"];
+const RUNTIMES: [&str; 7] = ["dotnet", "hotspot", "perl", "php", "python", "ruby", "v8"];
 
 /// Those that also write perf maps, each in a dialect of its own.
-const WITH_JIT_FILES: [&str; 2] = ["hotspot", "v8"];
+const WITH_JIT_FILES: [&str; 3] = ["dotnet", "hotspot", "v8"];
 
 /// Files and folders that may name any runtime.
 const ANYWHERE_IN: [&str; 7] = [

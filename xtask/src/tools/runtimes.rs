@@ -17,8 +17,23 @@ pub struct Runtime {
     versions: &'static [&'static str],
 }
 
-pub const ALL: [Runtime; 5] = [JAVA, NODE, PERL, PHP, RUBY];
+pub const ALL: [Runtime; 7] = [DOTNET, DOTNET_SDK, JAVA, NODE, PERL, PHP, RUBY];
 
+const DOTNET: Runtime = Runtime {
+    variable: "CAIRN_TEST_DOTNETS",
+    folder: "dotnet",
+    package: "dotnet-runtime",
+    program: "lib/dotnet/dotnet",
+    versions: &["6", "7", "8", "9", "10"],
+};
+/// For its compiler.
+const DOTNET_SDK: Runtime = Runtime {
+    variable: "CAIRN_TEST_DOTNET_SDK",
+    folder: "dotnet-sdk",
+    package: "dotnet-sdk",
+    versions: &["8"],
+    ..DOTNET
+};
 /// Those with long-term support. Their dependencies are for graphics.
 const JAVA: Runtime = Runtime {
     variable: "CAIRN_TEST_JAVAS",

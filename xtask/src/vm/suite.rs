@@ -31,6 +31,7 @@ const SKIPPED: &[(&str, &str)] = &[
     ("node::stacks_are", "takes minutes under emulation"),
     ("node::collected", "takes minutes under emulation"),
     ("ruby::so_they_are_in_a_stripped", "a guest does not see the other versions"),
+    ("dotnet::", "Debian has no .NET, and a guest does not see conda-forge's"),
     ("java::a_virtual", "a guest does not see the other versions"),
     ("java::unloaded", "takes minutes under emulation"),
     ("jit::node", "takes minutes under emulation"),
@@ -203,7 +204,11 @@ impl Tests {
         }
         guest.shares.extend(folders.iter().map(Share::read_only));
 
-        let variables = self.compilers.iter();
+        // QEMU cuts a longer command short.
+        let variables = self
+            .compilers
+            .iter()
+            .filter(|(name, _)| ["PATH", "GOARCH", "CAIRN_TEST_OLD_GO"].contains(name));
         let mut words = vec!["env".to_owned()];
         words.extend(variables.map(|(name, value)| format!("{name}={}", value.display())));
         words.push(release.join("build-workload").display().to_string());

@@ -41,7 +41,7 @@ pub struct Walk {
     compiling: Span,
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn walk(scratch: &mut Scratch) {
     let (perl, memory): (&Perl, _) = (scratch.interpreter.entry.state.get(), &mut UserMemory);
     let [mut statement, mut stack, mut compiling] = perl.globals;

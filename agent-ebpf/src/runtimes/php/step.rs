@@ -23,7 +23,7 @@ pub struct Walk {
     live_op: u64,
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn walk(scratch: &mut Scratch) {
     let php: &Php = scratch.interpreter.entry.state.get();
     let frame = UserMemory.field(php.globals, php.layout.globals_frame);

@@ -35,7 +35,7 @@ impl Walk {
     }
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn step(scratch: &mut Scratch, kind: CodeKind) -> Outcome {
     let has_called = scratch.header.registers.has_called();
     let [ip, ..] = scratch.header.registers.position();
@@ -67,7 +67,7 @@ pub fn step(scratch: &mut Scratch, kind: CodeKind) -> Outcome {
 }
 
 /// Zero if the frame does not reach that far yet.
-#[inline(never)]
+#[inline(always)]
 fn slot(scratch: &mut Scratch, slot: u64) -> u64 {
     let [_, sp, fp] = scratch.header.registers.position();
     let address = fp.wrapping_sub(8 * slot);

@@ -12,6 +12,8 @@ pub fn ends_in_call(before: u64) -> bool {
         || is_indirect(bytes[6], bytes[7], 0xd0)
         || is_indirect(bytes[5], bytes[6], 0x50)
         || is_indirect(bytes[2], bytes[3], 0x90)
+// Or at a distance from `rip`.
+|| bytes[2] == 0xff && bytes[3] == 0x15
 }
 
 /// Where the call in front of `return_address` leads, or zero if its code does not say. `before` are
@@ -46,6 +48,7 @@ mod tests {
             (&[0xe8, 0xf0, 0xff, 0xff, 0xff][..], true, 0xff0),
             (&far, true, 0x7f05_0403_0201),
             (&[0xff, 0xd1], true, 0),
+            (&[0xff, 0x15, 1, 2, 3, 0], true, 0),
             (&[0x41, 0xff, 0x55, 0x20], true, 0),
             (&[0x41, 0xff, 0x95, 0x20, 0x50, 0, 0], true, 0),
             (&[0xe9, 0xf0, 0x01, 0, 0], false, 0),

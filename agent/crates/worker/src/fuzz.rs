@@ -7,6 +7,7 @@ use cairn_profile::units::FileOffset;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::chunk::ChunkIndex;
+use crate::formats::assembly::{Assembly, PeFile, place_in_method};
 use crate::formats::go::GoTable;
 pub use crate::formats::rows::fuzz as code;
 use crate::image::Image;
@@ -17,6 +18,18 @@ pub fn go(bytes: &[u8]) {
     let offsets = (0..64).map(|part| FileOffset(bytes.len() as u64 * part / 64));
     if let Some(table) = GoTable::parse(bytes) {
         offsets.for_each(|offset| _ = table.lines(bytes, offset));
+    }
+}
+
+/// Takes the bytes for an assembly, and for its PDB.
+pub fn assembly(bytes: &[u8]) {
+    let assembly = Assembly::default();
+    PeFile::parse(bytes).map(|file| file.is_described_by(bytes));
+    crate::formats::rows::assembly_chunk(bytes, ChunkIndex(0));
+    let symbols = bytes.windows(4).rposition(|it| it == b"BSJB").map(|at| &bytes[at..]);
+    for part in 0..16 {
+        assembly.line(bytes, symbols, FileOffset(bytes.len() as u64 * part / 16));
+        assembly.line(bytes, symbols, place_in_method(part as u32, Some(4)));
     }
 }
 

@@ -17,6 +17,7 @@ use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSegment, SectionFlags};
 
 use super::protocol::{Interpreter, Proof, Summary, Supplement, is_build_id, is_file_name};
+use crate::formats::assembly::PeFile;
 use crate::formats::rows::RowSource;
 
 const FINGERPRINTED_BYTES: u64 = 128 << 10;
@@ -168,6 +169,11 @@ impl Image {
             is_elf: self.bytes.starts_with(b"\x7fELF"),
             ..Summary::default()
         };
+        if let Some(assembly) = PeFile::parse(&self.bytes) {
+            let link =
+                assembly.symbols_link().map(|(_, name)| name).filter(|name| is_file_name(name));
+            return Summary { is_assembly: true, debuglink: link.map(str::to_owned), ..bare };
+        }
         let Some(elf) = self.elf() else {
             return bare;
         };

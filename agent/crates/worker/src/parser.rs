@@ -17,6 +17,7 @@ use super::opener::open_for_reading;
 use super::protocol::{Key, Request, Rows, Symbol, Symbols};
 use super::symbolizer::Symbolizer;
 use crate::chunk::{Chunk, ChunkIndex};
+use crate::formats::rows;
 use crate::heap;
 use crate::procfs::Resident;
 
@@ -86,6 +87,7 @@ impl Opened {
         match &mut self.archive {
             Some(archive) => Some(archive.chunk(image, index)),
             None if image.summary().is_elf => Some(image.rows()?.chunk(image.bytes(), index)),
+            None if image.summary().is_assembly => rows::assembly_chunk(image.bytes(), index),
             None => Some(Chunk::uniform(Rule::FramePointer)),
         }
     }

@@ -124,6 +124,8 @@ pub struct Summary {
     pub is_elf: bool,
     /// Whether it may have ELF files in it.
     pub is_archive: bool,
+    /// Whether it is a PE file of .NET.
+    pub is_assembly: bool,
     pub has_symtab: bool,
     pub has_dwarf: bool,
     /// Whether its DWARF may need a [`SplitFile`].

@@ -1,4 +1,4 @@
-//! Names offsets in one ELF file, from the best source that it has for each.
+//! Names offsets in one file, from the best source that it has for each.
 
 use std::cell::OnceCell;
 use std::rc::Rc;
@@ -13,6 +13,7 @@ use super::plt::Plt;
 use super::protocol::{MAX_LINES, Proof, SplitFile, Symbol};
 use super::resolver::Resolver;
 use super::text::{self, Demangler};
+use crate::formats::assembly::{Assembly, PeFile};
 use crate::formats::go::GoTable;
 
 /// The system call `rt_sigreturn`, as C libraries make it on x86-64 and on AArch64.
@@ -31,6 +32,7 @@ pub struct Symbolizer {
     has_damaged_dwarf: bool,
     go: OnceCell<Option<GoTable>>,
     plt: Plt,
+    assembly: Assembly,
 }
 
 impl Symbolizer {
@@ -43,6 +45,7 @@ impl Symbolizer {
             has_damaged_dwarf: false,
             go: OnceCell::new(),
             plt: Plt::default(),
+            assembly: Assembly::default(),
         }
     }
 
@@ -64,6 +67,12 @@ impl Symbolizer {
             }
             Proof::SupplementId if other.is_supplement_of(self.dwarf_image()) => {
                 self.supplement = Some(Rc::clone(other));
+            }
+            Proof::Checksum
+                if PeFile::parse(self.image().bytes())
+                    .is_some_and(|it| it.is_described_by(other.bytes())) =>
+            {
+                self.debug = Some(Resolver::new(Rc::clone(other)));
             }
             Proof::BuildId | Proof::Checksum
                 if (theirs.has_dwarf || (theirs.has_symtab && !ours.has_symtab))
@@ -103,6 +112,11 @@ impl Symbolizer {
         for &offset in offsets {
             let found = match (self.go(offset), &elves) {
                 (None, Some(elves)) => self.native(elves, offset, lines, &mut demangler)?,
+                (None, None) => {
+                    let symbols =
+                        self.debug.as_ref().filter(|_| lines).map(|it| it.image().bytes());
+                    self.assembly.line(image.bytes(), symbols, offset).map(|line| vec![line])
+                }
                 (go, _) => go,
             };
             let symbol = match found.and_then(within_limits) {

@@ -104,7 +104,13 @@ impl Engine {
         let table = UnwindTable::new(kernel.tables, Arc::clone(&stats));
         let generated = symbolizer.generated.clone();
         let vm_names = symbolizer.vm_names.clone();
-        let vms = Vms::new(kernel.vms, vm_names, limits.vms() as usize, Arc::clone(&stats));
+        let vms = Vms::new(
+            kernel.vms,
+            vm_names,
+            files.clone(),
+            limits.vms() as usize,
+            Arc::clone(&stats),
+        );
         let output = Output { settings: settings.clone(), symbolizer, deliver };
         let deferred = DeferredReader::new(
             kernel.waits,

@@ -201,7 +201,8 @@ impl<'a> Search<'a> {
 }
 
 fn is_lacking(shared: &Shared, file: &Summary) -> bool {
-    file.is_elf && !(file.has_symtab && (file.has_dwarf || !shared.settings.lines))
+    file.is_assembly && shared.settings.lines
+        || file.is_elf && !(file.has_symtab && (file.has_dwarf || !shared.settings.lines))
 }
 
 fn locate(opener: &mut Opener, root: &OwnedFd, path: &Path) -> Result<Option<OwnedFd>, Failure> {

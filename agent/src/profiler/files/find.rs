@@ -3,6 +3,7 @@
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use cairn_worker::procfs::parse_range;
@@ -29,6 +30,8 @@ const MAX_PIECES: usize = 8;
 pub struct FindJob {
     pub mapped: Arc<MappedFile>,
     pub context: SearchContext,
+    /// Takes the file, in place of the usual reply.
+    pub waiter: Option<Sender<Option<File>>>,
 }
 
 impl Job for FindJob {
@@ -45,7 +48,10 @@ impl Job for FindJob {
     }
 
     fn finish(&self, shared: &Shared, outcome: Option<Self::Outcome>) {
-        (shared.reply)(Reply::Found { mapped: Arc::clone(&self.mapped), file: outcome.flatten() });
+        match (&self.waiter, outcome.flatten()) {
+            (Some(waiter), file) => _ = waiter.send(file),
+            (None, file) => (shared.reply)(Reply::Found { mapped: Arc::clone(&self.mapped), file }),
+        }
     }
 }
 

@@ -80,8 +80,11 @@ impl File {
         self.0.content.id
     }
 
-    pub fn is_known_not_to_be_elf(&self) -> bool {
-        self.0.content.summary().is_some_and(|summary| !summary.is_elf && !summary.is_archive)
+    pub fn is_known_to_be_raw_code(&self) -> bool {
+        self.0
+            .content
+            .summary()
+            .is_some_and(|summary| !summary.is_elf && !summary.is_archive && !summary.is_assembly)
     }
 
     /// The interpreter that it holds. That is known once it has given any rows.
@@ -225,7 +228,14 @@ impl Files {
 
     /// Asks for the file behind a mapping. Returns at once.
     pub fn find(&self, mapped: Arc<MappedFile>, context: SearchContext) {
-        self.0.finds.submit(FindJob { mapped, context });
+        self.0.finds.submit(FindJob { mapped, context, waiter: None });
+    }
+
+    /// Like [`Self::find`], but blocks, for a bounded time.
+    pub fn find_now(&self, mapped: Arc<MappedFile>, context: SearchContext) -> Option<File> {
+        let (waiter, outcome) = std::sync::mpsc::channel();
+        self.0.finds.submit(FindJob { mapped, context, waiter: Some(waiter) });
+        outcome.recv().ok()?
     }
 
     /// Asks for a chunk of a file's unwind rows. Returns at once.
@@ -233,8 +243,7 @@ impl Files {
         self.0.parsers.submit(ParseJob { file: file.clone(), question: Question::Rows(index) });
     }
 
-    /// Names offsets in a file, without the cache.
-    #[cfg(test)]
+    /// Names offsets in a file, without the cache. Blocks, for a bounded time.
     pub fn name(&self, file: &File, offsets: &[FileOffset]) -> Names {
         names::name(&self.0.shared, &self.0.parsers, file, offsets)
     }

@@ -14,7 +14,7 @@ use super::verify::is_memfd;
 pub fn fetch(reader: &mut Reader, file: &File, index: ChunkIndex) -> Option<Chunk> {
     let content = &file.0.content;
     // A JIT's file changes all the time, and is not looked at twice.
-    if file.is_known_not_to_be_elf() {
+    if file.is_known_to_be_raw_code() {
         return Some(Chunk::uniform(Rule::FramePointer));
     }
     if !content.has(Feature::Rows) {

@@ -83,7 +83,7 @@ fn frames(
                 let file = match found.get(&mapping.file, moment.pid) {
                     // A JIT writes its code to these.
                     Lookup::Generated => return None,
-                    Lookup::Found(file) if file.is_known_not_to_be_elf() => return None,
+                    Lookup::Found(file) if file.is_known_to_be_raw_code() => return None,
                     Lookup::Found(file) => Some(file.clone()),
                     _ => None,
                 };

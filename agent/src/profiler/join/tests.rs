@@ -80,8 +80,11 @@ fn a_cold_sample_goes_on_from_where_a_rule_was_missing() {
     let lacking = |mapping: &Mapping, offset| {
         if offset == FileOffset(0x10) { Err(offset) } else { rule(mapping, offset) }
     };
-    assert_eq!(resolve::unwind(&mut sample, &layout(), |_| false, lacking), Err(FileOffset(0x10)));
-    assert_eq!(resolve::unwind(&mut sample, &layout(), |_| false, rule), Ok(()));
+    assert_eq!(
+        resolve::unwind(&mut sample, &layout(), |_| false, || None, lacking),
+        Err(FileOffset(0x10))
+    );
+    assert_eq!(resolve::unwind(&mut sample, &layout(), |_| false, || None, rule), Ok(()));
     assert_eq!(sample.user, [CODE, CODE + 0x10, OUTERMOST].map(Address));
     assert!(sample.truncation.is_none() && sample.rest.is_none());
 }
@@ -90,7 +93,7 @@ fn a_cold_sample_goes_on_from_where_a_rule_was_missing() {
 fn code_outside_files_is_walked_through_unless_it_may_have_been_withdrawn() {
     for (generation, frames, truncation) in [(2, 2, None), (3, 1, Some(Truncation::UnknownCode))] {
         let mut sample = cold(generation, 0x5000_0000, &[OUTERMOST]);
-        resolve::unwind(&mut sample, &layout(), |_| false, rule).unwrap();
+        resolve::unwind(&mut sample, &layout(), |_| false, || None, rule).unwrap();
         assert_eq!((sample.user.len(), sample.truncation), (frames, truncation));
     }
 }
@@ -98,10 +101,10 @@ fn code_outside_files_is_walked_through_unless_it_may_have_been_withdrawn() {
 #[test]
 fn a_deep_stack_leaves_room_for_its_mark() {
     let mut sample = cold(2, CODE, &[CODE; 1500]);
-    resolve::unwind(&mut sample, &layout(), |_| false, rule).unwrap();
+    resolve::unwind(&mut sample, &layout(), |_| false, || None, rule).unwrap();
     assert_eq!((sample.user.len(), sample.truncation), (MAX_FRAMES, Some(Truncation::Depth)));
 
-    let trace = locate::trace(&sample, None, &Default::default(), None, &DICTIONARY);
+    let trace = locate::trace(&sample, None, &Default::default(), &DICTIONARY);
     assert_eq!(
         (trace.frames.raw.len(), trace.attributes.truncation),
         (999, Some(Truncation::Depth))

@@ -2,6 +2,7 @@
 //!
 //! Each runtime is a folder that implements [`Runtime`], and an entry in [`ALL`].
 
+mod dotnet;
 mod function;
 mod generated;
 mod hotspot;
@@ -34,7 +35,8 @@ pub use runtime::{Diagnosis, Runtime, Symbolized};
 
 pub use vm::{VmFile, VmNames, Vms};
 
-pub const ALL: [&dyn Runtime; 7] = [
+pub const ALL: [&dyn Runtime; 8] = [
+    &dotnet::DotNet,
     &python::Python,
     &perl::Perl,
     &php::Php,
@@ -49,6 +51,7 @@ pub const ALL: [&dyn Runtime; 7] = [
 #[serde(default, deny_unknown_fields, expecting = "keys and values")]
 pub struct Settings {
     pub python: bool,
+    pub dotnet: bool,
     pub java: bool,
     pub node: bool,
     pub perl: bool,
@@ -62,6 +65,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             python: true,
+            dotnet: true,
             java: true,
             node: true,
             perl: true,

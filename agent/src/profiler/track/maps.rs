@@ -14,9 +14,13 @@ pub fn without_deleted(name: &[u8]) -> &[u8] {
     name.strip_suffix(b" (deleted)").unwrap_or(name)
 }
 
-/// The kernel has files behind anonymous memory that is shared, or on huge pages.
+/// The kernel has files behind anonymous memory that is shared, or on huge pages. And a JIT
+/// may map its code twice from a memfd, once to write it and once to run it.
 pub fn is_anonymous(path: &[u8]) -> bool {
-    matches!(path.strip_prefix(b"/").unwrap_or(path), b"dev/zero" | b"anon_hugepage")
+    matches!(
+        path.strip_prefix(b"/").unwrap_or(path),
+        b"dev/zero" | b"anon_hugepage" | b"memfd:doublemapper"
+    )
 }
 
 /// The file behind a mapping, unless it is anonymous memory under one of its many names.

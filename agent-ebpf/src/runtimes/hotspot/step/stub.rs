@@ -10,8 +10,10 @@ use crate::helpers::UserMemory;
 use crate::scratch::Scratch;
 use crate::vm::{Outcome, follow_frame_pointer};
 
-/// How the name of their blobs begins.
+// How the names of some blobs begin, whose code makes no frame.
 const ADAPTERS: u32 = u32::from_le_bytes(*b"I2C/");
+const DISPATCHERS: u32 = u32::from_le_bytes(*b"vtab");
+const CACHE_FLUSHER: u32 = u32::from_le_bytes(*b"flus");
 
 #[inline(never)]
 pub fn step(scratch: &mut Scratch) -> Outcome {
@@ -40,8 +42,11 @@ pub fn step(scratch: &mut Scratch) -> Outcome {
     match (has_called, size) {
         (true, 0) => follow_frame_pointer(scratch).map_err(|_| Truncation::VmFrame),
         (true, _) => leave(scratch, whole_frame(scratch), true),
-        (false, _) if UserMemory.word(subject) as u32 == ADAPTERS => leave_adapter(scratch),
-        (false, _) => leave_interrupted(scratch, linked, size),
+        (false, _) => match UserMemory.word(subject) as u32 {
+            ADAPTERS => leave_adapter(scratch),
+            DISPATCHERS | CACHE_FLUSHER => leave_without_frame(scratch),
+            _ => leave_interrupted(scratch, linked, size),
+        },
     }
 }
 
@@ -52,13 +57,19 @@ fn leave_adapter(scratch: &mut Scratch) -> Outcome {
     let [_, sp, _] = scratch.header.registers.position();
     let noted = scratch.register(arch::SENDER_SP_REGISTERS[1]);
     let has_moved = noted.wrapping_sub(sp) < 4096;
-    leave(scratch, arch::NO_FRAME.bytes, false)?;
+    leave_without_frame(scratch)?;
     let [ip, _, fp] = scratch.header.registers.position();
     if has_moved {
         scratch.header.registers.step_to([ip, noted, fp]);
     }
-    let is_return = ends_in_call(UserMemory.word(ip.wrapping_sub(8)));
-    if is_return { ensure_in_code_cache(scratch) } else { Err(Truncation::VmFrame) }
+    ensure_in_code_cache(scratch)
+}
+
+#[inline(always)]
+fn leave_without_frame(scratch: &mut Scratch) -> Outcome {
+    leave(scratch, arch::NO_FRAME.bytes, false)?;
+    let [ip, ..] = scratch.header.registers.position();
+    ends_in_call(UserMemory.word(ip.wrapping_sub(8))).then_some(()).ok_or(Truncation::VmFrame)
 }
 
 /// A stub has a frame pointer, a frame of its blob's size, no frame, or what it begins by pushing.
@@ -87,12 +98,17 @@ fn leave_interrupted(scratch: &mut Scratch, linked: u64, size: u64) -> Outcome {
 }
 
 /// Whether the word at `slot`, or for zero the link register, follows a call of this stub.
-#[inline(never)]
+#[inline(always)]
 fn was_called_from(scratch: &mut Scratch, slot: u64) -> bool {
     let address = match slot {
         0 => scratch.register(LINK_REGISTER),
         _ => scratch.window.word(slot),
     };
+    follows_its_call(scratch, address)
+}
+
+#[inline(never)]
+fn follows_its_call(scratch: &Scratch, address: u64) -> bool {
     let [first, second, ..] = UserMemory.piece(address.wrapping_sub(16), 16);
     let target = call_target([first, second], address);
     let [ip, ..] = scratch.header.registers.position();

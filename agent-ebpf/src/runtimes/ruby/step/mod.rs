@@ -35,6 +35,12 @@ pub struct Walk {
 
 #[inline(always)]
 pub fn walk(scratch: &mut Scratch) {
+    find_frames(scratch);
+    walk_list(scratch, step);
+}
+
+#[inline(never)]
+fn find_frames(scratch: &mut Scratch) {
     let (ruby, walk): (&Ruby, _) =
         (scratch.interpreter.entry.state.get(), &mut scratch.runtimes.ruby);
     let (at, object) = (&ruby.layout, &mut scratch.interpreter.object);
@@ -58,7 +64,6 @@ pub fn walk(scratch: &mut Scratch) {
         (walk.end, walk.candidate) = (0, walk.candidate + 1);
         ControlFlow::Continue(())
     });
-    walk_list(scratch, step);
 }
 
 #[inline(always)]

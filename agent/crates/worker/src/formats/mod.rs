@@ -1,5 +1,6 @@
 //! Parsers for the files that workloads map. They do no I/O and trust nothing that they read.
 
+pub mod assembly;
 pub mod elf;
 #[cfg(test)]
 pub mod fixtures;

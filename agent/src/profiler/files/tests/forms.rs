@@ -227,7 +227,7 @@ fn a_library_in_an_archive_has_the_names_and_rules_of_the_library() {
         let bundle = bench.open(&shop.path("bundle"));
         bench.files.load_rows(&bundle, ChunkIndex(3));
         assert_eq!(bench.next_rows().1, bench.rows(&library));
-        assert!(!bundle.is_known_not_to_be_elf());
+        assert!(!bundle.is_known_to_be_raw_code());
         assert_eq!(bench.symbol(&bundle, FileOffset(start + work.0)), bench.symbol(&library, work));
         assert_eq!(bench.function(&bundle, FileOffset(4096 + work.0)).unwrap(), "play");
         assert_eq!(bench.function(&bundle, FileOffset(900_000)), None);

@@ -60,7 +60,8 @@ fn symbol(layout: &Layout, memory: &mut Memory, symbol: u64) -> Option<String> {
     let text =
         memory.bytes(symbol.wrapping_add(at.symbol_text.into()), length.min(MAX_TEXT_BYTES))?;
     let ellipsis = if length > MAX_TEXT_BYTES { "…" } else { "" };
-    Some(format!("{}{ellipsis}", String::from_utf8_lossy(&text)))
+    let text = cesu8::from_java_cesu8(&text).unwrap_or_else(|_| String::from_utf8_lossy(&text));
+    Some(format!("{text}{ellipsis}"))
 }
 
 /// Without what differs from run to run: a hidden class's address, and a lambda's serial number.

@@ -67,7 +67,7 @@ const NEEDS: [Needs; 3] = [
             remedy: "start it with DOTNET_PerfMapEnabled=1",
         },
         stacks: None,
-        is_read: |_| false,
+        is_read: |settings| settings.dotnet,
     },
 ];
 

@@ -1,5 +1,7 @@
 //! A function's name and script, from its `SharedFunctionInfo`.
 
+use percent_encoding::percent_decode_str;
+
 use super::heap::{Heap, Object};
 
 // A scope begins with its flags, and has its count of variables two words on.
@@ -36,12 +38,17 @@ impl Function {
         Some(Self {
             name: if name.is_empty() { "(anonymous)".to_owned() } else { name },
             script,
-            file: file
-                .map(|file| file.trim_start_matches("file://").to_owned())
-                .filter(|it| !it.is_empty()),
+            file: file.filter(|it| !it.is_empty()).map(path),
             start,
         })
     }
+}
+
+/// A module goes by its URL.
+fn path(script: String) -> String {
+    script
+        .strip_prefix("file://")
+        .map_or(script.clone(), |it| percent_decode_str(it).decode_utf8_lossy().into_owned())
 }
 
 fn from_scope(heap: &mut Heap, scope: Object) -> Option<(String, Option<u32>)> {
@@ -64,4 +71,13 @@ fn from_scope(heap: &mut Heap, scope: Object) -> Option<(String, Option<u32>)> {
     // The position came last at first, and later took the room in front of the variables.
     let position = if variables > SCOPE_LOCALS + 8 { SCOPE_LOCALS + 8 } else { next };
     Some((name, heap.integer(scope, position).and_then(|start| start.try_into().ok())))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_url_is_decoded() {
+        assert_eq!(super::path("file:///my%20%C3%A4pp/a.mjs".into()), "/my äpp/a.mjs");
+        assert_eq!(super::path("/100%20/a.js".into()), "/100%20/a.js");
+    }
 }

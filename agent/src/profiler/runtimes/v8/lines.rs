@@ -3,7 +3,8 @@
 //! V8 finds a script's line ends only when it needs them, so Cairn reads the script's text to count
 //! them. It keeps nothing of the text.
 
-use std::time::Instant;
+use std::num::NonZeroUsize;
+use std::time::{Duration, Instant};
 
 use lru::LruCache;
 
@@ -18,16 +19,25 @@ const PIECE_BYTES: usize = 32 << 10;
 /// What a script's entry takes, apart from its lines.
 const ENTRY_BYTES: usize = 128;
 
+const MAX_FAILURES: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+
 pub struct LineTables {
     /// By thread and script ID, the character at which each line but the first begins.
     scripts: LruCache<(u32, u64), (Box<[u32]>, Lease)>,
+    /// The scripts whose lines could not be had, and when.
+    failures: LruCache<(u32, u64), Instant>,
     /// How much may be read now, and when that was worked out.
     credit: (u64, Instant),
 }
 
 impl Default for LineTables {
     fn default() -> Self {
-        Self { scripts: LruCache::unbounded(), credit: (MAX_SCRIPT_BYTES, Instant::now()) }
+        Self {
+            scripts: LruCache::unbounded(),
+            failures: LruCache::sparse(MAX_FAILURES),
+            credit: (MAX_SCRIPT_BYTES, Instant::now()),
+        }
     }
 }
 
@@ -43,6 +53,10 @@ impl LineTables {
         // The number of the script's first line follows its name, and counts from zero.
         let first = heap.integer(script, u64::from(heap.build.script_name) + 8)?;
         if !self.scripts.contains(&key) {
+            if self.failures.get(&key).is_some_and(|since| since.elapsed() < RETRY_AFTER) {
+                return None;
+            }
+            self.failures.put(key, Instant::now());
             let starts = self.count(heap, script, key.1)?;
             let lease = loop {
                 match heap.memory.allowance.lease(ENTRY_BYTES + size_of_val(&*starts)) {
@@ -50,6 +64,7 @@ impl LineTables {
                     None => drop(self.scripts.pop_lru()?),
                 }
             };
+            self.failures.pop(&key);
             self.scripts.put(key, (starts, lease));
         }
         let before = self.scripts.get(&key)?.0.partition_point(|&start| start <= character);

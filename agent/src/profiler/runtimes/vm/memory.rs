@@ -10,6 +10,7 @@ use foldhash::HashMap;
 const LINE_BYTES: usize = 512;
 /// What one frame, or one VM's tables, may take. Reads beyond that fail.
 const MAX_LINES: usize = 4096;
+const MAX_READS: u32 = 1 << 20;
 
 /// Fills a buffer from an address, and returns whether it could.
 type Source<'a> = &'a dyn Fn(u64, &mut [u8]) -> bool;
@@ -18,12 +19,13 @@ type Source<'a> = &'a dyn Fn(u64, &mut [u8]) -> bool;
 pub struct Memory<'a> {
     source: Source<'a>,
     lines: HashMap<u64, Option<Box<[u8; LINE_BYTES]>>>,
+    reads: u32,
     pub allowance: &'a Allowance,
 }
 
 impl<'a> Memory<'a> {
     pub fn new(source: Source<'a>, allowance: &'a Allowance) -> Self {
-        Self { source, lines: HashMap::default(), allowance }
+        Self { source, lines: HashMap::default(), reads: 0, allowance }
     }
 
     /// Makes the next reads see the memory as it is by then.
@@ -40,7 +42,8 @@ impl<'a> Memory<'a> {
     fn line(&mut self, address: u64) -> Option<&[u8]> {
         let (within, source) = (address as usize % LINE_BYTES, self.source);
         let start = address - within as u64;
-        if self.lines.len() >= MAX_LINES || start == 0 {
+        self.reads = self.reads.saturating_add(1);
+        if self.lines.len() >= MAX_LINES || self.reads > MAX_READS || start == 0 {
             return None;
         }
         let line = self.lines.entry(start).or_insert_with(|| {

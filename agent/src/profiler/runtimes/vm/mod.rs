@@ -1,8 +1,9 @@
 //! Virtual machines, whose frames the sampler describes and the agent names from their memory.
 //!
 //! Each process has a thread of its own for that. A read of a process's memory can block for as long
-//! as a page takes to come in, and so one process cannot hold up the names of another.
+//! as a page takes to come in, and so one process does not hold up the reading of another.
 
+mod files;
 mod memory;
 mod names;
 mod reader;
@@ -17,8 +18,10 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::{ProcessId, Runtime};
+use crate::profiler::files::Files;
 use crate::profiler::kernel::VmMap;
 use crate::profiler::stats::{Fallback, Stats};
+pub use files::PlaceInFile;
 #[cfg(any(test, fuzzing))]
 pub use memory::fuzz;
 pub use memory::{Allowance, Lease, Memory};
@@ -33,6 +36,11 @@ pub trait Vm {
     /// The function of a frame that the sampler has described, after those inlined into it. `None`
     /// if the memory no longer holds what it did at the sample.
     fn symbolize(&mut self, memory: &mut Memory, frame: DescriptionWords) -> Option<Vec<Line>>;
+
+    /// Where a file has a frame's names. [`Self::symbolize`] is then asked only if that fails.
+    fn locate(&mut self, _: &mut Memory, _frame: DescriptionWords) -> Option<PlaceInFile> {
+        None
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -56,6 +64,7 @@ pub struct VmFile {
 struct Shared {
     map: Mutex<VmMap>,
     names: VmNames,
+    files: Files,
     /// For what they keep between frames.
     allowance: Allowance,
     /// The processes that have turned out to be unreadable, until the engine has heard of them.
@@ -71,10 +80,16 @@ pub struct Vms {
 }
 
 impl Vms {
-    pub fn new(map: VmMap, names: VmNames, max_readers: usize, stats: Arc<Stats>) -> Self {
+    pub fn new(
+        map: VmMap,
+        names: VmNames,
+        files: Files,
+        max_readers: usize,
+        stats: Arc<Stats>,
+    ) -> Self {
         let allowance = Allowance::new(names.max_bytes());
         let shared =
-            Shared { map: map.into(), names, allowance, refusals: Mutex::default(), stats };
+            Shared { map: map.into(), names, files, allowance, refusals: Mutex::default(), stats };
         Self { shared: Arc::new(shared), readers: HashMap::default(), max_readers }
     }
 
@@ -102,7 +117,7 @@ impl Vms {
     pub fn describe(&self, header: &DescriptionHeader, body: &[u8]) {
         if let Ok(VmDescription { pid, words }) = bytemuck::try_pod_read_unaligned(body)
             && let Some(reader) = self.readers.get(&Pid(pid as u32))
-            && self.shared.names.expect(header.id, Round(header.round))
+            && self.shared.names.expect(reader.process.pid, header.id, Round(header.round))
         {
             reader.read(header.id, words);
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cairn_ebpf::runtimes::CodeId;
+use cairn_profile::units::Pid;
 use cairn_profile::{Dictionary, Frame, FrameKind, Id, Line, Location, Round};
 use foldhash::HashMap;
 use parking_lot::{Condvar, Mutex};
@@ -15,7 +16,7 @@ use crate::profiler::stats::Unnamed;
 const FRAME_BYTES: usize = 192;
 const IDLE_ROUNDS: u64 = 4;
 /// How long after its description a frame may keep a round waiting.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub const PATIENCE: Duration = Duration::from_secs(2);
 
 enum State {
     Expected(Instant),
@@ -23,12 +24,33 @@ enum State {
     Unreadable,
 }
 
+struct Entry {
+    state: State,
+    pid: Pid,
+    /// The last round that had it.
+    last: Round,
+}
+
 #[derive(Default)]
 struct Table {
-    /// Each with the last round that had it.
-    frames: HashMap<CodeId, (State, Round)>,
+    frames: HashMap<CodeId, Entry>,
+    /// How many of those each process has.
+    counts: HashMap<Pid, usize>,
     /// The last round in which frames had to make room.
     crowded: Option<Round>,
+}
+
+impl Table {
+    fn forget_before(&mut self, round: u64) {
+        self.frames.retain(|_, entry| entry.last.0 >= round);
+        self.counts.clear();
+        self.frames.values().for_each(|entry| *self.counts.entry(entry.pid).or_default() += 1);
+    }
+
+    /// A process may take four times as much as is left, so that there is room for the next.
+    fn has_room(&self, pid: Pid, capacity: usize) -> bool {
+        self.counts.get(&pid).copied().unwrap_or(0) < 4 * capacity.saturating_sub(self.frames.len())
+    }
 }
 
 #[derive(Clone)]
@@ -48,10 +70,10 @@ impl VmNames {
     }
 
     /// Notes that a round has this frame. Returns whether it is to be read.
-    pub(super) fn expect(&self, code: CodeId, round: Round) -> bool {
-        let Table { frames, crowded } = &mut *self.table.0.lock();
+    pub(super) fn expect(&self, pid: Pid, code: CodeId, round: Round) -> bool {
+        let table = &mut *self.table.0.lock();
         let expected = State::Expected(Instant::now());
-        if let Some((state, last)) = frames.get_mut(&code) {
+        if let Some(Entry { state, last, .. }) = table.frames.get_mut(&code) {
             // What had moved at the last attempt is tried once in each round.
             let is_due = matches!(state, State::Unreadable) && *last < round;
             if is_due {
@@ -61,11 +83,16 @@ impl VmNames {
             return is_due;
         }
         let capacity = self.max_bytes / FRAME_BYTES;
-        if frames.len() >= capacity && crowded.replace(round) != Some(round) {
+        if !table.has_room(pid, capacity) && table.crowded.replace(round) != Some(round) {
             // The round before may have yet to be symbolized.
-            frames.retain(|_, (_, last)| last.0 + 1 >= round.0);
+            table.forget_before(round.0.saturating_sub(1));
         }
-        frames.len() < capacity && frames.insert(code, (expected, round)).is_none()
+        let has_room = table.has_room(pid, capacity);
+        if has_room {
+            table.frames.insert(code, Entry { state: expected, pid, last: round });
+            *table.counts.entry(pid).or_default() += 1;
+        }
+        has_room
     }
 
     pub(super) fn set(&self, code: CodeId, lines: Option<Vec<Line>>) {
@@ -73,7 +100,7 @@ impl VmNames {
             let frame = Frame { lines, named: true, ..Frame::unknown(FrameKind::Interpreted) };
             self.dictionary.location(&frame)
         });
-        if let Some((state, _)) = self.table.0.lock().frames.get_mut(&code) {
+        if let Some(Entry { state, .. }) = self.table.0.lock().frames.get_mut(&code) {
             *state = location.map_or(State::Unreadable, State::Read);
         }
         self.table.1.notify_all();
@@ -83,12 +110,10 @@ impl VmNames {
     pub fn get(&self, code: CodeId) -> Result<Id<Location>, Unnamed> {
         let mut table = self.table.0.lock();
         loop {
-            let deadline = match table.frames.get(&code) {
+            let deadline = match table.frames.get(&code).map(|entry| &entry.state) {
                 None => return Err(Unnamed::Undescribed),
-                Some((State::Read(location), _)) => return Ok(location.clone()),
-                Some((State::Expected(since), _)) if since.elapsed() < PATIENCE => {
-                    *since + PATIENCE
-                }
+                Some(State::Read(location)) => return Ok(location.clone()),
+                Some(State::Expected(since)) if since.elapsed() < PATIENCE => *since + PATIENCE,
                 Some(_) => return Err(Unnamed::Unreadable),
             };
             self.table.1.wait_until(&mut table, deadline);
@@ -97,9 +122,9 @@ impl VmNames {
 
     /// Forgets the frames that no recent round has had.
     pub fn close_round(&self, round: Round) {
-        let frames = &mut self.table.0.lock().frames;
-        frames.retain(|_, (_, last)| last.0 + IDLE_ROUNDS > round.0);
-        frames.shrink_to(2 * frames.len());
+        let table = &mut *self.table.0.lock();
+        table.forget_before((round.0 + 1).saturating_sub(IDLE_ROUNDS));
+        table.frames.shrink_to(2 * table.frames.len());
     }
 }
 
@@ -108,20 +133,31 @@ mod tests {
     use super::*;
 
     #[test]
+    fn one_process_leaves_room_for_the_next() {
+        let names = VmNames::new(Dictionary::default(), 100 * FRAME_BYTES);
+        let taken = |pid: u32| {
+            let codes =
+                (0..100).map(|number| CodeId::from_hash((u64::from(pid) * 100 + number) << 20));
+            codes.filter(|&code| names.expect(Pid(pid), code, Round(0))).count()
+        };
+        assert_eq!([1, 2].map(taken), [80, 16]);
+    }
+
+    #[test]
     fn a_frame_is_read_once_and_old_ones_make_room() {
         let names = VmNames::new(Dictionary::default(), 2 * FRAME_BYTES);
         let [red, green, blue] = [1, 2, 3].map(|number| CodeId::from_hash(number << 20));
-        assert!(names.expect(red, Round(0)) && !names.expect(red, Round(0)));
-        assert!(names.expect(green, Round(0)) && !names.expect(blue, Round(0)));
+        assert!(names.expect(Pid(1), red, Round(0)) && !names.expect(Pid(1), red, Round(0)));
+        assert!(names.expect(Pid(1), green, Round(0)) && !names.expect(Pid(1), blue, Round(0)));
         names.set(red, Some(vec![Line::function("red")]));
         names.set(green, None);
         assert_eq!(&*names.get(red).unwrap().function().name, "red");
         assert_eq!(names.get(green).err(), Some(Unnamed::Unreadable));
         assert_eq!(names.get(blue).err(), Some(Unnamed::Undescribed));
 
-        assert!(!names.expect(red, Round(2)) && names.expect(blue, Round(2)));
+        assert!(!names.expect(Pid(1), red, Round(2)) && names.expect(Pid(1), blue, Round(2)));
         names.set(blue, None);
-        assert!(!names.expect(blue, Round(2)) && names.expect(blue, Round(3)));
+        assert!(!names.expect(Pid(1), blue, Round(2)) && names.expect(Pid(1), blue, Round(3)));
         names.close_round(Round(2 + IDLE_ROUNDS));
         assert_eq!(names.get(red).err(), Some(Unnamed::Undescribed));
     }

@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 use cairn_ebpf::runtimes::{CodeId, DescriptionWords};
 use cairn_profile::units::Address;
 
+use super::files::MappedFiles;
+use super::names::PATIENCE;
 use super::{AttachError, Memory, Shared, Vm, VmFile};
 use crate::profiler::files::ProcessHandle;
 use crate::profiler::runtimes::ProcessId;
@@ -23,7 +25,7 @@ const LONGEST_START: Duration = Duration::from_secs(5);
 
 enum Order {
     Attach(VmFile),
-    Read(CodeId, DescriptionWords),
+    Read(CodeId, DescriptionWords, Instant),
 }
 
 /// The thread ends when this is dropped.
@@ -52,7 +54,7 @@ impl Reader {
     }
 
     pub fn read(&self, code: CodeId, words: DescriptionWords) {
-        self.send(Order::Read(code, words));
+        self.send(Order::Read(code, words, Instant::now()));
     }
 
     fn send(&self, order: Order) {
@@ -87,6 +89,7 @@ fn run(process: ProcessId, shared: &Shared, orders: &Receiver<Order>, is_attachi
             }
         }
     };
+    let mut files = MappedFiles::new(process.pid);
     let mut vm: Option<Box<dyn Vm>> = None;
     for order in orders {
         match order {
@@ -104,8 +107,18 @@ fn run(process: ProcessId, shared: &Shared, orders: &Receiver<Order>, is_attachi
                 }
                 _ => is_attaching.store(false, Relaxed),
             },
-            Order::Read(code, words) => {
-                let lines = vm.as_mut().and_then(|vm| vm.symbolize(&mut memory(), words));
+            Order::Read(code, _, since) if since.elapsed() > PATIENCE => {
+                shared.names.set(code, None)
+            }
+            Order::Read(code, words, _) => {
+                let lines = vm.as_mut().and_then(|vm| {
+                    let in_file = vm.locate(&mut memory(), words).and_then(|place| {
+                        files.name(&shared.files, place, || {
+                            vm.locate(&mut memory(), words) == Some(place)
+                        })
+                    });
+                    in_file.or_else(|| vm.symbolize(&mut memory(), words))
+                });
                 shared.names.set(code, lines.filter(|_| !has_ended()));
             }
         }

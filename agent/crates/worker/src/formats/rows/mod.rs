@@ -18,6 +18,7 @@ use cairn_profile::units::FileOffset;
 use self::architecture::Architecture;
 use self::cfi::{DebugFrame, EhFrame};
 use self::spans::{ChunkBuilder, Spans};
+use super::assembly::PeFile;
 pub use super::elf::ParseError;
 use super::elf::{Elf, Layout, Segment};
 use super::go::GoTable;
@@ -30,6 +31,26 @@ type Native = x86_64::X86_64;
 
 /// How far beyond a chunk its undescribed code is followed.
 const INFERENCE_MARGIN: u64 = 8 << 10;
+
+/// A chunk of an assembly. Its smallest precompiled methods have no frame pointer.
+pub fn assembly_chunk(data: &[u8], index: ChunkIndex) -> Option<Chunk> {
+    const MAX_FUNCTION_BYTES: usize = 256 << 10;
+    let (file, wanted) = (PeFile::parse(data)?, index.offsets());
+    let (mut chunk, mut done) = (ChunkBuilder::new(index), FileOffset(0));
+    for Range { start, end } in
+        file.functions_from(wanted.start).take(1 << 14).take_while(|it| it.start < wanted.end)
+    {
+        let code =
+            data.get(start.0 as usize..end.0 as usize).filter(|it| it.len() <= MAX_FUNCTION_BYTES);
+        let Some(code) = code.filter(|_| start >= done && end > wanted.start) else { continue };
+        let mut spans = Spans::new(start.max(wanted.start).0..end.min(wanted.end).0);
+        Native::infer(code, start.0, 0, &mut spans);
+        spans.starts().for_each(|(offset, rule)| chunk.push(FileOffset(offset), rule));
+        chunk.push(end, Rule::FramePointer);
+        done = end;
+    }
+    Some(chunk.finish())
+}
 
 /// An index of a file's unwind information. Each method takes the bytes that `parse` was given.
 pub struct RowSource {

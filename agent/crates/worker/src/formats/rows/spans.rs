@@ -32,11 +32,13 @@ impl<R: Copy + PartialEq> Spans<R> {
         }
     }
 
+    #[cfg(any(test, target_arch = "x86_64"))]
     pub fn at(&self, address: u64) -> Option<R> {
         self.spans.iter().find(|(span, _)| span.contains(&address)).map(|&(_, rule)| rule)
     }
 
     /// Leaves it empty, and returns its bounds and what it held.
+    #[cfg(target_arch = "x86_64")]
     pub fn take(&mut self) -> (Range<u64>, Vec<(Range<u64>, R)>) {
         let room = Vec::with_capacity(self.spans.len() * 3 / 2);
         (self.bounds.clone(), std::mem::replace(&mut self.spans, room))
