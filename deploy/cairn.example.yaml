@@ -58,6 +58,7 @@ symbols:
 runtimes:
   python: true                  # walk CPython's own frames
   dotnet: true                  # read the frames of .NET, with no flag
+  erlang: true                  # read the frames of Erlang and Elixir
   java: true                    # read HotSpot's frames, with no flag
   node: true                    # read V8's frames, with no flag
   perl: true                    # walk Perl's own frames

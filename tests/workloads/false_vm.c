@@ -9,6 +9,8 @@ int _ZN2v88internal7Version6major_E = 99, _ZN2v88internal7Version6minor_E = 1;
 #elif defined(FUTURE_DOTNET)
 KEEP void coreclr_initialize(void) {}
 const char version[] = "@(#)Version 99.0.1";
+#elif defined(FUTURE_OTP)
+const char etp_otp_release[] = "99";
 #elif defined(OLD_PERL)
 KEEP void Perl_runops_standard(void) {}
 const char PL_version = 26;

@@ -31,6 +31,7 @@ const PACKAGES: &[Package] = &[
     Package::with_file("xz-utils", "/usr/bin/xz"),
     Package::with_file("e2fsprogs", "/sbin/mkfs.ext4"),
     Package::with_program("redis-server", "redis-server").service(),
+    Package::with_program("erlang-base", "erl"),
     Package::with_program("nodejs", "node"),
     Package::with_program("php-cli", "php"),
     Package::with_file("php-fpm", "/usr/share/doc/php-fpm/copyright"),

@@ -39,7 +39,12 @@ pub extern "C" fn scout_vm_frames() -> u32 {
         } else {
             note_frame(scratch, kind)
         };
-        if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        let is_outermost = kind != CodeKind::Native && scratch.vm.frame.is_outermost();
+        if outcome.is_ok() && !is_outermost {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
     });
     scratch.header.registers = scratch.scout.cold;
     (scratch.scout.notes as usize * size_of::<ScoutedFrame>()) as u32

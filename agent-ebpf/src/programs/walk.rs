@@ -24,10 +24,11 @@ pub fn walk(scratch: &mut Scratch) -> bool {
         let address = scratch.header.registers.instruction();
         let kind = vm::kind_of(scratch, address);
         if kind != CodeKind::Native {
-            let Err(reason) = vm::add_frame(scratch, kind) else {
-                return ControlFlow::Continue(());
-            };
-            scratch.truncate(reason);
+            match vm::add_frame(scratch, kind) {
+                Ok(()) if scratch.vm.frame.is_outermost() => {}
+                Ok(()) => return ControlFlow::Continue(()),
+                Err(reason) => scratch.truncate(reason),
+            }
             scratch.finished = 1;
             return ControlFlow::Break(());
         }

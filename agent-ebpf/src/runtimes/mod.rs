@@ -7,6 +7,7 @@
 //! the whole list. A *VM* keeps them on the machine's stack, among the native ones, and its `step`
 //! has a function `step` for one frame.
 
+pub mod beam;
 pub mod dotnet;
 mod frame;
 mod function;
@@ -30,6 +31,6 @@ pub use vm::*;
 #[macro_export]
 macro_rules! with_runtimes {
     ($callback:ident) => {
-        $callback!(interpreters: perl, php, python, ruby; vms: dotnet, hotspot, v8);
+        $callback!(interpreters: perl, php, python, ruby; vms: beam, dotnet, hotspot, v8);
     };
 }

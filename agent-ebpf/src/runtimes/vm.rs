@@ -59,6 +59,7 @@ impl VmFrame {
     const MARK: u64 = 1 << 63;
     const HAS_ADDRESS: u64 = 1 << 62;
     const IS_LABEL: u64 = 1 << 61;
+    const IS_OUTERMOST: u64 = 1 << 60;
 
     /// Glue that the stack does not show.
     pub const HIDDEN: Self = Self(Self::MARK);
@@ -80,6 +81,17 @@ impl VmFrame {
     #[inline(always)]
     pub const fn labelled(label: CodeId) -> Self {
         Self(Self::NATIVE.0 | Self::IS_LABEL | label.bits())
+    }
+
+    /// The same, as the first frame on a stack of the VM's own.
+    #[inline(always)]
+    pub const fn outermost(self) -> Self {
+        Self(self.0 | Self::IS_OUTERMOST)
+    }
+
+    #[inline(always)]
+    pub const fn is_outermost(self) -> bool {
+        self.0 & Self::IS_OUTERMOST != 0
     }
 
     pub const fn from_word(word: u64) -> Option<Self> {

@@ -12,7 +12,7 @@ use crate::meter::{Meter, time_bpf_programs};
 use crate::spread::spread;
 use crate::unwinding::record_timed;
 
-const ALL_OFF: &str = "runtimes: {python: false, dotnet: false, java: false, node: false, perl: false, php: false, ruby: false}";
+const ALL_OFF: &str = "runtimes: {python: false, dotnet: false, erlang: false, java: false, node: false, perl: false, php: false, ruby: false}";
 
 /// A chain of different functions, since a recursion's function is read only once.
 struct Chain {
@@ -41,7 +41,7 @@ const JAVA: Chain = Chain {
     command: "java -Xint A",
 };
 
-const CHAINS: [Chain; 7] = [
+const CHAINS: [Chain; 8] = [
     Chain {
         name: "Python",
         depth: 30,
@@ -50,7 +50,8 @@ const CHAINS: [Chain; 7] = [
         program: "import time\nLINKS\ndef fN():\n while time.process_time() < 3: sum(range(2000))\nf1()",
         command: "/usr/bin/python3 a.py",
     },
-    Chain { name: "Perl", depth: 30, file: "a.pl", link: "sub fN { fM() + 1 }", program: "LINKS sub fN { while ((times)[0] < 3) { $sum += $_ for 1 .. 9999 } } f1();", command: "perl a.pl" },
+    Chain { name: "Erlang", depth: 30, file: "a.erl", link: "fN() -> fM() + 1.", program: "-module(a). -export([f1/0]).\nLINKS\nfN() -> spin(2000000000).\nspin(0) -> 0; spin(N) -> spin(N - 1).", command: "erlc a.erl && erl -noshell -s a f1 -s init stop" },
+Chain { name: "Perl", depth: 30, file: "a.pl", link: "sub fN { fM() + 1 }", program: "LINKS sub fN { while ((times)[0] < 3) { $sum += $_ for 1 .. 9999 } } f1();", command: "perl a.pl" },
 Chain { name: "PHP", depth: 30, file: "a.php", link: "function fN() { return fM() + 1; }", program: "<?php LINKS function fN() {
             for ($end = microtime(true) + 3; microtime(true) < $end; ) for ($n = 0; $n < 9999; $n++);
         } f1();", command: "php a.php" },

@@ -11,6 +11,7 @@ mod delivery;
 mod diff;
 mod distribution;
 mod dotnet;
+mod erlang;
 mod events;
 mod files;
 mod go;

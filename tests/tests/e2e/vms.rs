@@ -102,6 +102,7 @@ fn an_unknown_vm_has_native_frames_a_counter_and_a_line_in_the_summary() -> Resu
         ("-DFUTURE_PHP", "PHP with the API of 20991231"),
         ("-DFUTURE_RUBY", "Ruby 9.1.0"),
         ("-DFUTURE_DOTNET", ".NET 99"),
+        ("-DFUTURE_OTP", "Erlang/OTP 99"),
         ("-DHOTSPOT", "HotSpot without JavaFrameAnchor::_last_Java_fp"),
     ] {
         let recording = Sandbox::new()?.record(&[false_vm("vm", &[flag])?])?;

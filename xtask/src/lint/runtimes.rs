@@ -8,7 +8,7 @@ use crate::command::Checked;
 use crate::paths;
 
 /// By the names of their folders.
-const RUNTIMES: [&str; 7] = ["dotnet", "hotspot", "perl", "php", "python", "ruby", "v8"];
+const RUNTIMES: [&str; 8] = ["beam", "dotnet", "hotspot", "perl", "php", "python", "ruby", "v8"];
 
 /// Those that also write perf maps, each in a dialect of its own.
 const WITH_JIT_FILES: [&str; 3] = ["dotnet", "hotspot", "v8"];

@@ -17,7 +17,7 @@ pub struct Runtime {
     versions: &'static [&'static str],
 }
 
-pub const ALL: [Runtime; 7] = [DOTNET, DOTNET_SDK, JAVA, NODE, PERL, PHP, RUBY];
+pub const ALL: [Runtime; 8] = [DOTNET, DOTNET_SDK, ERLANG, JAVA, NODE, PERL, PHP, RUBY];
 
 const DOTNET: Runtime = Runtime {
     variable: "CAIRN_TEST_DOTNETS",
@@ -33,6 +33,13 @@ const DOTNET_SDK: Runtime = Runtime {
     package: "dotnet-sdk",
     versions: &["8"],
     ..DOTNET
+};
+const ERLANG: Runtime = Runtime {
+    variable: "CAIRN_TEST_ERLANGS",
+    folder: "erlang",
+    package: "erlang",
+    program: "bin/erl",
+    versions: &["26", "27", "28"],
 };
 /// Those with long-term support. Their dependencies are for graphics.
 const JAVA: Runtime = Runtime {

@@ -32,6 +32,7 @@ const SKIPPED: &[(&str, &str)] = &[
     ("node::collected", "takes minutes under emulation"),
     ("ruby::so_they_are_in_a_stripped", "a guest does not see the other versions"),
     ("dotnet::", "Debian has no .NET, and a guest does not see conda-forge's"),
+    ("erlang::", "takes minutes under emulation"),
     ("java::a_virtual", "a guest does not see the other versions"),
     ("java::unloaded", "takes minutes under emulation"),
     ("jit::node", "takes minutes under emulation"),

@@ -22,7 +22,7 @@ const ADD_SP: u32 = 0x9100_03ff | AMOUNT;
 
 #[inline(always)]
 fn instruction(code: &[u8; PROLOGUE_BYTES], index: usize) -> u32 {
-    let at = 4 * index;
+    let at = 4 * (index % (PROLOGUE_BYTES / 4));
     u32::from_le_bytes([code[at], code[at + 1], code[at + 2], code[at + 3]])
 }
 
@@ -32,20 +32,34 @@ fn instruction(code: &[u8; PROLOGUE_BYTES], index: usize) -> u32 {
 /// the link and then `sub sp, sp, #size-16`. The link stays in its registers until they are used.
 #[inline(always)]
 pub fn in_prologue(code: &[u8; PROLOGUE_BYTES], left: u64, size: u64) -> Extent {
-    let (mut done, mut all, mut has_pushed) = (0, 0, false);
-    for index in 0..PROLOGUE_BYTES / 4 {
-        let instruction = instruction(code, index);
-        let has_run = (PROLOGUE_BYTES - 4 * index) as u64 > left;
-        let bytes = match instruction {
-            PUSH_LINK => 16,
-            _ if instruction | AMOUNT == SUB_SP => u64::from(instruction >> 10 & 0xfff),
-            _ => continue,
-        };
-        all += bytes;
-        done += if has_run { bytes } else { 0 };
-        has_pushed |= has_run && instruction == PUSH_LINK;
+    let is_sub = |word: u32| word | AMOUNT == SUB_SP;
+    // The search ends early, or an old verifier would follow each way through all the instructions.
+    let mut indexes = 0..PROLOGUE_BYTES / 4;
+    let Some(first) =
+        indexes.find(|&at| instruction(code, at) == PUSH_LINK || is_sub(instruction(code, at)))
+    else {
+        return Extent::UNKNOWN;
+    };
+    let (word, next) = (instruction(code, first), instruction(code, first + 1));
+    // With a frame pointer, `mov x29, sp` comes between the two.
+    let (pushed, sub) = match word {
+        PUSH_LINK if is_sub(next) => (16, first + 1),
+        PUSH_LINK => (16, first + 2),
+        _ => (0, first),
+    };
+    let amount = Some(instruction(code, sub))
+        .filter(|&word| is_sub(word))
+        .map_or(0, |word| word >> 10 & 0xfff);
+    let has_run = |index: usize| left + 4 * (index as u64) < PROLOGUE_BYTES as u64;
+    if pushed + u64::from(amount) != size {
+        Extent::UNKNOWN
+    } else if has_run(sub) {
+        Extent { bytes: size, has_link: pushed != 0 }
+    } else if has_run(first) {
+        Extent::linked(pushed)
+    } else {
+        NO_FRAME
     }
-    if all == size { Extent { bytes: done, has_link: has_pushed } } else { Extent::UNKNOWN }
 }
 
 /// `code` begins with the instruction.

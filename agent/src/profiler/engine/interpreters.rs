@@ -11,7 +11,7 @@ use cairn_worker::protocol::Interpreter;
 use crate::profiler::files::File;
 use crate::profiler::kernel::InterpreterMap;
 use crate::profiler::model::Mapping;
-use crate::profiler::runtimes::{self, ProcessId, VmFile, Vms};
+use crate::profiler::runtimes::{self, Memory, ProcessId, VmFile, Vms};
 use crate::profiler::stats::{Fallback, Stats};
 
 const MAX_WARNINGS: usize = 16;
@@ -40,7 +40,10 @@ impl Interpreters {
         let fallback = match &interpreter.layout {
             Ok(layout) if runtime.is_vm() => {
                 let bias = mapping.range.start.0.wrapping_sub(mapping.offset.0);
-                let file = VmFile { runtime, id: file.id().0, layout: layout.clone(), bias };
+                let layout = layout.clone();
+                let attach =
+                    Box::new(move |memory: &mut Memory| runtime.attach(&layout, bias, memory));
+                let file = VmFile { runtime: id, id: file.id().0, attach };
                 self.vms.attach(process, file).err()
             }
             Ok(layout) => {

@@ -45,7 +45,7 @@ pub fn unwind<Missing>(
             sample.passed.push(address);
             match has_caller {
                 true => continue,
-                false => break Some(Truncation::VmFrame),
+                false => break (!frame.is_outermost()).then_some(Truncation::VmFrame),
             }
         }
         if !is_in_file

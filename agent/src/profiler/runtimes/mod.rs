@@ -2,6 +2,7 @@
 //!
 //! Each runtime is a folder that implements [`Runtime`], and an entry in [`ALL`].
 
+mod beam;
 mod dotnet;
 mod function;
 mod generated;
@@ -33,9 +34,10 @@ pub use generated::{
 pub use merge::{Alignment, merge_frames};
 pub use runtime::{Diagnosis, Runtime, Symbolized};
 
-pub use vm::{VmFile, VmNames, Vms};
+pub use vm::{Memory, VmFile, VmNames, Vms};
 
-pub const ALL: [&dyn Runtime; 8] = [
+pub const ALL: [&dyn Runtime; 9] = [
+    &beam::Beam,
     &dotnet::DotNet,
     &python::Python,
     &perl::Perl,
@@ -52,6 +54,7 @@ pub const ALL: [&dyn Runtime; 8] = [
 pub struct Settings {
     pub python: bool,
     pub dotnet: bool,
+    pub erlang: bool,
     pub java: bool,
     pub node: bool,
     pub perl: bool,
@@ -66,6 +69,7 @@ impl Default for Settings {
         Self {
             python: true,
             dotnet: true,
+            erlang: true,
             java: true,
             node: true,
             perl: true,

@@ -19,7 +19,7 @@ pub fn without_deleted(name: &[u8]) -> &[u8] {
 pub fn is_anonymous(path: &[u8]) -> bool {
     matches!(
         path.strip_prefix(b"/").unwrap_or(path),
-        b"dev/zero" | b"anon_hugepage" | b"memfd:doublemapper"
+        b"dev/zero" | b"anon_hugepage" | b"memfd:doublemapper" | b"memfd:vmem"
     )
 }
 

@@ -24,14 +24,22 @@ struct Piece {
     bytes: Box<[u8]>,
 }
 
-/// For each CPU, the time of the sample that it is sending, and the pieces that have come.
+/// By CPU.
 #[derive(Default)]
-pub struct StackPieces(HashMap<u32, (u64, Vec<Piece>, Option<Vec<ScoutedFrame>>)>);
+pub struct StackPieces(HashMap<u32, Partial>);
+
+/// What has come of the sample that a CPU is sending.
+#[derive(Default)]
+struct Partial {
+    time: u64,
+    pieces: Vec<Piece>,
+    scouted: Option<Vec<ScoutedFrame>>,
+}
 
 impl StackPieces {
     /// Takes a record of the cold ring, and returns the whole copy if that was a sample's last.
     pub fn add(&mut self, header: &ColdHeader, bytes: &[u8]) -> Option<StackCopy> {
-        let (time, pieces, scouted) = self.0.entry(header.cpu).or_default();
+        let Partial { time, pieces, scouted } = self.0.entry(header.cpu).or_default();
         // The ring had no room for the last record of the sample before.
         if std::mem::replace(time, header.sample.time) != header.sample.time {
             pieces.clear();

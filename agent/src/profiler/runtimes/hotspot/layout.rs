@@ -81,7 +81,11 @@ impl Layout {
         };
         Some(Self {
             jvm: memory.get(4096, 16_u64)?,
-            encoding: if small[0] % 4 == 0 { Encoding::WithZero } else { Encoding::WithoutZero },
+            encoding: if small[0].is_multiple_of(4) {
+                Encoding::WithZero
+            } else {
+                Encoding::WithoutZero
+            },
             debug_info: DebugInfo {
                 records: [part(0), part(1)],
                 record_bytes: small[2],

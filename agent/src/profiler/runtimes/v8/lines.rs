@@ -22,11 +22,14 @@ const ENTRY_BYTES: usize = 128;
 const MAX_FAILURES: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
+/// A thread, and a script's ID in it.
+type ScriptKey = (u32, u64);
+
 pub struct LineTables {
-    /// By thread and script ID, the character at which each line but the first begins.
-    scripts: LruCache<(u32, u64), (Box<[u32]>, Lease)>,
+    /// The character at which each line but the first begins.
+    scripts: LruCache<ScriptKey, (Box<[u32]>, Lease)>,
     /// The scripts whose lines could not be had, and when.
-    failures: LruCache<(u32, u64), Instant>,
+    failures: LruCache<ScriptKey, Instant>,
     /// How much may be read now, and when that was worked out.
     credit: (u64, Instant),
 }

@@ -11,13 +11,15 @@ mod reader;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use cairn_ebpf::runtimes::{DescriptionHeader, DescriptionWords, VmDescription, VmEntry};
+use cairn_ebpf::runtimes::{
+    DescriptionHeader, DescriptionWords, RuntimeId, VmDescription, VmEntry,
+};
 use cairn_profile::units::Pid;
 use cairn_profile::{Line, Round};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::{ProcessId, Runtime};
+use super::generated::ProcessId;
 use crate::profiler::files::Files;
 use crate::profiler::kernel::VmMap;
 use crate::profiler::stats::{Fallback, Stats};
@@ -53,12 +55,12 @@ pub enum AttachError {
 
 /// The file that holds a VM, as a process has mapped it.
 pub struct VmFile {
-    pub runtime: &'static dyn Runtime,
+    pub runtime: RuntimeId,
     pub id: u32,
-    pub layout: Vec<u8>,
-    /// The address of its code, less that code's offset.
-    pub bias: u64,
+    pub attach: Box<Attach>,
 }
+
+type Attach = dyn Fn(&mut Memory) -> Result<Box<dyn Vm>, AttachError> + Send;
 
 /// What the readers share.
 struct Shared {
@@ -97,7 +99,7 @@ impl Vms {
     pub fn attach(&mut self, process: ProcessId, file: VmFile) -> Result<(), Fallback> {
         let known = self.shared.map.lock().get(process.pid);
         // Of two VMs in one process, the first stays.
-        if known.is_some_and(|it| it.file == file.id || Some(it.runtime) != file.runtime.id()) {
+        if known.is_some_and(|it| it.file == file.id || it.runtime != file.runtime) {
             return Ok(());
         }
         let has_room = self.readers.len() < self.max_readers;

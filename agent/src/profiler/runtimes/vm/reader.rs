@@ -15,7 +15,7 @@ use super::files::MappedFiles;
 use super::names::PATIENCE;
 use super::{AttachError, Memory, Shared, Vm, VmFile};
 use crate::profiler::files::ProcessHandle;
-use crate::profiler::runtimes::ProcessId;
+use crate::profiler::runtimes::generated::ProcessId;
 use crate::profiler::stats::Fallback;
 
 /// A VM that is starting is looked at again after a quarter of the time so far, and at least this.
@@ -77,7 +77,7 @@ fn run(process: ProcessId, shared: &Shared, orders: &Receiver<Order>, is_attachi
     let attach = |file: &VmFile| {
         let began = Instant::now();
         loop {
-            match file.runtime.attach(&file.layout, file.bias, &mut memory()) {
+            match (file.attach)(&mut memory()) {
                 Err(_) if is_forbidden.get() => {
                     let name = "a VM whose memory it is not allowed to read";
                     break Err(AttachError::Unsupported(name.to_owned()));

@@ -1,0 +1,70 @@
+//! The frames of Erlang, from emulators that have no flags for a profiler.
+
+use anyhow::{Result, ensure};
+use cairn_tests::profile::{Profile, Sample};
+use cairn_tests::sandbox::Sandbox;
+use cairn_tests::versions::with_each;
+use cairn_tests::workload::SOURCES;
+
+use crate::scripts::{ensure_no_name_is_lent, is_interpreted};
+use crate::vms::{Place, step_time};
+
+const OTHERS: &str = "CAIRN_TEST_ERLANGS";
+
+/// A shell command. Idle schedulers would otherwise spin for a while.
+fn command(sandbox: &Sandbox, erl: &str, step: &str) -> Result<String> {
+    sandbox.run(&["erlc", "-Werror", &format!("{SOURCES}/spinner.erl")])?;
+    let flags = "-noshell +sbwt none +sbwtdcpu none +sbwtdio none";
+    Ok(format!("exec {erl} {flags} -pa {} -run spinner main {step}", sandbox.path("")))
+}
+
+fn record(erl: &str, config: &str) -> Result<(Profile, Vec<Place>)> {
+    let sandbox = Sandbox::new()?;
+    let command = command(&sandbox, erl, &format!("chain {}", step_time(600)))?;
+    let arguments = [
+        "--config",
+        &sandbox.write("cairn.yaml", config)?,
+        "-F",
+        "997",
+        "--",
+        "sh",
+        "-c",
+        &command,
+    ];
+    let recording = sandbox.start_recorder(&arguments)?.finish()?;
+    Ok((recording.profile.of_process("busy"), Place::reported(&recording.stdout)))
+}
+
+#[test]
+fn stacks_are_those_of_its_backtrace_in_erlang_and_in_built_in_functions() -> Result<()> {
+    with_each("erl", OTHERS, |erl| {
+        let (profile, expected) = record(erl, "")?;
+        ensure!(expected.len() == 53, "{expected:?}");
+        let is_right = |sample: &Sample| {
+            let own = sample.frames.iter().filter(|it| is_interpreted(it));
+            let own = own.skip_while(|it| it.function != "spinner:leaf/1");
+            let own = own.map(|it| (&it.function, &it.source, it.line));
+            own.eq(expected.iter().map(|it| (&it.function, &it.source, it.line)))
+                && is_interpreted(&sample.frames[sample.frames.len() - 1])
+        };
+        let in_c = profile.count_of(|it| is_right(it) && !is_interpreted(&it.frames[0]));
+        let in_erlang = profile
+            .count_of(|it| is_right(it) && it.passes(&["spinner:spin/2", "spinner:count/1"]));
+        ensure!(in_c > 0 && in_erlang > 0, "{expected:?}\n{profile}");
+        // A process that only computes is scheduled anew many times each millisecond.
+        profile.only(|it| it.root() != "erts_schedule").ensure_share(erl, 85, is_right)
+    })
+}
+
+#[test]
+fn a_module_that_is_replaced_lends_no_names() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    ensure_no_name_is_lent(&command(&sandbox, "erl", "collect $0")?, "spinner:call", "passing:gen")
+}
+
+#[test]
+fn it_can_be_turned_off() -> Result<()> {
+    let (profile, _) = record("erl", "runtimes: {erlang: false}")?;
+    ensure!(profile.count() > 0 && !profile.frames().any(is_interpreted), "{profile}");
+    Ok(())
+}
