@@ -5,7 +5,7 @@
 enum { GET_STATIC_METHOD_ID = 113, CALL_STATIC_INT_METHOD = 129 };
 typedef void **JNIEnv;
 
-KEEP void spin_in_c(void) { SPIN(300000); }
+KEEP void spin_in_c(void) { SPIN(1000L * MILLISECONDS); }
 
 int Java_Spinner_throughC(JNIEnv *env, void *class, unsigned char is_long) {
   void *(*find)(JNIEnv *, void *, const char *, const char *) = (*env)[GET_STATIC_METHOD_ID];

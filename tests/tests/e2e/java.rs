@@ -46,7 +46,9 @@ pub fn is_method(frame: &Frame) -> bool {
 }
 
 fn native_methods() -> Result<String> {
-    Workload::new("spinner_jni.c").flags(&["-shared", "-fPIC"]).build()
+    Workload::new("spinner_jni.c")
+        .flags(&["-shared", "-fPIC", &format!("-DMILLISECONDS={}", step_time(300))])
+        .build()
 }
 
 /// The main thread's, from lines such as `at app.Shop.sell(app@1.0/Shop.java:12)`.
@@ -57,8 +59,8 @@ fn parse_jstack(dump: &str) -> Vec<Place> {
         let (file, line) = source.rsplit('/').next()?.split_once(':').unwrap_or_default();
         let function = match method.split_once("$$Lambda") {
             Some((class, rest)) => format!("{class}$$Lambda.{}", rest.rsplit('.').next()?),
-            // Java 8's jstack decodes its output in pieces, which may split a character.
-            None if method.contains(char::REPLACEMENT_CHARACTER) => "Spinner.größe".to_owned(),
+            // jstack garbles this name in some locales, and in Java 8 where it decodes it in two pieces.
+            None if method.starts_with("Spinner.gr") => "Spinner.größe".to_owned(),
             None => method.to_owned(),
         };
         Some(Place { function, source: file.to_owned(), line: line.parse().unwrap_or(0) })

@@ -28,8 +28,12 @@ pub fn check() -> Result<()> {
     for runtime in RUNTIMES {
         let files = Command::new("git")
             .args(["grep", "--untracked", "--ignore-case", "--files-with-matches"])
-            // Other words have this one's name within them.
-            .arg(if runtime == "perl" { r"\bperl" } else { runtime })
+            // Other words have these names within them.
+            .arg(if ["beam", "perl"].contains(&runtime) {
+                format!(r"\b{runtime}")
+            } else {
+                runtime.to_owned()
+            })
             .current_dir(paths::workspace())
             .read()?;
         let strays = Vec::from_iter(files.lines().filter(|file| !may_name(runtime, file)));

@@ -33,7 +33,8 @@ pub fn step(scratch: &mut Scratch) -> Outcome {
         0 => scratch.register(arch::SENDER_SP_REGISTERS[0]),
         _ => slot(scratch, fp, SENDER_SP),
     };
-    if sender_sp.wrapping_sub(fp) > MAX_FRAME_BYTES {
+    // On arm64, a frame is made within the room that its caller has left for operands.
+    if sender_sp.abs_diff(fp) > MAX_FRAME_BYTES {
         return Err(Truncation::VmFrame);
     }
     let caller = [scratch.window.word(fp.wrapping_add(8)), sender_sp, scratch.window.word(fp)];
