@@ -6,7 +6,7 @@ metrics_listen: null            # a second address, with only /metrics, /healthz
 token_file: null                # holds a token that the page and /debug routes then require
 interval: 15s                   # the time that each exported profile covers
 frequency: 19                   # samples a second on each CPU
-events: [cpu]                   # also off-cpu, mmap, page-faults and more: see docs/events.md
+events: [cpu]                   # also off-cpu, wall, mmap and more: see docs/events.md
 #  - name: page-faults
 #    period: 100                # or `frequency`
 cgroup: null                    # profile only this cgroup v2 directory and those below it
@@ -14,6 +14,14 @@ memory_budget: null             # 256MiB and 1MiB for each CPU, within the cgrou
 hooks: auto                     # where mapping calls are watched: mmap_lock or syscalls
 allow_unsafe_kernel: false      # run on a kernel that can freeze when BPF reads user memory
 shutdown_timeout: 5s            # for symbolizing the last samples, and again for delivering them
+
+context:                        # what samples have beside their stacks: see docs/context.md
+  timeline: true                # the page tells seconds apart in the last five minutes
+  threads: false                # the thread's name, with numbered pools merged
+  traces: false                 # spans and services' names, from tracers that publish them
+  push_trace_ids: false         # only for Pyroscope 2.1 and later
+  labels: []                    # the keys of applications' own labels to keep
+  max_values: 100               # thread names, and values of each key, for one service
 
 log:
   level: info                   # error, warn, info, debug or trace
@@ -39,6 +47,7 @@ limits:
   unwind_rows: null             # unwind rules in the kernel
   waits: null                   # off-cpu: sampled waits under way at once
   event_ring: null              # off-cpu and mmap: the records of waits and of mapping calls
+  context_ring: null            # the records of threads, times, spans and labels
   mappings: null                # mmap: mappings whose stacks are remembered
   profile_memory: null          # one profile while it is being merged
   history_memory: null          # the samples that the page shows

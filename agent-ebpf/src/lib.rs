@@ -6,6 +6,7 @@
 #![cfg_attr(not(test), no_std)]
 #![doc(hidden)]
 
+pub mod context;
 pub mod mapping;
 pub mod runtimes;
 pub mod sampling;
@@ -22,7 +23,7 @@ pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../objects/x86_64.o");
 
 #[cfg(feature = "user")]
 mod user {
-    use crate::{runtimes, sampling, setup, tracking, unwind};
+    use crate::{context, runtimes, sampling, setup, tracking, unwind};
 
     macro_rules! plain_data {
         ($($type:ty),*) => {$(
@@ -32,6 +33,7 @@ mod user {
     }
 
     plain_data!(
+        context::Publishers,
         runtimes::InterpreterEntry,
         runtimes::VmEntry,
         sampling::Count,

@@ -84,14 +84,17 @@ pub enum Tag {
     Code,
     FileData,
     Anonymous,
+    /// The thread is on a CPU.
+    Running,
 }
 
 impl Tag {
+    pub const ALL: [Self; 6] =
+        [Self::Waiting, Self::Runnable, Self::Code, Self::FileData, Self::Anonymous, Self::Running];
+
     /// The inverse of `as u8`.
     pub fn from_code(code: u8) -> Option<Self> {
-        [Self::Waiting, Self::Runnable, Self::Code, Self::FileData, Self::Anonymous]
-            .into_iter()
-            .find(|&tag| tag as u8 == code)
+        Self::ALL.into_iter().find(|&tag| tag as u8 == code)
     }
 
     /// The name and value of its label.
@@ -99,6 +102,7 @@ impl Tag {
         match self {
             Self::Waiting => ("thread_state", "waiting"),
             Self::Runnable => ("thread_state", "runnable"),
+            Self::Running => ("thread_state", "running"),
             Self::Code => ("mapping", "code"),
             Self::FileData => ("mapping", "file"),
             Self::Anonymous => ("mapping", "anonymous"),

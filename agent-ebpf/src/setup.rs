@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::context::ContextSetup;
+
 /// Every process in the agent's PID namespace is profiled.
 pub const SCOPE_ALL: u32 = 0;
 /// The tasks under the cgroup in `CGROUP` are.
@@ -38,9 +40,10 @@ pub struct Setup {
     pub cold_pieces: u32,
     /// The index of the event for CPU time, or `u32::MAX`.
     pub cpu_event: u32,
-    /// The index of the off-CPU event, if there is one.
+    /// The index of the event that follows waits, or `u32::MAX`. If a clock samples that event too,
+    /// it is wall time.
     pub off_cpu_event: u32,
-    /// Likewise of the `mmap` event.
+    /// The index of the `mmap` event, if there is one.
     pub mapping_event: u32,
     /// One of the `MAPPINGS_*`.
     pub mappings: u32,
@@ -55,6 +58,7 @@ pub struct Setup {
     pub keys_per_round: u32,
     /// Bit `n` is set if the frames of the runtime with that ID are walked.
     pub runtimes: u64,
+    pub context: ContextSetup,
 }
 
 /// How often an event is sampled, if the programs see every occurrence and choose among them.
@@ -175,6 +179,8 @@ pub struct CpuCounters {
     /// Waits that were sampled, and whose beginning found no room.
     pub waits_refused: u64,
     pub wait_ends_lost: u64,
+    /// Samples whose context found its ring full.
+    pub contexts_lost: u64,
     /// Samples that were drawn by chance, and stand for others.
     pub thinned: u64,
     /// Ticks of the CPU clock for which the kernel did not run the sampler on a profiled task.

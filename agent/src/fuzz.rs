@@ -1,9 +1,9 @@
 //! The parsers that `cargo xtask fuzz` feeds. None may panic, whatever the bytes.
 
-use crate::commands::diff;
+use crate::commands::{diff, report};
 use crate::config;
 use crate::output::discovery;
-use crate::profiler::{join, runtimes, symbols, track};
+use crate::profiler::{context, join, runtimes, symbols, track};
 
 pub type Parser = fn(&[u8]);
 
@@ -21,10 +21,14 @@ pub const PARSERS: [(&str, Parser); 10] = [
     }),
     ("go", cairn_worker::fuzz::go),
     ("kallsyms", symbols::kernel::fuzz),
-    ("pprof", diff::fuzz),
+    ("pprof", |bytes| {
+        diff::fuzz(bytes);
+        report::fuzz(bytes);
+    }),
     ("runtimes", runtimes::fuzz),
     ("records", |bytes| {
         track::fuzz(bytes);
+        context::fuzz(bytes);
         join::RawSample::from_stack_ring(bytes);
         join::RawSample::from_cold_ring(bytes, &mut Default::default());
         join::Description::from_stack_ring(bytes);

@@ -1,6 +1,6 @@
-//! Headless Chromium, driven through chromedriver with the W3C WebDriver protocol.
+//! Headless Chromium, driven with the W3C WebDriver protocol. With `CAIRN_TEST_GECKODRIVER`, Firefox.
 
-use std::fs;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use reqwest::blocking::Client;
@@ -11,10 +11,13 @@ use crate::pace::eventually;
 use crate::process::Process;
 use crate::sandbox::Sandbox;
 
+pub const TAB: &str = "\u{e004}";
+pub const SHIFT: &str = "\u{e008}";
 pub const ENTER: &str = "\u{e007}";
 pub const ESCAPE: &str = "\u{e00c}";
 pub const END: &str = "\u{e010}";
 pub const HOME: &str = "\u{e011}";
+pub const LEFT: &str = "\u{e012}";
 pub const UP: &str = "\u{e013}";
 pub const RIGHT: &str = "\u{e014}";
 pub const DOWN: &str = "\u{e015}";
@@ -49,22 +52,37 @@ pub struct Browser {
 impl Browser {
     pub fn start() -> Result<Self> {
         let sandbox = Sandbox::new()?;
-        let mut command = sandbox.command(&["chromedriver", "--port=0"]);
+        let driver = geckodriver().unwrap_or("chromedriver".into());
+        let mut command = sandbox.command(&[&driver, "--port=0"]);
         command.envs(["HOME", "TMPDIR"].map(|name| (name, sandbox.path(""))));
         let mut driver =
             Process::start(&sandbox, command).context("`cargo xtask test` installs it")?;
         let port: u16 = driver.await_output(|driver| {
             let output = driver.stdout()?;
-            let rest = output.split_once("started successfully on port ");
-            Ok(rest.and_then(|(_, rest)| rest.split_once('.')?.0.parse().ok()))
+            let rest = output
+                .split_once("started successfully on port ")
+                .or(output.split_once("Listening on 127.0.0.1:"));
+            Ok(rest.and_then(|(_, rest)| rest.split_once(['.', '\n'])?.0.parse().ok()))
         })?;
         let session = format!("http://127.0.0.1:{port}/session");
         let mut browser = Self { client: http::client()?, session, _driver: driver, sandbox };
-        let preferences = json!({"download.default_directory": browser.sandbox.path("")});
-        let wanted = json!({
-            "goog:chromeOptions": {"args": FLAGS, "prefs": preferences},
-            "goog:loggingPrefs": {"browser": "WARNING"},
-        });
+        let folder = browser.sandbox.path("");
+        let wanted = match geckodriver() {
+            None => json!({
+                "goog:chromeOptions": {"args": FLAGS, "prefs": {"download.default_directory": folder}},
+                "goog:loggingPrefs": {"browser": "WARNING"},
+            }),
+            Some(_) => json!({"moz:firefoxOptions": {
+                "args": ["-headless", "-width=1280", "-height=1000"],
+                "prefs": {
+                    "browser.download.folderList": 2,
+                    "browser.download.dir": folder,
+                    // Every name is then this machine's, so that nothing else can be reached.
+                    "network.dns.forceResolve": "127.0.0.1",
+                    "network.proxy.type": 0,
+                },
+            }}),
+        };
         let session = browser.post("", json!({"capabilities": {"alwaysMatch": wanted}}))?;
         browser.session += &format!("/{}", session["sessionId"].as_str().context("no session")?);
         Ok(browser)
@@ -85,6 +103,20 @@ impl Browser {
 
     pub fn back(&self) -> Result<()> {
         self.post("/back", json!({})).map(drop)
+    }
+
+    pub fn forward(&self) -> Result<()> {
+        self.post("/forward", json!({})).map(drop)
+    }
+
+    /// Sets the page's clock forward, so that what it has planned for that time happens now.
+    pub fn skip(&self, seconds: u32) -> Result<()> {
+        let script = format!("const now = Date.now; Date.now = () => now() + {seconds}000");
+        self.evaluate(&format!("void (() => {{ {script} }})()")).map(drop)
+    }
+
+    pub fn address(&self) -> Result<String> {
+        Ok(serde_json::from_value(self.evaluate("location.href")?)?)
     }
 
     pub fn reload(&self) -> Result<()> {
@@ -176,10 +208,18 @@ impl Browser {
 
     /// Fails on any exception, failed request or breach of the page's policy since the last call.
     pub fn ensure_no_complaints(&self) -> Result<()> {
+        if geckodriver().is_some() {
+            eprintln!("skipped: Firefox does not tell its driver what its console says");
+            return Ok(());
+        }
         let log = self.post("/se/log", json!({"type": "browser"}))?;
         ensure!(log == json!([]), "the console says {log:#}");
         Ok(())
     }
+}
+
+fn geckodriver() -> Option<String> {
+    env::var("CAIRN_TEST_GECKODRIVER").ok()
 }
 
 fn move_to(element: &str, x: i64) -> Value {

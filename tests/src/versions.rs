@@ -23,7 +23,7 @@ pub fn with_each(system: &str, variable: &str, test: impl Fn(&str) -> Result<()>
 /// Tests the system's program, the oldest and the newest.
 pub fn with_some(system: &str, variable: &str, test: impl Fn(&str) -> Result<()>) -> Result<()> {
     let others = others(variable);
-    with(system, others.first().into_iter().chain(others.last()), test)
+    with(system, others.first().into_iter().chain(others.iter().skip(1).last()), test)
 }
 
 fn with<'a>(

@@ -14,7 +14,7 @@ use crate::vm::kernel::Kernel;
 use crate::vm::suite::Tests;
 
 /// The last section runs in a guest, since lightswitch profiles the whole machine.
-const SECTIONS: [&str; 10] = [
+const SECTIONS: [&str; 12] = [
     "node",
     "build",
     "profile",
@@ -24,6 +24,8 @@ const SECTIONS: [&str; 10] = [
     "unwinding",
     "runtimes",
     "events",
+    "context",
+    "spans",
     "lightswitch",
 ];
 

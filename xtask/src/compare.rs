@@ -1,4 +1,4 @@
-//! `cargo xtask compare`: Cairn beside `perf record` and the runtimes' own profilers, on real programs.
+//! `cargo xtask compare`: Cairn beside other profilers and real libraries, and beside itself.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -10,9 +10,9 @@ use crate::command::Checked;
 use crate::paths;
 use crate::test::Suite;
 use crate::tools::apt::{self, Package};
-use crate::tools::{conda, typescript};
+use crate::tools::{conda, npm, publishers};
 
-pub const PEERS: [&str; 4] = ["perf", "py-spy", "async-profiler", "cpu-prof"];
+pub const PEERS: [&str; 6] = ["perf", "py-spy", "async-profiler", "cpu-prof", "context", "gate"];
 
 pub fn run(peer: Option<String>) -> Result<()> {
     let peers = peer.as_deref().map_or(PEERS.into(), |peer| vec![peer]);
@@ -27,8 +27,11 @@ pub fn run(peer: Option<String>) -> Result<()> {
         suite.environment.push(("CAIRN_TEST_ASYNC_PROFILER", async_profiler()?.into()));
     }
     if peers.contains(&"cpu-prof") {
-        let [tsc, library] = typescript::script_and_input()?.map(OsString::from);
+        let [tsc, library] = npm::script_and_input()?.map(OsString::from);
         suite.environment.extend([("CAIRN_TEST_TSC", tsc), ("CAIRN_TEST_TS_LIBRARY", library)]);
+    }
+    if peers.contains(&"context") {
+        suite.environment.push(("CAIRN_TEST_CUSTOM_LABELS", publishers::custom_labels()?.into()));
     }
     let mut arguments = Vec::from(["--ignored", "--nocapture"].map(OsString::from));
     arguments.extend(peers.iter().map(|peer| format!("{}::", peer.replace('-', "_")).into()));

@@ -11,7 +11,6 @@ mod fuzz;
 mod layouts;
 mod lint;
 mod paths;
-
 mod run;
 mod stamp;
 mod test;
@@ -39,6 +38,13 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// Run the tests of runtimes with every version that can be had
+    Versions {
+        /// Only the tests whose names contain one of these
+        filters: Vec<OsString>,
+    },
+    /// Run the page's tests in Firefox
+    Firefox,
     /// Check the modules' structure, formatting, types, packaging, clippy's warnings and deploy/
     Lint {
         /// Only these checks
@@ -87,6 +93,8 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Run { arguments } => run::run(&arguments),
         Task::Test { arguments } => test::run(&arguments),
+        Task::Versions { filters } => test::with_all_versions(&filters),
+        Task::Firefox => test::in_firefox(),
         Task::Lint { checks } => lint::run(&checks),
         Task::BuildEbpf => build_ebpf::run(),
         Task::Layouts { runtimes } => layouts::run(&runtimes),

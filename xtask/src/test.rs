@@ -1,19 +1,19 @@
 //! `cargo xtask test`.
 
-use std::env;
 use std::ffi::OsString;
 use std::process::Command;
+use std::{env, thread};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use crate::command::{Checked, as_root, cargo, is_root};
 use crate::layouts::python;
 use crate::paths;
 use crate::tools::apt::{self, Package};
-use crate::tools::{go, runtimes};
+use crate::tools::runtimes::{self, Versions};
+use crate::tools::{conda, go, npm, publishers};
 
 const PACKAGES: &[Package] = &[
-    apt::C_COMPILER,
     // Names the C library's own functions, such as `start_thread`.
     Package::with_file("libc6-dbg", "/usr/share/doc/libc6-dbg/copyright"),
     Package::with_program("g++", "g++"),
@@ -44,8 +44,10 @@ const PACKAGES: &[Package] = &[
 /// The tests of names and of the model.
 const OF_THE_HOOKS: [&str; 5] = ["model::", "names::", "processes::", "swaps::", "--skip=thousand"];
 
+const OF_RUNTIMES: [&str; 7] =
+    ["dotnet::", "erlang::", "java::", "node::", "perl::", "php::", "ruby::"];
+
 pub fn run(arguments: &[OsString]) -> Result<()> {
-    apt::install_chromium()?;
     let mut suite = Suite::prepare()?;
     // Those of files, workers and kernel symbols need root too.
     suite.run_as_root(&["--no-fail-fast", "--lib", "--bins", "--"], arguments)?;
@@ -58,6 +60,21 @@ pub fn run(arguments: &[OsString]) -> Result<()> {
     suite.run_end_to_end(&[arguments, &OF_THE_HOOKS.map(OsString::from)].concat())
 }
 
+/// The tests of runtimes, with every version that can be had.
+pub fn with_all_versions(filters: &[OsString]) -> Result<()> {
+    let all = OF_RUNTIMES.map(OsString::from);
+    Suite::with(Versions::All)?.run_end_to_end(if filters.is_empty() { &all } else { filters })
+}
+
+/// The page's main tests, in Firefox.
+pub fn in_firefox() -> Result<()> {
+    apt::install(&[Package::with_program("firefox-esr", "firefox-esr")])?;
+    let driver = conda::program("geckodriver", "geckodriver", "geckodriver")?;
+    let mut suite = Suite::prepare()?;
+    suite.environment.push(("CAIRN_TEST_GECKODRIVER", driver.into()));
+    suite.run_end_to_end(&["page::".into(), "page_over_time::".into()])
+}
+
 /// The tests, built, with their tools installed.
 pub struct Suite {
     pub environment: Vec<(&'static str, OsString)>,
@@ -65,7 +82,23 @@ pub struct Suite {
 
 impl Suite {
     pub fn prepare() -> Result<Self> {
+        Self::with(Versions::Usual)
+    }
+
+    /// Installing mostly waits for the network and the disk, so the build runs beside it.
+    fn with(versions: Versions) -> Result<Self> {
+        apt::install(&[apt::C_COMPILER])?;
+        let build = || Self { environment: Vec::new() }.cargo("build").arg("--all-targets").run();
+        thread::scope(|scope| {
+            let building = scope.spawn(build);
+            let suite = Self::install(versions);
+            building.join().map_err(|_| anyhow!("the build's thread has panicked"))?.and(suite)
+        })
+    }
+
+    fn install(versions: Versions) -> Result<Self> {
         apt::install(PACKAGES)?;
+        apt::install_chromium()?;
         apt::install_prometheus()?;
         apt::install_perf()?;
         let go = go::install()?;
@@ -82,13 +115,16 @@ impl Suite {
                 ("PATH", path),
                 ("CAIRN_TEST_OLD_GO", go.old_program.into()),
                 ("CAIRN_TEST_PYTHONS", env::join_paths(pythons)?),
+                ("CAIRN_TEST_DDTRACE", publishers::ddtrace()?.into()),
+                ("CAIRN_TEST_SPEEDSCOPE", npm::speedscope()?.into()),
                 ("CAIRN_BIN", cairn),
             ],
         };
         for runtime in runtimes::ALL {
-            suite.environment.push((runtime.variable, env::join_paths(runtime.programs()?)?));
+            suite
+                .environment
+                .push((runtime.variable, env::join_paths(runtime.programs(versions)?)?));
         }
-        suite.cargo("build").arg("--all-targets").run()?;
         Ok(suite)
     }
 

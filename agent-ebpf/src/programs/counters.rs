@@ -2,7 +2,7 @@
 
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::{PerfEventContext, TracePointContext};
-use cairn_ebpf::sampling::StackId;
+use cairn_ebpf::sampling::{StackId, Tag};
 
 use crate::helpers::{cookie, cpu, now, shared, thread_key, tracepoint_programs};
 use crate::maps::{COUNTERS, setup};
@@ -27,7 +27,9 @@ fn sample(ctx: PerfEventContext) {
             shared!(counters.skipped).add(skipped);
         }
     }
-    let interval = rate::of(event).interval;
+    // The rate of wall time is that of its waits.
+    let is_wall = event == setup!(off_cpu_event);
+    let interval = if is_wall { 0 } else { rate::of(event).interval };
     let (weight, now) = if interval == 0 {
         (period, 0)
     } else {
@@ -39,6 +41,7 @@ fn sample(ctx: PerfEventContext) {
     }
     let Some(target) = Target::current() else { return };
     let occurrence = Occurrence {
+        tag: if is_wall { Tag::Running as u8 } else { 0 },
         in_kernel: arch::interrupted_the_kernel(&ctx),
         is_fault: setup!(fault_events) != 0 && setup!(fault_events) >> (event % 32) & 1 == 1,
         address,

@@ -5,6 +5,7 @@
 //! - `mappings` reports every call that changes an address space, where that is asked for.
 //! - `sampler` is what these take a sample with: it unwinds the stack and counts it.
 //! - `interpreter` adds an interpreter's own frames to a sample, and `vm` a VM's.
+//! - `context` sends a sample's thread, time, span and labels.
 //! - `calls` watches the system calls that change code.
 //! - `lifecycle` watches fork, exec and exit.
 //!
@@ -29,6 +30,7 @@ mod arch;
 mod calls;
 mod changes;
 mod cold;
+mod context;
 mod counters;
 mod fault;
 mod functions;

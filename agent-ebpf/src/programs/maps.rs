@@ -6,6 +6,7 @@ use aya_ebpf::btf_maps::{
     Array, ArrayOfMaps, CgroupArray, HashMap, LruHashMap, PerCpuArray, RingBuf,
 };
 use aya_ebpf::macros::btf_map;
+use cairn_ebpf::context::Publishers;
 use cairn_ebpf::mapping::MappingRecord;
 use cairn_ebpf::runtimes::{InterpreterEntry, VmEntry};
 use cairn_ebpf::sampling::{Count, CountKey, KEY_SET_SLOTS};
@@ -106,6 +107,14 @@ pub static SCRATCH: Array<Scratch, SIZED_BY_AGENT> = Array::new();
 
 #[btf_map]
 pub static RATES: Array<Rate, SIZED_BY_AGENT> = Array::new();
+
+// Context.
+
+#[btf_map]
+pub static CONTEXTS: RingBuf<u64, SIZED_BY_AGENT> = RingBuf::new();
+
+#[btf_map]
+pub static PUBLISHERS: HashMap<u32, Publishers, SIZED_BY_AGENT> = HashMap::new();
 
 // Time off the CPU.
 

@@ -8,7 +8,7 @@ use cairn_ebpf::unwind::Truncation;
 
 use crate::changes::wake_when_filling;
 use crate::helpers::shared;
-use crate::maps::{self, DESCRIBED, DESCRIBED_SLOTS, INTERPRETERS, STACKS, setup};
+use crate::maps::{self, DESCRIBED, DESCRIBED_SLOTS, INTERPRETERS, PUBLISHERS, STACKS, setup};
 use crate::scratch::Scratch;
 
 macro_rules! declare {
@@ -73,12 +73,21 @@ pub fn inherit(parent: u32, child: u32) {
         // Without room, the child has native frames only.
         let _ = INTERPRETERS.insert(child, entry, 0);
     }
+    // SAFETY: likewise.
+    if setup!(context.published) == 1
+        && let Some(entry) = unsafe { PUBLISHERS.get(parent) }
+    {
+        let _ = PUBLISHERS.insert(child, entry, 0);
+    }
 }
 
 #[inline(always)]
 pub fn forget(pid: u32) {
     let _ = INTERPRETERS.remove(pid);
     let _ = maps::VMS.remove(pid);
+    if setup!(context.published) == 1 {
+        let _ = PUBLISHERS.remove(pid);
+    }
 }
 
 /// Sends a function's description, unless it has been sent in this round. One that no earlier round

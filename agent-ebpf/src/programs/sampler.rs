@@ -9,6 +9,7 @@ use aya_ebpf::bindings::{BPF_NOEXIST, BPF_RB_FORCE_WAKEUP};
 use aya_ebpf::helpers::generated::{
     bpf_current_task_under_cgroup, bpf_get_current_cgroup_id, bpf_get_stack, bpf_ringbuf_output,
 };
+use cairn_ebpf::context::MAX_CHOSEN_THREADS;
 use cairn_ebpf::sampling::{Count, MAX_FRAMES, SampleHeader, StackId, cgroups_key, key_slot, mix};
 use cairn_ebpf::setup::{MAX_EVENTS, RoundCounters, SCOPE_CGROUP};
 use cairn_ebpf::tracking::Generation;
@@ -21,7 +22,7 @@ use crate::process::{State, tracked_pid};
 use crate::scratch::Scratch;
 use crate::task::Task;
 use crate::walk::walk;
-use crate::{cold, fault, interpreter};
+use crate::{cold, context, fault, interpreter};
 
 /// The kernel's own default limit.
 const MAX_KERNEL_FRAMES: usize = 127;
@@ -61,6 +62,13 @@ pub fn current_round() -> u64 {
 impl Target {
     #[inline(always)]
     pub fn current() -> Option<Self> {
+        let target = Self::of_any_thread()?;
+        (setup!(context.chosen_threads[0]) == 0 || is_chosen_thread() == 1).then_some(target)
+    }
+
+    /// The current task, if its process is one to profile.
+    #[inline(always)]
+    pub fn of_any_thread() -> Option<Self> {
         let control = CONTROL.get_ptr_mut(0)?;
         let pid = tracked_pid(Task::current())?;
         let wanted = shared!(control.sampling).get() == 1
@@ -100,7 +108,7 @@ impl Target {
             shared!(counters.taken).add(1);
             take_kernel_frames(ctx.as_ptr(), occurrence, scratch);
             if take_user_frames(scratch) == Taken::Sent || count(scratch, counters) {
-                stack_id = scratch.header.sample.key.stack_id();
+                stack_id = context::send(scratch.header.sample.key.stack_id());
             }
         }
         black_box(());
@@ -144,6 +152,13 @@ fn is_in_cgroup() -> bool {
     let cgroups = core::ptr::from_ref(&CGROUP).cast_mut().cast();
     // SAFETY: `cgroups` is a cgroup array.
     setup!(scope) != SCOPE_CGROUP || unsafe { bpf_current_task_under_cgroup(cgroups, 0) } == 1
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn is_chosen_thread() -> u32 {
+    let tid = Task::current().tid();
+    (0..MAX_CHOSEN_THREADS).any(|index| setup!(context.chosen_threads[index]) == tid).into()
 }
 
 #[inline(never)]

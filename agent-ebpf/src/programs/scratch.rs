@@ -9,6 +9,7 @@ use cairn_ebpf::unwind::{PackedRule, Truncation};
 
 use crate::arch::SavedRegisters;
 use crate::cold::StackCopy;
+use crate::context::Context;
 use crate::helpers::cpu;
 use crate::interpreter::Interpreter;
 use crate::maps::SCRATCH;
@@ -40,6 +41,7 @@ pub struct Scratch {
     pub interpreter: Interpreter,
     pub vm: Vm,
     pub scout: Scout,
+    pub context: Context,
     /// All that a sample may use while `busy` is set: enough to tell whether it is to be counted.
     pub interrupting: SampleHeader,
 }

@@ -28,6 +28,19 @@ fn woken(ctx: RawTracePointContext) {
     }
 }
 
+/// Unlike the tracepoint of `woken`, this one always runs on the CPU that does the waking.
+#[raw_tracepoint]
+fn waking(ctx: RawTracePointContext) {
+    let thread = ctx.arg::<u64>(0);
+    let is_asleep = WAITING.get_ptr_mut(thread).is_some_and(|woken| shared!(woken).get() == 0);
+    let Some(target) = is_asleep.then(Target::of_any_thread).flatten() else { return };
+    let stack_id = target.sample(&ctx, &Occurrence::new(setup!(context.waker_event), 0));
+    if stack_id != StackId::NONE {
+        // If there is no room, the wait does without its waker.
+        send(&WaitRecord { time: 0, round: target.round, thread, stack_id, stride: 0, woken: 0 });
+    }
+}
+
 #[inline(always)]
 fn begin(ctx: &RawTracePointContext, preempted: bool, switched: u64) {
     let event = setup!(off_cpu_event);

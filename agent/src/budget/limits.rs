@@ -33,6 +33,8 @@ pub struct Limits {
     pub waits: u32,
     /// For the records of waits, and again for those of mapping calls. At least 4 KiB.
     pub event_ring_bytes: u32,
+    /// For the records of samples' context. At least 4 KiB.
+    pub context_ring_bytes: u32,
     /// Mappings whose stacks the `mmap` event remembers.
     pub mappings: u32,
     /// For the address spaces in the model.
@@ -44,6 +46,12 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// The bytes of context records at which a round ends early. They are a part of what each stack
+    /// is given on its way through the agent.
+    pub fn context_bytes(&self) -> usize {
+        (self.stacks as usize * 256).max(self.context_ring_bytes as usize)
+    }
+
     /// The most processes at once whose VM is read. Each has a thread.
     pub fn vms(&self) -> u32 {
         self.processes.div_ceil(16).min(1024)
@@ -56,7 +64,7 @@ impl Budget {
         let limits = self.limits(events);
         let only_for = |is_wanted: fn(&Event) -> bool| u64::from(events.iter().any(is_wanted));
         let (waits, mappings) =
-            (only_for(|it| matches!(it, Event::OffCpu { .. })), only_for(|it| *it == Event::Mmap));
+            (only_for(|it| it.wait_frequency().is_some()), only_for(|it| *it == Event::Mmap));
         let parts = [
             (limits.stacks, STACK_BYTES),
             (limits.processes, PROCESS_BYTES),
@@ -66,6 +74,7 @@ impl Budget {
             (limits.tracking_ring_bytes.saturating_sub(128 << 10), self.host.cpus),
             (limits.change_ring_bytes, 1),
             (limits.stack_ring_bytes, 1),
+            (limits.context_ring_bytes, 1),
             (limits.cold_ring_bytes, 1),
             (limits.backlog_bytes, 1),
             // The agent has a copy.
@@ -119,6 +128,10 @@ impl Budget {
             cold_bytes_per_second: need(32 * MIB, 512 * MIB),
             waits: within(16_384, self.percent(1) / WAIT_BYTES),
             event_ring_bytes: ring(need(MIB, 16 * MIB), self.percent(1)),
+            context_ring_bytes: ring(
+                by_rate(512, need(32 * KIB, 256 * KIB), 8 * MIB),
+                self.percent(1),
+            ),
             mappings: within(need(1 << 17, 1 << 20), self.percent(6) / MAPPING_BYTES),
             model_bytes: within(u64::MAX, self.share(Part::Model)),
             jit_names_bytes: within(u64::MAX, self.share(Part::JitNames)),

@@ -10,6 +10,7 @@ use super::diff::Diff;
 use super::manual::{Completions, Manual};
 use super::maps::Maps;
 use super::record::Record;
+use super::report::Report;
 use super::run::Run;
 use super::top::Top;
 
@@ -21,18 +22,22 @@ pub enum Command {
     Run(Run),
     /// Record one profile of a command, a process, a cgroup or the whole node
     #[command(
-        override_usage = "cairn record [OPTIONS] (-a | -p PID | --cgroup PATH | -- COMMAND...)"
+        override_usage = "cairn record [OPTIONS] (-a | -p PID | -t TID | --name NAME | --cgroup PATH | -- COMMAND...)"
     )]
     Record(Record),
     /// Show each change to the address space of a command, a process, a cgroup or the whole node
     #[command(
-        override_usage = "cairn maps [OPTIONS] (-a | -p PID | --cgroup PATH | -- COMMAND...)"
+        override_usage = "cairn maps [OPTIONS] (-a | -p PID | -t TID | --name NAME | --cgroup PATH | -- COMMAND...)"
     )]
     Maps(Maps),
     /// Show the hottest functions, live
-    #[command(override_usage = "cairn top [OPTIONS] (-a | -p PID | --cgroup PATH | -- COMMAND...)")]
+    #[command(
+        override_usage = "cairn top [OPTIONS] (-a | -p PID | -t TID | --name NAME | --cgroup PATH | -- COMMAND...)"
+    )]
     Top(Top),
-    /// Compare two pprof files, as a table or a flame graph
+    /// Show the hottest functions of a pprof or folded file, or filter and convert it
+    Report(Report),
+    /// Compare two pprof or folded files, as a table, a flame graph or a gate for CI
     Diff(Diff),
     /// Say whether `cairn run` would work here with these settings, and how to fix what would not
     Check(Check),

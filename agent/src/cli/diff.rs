@@ -4,20 +4,26 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::commands::diff::Request;
+use crate::commands::diff::{Format, Request};
 use crate::commands::top::Order;
 
 #[derive(Debug, Args)]
 pub struct Diff {
-    /// The pprof file to compare with: before, or the good case
+    /// The pprof or folded file to compare with: before, or the good case
     #[arg(value_name = "A")]
     before: PathBuf,
-    /// The pprof file to look at: after, or the bad case
+    /// The pprof or folded file to look at: after, or the bad case
     #[arg(value_name = "B")]
     after: PathBuf,
-    /// Write a differential flame graph to this .svg file, in place of the table
+    /// Write to this file in place of the table: .svg (a differential flame graph), .json or .md
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// What to write [default: by the file's name, or else a table]
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
+    /// Exit with 3 if a function has grown by more than this share of A's total, beyond sampling noise
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    fail_above: Option<f64>,
     /// The sample type to compare, such as samples or alloc_space [default: A's own]
     #[arg(short = 't', long, value_name = "NAME")]
     sample_type: Option<String>,
@@ -34,7 +40,25 @@ pub struct Diff {
 
 impl Diff {
     pub fn request(self) -> Request {
-        let Self { before, after, output, sample_type, normalize, sort, lines } = self;
-        Request { before, after, output, sample_type, normalize, order: sort, lines }
+        let Self { before, after, output, format, fail_above, sample_type, normalize, sort, lines } =
+            self;
+        Request {
+            before,
+            after,
+            output,
+            format,
+            sample_type,
+            normalize,
+            order: sort,
+            lines,
+            fail_above,
+        }
     }
+}
+
+fn percent(text: &str) -> Result<f64, String> {
+    let number = text.trim().trim_end_matches('%').parse().ok();
+    number
+        .filter(|it| (0.0..1e6).contains(it))
+        .ok_or_else(|| "expected a percentage such as 5".into())
 }

@@ -8,6 +8,7 @@ mod log;
 mod manual;
 mod maps;
 mod record;
+mod report;
 mod run;
 mod sampling;
 mod targets;
@@ -79,7 +80,10 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
             log::init_with(config.log, move || writer.clone())?;
             commands::top::top(&config, &request, &transcript)
         }
-        Command::Diff(flags) => commands::diff::diff(&flags.request()).map(|()| ExitCode::SUCCESS),
+        Command::Report(flags) => {
+            commands::report::report(&flags.request()).map(|()| ExitCode::SUCCESS)
+        }
+        Command::Diff(flags) => commands::diff::diff(&flags.request()),
         Command::Check(flags) => {
             let config = flags.daemon.resolve();
             log::init(

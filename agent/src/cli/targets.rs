@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use cairn_profile::units::Pid;
+use cairn_profile::units::{Pid, Tid};
+use clap::builder::{NonEmptyStringValueParser, RangedI64ValueParser};
 use clap::{Args, value_parser};
 
 use crate::commands::target::Target;
@@ -19,9 +20,15 @@ pub struct Targets {
     /// Profile every process
     #[arg(short, long)]
     all: bool,
-    /// Profile this process and its descendants, until it ends
-    #[arg(short, long, value_parser = value_parser!(u32).range(1..=i32::MAX.into()))]
-    pid: Option<u32>,
+    /// Profile these processes and their descendants, until they end
+    #[arg(short, long, value_delimiter = ',', value_parser = id())]
+    pid: Vec<u32>,
+    /// Profile the processes that have this name now, and their descendants
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    name: Option<String>,
+    /// Profile only these threads, until their processes end
+    #[arg(short, long, value_delimiter = ',', value_parser = id())]
+    tid: Vec<u32>,
     /// Profile the tasks in and below this cgroup v2 directory
     #[arg(long, value_name = "PATH")]
     cgroup: Option<PathBuf>,
@@ -33,11 +40,17 @@ pub struct Targets {
 impl Targets {
     pub fn resolve(self) -> Target {
         let mut words = self.command.into_iter();
-        match (self.pid, self.cgroup, words.next()) {
-            (Some(pid), _, _) => Target::Process(Pid(pid)),
+        match (self.name, self.cgroup, words.next()) {
+            _ if !self.pid.is_empty() => Target::Processes(self.pid.into_iter().map(Pid).collect()),
+            _ if !self.tid.is_empty() => Target::Threads(self.tid.into_iter().map(Tid).collect()),
+            (Some(name), _, _) => Target::Named(name),
             (_, Some(path), _) => Target::Cgroup(path),
             (_, _, Some(program)) => Target::Command(program, words.collect()),
             (None, None, None) => Target::All,
         }
     }
+}
+
+fn id() -> RangedI64ValueParser<u32> {
+    value_parser!(u32).range(1..=i32::MAX.into())
 }

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use cairn_profile::Event;
+use cairn_profile::units::Pid;
+use cairn_profile::{Counter, Event, Rate};
 use clap::Parser;
 
 use super::*;
@@ -33,7 +34,7 @@ fn the_commands_own_flags_are_left_to_it() {
     let request = request("cairn record -e cpu-clock -d 2s -- ls -a -F");
     let command = Target::Command("ls".into(), vec!["-a".into(), "-F".into()]);
     assert_eq!(request.target, command);
-    assert_eq!(request.event, Event::Cpu { frequency: 99 });
+    assert_eq!(request.events, [Event::Cpu { frequency: 99 }]);
     assert_eq!(request.duration, Some(Duration::from_secs(2)));
 }
 
@@ -54,4 +55,28 @@ fn flags_override_the_file_and_leave_the_rest_of_it() {
     assert!(!config.allow_unsafe_kernel);
     let names = config.pyroscope.iter().map(|endpoint| endpoint.name());
     assert_eq!(Vec::from_iter(names), ["b:443"]);
+}
+
+#[test]
+fn events_and_processes_may_be_listed_or_repeated() {
+    let request = request("cairn record -e cpu,faults -e wall -c 7 -p 4,5 -p 6");
+    let faults = Event::Counter { counter: Counter::PageFaults, rate: Rate::Period(7) };
+    assert_eq!(
+        request.events,
+        [Event::Cpu { frequency: 99 }, faults, Event::Wall { frequency: 99 }]
+    );
+    assert_eq!(request.target, Target::Processes([4, 5, 6].map(Pid).into()));
+    for (flags, cause) in [
+        ("-a -e wall,off-cpu", "wall has the waits"),
+        ("-a -e cpu,cpu", "twice"),
+        ("-a -e cpu -c 1", "takes a frequency"),
+        ("-a --wakers", "about waits"),
+        ("-t 1 -e mmap", "needs them all"),
+    ] {
+        let Command::Record(flags) = parse(&format!("cairn record {flags}")).unwrap() else {
+            panic!()
+        };
+        let refusal = flags.resolve().unwrap_err().to_string();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
 }

@@ -28,6 +28,7 @@ pub struct EventChoice {
 enum Kind {
     Cpu,
     OffCpu,
+    Wall,
     Mmap,
     Counter(Counter),
     Tracepoint(String),
@@ -46,6 +47,7 @@ impl EventChoice {
         match &self.kind {
             Kind::Cpu => Event::Cpu { frequency: own_or(frequency) },
             Kind::OffCpu => Event::OffCpu { frequency: own_or(OFF_CPU_FREQUENCY) },
+            Kind::Wall => Event::Wall { frequency: own_or(frequency) },
             Kind::Mmap => Event::Mmap,
             &Kind::Counter(counter) => Event::Counter { counter, rate },
             Kind::Tracepoint(name) => Event::Tracepoint { name: name.as_str().into(), rate },
@@ -58,7 +60,7 @@ impl EventChoice {
         match (&self.kind, rate) {
             _ if self.rate.is_some() => Err(format!("give {name} one frequency or one period")),
             (Kind::Mmap, _) => Err("mmap takes no frequency or period: it sees every call".into()),
-            (Kind::Cpu | Kind::OffCpu, Rate::Period(_)) => {
+            (Kind::Cpu | Kind::OffCpu | Kind::Wall, Rate::Period(_)) => {
                 Err(format!("{name} takes a frequency, not a period"))
             }
             _ => Ok(Self { rate: Some(rate), ..self }),
@@ -108,11 +110,12 @@ impl FromStr for Kind {
             _ if is_tracepoint => Ok(Self::Tracepoint(name.to_owned())),
             "cpu" | "cpu-clock" => Ok(Self::Cpu),
             "off-cpu" | "offcpu" => Ok(Self::OffCpu),
+            "wall" | "wall-clock" => Ok(Self::Wall),
             "mmap" => Ok(Self::Mmap),
             other => Counter::named(other).map(Self::Counter).ok_or_else(|| {
                 let counters = Counter::NAMED.map(|(counter, _)| counter.to_string()).join(", ");
                 format!(
-                    "there is no event {name:?}; choose cpu, off-cpu, mmap, {counters}, a raw \
+                    "there is no event {name:?}; choose cpu, off-cpu, wall, mmap, {counters}, a raw \
                      code such as r01c2, or a tracepoint such as sched:sched_switch"
                 )
             }),
@@ -161,6 +164,9 @@ impl<'de> Deserialize<'de> for EventChoice {
 pub fn check_events(events: &[EventChoice]) -> Result<(), String> {
     if !(1..=MAX_EVENTS).contains(&events.len()) {
         return Err(format!("expected from 1 to {MAX_EVENTS} events, not {}", events.len()));
+    }
+    if [Kind::Wall, Kind::OffCpu].iter().all(|kind| events.iter().any(|it| it.kind == *kind)) {
+        return Err("wall has the waits of off-cpu; give one of the two".to_owned());
     }
     let mut taken = HashSet::new();
     let mut events = events.iter().map(|choice| choice.resolve(1));

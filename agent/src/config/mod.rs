@@ -1,5 +1,6 @@
 //! The configuration: its keys, their ranges and their defaults.
 
+mod context;
 mod endpoint;
 mod events;
 mod file;
@@ -26,6 +27,7 @@ pub use crate::budget::Mode;
 use crate::budget::{Budget, Host, MemoryMonitor, Part};
 use crate::profiler::runtimes;
 use crate::profiler::{self, HookChoice, Scope};
+pub use context::Context;
 pub use endpoint::{Endpoint, HttpUrl, RetryPolicy, Secret, TENANT_HEADER};
 pub use events::{EventChoice, Period, check_events};
 pub use file::{interpret, load, log_section, read};
@@ -53,6 +55,7 @@ pub struct Config {
     pub frequency: Option<Frequency>,
     #[serde(deserialize_with = "events::list")]
     pub events: Vec<EventChoice>,
+    pub context: Context,
     pub cgroup: Option<PathBuf>,
     pub memory_budget: Option<MemoryBudget>,
     pub hooks: HookChoice,
@@ -83,6 +86,7 @@ impl Default for Config {
             interval: Span(Duration::from_secs(15)),
             frequency: None,
             events: vec![EventChoice::CPU],
+            context: Context::default(),
             cgroup: None,
             memory_budget: None,
             hooks: HookChoice::Auto,
@@ -152,6 +156,7 @@ impl Config {
         profiler::Settings {
             scope,
             limits: self.limits.over(budget.limits(&events)),
+            context: Default::default(),
             events,
             hooks: self.hooks,
             keeps_exits: mode == Mode::Record,

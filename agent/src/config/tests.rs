@@ -141,7 +141,7 @@ fn a_mistake_is_refused_with_its_line_and_what_was_expected() {
         ("relabel_configs:\n- {action: hashmod, target_label: a}", 2, "a modulus"),
         ("labels:\n  a: b\n  a-b: c", 3, "letters, digits and _"),
         ("\nkubernetes: {enabled: maybe}", 2, "one of auto, true, false"),
-        ("events:\n- cpu\n- page-fault", 3, "choose cpu, off-cpu, mmap, page-faults"),
+        ("events:\n- cpu\n- page-fault", 3, "choose cpu, off-cpu, wall, mmap"),
         ("events:\n- cpu\n- {name: off-cpu, period: 1}", 3, "a frequency, not a period"),
         ("events:\n- {name: cs, period: 1, frequency: 1}", 2, "one frequency or one period"),
         ("events:\n- faults/period=0/", 2, "number from 1"),

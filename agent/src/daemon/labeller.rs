@@ -1,18 +1,25 @@
-//! Labels each batch's processes, and tells the sampler to skip those that the rules drop.
+//! Labels each batch's samples, and tells the sampler to skip the processes that the rules drop.
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use cairn_ebpf::sampling::key_slot;
 use cairn_profile::{Attributes, Batch, Dictionary, Id, Process};
+use prometheus::Registry;
 
 use super::engine::Engine;
+use super::scripts::Scripts;
+use super::series::SeriesLabels;
+use crate::config::Context;
 use crate::output::discovery::{Discovery, Place};
 use crate::output::label::{Policy, Verdict};
 
 pub struct Labeller {
     discovery: Discovery,
     policy: Policy,
+    scripts: Scripts,
+    series: SeriesLabels,
     dictionary: Dictionary,
     /// What the sampler's table holds, by slot.
     ignored: HashMap<u32, Ignored>,
@@ -28,12 +35,28 @@ struct Ignored {
 }
 
 impl Labeller {
-    pub fn new(discovery: Discovery, policy: Policy, dictionary: Dictionary) -> Self {
-        Self { discovery, policy, dictionary, ignored: HashMap::new(), is_policy_proven: false }
+    pub fn new(
+        discovery: Discovery,
+        policy: Policy,
+        context: &Context,
+        dictionary: Dictionary,
+        registry: &Registry,
+    ) -> prometheus::Result<Self> {
+        let series = SeriesLabels::new(context, dictionary.clone(), registry)?;
+        Ok(Self {
+            discovery,
+            policy,
+            scripts: Scripts::new(),
+            series,
+            dictionary,
+            ignored: HashMap::new(),
+            is_policy_proven: false,
+        })
     }
 
-    /// Waits, for a bounded time, for the pods of a batch's processes.
-    pub async fn prepare(&self, batch: &Batch) {
+    /// Waits, for a bounded time, for the scripts and the pods of a batch's processes.
+    pub async fn prepare(&mut self, batch: &Batch) {
+        self.scripts.learn(batch).await;
         let cgroups = batch.samples.iter().map(|sample| sample.process().cgroups);
         self.discovery.settle(cgroups.collect()).await;
     }
@@ -58,6 +81,7 @@ impl Labeller {
             }
             process.is_some()
         });
+        self.series.bound(&mut batch.samples, Instant::now());
         if !labelled.is_empty()
             && !std::mem::replace(&mut self.is_policy_proven, true)
             && batch.samples.is_empty()
@@ -107,10 +131,11 @@ impl Labeller {
         let Verdict::Keep(labels) = verdict else {
             return None;
         };
-        Some(
-            self.dictionary
-                .intern(Process { labels: Some(Arc::new(labels)), ..Process::clone(process) }),
-        )
+        Some(self.dictionary.intern(Process {
+            script: self.scripts.of(process),
+            labels: Some(Arc::new(labels)),
+            ..Process::clone(process)
+        }))
     }
 }
 
@@ -118,7 +143,7 @@ fn key_to_ignore(process: &Process, verdict: &Verdict) -> Option<u64> {
     // An executable is unknown during exec and after a loss. The rules may keep it once it is known.
     let is_known = process.executable.is_some() || process.kernel_thread;
     match verdict {
-        Verdict::Keep(_) => None,
+        Verdict::Keep(_) | Verdict::DropForNow => None,
         Verdict::DropProcess => is_known.then_some(process.identity),
         Verdict::DropPlace => Some(process.cgroups.key()),
     }

@@ -11,6 +11,8 @@ mod page;
 mod refusal;
 mod reload;
 mod routes;
+mod scripts;
+mod series;
 mod server;
 mod site;
 #[cfg(test)]
@@ -98,10 +100,17 @@ async fn serve<E: Engine + 'static>(
     }
     let discovery = Discovery::start(config, &registry).await?;
     let new_cgroups = Some(discovery.new_cgroups());
-    let labeller = Labeller::new(discovery, Policy::new(config), dictionary.clone());
+    let labeller = Labeller::new(
+        discovery,
+        Policy::new(config),
+        &config.context,
+        dictionary.clone(),
+        &registry,
+    )?;
     let scope = config.cgroup.clone().map_or(Scope::All, Scope::Cgroup);
     let settings = Settings {
         new_cgroups,
+        context: config.context.settings(&config.events()),
         dictionary,
         ..config.profiler(Mode::Daemon, scope, config.events())
     };

@@ -13,6 +13,8 @@ use tokio::task::spawn_blocking;
 
 use crate::config::Secret;
 
+const NO_PROMPT: &str = "x-cairn-no-prompt";
+
 /// The file is read for each request, so that the token can rotate.
 pub async fn require(State(file): State<Arc<Path>>, request: Request, next: Next) -> Response {
     let Ok(Ok(token)) = spawn_blocking(move || Secret::read(&file)).await else {
@@ -25,6 +27,8 @@ pub async fn require(State(file): State<Arc<Path>>, request: Request, next: Next
     }
     let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="Cairn""#)];
     let why = "send the token as `Authorization: Bearer TOKEN`, or as the password of any user\n";
+    // A challenge has the browser ask for a password, which the page's refreshing must not bring about.
+    let challenge = (!request.headers().contains_key(NO_PROMPT)).then_some(challenge);
     (StatusCode::UNAUTHORIZED, challenge, why).into_response()
 }
 

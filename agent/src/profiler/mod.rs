@@ -3,6 +3,7 @@
 //! One thread, the engine, reads the rings and owns the model. Whatever may block runs on other
 //! threads, which answer through the engine's mailbox.
 
+pub mod context;
 mod engine;
 mod events;
 pub mod files;
@@ -26,7 +27,7 @@ use cairn_profile::{Batch, Round, Sample};
 use cairn_worker::heap;
 use parking_lot::Mutex;
 
-use crate::profiler::kernel::{Counters, Hooks, Kernel, KeySet, during};
+use crate::profiler::kernel::{Counters, Features, Hooks, Kernel, KeySet, during};
 pub use crate::profiler::kernel::{HookChoice, Limits, Scope, StartError};
 use crate::profiler::stats::Stats;
 use engine::Engine;
@@ -39,6 +40,8 @@ use symbols::{LateNames, Symbolizer};
 pub struct Profiler {
     post: MailSender,
     counters: Counters,
+    /// How many of the sampler's events are delivered.
+    events: usize,
     ignored: KeySet,
     late: LateNames,
     sampling: Arc<AtomicBool>,
@@ -58,14 +61,16 @@ impl Profiler {
         registry: &prometheus::Registry,
         deliver: impl FnMut(Batch) + Send + 'static,
     ) -> Result<Self, StartError> {
+        let ids = runtimes::enabled(&settings.runtimes).filter_map(|it| it.id());
+        let features = Features {
+            runtimes: ids.map(|id| 1 << id.0).sum(),
+            context: settings.context.setup(&settings.events),
+        };
         let (kernel, hooks) = Kernel::load(
             &settings.scope,
             &settings.events,
             &settings.limits,
-            runtimes::enabled(&settings.runtimes)
-                .filter_map(|it| it.id())
-                .map(|id| 1 << id.0)
-                .sum(),
+            features,
             settings.hooks,
             settings.allow_unsafe_kernel,
         )?;
@@ -90,7 +95,7 @@ impl Profiler {
         };
         let symbolizer = Symbolizer::start(&context, settings.dictionary.clone())
             .map_err(during("start the engine"))?;
-        let late = symbolizer.late_names();
+        let (late, events) = (symbolizer.late_names(), settings.events.len());
 
         let (started, outcome) = mpsc::channel();
         let run = move || match Engine::start(
@@ -111,6 +116,7 @@ impl Profiler {
         Ok(Self {
             post,
             counters,
+            events,
             ignored,
             late,
             sampling,
@@ -129,7 +135,8 @@ impl Profiler {
 
     /// The samples taken since the start, up to this moment.
     pub fn taken(&self) -> u64 {
-        self.counters.read().rounds.iter().flatten().map(|round| round.taken).sum()
+        let rounds = self.counters.read().rounds;
+        rounds.iter().flat_map(|by_event| &by_event[..self.events]).map(|round| round.taken).sum()
     }
 
     /// Of those, the ones that were picked at random, and stand for the occurrences passed over.
@@ -140,6 +147,11 @@ impl Profiler {
     /// The samples of CPU time that were due, and that the kernel throttled or skipped.
     pub fn skipped(&self) -> u64 {
         self.counters.read().skipped
+    }
+
+    /// The samples whose context found its ring full.
+    pub fn contexts_lost(&self) -> u64 {
+        self.counters.read().contexts_lost
     }
 
     /// Stops, or resumes, sampling a process's identity or a [`Cgroups::key`].

@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, mpsc};
 
-use cairn_profile::{Cgroups, Event};
+use cairn_profile::{Cgroups, Event, Rate};
 
 use super::kernel::{HookChoice, Limits, Scope};
-use super::{files, runtimes};
+use super::{context, files, runtimes};
 use crate::budget::MemoryMonitor;
 
 #[derive(Clone, Debug)]
@@ -17,6 +17,7 @@ pub struct Settings {
     pub keeps_exits: bool,
     /// Whether [`Profiler::name_late`] is going to be called.
     pub names_late: bool,
+    pub context: context::Settings,
     pub limits: Limits,
     pub hooks: HookChoice,
     pub dictionary: cairn_profile::Dictionary,
@@ -27,4 +28,13 @@ pub struct Settings {
     pub allow_unsafe_kernel: bool,
     /// Is told of each cgroup as soon as it is first sampled, since it may be gone by the next cut.
     pub new_cgroups: Option<mpsc::SyncSender<Cgroups>>,
+}
+
+impl Settings {
+    /// The events, and then that of wakers, whose samples are not delivered.
+    pub(super) fn sampled_events(&self) -> Vec<Event> {
+        let waking =
+            || Event::Tracepoint { name: "sched:sched_waking".into(), rate: Rate::Period(1) };
+        self.events.iter().cloned().chain(self.context.wakers.then(waking)).collect()
+    }
 }

@@ -57,6 +57,15 @@ label! {
 }
 
 label! {
+    /// Why a sample lacks its context, or a part of it.
+    ContextLoss {
+        RingFull = "ring_full",
+        NoRoom = "no_room",
+        LargeLabels = "large_labels",
+    }
+}
+
+label! {
     /// Why an interpreter has native frames only.
     Fallback {
         Unsupported = "unsupported",
@@ -102,6 +111,7 @@ label! {
         ColdRing = "cold_ring",
         WaitRing = "wait_ring",
         MappingRing = "mapping_ring",
+        ContextRing = "context_ring",
         JitNames = "jit_names",
         Backlog = "backlog",
     }
@@ -114,6 +124,7 @@ pub struct Stats {
     read_bytes: IntCounterVec,
     truncated: IntCounterVec,
     shed: IntCounterVec,
+    context_losses: IntCounterVec,
     fallbacks: IntCounterVec,
     unnamed: IntCounterVec,
     jit_failures: IntCounterVec,
@@ -191,6 +202,12 @@ impl Stats {
                 "Waits and mappings that were sampled, and not followed to their end.",
                 "kind",
                 Shed::NAMES,
+            )?,
+            context_losses: counters(
+                "cairn_context_lost_samples_total",
+                "Samples that have their stack, and lack their thread, time, span or a label.",
+                "reason",
+                ContextLoss::NAMES,
             )?,
             fallbacks: counters(
                 "cairn_interpreter_fallbacks_total",
@@ -294,6 +311,12 @@ impl Stats {
 
     pub fn count_shed(&self, kind: Shed, count: u64) {
         self.shed.with_label_values(&[Shed::NAMES[kind as usize]]).inc_by(count);
+    }
+
+    pub fn count_context_loss(&self, reason: ContextLoss, samples: u64) {
+        self.context_losses
+            .with_label_values(&[ContextLoss::NAMES[reason as usize]])
+            .inc_by(samples);
     }
 
     pub fn count_fallback(&self, reason: Fallback) {

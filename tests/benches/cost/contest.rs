@@ -54,7 +54,7 @@ struct Outcome {
     named_and_whole: [f64; 2],
 }
 
-fn run(work: &Work, profilers: &[Option<Profiler>]) -> Result<()> {
+pub fn run(work: &Work, profilers: &[Option<Profiler>]) -> Result<()> {
     let _timing = time_bpf_programs()?;
     let mut outcomes = Vec::from_iter(profilers.iter().map(|_| Vec::new()));
     for index in crate::interleaved(ROUNDS, profilers.len()) {

@@ -2,6 +2,7 @@
 
 mod calls;
 mod contest;
+mod context;
 mod events;
 mod meter;
 mod profilers;
@@ -17,7 +18,7 @@ use anyhow::{Result, ensure};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 10] = [
+const SECTIONS: [(&str, Section); 12] = [
     ("node", contest::node),
     ("build", contest::build),
     ("profile", contest::profile),
@@ -27,6 +28,8 @@ const SECTIONS: [(&str, Section); 10] = [
     ("unwinding", unwinding::run),
     ("runtimes", runtimes::run),
     ("events", events::run),
+    ("context", context::run),
+    ("spans", context::flood),
     ("lightswitch", contest::lightswitch),
 ];
 

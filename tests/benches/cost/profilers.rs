@@ -20,6 +20,8 @@ use rustix::process::Signal;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Profiler {
     Cairn,
+    /// Cairn with this as its `context` section.
+    CairnWith(&'static str),
     /// Cairn as it was released.
     Released,
     Perf,
@@ -36,6 +38,7 @@ impl Profiler {
     pub fn name(self) -> &'static str {
         match self {
             Self::Cairn => "Cairn",
+            Self::CairnWith(context) => context,
             Self::Released => "Cairn at 68a21c4",
             Self::Perf => "perf",
             Self::Lightswitch => "lightswitch",
@@ -45,7 +48,7 @@ impl Profiler {
     fn program(self) -> Result<String> {
         let named = |variable| env::var(variable).context(format!("{variable} is not set"));
         match self {
-            Self::Cairn => cairn(),
+            Self::Cairn | Self::CairnWith(_) => cairn(),
             Self::Released => named("CAIRN_TEST_RELEASED"),
             Self::Perf => Ok("perf".into()),
             Self::Lightswitch => named("CAIRN_TEST_LIGHTSWITCH"),
@@ -63,14 +66,17 @@ impl Profiler {
     ) -> Result<Running> {
         let program = self.program()?;
         let line = match self {
-            Self::Cairn | Self::Released if is_continuous => {
+            Self::Cairn | Self::CairnWith(_) | Self::Released if is_continuous => {
                 let receiver = Receiver::start()?;
-                let config =
+                let mut config =
                     format!("frequency: {frequency}\npyroscope: [url: '{}']", receiver.url());
+                if let Self::CairnWith(context) = self {
+                    config += &format!("\ncontext: {{{context}}}");
+                }
                 let daemon = Daemon::metered_binary(&program, sandbox, cgroup, &config)?;
                 return Ok(Running::Daemon(daemon, receiver));
             }
-            Self::Cairn | Self::Released => {
+            Self::Cairn | Self::CairnWith(_) | Self::Released => {
                 format!("{program} record -F {frequency} -p {pid} -o profile.pb.gz")
             }
             Self::Perf => format!(
@@ -119,7 +125,9 @@ impl Running {
         process.signal(Signal::INT)?;
         process.wait()?;
         let profile = match profiler {
-            Profiler::Cairn | Profiler::Released => Profile::read(&sandbox.path("profile.pb.gz")),
+            Profiler::Cairn | Profiler::CairnWith(_) | Profiler::Released => {
+                Profile::read(&sandbox.path("profile.pb.gz"))
+            }
             Profiler::Lightswitch => lightswitchs_profile(&fs::read(sandbox.path("profile.pb"))?),
             Profiler::Perf => {
                 let script =

@@ -63,13 +63,16 @@ fn stacks_are_those_of_its_own_stack_trace() -> Result<()> {
 fn dynamic_methods_and_unloaded_assemblies_lend_no_names() -> Result<()> {
     with_each(|_, commands| {
         // Those with long-term support.
-        commands.iter().skip(2).step_by(2).try_for_each(|command| {
-            ensure_no_name_is_lent(
-                &format!("{command} collect $0"),
-                "Shop.Spinner.Call",
-                "Shop.Spinner.Gen",
-            )
-        })
+        commands
+            .iter()
+            .filter(|it| it.contains("dotnet-8/") || it.contains("dotnet-10/"))
+            .try_for_each(|command| {
+                ensure_no_name_is_lent(
+                    &format!("{command} collect $0"),
+                    "Shop.Spinner.Call",
+                    "Shop.Spinner.Gen",
+                )
+            })
     })
 }
 

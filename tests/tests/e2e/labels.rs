@@ -4,6 +4,7 @@ use std::fs;
 use std::sync::{Mutex, mpsc};
 
 use anyhow::{Result, ensure};
+use cairn_tests::browser::Browser;
 use cairn_tests::cgroup::Cgroup;
 use cairn_tests::colours::actor;
 use cairn_tests::daemon::Daemon;
@@ -259,4 +260,17 @@ fn a_rule_that_can_keep_nothing_is_pointed_out_by_check_and_in_the_log() -> Resu
     check.wait()?;
     ensure!(check.stdout()?.contains("reads __meta_process_commandline, which Cairn never sets"));
     Ok(())
+}
+
+#[test]
+fn the_page_lists_a_pod_by_its_container_with_its_process_beside_it() -> Result<()> {
+    let parent = Cgroup::new()?;
+    let (container, _pod) = cgroups_of(1, &parent)?;
+    let (sandbox, api, receiver) = (Sandbox::new()?, Api::start()?, Receiver::start()?);
+    api.lists.send(json!([pod(1, "web", "yes")]))?;
+    let (daemon, browser) =
+        (daemon(&sandbox, &api.server.url, &receiver, "5s", "")?, Browser::start()?);
+    sandbox.run(&container.around(&[&actor("red").build()?, "spin", "200"]))?;
+    browser.open(&daemon.url("/"))?;
+    browser.await_text("#services a[title='shop/web'] .processes", "red")
 }

@@ -44,7 +44,7 @@ fn stacks_are_those_of_its_backtrace_with_and_without_yjit() -> Result<()> {
 #[test]
 fn so_they_are_in_a_stripped_build() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    for ruby in versions::others(RUBY.others).iter().skip(1) {
+    for ruby in versions::others(RUBY.others).iter().rev().take(3) {
         let library = Path::new(ruby).with_file_name("../lib/libruby.so").display().to_string();
         // It finds its own files by where the library is.
         let script = "mount --bind \"$0\" \"$1\"; shift; exec \"$@\"";

@@ -83,7 +83,14 @@ pub fn ensure_no_name_is_lent(command: &str, caller: &str, callee: &str) -> Resu
     let (time, frequency) =
         (step_time(2600).to_string(), if rates_hold() { 9973 } else { frequency() });
     let arguments = ["-F", &frequency.to_string(), "--", "sh", "-ec", command, &time];
-    let profile = Sandbox::new()?.start_recorder(&arguments)?.finish()?.profile;
+    let record = || anyhow::Ok(Sandbox::new()?.start_recorder(&arguments)?.finish()?.profile);
+    let mut profile = record()?;
+    // The workloads go by the wall clock, and so take fewer samples on a busy machine.
+    for _ in 0..4 {
+        if rates_hold() && profile.count() <= 20_000 {
+            profile.samples.extend(record()?.samples);
+        }
+    }
     ensure!(!rates_hold() || profile.count() > 20_000, "{} samples", profile.count());
     ensure_callers_match(&profile, caller, callee)
 }

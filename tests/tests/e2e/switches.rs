@@ -46,7 +46,9 @@ mod fibers {
     /// Holds every sample in the coroutines and their switches against the stacks that there are.
     /// `base` is what lies beneath a coroutine's function.
     fn check(scene: &str, base: &[&str]) -> Result<Profile> {
-        let program = Workload::new("fibers.c").flags(FRAME_POINTERS).build()?;
+        // Binding a symbol at its first call would add the dynamic linker's frames.
+        let program =
+            Workload::new("fibers.c").flags(FRAME_POINTERS).flags(&["-Wl,-z,now"]).build()?;
         let switches = ["swapcontext", "__swapcontext", "switch_bare", "switch_described"];
         let profile = record(&program, scene)?.only(|sample| {
             ["fiber", "work", "resume"].iter().chain(&switches).any(|name| sample.has(name))

@@ -13,7 +13,7 @@ use crate::arch::Arch;
 use crate::build_ebpf::cargo_for_bpf;
 use crate::command::{Checked, cargo};
 use crate::tools::apt::{self, Package};
-use crate::tools::typescript;
+use crate::tools::npm;
 use crate::{dist, paths};
 
 const MYPY: &str = "/usr/bin/mypy";
@@ -45,7 +45,7 @@ fn format() -> Result<()> {
 
 /// Those of the page's JavaScript, and of the Python workloads.
 fn types() -> Result<()> {
-    Command::new(typescript::compiler()?)
+    Command::new(npm::compiler()?)
         .args(["--checkJs", "--strict", "--project", "agent/page"])
         .current_dir(paths::workspace())
         .run()?;

@@ -15,6 +15,14 @@ pub struct Runtime {
     program: &'static str,
     /// Oldest first.
     versions: &'static [&'static str],
+    /// Those of them that every run of the tests has.
+    usual: &'static [&'static str],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Versions {
+    Usual,
+    All,
 }
 
 pub const ALL: [Runtime; 8] = [DOTNET, DOTNET_SDK, ERLANG, JAVA, NODE, PERL, PHP, RUBY];
@@ -25,6 +33,7 @@ const DOTNET: Runtime = Runtime {
     package: "dotnet-runtime",
     program: "lib/dotnet/dotnet",
     versions: &["6", "7", "8", "9", "10"],
+    usual: &["8", "10"],
 };
 /// For its compiler.
 const DOTNET_SDK: Runtime = Runtime {
@@ -32,6 +41,7 @@ const DOTNET_SDK: Runtime = Runtime {
     folder: "dotnet-sdk",
     package: "dotnet-sdk",
     versions: &["8"],
+    usual: &["8"],
     ..DOTNET
 };
 const ERLANG: Runtime = Runtime {
@@ -40,6 +50,7 @@ const ERLANG: Runtime = Runtime {
     package: "erlang",
     program: "bin/erl",
     versions: &["26", "27", "28"],
+    usual: &["28"],
 };
 /// Those with long-term support. Their dependencies are for graphics.
 const JAVA: Runtime = Runtime {
@@ -48,6 +59,7 @@ const JAVA: Runtime = Runtime {
     package: "--no-deps openjdk",
     program: "bin/java",
     versions: &["8", "11", "17", "21", "25"],
+    usual: &["25"],
 };
 const NODE: Runtime = Runtime {
     variable: "CAIRN_TEST_NODES",
@@ -55,6 +67,7 @@ const NODE: Runtime = Runtime {
     package: "nodejs",
     program: "bin/node",
     versions: &["18", "20", "22", "24", "26"],
+    usual: &["26"],
 };
 pub const PERL: Runtime = Runtime {
     variable: "CAIRN_TEST_PERLS",
@@ -62,6 +75,7 @@ pub const PERL: Runtime = Runtime {
     package: "perl",
     program: "bin/perl",
     versions: &["5.32", "5.44"],
+    usual: &["5.44"],
 };
 pub const PHP: Runtime = Runtime {
     variable: "CAIRN_TEST_PHPS",
@@ -69,6 +83,7 @@ pub const PHP: Runtime = Runtime {
     package: "php",
     program: "bin/php",
     versions: &["7.4", "8.0", "8.1", "8.5"],
+    usual: &["8.5"],
 };
 const RUBY: Runtime = Runtime {
     variable: "CAIRN_TEST_RUBIES",
@@ -76,6 +91,7 @@ const RUBY: Runtime = Runtime {
     package: "ruby",
     program: "bin/ruby",
     versions: &["3.2", "3.3", "3.4", "4.0"],
+    usual: &["4.0"],
 };
 
 impl Runtime {
@@ -89,9 +105,9 @@ impl Runtime {
     }
 
     /// Each where its links lead, which is where its other tools are.
-    pub fn programs(&self) -> Result<Vec<PathBuf>> {
+    pub fn programs(&self, wanted: Versions) -> Result<Vec<PathBuf>> {
         let mut programs = Vec::new();
-        for version in self.versions {
+        for version in if wanted == Versions::All { self.versions } else { self.usual } {
             if let Some(prefix) = self.install(version)? {
                 programs.push(prefix.join(self.program).canonicalize()?);
             }

@@ -40,6 +40,11 @@ const SKIPPED: &[(&str, &str)] = &[
     ("jit::check", "a guest may not see Node.js"),
     ("scarcity::with_a_worker_stuck", "a guest has no FUSE"),
     ("page::", "tests the page in a browser, not the kernel"),
+    ("page_over_time::", "tests the page in a browser, not the kernel"),
+    ("labels::the_page", "tests the page in a browser, not the kernel"),
+    ("timeline::speedscope", "tests a format in a browser, not the kernel"),
+    ("outputs::", "tests formats, not the kernel"),
+    ("gate::", "needs a machine whose speed is steady"),
     ("tools::", "tests other programs against Cairn's output, not the kernel"),
     ("released::", "tests names and formats, not the kernel"),
     ("diff::go_tool_pprof", "would compile Go's tools in the guest"),
@@ -47,7 +52,7 @@ const SKIPPED: &[(&str, &str)] = &[
 ];
 
 /// What an arm64 guest runs unless it is given filters: all that depends on the machine.
-const OF_THE_MACHINE: &str = "accounts:: distribution:: go:: guest::smoke:: hooks:: java:: jit:: layouts:: \
+const OF_THE_MACHINE: &str = "accounts:: context:: distribution:: go:: guest::smoke:: hooks:: java:: jit:: layouts:: \
     mappings:: model:: names:: node:: perl:: php:: processes:: python:: ruby:: swaps:: unwinding::";
 
 const SKIPPED_ON_ARM64: &[(&str, &str)] = &[

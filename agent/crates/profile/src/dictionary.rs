@@ -13,6 +13,7 @@ use cairn_ebpf::sampling::Tag;
 use foldhash::HashSet;
 use parking_lot::Mutex;
 
+use crate::context::Labels;
 use crate::frame::{Frame, Module};
 use crate::id::{Id, Text};
 use crate::sample::{Attributes, Process, Sample};
@@ -67,6 +68,7 @@ macro_rules! tables {
 tables! {
     stacks: Stack => |_| 0,
     attributes: Attributes => |_| 0,
+    labels: Labels => Labels::heap_bytes,
     processes: Process => Process::text_bytes,
     locations: Location => |location: &Location| size_of_val(&*location.lines),
     functions: Function => |_| 0,
@@ -178,10 +180,17 @@ impl Dictionary {
         self.stack(&Vec::from_iter(frames))
     }
 
-    /// A sample of the same stack and process, with this tag and no values.
+    /// `None` if there are none.
+    pub fn labels(&self, pairs: Vec<(String, String)>) -> Option<Id<Labels>> {
+        Labels::new(pairs).map(|labels| self.intern(labels))
+    }
+
+    /// A sample of the same stack, process and context, with this tag and no values.
     pub fn with_tag(&self, sample: &Sample, tag: Option<Tag>) -> Sample {
         let attributes = Attributes { tag, ..Attributes::clone(&sample.attributes) };
-        Sample::new(sample.stack.clone(), self.intern(attributes), 0, 0)
+        let mut tagged = sample.blank();
+        tagged.attributes = self.intern(attributes);
+        tagged
     }
 
     /// Includes the entries that have become unused since the last sweep.

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use cairn_ebpf::sampling::Tag;
+
 /// What is sampled, and so what a sample's weight measures.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Event {
@@ -12,6 +14,10 @@ pub enum Event {
     },
     /// Time off the CPU. Up to `frequency` waits a second are sampled on the whole node.
     OffCpu {
+        frequency: u32,
+    },
+    /// Each thread's time both on a CPU, sampled as for [`Self::Cpu`], and off it.
+    Wall {
         frequency: u32,
     },
     /// Every call that maps or unmaps memory. The weight is the bytes still mapped.
@@ -24,6 +30,11 @@ pub enum Event {
     Tracepoint {
         name: Arc<str>,
         rate: Rate,
+    },
+    /// A sample type in a file, which is none of those.
+    Other {
+        name: Arc<str>,
+        unit: Unit,
     },
 }
 
@@ -52,7 +63,7 @@ pub enum Counter {
     Raw(u64),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Unit {
     Count,
     Nanoseconds,
@@ -65,9 +76,10 @@ impl Event {
         match self {
             Self::Cpu { .. } => "cpu".to_owned(),
             Self::OffCpu { .. } => "off-cpu".to_owned(),
+            Self::Wall { .. } => "wall".to_owned(),
             Self::Mmap => "mmap".to_owned(),
             Self::Counter { counter, .. } => counter.to_string(),
-            Self::Tracepoint { name, .. } => name.to_string(),
+            Self::Tracepoint { name, .. } | Self::Other { name, .. } => name.to_string(),
         }
     }
 
@@ -76,6 +88,7 @@ impl Event {
         match self {
             Self::Cpu { .. } => "CPU time".to_owned(),
             Self::OffCpu { .. } => "Time off the CPU".to_owned(),
+            Self::Wall { .. } => "Wall time".to_owned(),
             Self::Mmap => "Bytes still mapped".to_owned(),
             _ => self.name(),
         }
@@ -102,16 +115,19 @@ impl Event {
 
     pub fn unit(&self) -> Unit {
         match self {
-            Self::Cpu { .. } | Self::OffCpu { .. } => Unit::Nanoseconds,
+            Self::Cpu { .. } | Self::OffCpu { .. } | Self::Wall { .. } => Unit::Nanoseconds,
+            Self::Other { unit, .. } => *unit,
             Self::Mmap => Unit::Bytes,
             Self::Counter { .. } | Self::Tracepoint { .. } => Unit::Count,
         }
     }
 
-    /// The weight of each sample, or zero where it varies.
+    /// The weight of each sample that a clock or a counter takes, or zero where it varies.
     pub fn period(&self) -> u64 {
         match *self {
-            Self::Cpu { frequency } => 1_000_000_000 / u64::from(frequency.max(1)),
+            Self::Cpu { frequency } | Self::Wall { frequency } => {
+                1_000_000_000 / u64::from(frequency.max(1))
+            }
             Self::Counter { rate: Rate::Period(period), .. }
             | Self::Tracepoint { rate: Rate::Period(period), .. } => period.into(),
             _ => 0,
@@ -136,21 +152,36 @@ impl Event {
         }
     }
 
+    /// The most waits a second that are sampled on the node, if it follows waits.
+    pub fn wait_frequency(&self) -> Option<u32> {
+        match *self {
+            Self::OffCpu { frequency } => Some(frequency),
+            Self::Wall { frequency } => Some(frequency.saturating_mul(100).clamp(1000, 100_000)),
+            _ => None,
+        }
+    }
+
+    /// Whether some of its weights build up after their samples were taken.
+    pub fn is_deferred(&self) -> bool {
+        self.wait_frequency().is_some() || *self == Self::Mmap
+    }
+
     pub fn is_fault(&self) -> bool {
         use Counter::{MajorFaults, MinorFaults, PageFaults};
         matches!(self, Self::Counter { counter: PageFaults | MinorFaults | MajorFaults, .. })
     }
 
-    /// Whether every stack ends in the same few functions, so that their caller says more.
-    pub fn ends_alike(&self) -> bool {
-        use Counter::{ContextSwitches, CpuMigrations};
-        matches!(
-            self,
-            Self::OffCpu { .. }
-                | Self::Mmap
-                | Self::Tracepoint { .. }
-                | Self::Counter { counter: ContextSwitches | CpuMigrations, .. }
-        )
+    /// Whether all its stacks with this tag end in the same few functions, so that their caller says
+    /// more.
+    pub fn ends_alike(&self, tag: Option<Tag>) -> bool {
+        match self {
+            Self::Wall { .. } => tag != Some(Tag::Running),
+            Self::OffCpu { .. } | Self::Mmap | Self::Tracepoint { .. } => true,
+            Self::Counter { counter, .. } => {
+                matches!(counter, Counter::ContextSwitches | Counter::CpuMigrations)
+            }
+            Self::Cpu { .. } | Self::Other { .. } => false,
+        }
     }
 }
 
@@ -196,6 +227,20 @@ impl fmt::Display for Counter {
 }
 
 impl Unit {
+    /// For a pprof's unit of time or of memory, the smallest of its family, and how many of that it is.
+    pub fn base_of(name: &str) -> Option<(Self, i64)> {
+        Some(match name.to_lowercase().as_str() {
+            "nanoseconds" | "nanosecond" | "ns" => (Self::Nanoseconds, 1),
+            "microseconds" | "microsecond" | "us" => (Self::Nanoseconds, 1_000),
+            "milliseconds" | "millisecond" | "ms" => (Self::Nanoseconds, 1_000_000),
+            "seconds" | "second" | "s" => (Self::Nanoseconds, 1_000_000_000),
+            "bytes" | "byte" => (Self::Bytes, 1),
+            "kilobytes" | "kb" => (Self::Bytes, 1 << 10),
+            "megabytes" | "mb" => (Self::Bytes, 1 << 20),
+            _ => return None,
+        })
+    }
+
     /// As pprof spells it.
     pub fn name(self) -> &'static str {
         match self {

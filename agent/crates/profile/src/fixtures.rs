@@ -32,6 +32,8 @@ pub fn process(pid: u32, name: &str) -> Process {
         kernel_thread: false,
         cgroups: Cgroups::default(),
         identity: pid.into(),
+        script: None,
+        service: None,
         labels: None,
     }
 }

@@ -54,6 +54,9 @@ impl Footprint {
         if self.count(&sample.attributes, holds) {
             self.count(sample.process(), holds);
         }
+        if let Some(labels) = &sample.context().labels {
+            self.count(labels, holds);
+        }
         let mut next = Some(&sample.stack);
         while let Some(link) = next.filter(|link| self.count(link, holds)) {
             for location in link.own_frames() {

@@ -28,9 +28,13 @@ impl LabelSet {
         let others: BTreeMap<_, _> = others
             .into_iter()
             .filter(|(name, value)| !name.is_empty() && !value.is_empty())
-            .map(|(name, value)| (clean_name(name), clean_value(value)))
+            .map(|(name, value)| (Self::clean_name(name), clean_value(value)))
             .filter(|(name, _)| name != SERVICE_NAME && !name.starts_with("__"))
             .collect();
+        Self::with_at_most(service_name, others, MAX_OTHERS)
+    }
+
+    fn with_at_most(service_name: &str, others: BTreeMap<String, String>, most: usize) -> Self {
         let mut others = Vec::from_iter(others);
         others.sort_by_key(|(name, _)| !IDENTIFYING.contains(&name.as_str()));
         Self {
@@ -38,8 +42,21 @@ impl LabelSet {
                 "" => "unknown".to_owned(),
                 name => clean_value(name),
             },
-            others: others.into_iter().take(MAX_OTHERS).collect(),
+            others: others.into_iter().take(most).collect(),
         }
+    }
+
+    /// The same, but for as many as must go for samples to have `room` labels of their own.
+    pub fn leaving_room(&self, room: usize) -> Self {
+        Self::with_at_most(&self.service_name, self.others.clone(), MAX_OTHERS.saturating_sub(room))
+    }
+
+    /// What Pyroscope accepts for a name.
+    pub fn clean_name(name: &str) -> String {
+        let guard = name.starts_with(|c: char| c.is_ascii_digit());
+        let legal = |c: char| if c.is_ascii_alphanumeric() { c } else { '_' };
+        let characters = guard.then_some('_').into_iter().chain(name.chars());
+        characters.map(legal).take(MAX_NAME_BYTES).collect()
     }
 
     pub fn service_name(&self) -> &str {
@@ -50,13 +67,6 @@ impl LabelSet {
         let others = self.others.iter().map(|(k, v)| (k.as_str(), v.as_str()));
         others.chain([(SERVICE_NAME, self.service_name())])
     }
-}
-
-fn clean_name(name: &str) -> String {
-    let guard = name.starts_with(|c: char| c.is_ascii_digit());
-    let legal = |c: char| if c.is_ascii_alphanumeric() { c } else { '_' };
-    let characters = guard.then_some('_').into_iter().chain(name.chars());
-    characters.map(legal).take(MAX_NAME_BYTES).collect()
 }
 
 fn clean_value(value: &str) -> String {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use cairn_ebpf::sampling::Tag;
 use cairn_ebpf::unwind::Truncation;
 
+use crate::context::Context;
 use crate::event::Event;
 use crate::frame::FrameKind;
 use crate::id::{Id, Text};
@@ -31,8 +32,7 @@ pub struct Sample {
 #[derive(Clone, Debug, Default)]
 struct Extra {
     traffic: Traffic,
-    time: Option<u64>,
-    span: Option<Span>,
+    context: Context,
 }
 
 /// What tells apart the samples of one stack.
@@ -54,19 +54,11 @@ impl Attributes {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Thread {
+    /// Zero where all threads of one name are taken together.
     pub tid: Tid,
+    /// What it was called when it was sampled.
     pub name: Text,
 }
-
-/// The request that a thread was working on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Span {
-    pub trace_id: u128,
-    pub span_id: u64,
-}
-
-/// Samples with equal keys can be added up.
-pub(crate) type Key = (usize, usize, Option<Box<(Option<u64>, Option<Span>)>>);
 
 /// For [`Event::Mmap`], what a stack's calls did, in bytes unless it says otherwise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -93,19 +85,25 @@ impl Sample {
         Self { stack, attributes, count, weight, extra: None }
     }
 
-    /// The same sample at one moment, in Unix nanoseconds, or in one span.
-    pub fn at(mut self, time: Option<u64>, span: Option<Span>) -> Self {
-        let extra = self.extra.get_or_insert_default();
-        (extra.time, extra.span) = (time, span);
+    /// The same stack, attributes and context, with no values.
+    pub fn blank(&self) -> Self {
+        Self::new(self.stack.clone(), self.attributes.clone(), 0, 0).within(self.context().clone())
+    }
+
+    #[must_use]
+    pub fn within(mut self, context: Context) -> Self {
+        self.set_context(context);
         self
     }
 
-    pub fn time(&self) -> Option<u64> {
-        self.extra.as_ref()?.time
+    pub fn set_context(&mut self, context: Context) {
+        let traffic = self.traffic();
+        let is_needed = context != Context::NONE || traffic != Traffic::default();
+        self.extra = is_needed.then(|| Box::new(Extra { traffic, context }));
     }
 
-    pub fn span(&self) -> Option<Span> {
-        self.extra.as_ref()?.span
+    pub fn context(&self) -> &Context {
+        self.extra.as_deref().map_or(&Context::NONE, |extra| &extra.context)
     }
 
     pub fn process(&self) -> &Id<Process> {
@@ -147,19 +145,15 @@ impl Sample {
         let kind = |location: &&Id<Location>| location.function().kind;
         let mut frames = self.stack.leaf_first();
         let mut code = frames.clone().filter(|it| kind(it) != FrameKind::Marker);
-        let user =
-            event.ends_alike().then(|| code.clone().filter(|it| kind(it) != FrameKind::Kernel));
+        let user = event
+            .ends_alike(self.attributes.tag)
+            .then(|| code.clone().filter(|it| kind(it) != FrameKind::Kernel));
         let caller = user.and_then(|mut user| {
             (user.clone().find(|it| kind(it) == FrameKind::Interpreted))
                 .or_else(|| user.clone().find(|it| !it.is_in_c_library()))
                 .or_else(|| user.next())
         });
         caller.or_else(|| code.next()).or_else(|| frames.next())
-    }
-
-    pub(crate) fn key(&self) -> Key {
-        let moment = Some((self.time(), self.span())).filter(|&moment| moment != (None, None));
-        (self.stack.number(), self.attributes.number(), moment.map(Box::new))
     }
 
     /// Without the dictionary's entries.
@@ -185,17 +179,43 @@ pub struct Process {
     pub cgroups: Cgroups,
     /// The sampler's hash of its PID, birth, program, name and cgroups.
     pub identity: u64,
+    /// What its interpreter was told to run, once the daemon has looked.
+    pub script: Option<String>,
+    /// The name of its service, if its tracer publishes one.
+    pub service: Option<String>,
     /// Once the daemon has labelled it.
     pub labels: Option<Arc<LabelSet>>,
 }
 
 impl Process {
+    /// One of which nothing else is known. To a reader of pprof, a PID of zero is none.
+    pub fn named(pid: Pid, name: &str) -> Self {
+        let (executable, kernel_thread, cgroups, identity, script, service, labels) =
+            Default::default();
+        Self {
+            pid,
+            name: name.into(),
+            executable,
+            kernel_thread,
+            cgroups,
+            identity,
+            script,
+            service,
+            labels,
+        }
+    }
+
     pub(crate) fn text_bytes(&self) -> usize {
         /// Two strings, and their share of a tree's node.
         const LABEL_BYTES: usize = 96;
         let pairs = self.labels.iter().flat_map(|labels| labels.pairs());
         let labels: usize = pairs.map(|(name, value)| LABEL_BYTES + name.len() + value.len()).sum();
-        self.name.len() + self.executable.as_ref().map_or(0, String::len) + labels
+        let texts = [&self.name]
+            .into_iter()
+            .chain(&self.executable)
+            .chain(&self.script)
+            .chain(&self.service);
+        texts.map(String::len).sum::<usize>() + labels
     }
 }
 

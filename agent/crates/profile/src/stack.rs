@@ -77,6 +77,13 @@ impl Location {
         &self.lines[0].function
     }
 
+    /// Whether it is in the language of an interpreter or a VM. Of those, only .NET has files of
+    /// machine code.
+    pub fn is_managed(&self) -> bool {
+        matches!(self.function().kind, FrameKind::Interpreted | FrameKind::Generated)
+            || self.module.as_ref().is_some_and(|module| module.file_name().ends_with(".dll"))
+    }
+
     pub fn is_in_c_library(&self) -> bool {
         let starts = ["libc.so", "libc-2.", "libpthread", "ld-linux", "ld-musl-"];
         let file = self.module.as_ref().map_or("", |module| module.file_name());

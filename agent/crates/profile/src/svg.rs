@@ -39,11 +39,15 @@ pub struct FlameGraph {
 }
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    write_with(profile, "", out)
+}
+
+pub fn write_with(profile: &Profile, subtitle: &str, out: &mut dyn Write) -> io::Result<()> {
     let Profile { event, duration, samples, .. } = profile;
     let when = if event.is_gauge() { "after" } else { "over" };
     let graph = FlameGraph {
         title: format!("{} {when} {:.1} s", event.title(), duration.as_secs_f64()),
-        subtitle: String::new(),
+        subtitle: subtitle.to_owned(),
         unit: (!matches!(event, Event::Cpu { .. })).then(|| event.unit()),
         is_comparison: false,
     };

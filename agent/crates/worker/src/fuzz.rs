@@ -40,6 +40,7 @@ pub fn elf(bytes: &[u8]) {
     if let Some(rows) = image.rows() {
         offsets.iter().step_by(4).for_each(|&at| _ = rows.chunk(bytes, ChunkIndex::containing(at)));
     }
+    crate::formats::publishers::find(bytes);
     let _ = Symbolizer::new(image).name(&offsets, true, |_| true);
     text::function(&String::from_utf8_lossy(bytes));
 }

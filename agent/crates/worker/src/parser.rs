@@ -17,7 +17,7 @@ use super::opener::open_for_reading;
 use super::protocol::{Key, Request, Rows, Symbol, Symbols};
 use super::symbolizer::Symbolizer;
 use crate::chunk::{Chunk, ChunkIndex};
-use crate::formats::rows;
+use crate::formats::{publishers, rows};
 use crate::heap;
 use crate::procfs::Resident;
 
@@ -59,6 +59,11 @@ pub fn serve(agent: &Channel, detect: Detect) -> io::Result<()> {
             Request::Name { key, offsets, lines } => {
                 let file = files.get_mut(&key).ok_or(ErrorKind::NotFound)?;
                 agent.send(&file.symbols(&offsets, lines), &[])?;
+                memory.give_back(Some(file));
+            }
+            Request::Publishers(key) => {
+                let file = files.get(&key).ok_or(ErrorKind::NotFound)?;
+                agent.send(&publishers::find(file.whole.image().bytes()), &[])?;
                 memory.give_back(Some(file));
             }
             Request::Close(keys) => {

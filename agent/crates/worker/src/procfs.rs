@@ -61,6 +61,12 @@ fn hex(text: &str) -> Option<u64> {
     u64::from_str_radix(text, 16).ok()
 }
 
+/// The size of all of a process's mappings.
+pub fn mapped_bytes(pid: u32) -> Option<u64> {
+    let statm = std::fs::read_to_string(format!("/proc/{pid}/statm")).ok()?;
+    Some(statm.split(' ').next()?.parse::<u64>().ok()? * rustix::param::page_size() as u64)
+}
+
 /// A process's resident bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Resident {

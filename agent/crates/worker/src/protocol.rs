@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use cairn_ebpf::context::Publishers;
 use cairn_ebpf::unwind::{PackedRule, Row};
 use cairn_profile::units::FileOffset;
 use cairn_profile::{CodeSegment, Line};
@@ -72,6 +73,8 @@ pub enum Request {
     Rows(Key, ChunkIndex),
     /// The reply is [`Symbols`].
     Name { key: Key, offsets: Vec<FileOffset>, lines: bool },
+    /// The reply is an `Option<Published>`.
+    Publishers(Key),
     /// The reply is `()`.
     Close(Vec<Key>),
 }
@@ -195,6 +198,16 @@ impl Interpreter {
                 Err(name) => name.len() < 64 && name.is_ascii(),
             }
     }
+}
+
+/// Where a file's code publishes what each thread is working on. Addresses are as linked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Published {
+    pub publishers: [u64; size_of::<Publishers>() / 8],
+    /// Of the pointer to what Elastic's agent says of its process.
+    pub elastic_process: Option<u64>,
+    /// Some of its code, which shows by its place in a process where all the rest is.
+    pub code: (FileOffset, u64),
 }
 
 pub fn is_build_id(bytes: &[u8]) -> bool {

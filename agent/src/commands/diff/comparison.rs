@@ -3,20 +3,25 @@
 use anyhow::ensure;
 use cairn_profile::pprof::{Corrupt, Reader};
 use cairn_profile::{
-    Builds, Dictionary, Frame, FrameKind, Id, Location, Names, Stack, StackRewriter,
+    Builds, Dictionary, Frame, FrameKind, Id, Location, Names, Stack, StackRewriter, Tag, noise,
 };
 use foldhash::HashMap;
 
 use super::kind::{Choice, Kind};
-
-const MAX_DEPTH: usize = 1 << 14;
-const MAX_BYTES: u64 = 1 << 30;
+use crate::commands::files::Input;
 
 /// A value before and after. No sum of a file's values overflows it.
 pub type Pair = [i128; 2];
 
 /// One file's values. No stack is empty.
-pub type Stacks = HashMap<Id<Stack>, i128>;
+pub type Stacks = HashMap<Id<Stack>, Amount>;
+
+#[derive(Clone, Copy, Default)]
+pub struct Amount {
+    value: i128,
+    /// From sampling. Zero if the file does not say how many samples a value is the sum of.
+    variance: f64,
+}
 
 pub struct Comparison {
     pub kind: Kind,
@@ -27,11 +32,13 @@ pub struct Comparison {
     scale: Option<f64>,
 }
 
-/// The stacks of one of the two files, in a form that matches those of the other.
+/// The stacks of one of the two files, in a form that matches those of the other. With
+/// `has_roots`, each is rooted in its process.
 pub fn read(
     files: [&Reader<'_>; 2],
     side: usize,
     choice: &Choice,
+    has_roots: bool,
     dictionary: &Dictionary,
 ) -> Result<Stacks, Corrupt> {
     let [before, after] = files.map(|file| file.modules.first().map(|it| it.file_name()));
@@ -42,19 +49,25 @@ pub fn read(
     let is_own_code =
         |it: &&Id<Location>| it.function().kind != FrameKind::Kernel && !it.is_in_c_library();
     let (column, mut stacks) = (choice.columns[side], Stacks::default());
-    files[side].each_sample(column.position, |frames, value| {
-        if frames.len() > MAX_DEPTH {
-            return Err(Corrupt("a stack has over 16,384 frames"));
-        }
+    let counts = files[side].count_type(column.position);
+    files[side].each_sample(|sample| {
+        let value = i128::from(sample.values[column.position]) * i128::from(column.factor);
         if value != 0 {
-            let first =
-                choice.kind.ends_alike().then(|| frames.iter().position(is_own_code)).flatten();
+            let frames = &sample.frames;
+            let is_running = sample.label("thread_state") == Some(Tag::Running.label().1);
+            let ends_alike = choice.kind.ends_alike() && !is_running;
+            let first = ends_alike.then(|| frames.iter().position(is_own_code)).flatten();
             let stand_in = frames.is_empty().then_some(&no_stack);
-            let stack =
-                rewriter.rewrite(frames[first.unwrap_or(0)..].iter().copied().chain(stand_in));
-            *stacks.entry(stack).or_default() += i128::from(value) * i128::from(column.factor);
+            let process = sample.label("process").filter(|name| has_roots && !name.is_empty());
+            let root = process.map(|name| dictionary.location(&Frame::marker(name)));
+            let frames = frames[first.unwrap_or(0)..].iter().copied().chain(stand_in).chain(&root);
+            let amount = stacks.entry(rewriter.rewrite(frames)).or_default();
+            amount.value += value;
+            let count = counts.map(|position| sample.values[position].unsigned_abs());
+            amount.variance += count.map_or(0.0, |count| noise::variance(value as f64, count));
         }
-        if dictionary.bytes() > MAX_BYTES { Err(Corrupt("it has too many stacks")) } else { Ok(()) }
+        let has_room = dictionary.bytes() <= Input::MAX_MEMORY;
+        has_room.then_some(()).ok_or(Corrupt("it has too many stacks"))
     })?;
     Ok(stacks)
 }
@@ -65,14 +78,14 @@ impl Comparison {
         Self { kind, files, names: Names::of_sides(stacks), sides, scale: None }
     }
 
-    /// Each stack has a value on one side only.
-    pub fn stacks(&self) -> impl Iterator<Item = (&Stack, Pair)> {
-        let before = self.sides[0].iter().map(|(stack, &value)| (&**stack, [value, 0]));
-        before.chain(self.sides[1].iter().map(|(stack, &value)| (&**stack, [0, value])))
+    /// Each stack has a value on one side only, and that value's variance.
+    pub fn stacks(&self) -> impl Iterator<Item = (&Stack, Pair, f64)> {
+        let before = self.sides[0].iter().map(|(stack, it)| (&**stack, [it.value, 0], it.variance));
+        before.chain(self.sides[1].iter().map(|(stack, it)| (&**stack, [0, it.value], it.variance)))
     }
 
     pub fn totals(&self) -> Pair {
-        self.sides.each_ref().map(|stacks| stacks.values().sum())
+        self.sides.each_ref().map(|stacks| stacks.values().map(|amount| amount.value).sum())
     }
 
     /// Scales the first file to the second one's total.
@@ -83,15 +96,16 @@ impl Comparison {
             "cannot normalize a profile that is empty or has negative values; leave --normalize out"
         );
         let scale = after as f64 / before as f64;
-        self.sides[0]
-            .values_mut()
-            .for_each(|value| *value = (*value as f64 * scale).round() as i128);
+        self.sides[0].values_mut().for_each(|amount| {
+            amount.value = (amount.value as f64 * scale).round() as i128;
+            amount.variance *= scale * scale;
+        });
         self.scale = Some(scale);
         Ok(())
     }
 
     pub fn has_negatives(&self) -> bool {
-        self.sides.iter().flat_map(HashMap::values).any(|&value| value < 0)
+        self.sides.iter().flat_map(HashMap::values).any(|amount| amount.value < 0)
     }
 
     /// A change as a share of the first file's total.

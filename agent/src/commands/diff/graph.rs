@@ -26,7 +26,7 @@ impl<'a> Graph<'a> {
         ensure!(after > 0, refusal(&format!("{second} has no samples")));
         ensure!(before.max(after) <= u64::MAX.into(), refusal("the values are too large"));
 
-        let paths = Vec::from_iter(comparison.stacks().map(|(stack, [baseline, range])| {
+        let paths = Vec::from_iter(comparison.stacks().map(|(stack, [baseline, range], _)| {
             let weights = Weights { range: range as u64, baseline: baseline as u64 };
             Path { root: None, stack, tag: None, weights }
         }));

@@ -29,23 +29,14 @@ impl Kind {
     /// This type in its smallest unit, such as nanoseconds for a time, and the factor that converts
     /// to it.
     fn base(&self) -> (Self, i64) {
-        let (unit, factor) = match self.unit.to_lowercase().as_str() {
-            "nanoseconds" | "nanosecond" | "ns" => (Unit::Nanoseconds, 1),
-            "microseconds" | "microsecond" | "us" => (Unit::Nanoseconds, 1_000),
-            "milliseconds" | "millisecond" | "ms" => (Unit::Nanoseconds, 1_000_000),
-            "seconds" | "second" | "s" => (Unit::Nanoseconds, 1_000_000_000),
-            "bytes" | "byte" => (Unit::Bytes, 1),
-            "kilobytes" | "kb" => (Unit::Bytes, 1 << 10),
-            "megabytes" | "mb" => (Unit::Bytes, 1 << 20),
-            _ => return (self.clone(), 1),
-        };
+        let Some((unit, factor)) = Unit::base_of(&self.unit) else { return (self.clone(), 1) };
         (Self { name: self.name.clone(), unit: unit.name().to_owned() }, factor)
     }
 
     /// Whether this is the type of an event whose stacks all end in the same few kernel functions.
     pub fn ends_alike(&self) -> bool {
         let of_mmap = ["mapped", "unmapped", "still_mapped"];
-        let others = ["offcpu", "context_switches", "cpu_migrations"];
+        let others = ["offcpu", "wall", "context_switches", "cpu_migrations"];
         of_mmap.iter().chain(&others).any(|&name| self.name == name)
     }
 

@@ -1,76 +1,118 @@
-//! `cairn diff`: what changed between two pprof files.
+//! `cairn diff`: what changed between two profiles.
 
+mod changes;
 mod comparison;
-mod file;
 mod graph;
+mod json;
 mod kind;
-
 mod table;
 #[cfg(test)]
 mod tests;
 
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use cairn_profile::Dictionary;
-use cairn_profile::pprof::{Corrupt, Reader};
-use cairn_profile::text::printable;
+use cairn_profile::pprof::Reader;
+use clap::ValueEnum;
 
-use crate::commands::record::{Output, endless_patience};
+use crate::commands::files::{Input, Output, endless_patience};
 use crate::commands::top::Order;
-use crate::console::{self, say};
+use crate::console::say;
+use changes::Changes;
 use comparison::{Comparison, Stacks};
+
+/// Errors have 1, and mistakes in the flags 2.
+const REGRESSION_STATUS: u8 = 3;
 
 #[derive(Debug)]
 pub struct Request {
     pub before: PathBuf,
     pub after: PathBuf,
-    /// A flame graph, in place of the table.
+    /// In place of the standard output.
     pub output: Option<PathBuf>,
+    pub format: Option<Format>,
     pub sample_type: Option<String>,
     /// Whether `before` is scaled to the total of `after`.
     pub normalize: bool,
     pub order: Order,
     pub lines: usize,
+    /// The growth of a function, in percent of the total before, beyond which the command fails.
+    pub fail_above: Option<f64>,
 }
 
-pub fn diff(request: &Request) -> anyhow::Result<()> {
-    let output = request.output.as_deref().map(|path| {
-        ensure!(
-            path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("svg")),
-            "cannot write {}: the only format is a flame graph; end its name in .svg, or \
-             leave -o out for a table",
-            path.display()
-        );
-        Ok((Output::check(path)?, path))
-    });
-    let output = output.transpose()?;
-    let (before, after) = (file::read(&request.before)?, file::read(&request.after)?);
-    let comparison = compare(request, [&before, &after])?;
-    match output {
-        Some((output, path)) => {
-            let graph = graph::Graph::of(&comparison)?;
-            output.write(&|out| graph.write(out), &endless_patience)?;
-            say(format!("cairn: wrote {}\n{}", path.display(), comparison.summary()));
-        }
-        None => {
-            let table = table::render(&comparison, request.order, request.lines);
-            _ = console::print(table).context("cannot write the table")?;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Table,
+    Markdown,
+    Json,
+    Svg,
+}
+
+impl Format {
+    fn of(path: &Path) -> Option<Self> {
+        match &*path.extension()?.to_string_lossy().to_lowercase() {
+            "md" | "markdown" => Some(Self::Markdown),
+            "json" => Some(Self::Json),
+            "svg" => Some(Self::Svg),
+            _ => None,
         }
     }
-    Ok(())
 }
 
-fn compare(request: &Request, [before, after]: [&[u8]; 2]) -> anyhow::Result<Comparison> {
-    let paths = [&request.before, &request.after];
-    let names = paths.map(|path| printable(&path.to_string_lossy()).into_owned());
+pub fn diff(request: &Request) -> anyhow::Result<ExitCode> {
+    let path = request.output.as_deref().unwrap_or("-".as_ref());
+    let format =
+        request.format.or(Format::of(path)).or(Output::is_stdout(path).then_some(Format::Table));
+    let format = format.with_context(|| {
+        format!(
+            "cannot write {}: end its name in .svg, .json or .md, give --format, or leave -o out \
+             for a table",
+            path.display()
+        )
+    })?;
+    let output = Output::check(path)?;
+    let comparison =
+        compare(request, [&Input::read(&request.before)?, &Input::read(&request.after)?])?;
+    ensure!(
+        request.fail_above.is_none() || comparison.totals().iter().all(|&total| total > 0),
+        "cannot judge a profile that has no samples; record for longer"
+    );
+    let changes = Changes::of(&comparison, request.order, request.fail_above);
+    let write =
+        |text: String| output.write(&|out| out.write_all(text.as_bytes()), &endless_patience);
+    match format {
+        Format::Table => write(table::plain(&comparison, &changes, request.lines))?,
+        Format::Markdown => write(table::markdown(&comparison, &changes, request.lines))?,
+        Format::Json => write(json::render(&comparison, &changes))?,
+        Format::Svg => {
+            let graph = graph::Graph::of(&comparison)?;
+            output.write(&|out| graph.write(out), &endless_patience)?
+        }
+    };
+    if !Output::is_stdout(path) {
+        say(format!("cairn: wrote {output}\n{}", comparison.summary()));
+    }
+    if changes.regressions().next().is_none() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    say(format!("cairn: {}", changes.verdict(&comparison).unwrap_or_default()));
+    Ok(REGRESSION_STATUS.into())
+}
+
+fn compare(request: &Request, inputs: [&Input; 2]) -> anyhow::Result<Comparison> {
+    let names = inputs.map(|input| input.name.clone());
     let dictionary = Dictionary::default();
-    let before = Reader::parse(before, &dictionary).map_err(blame(&request.before))?;
-    let after = Reader::parse(after, &dictionary).map_err(blame(&request.after))?;
-    let choice = kind::choose([&before, &after], &names, request.sample_type.as_deref())?;
+    let [before, after] =
+        inputs.map(|it| Reader::parse(&it.pprof, &dictionary).map_err(it.blame()));
+    let files = [&before?, &after?];
+    let of_folded = inputs.iter().any(|input| input.was_folded).then_some("samples");
+    let choice = kind::choose(files, &names, request.sample_type.as_deref().or(of_folded))?;
+    // Beside a folded file, a pprof gets its processes where that has them.
+    let has_roots = inputs[0].was_folded != inputs[1].was_folded;
     let read = |side: usize| {
-        let files = [&before, &after];
-        comparison::read(files, side, &choice, &dictionary).map_err(blame(paths[side]))
+        comparison::read(files, side, &choice, has_roots, &dictionary).map_err(inputs[side].blame())
     };
     let stacks: [Stacks; 2] = [read(0)?, read(1)?];
     let mut comparison = Comparison::new(choice.kind, names, stacks);
@@ -80,26 +122,28 @@ fn compare(request: &Request, [before, after]: [&[u8]; 2]) -> anyhow::Result<Com
     Ok(comparison)
 }
 
-fn blame(path: &Path) -> impl Fn(Corrupt) -> anyhow::Error {
-    move |Corrupt(why)| {
-        anyhow!(
-            "cannot read {} as a pprof: {why}; give a whole .pb.gz or .pprof file",
-            path.display()
-        )
+#[cfg(any(test, fuzzing))]
+impl Request {
+    fn of_table() -> Self {
+        let (before, after, output, format, sample_type, normalize, fail_above) =
+            Default::default();
+        Self {
+            before,
+            after,
+            output,
+            format,
+            sample_type,
+            normalize,
+            order: Order::Own,
+            lines: 9,
+            fail_above,
+        }
     }
 }
 
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(bytes: &[u8]) {
-    let (before, after, output, sample_type) = Default::default();
-    let request = Request {
-        before,
-        after,
-        output,
-        sample_type,
-        normalize: true,
-        order: Order::Total,
-        lines: 9,
-    };
-    let _ = compare(&request, [bytes, bytes]);
+    if let Ok(input) = Input::new(String::new(), bytes.into()) {
+        let _ = compare(&Request { normalize: true, ..Request::of_table() }, [&input, &input]);
+    }
 }

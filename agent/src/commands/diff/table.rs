@@ -1,64 +1,69 @@
-//! The functions that changed the most, as text.
-
-use std::cmp::Reverse;
+//! The functions that changed the most, as plain text or as Markdown.
 
 use cairn_profile::text::{columns, shortened};
 
-use super::comparison::{Comparison, Pair};
-use crate::commands::top::Order;
+use super::changes::{Change, Changes, Figure};
+use super::comparison::Comparison;
 
 const HEAD: [&str; 8] =
     ["SELF A", "SELF B", "CHANGE", "TOTAL A", "TOTAL B", "CHANGE", "OF A", "FUNCTION"];
 const MAX_NAME_BYTES: usize = 1000;
+const NOISE: &str = "~ marks a change that is within sampling noise.";
 
-#[derive(Clone, Copy)]
-struct Sums {
-    own: Pair,
-    total: Pair,
+pub fn plain(comparison: &Comparison, changes: &Changes, lines: usize) -> String {
+    let rows = changes.functions.iter().take(lines).map(|it| cells(it, comparison, changes));
+    let table = columns(7, [HEAD.map(String::from).into()].into_iter().chain(rows).collect());
+    let table = if changes.functions.is_empty() { "" } else { &table };
+    let notes = notes(comparison, changes, lines).map(|note| note + "\n");
+    format!("{}\n{table}{}", comparison.summary(), String::from_iter(notes))
 }
 
-pub fn render(comparison: &Comparison, order: Order, lines: usize) -> String {
-    let change = |[before, after]: Pair| after - before;
-    let changes = |sums: &Sums| match order {
-        Order::Own => [change(sums.own), change(sums.total)],
-        Order::Total => [change(sums.total), change(sums.own)],
+pub fn markdown(comparison: &Comparison, changes: &Changes, lines: usize) -> String {
+    let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+    let mut text = escape(&comparison.summary()) + "\n";
+    if !changes.functions.is_empty() {
+        text += &format!("\n{}|{}---|\n", line(HEAD.map(String::from).into()), "--:|".repeat(7));
+    }
+    for change in changes.functions.iter().take(lines) {
+        let cells = cells(change, comparison, changes).into_iter().map(|cell| escape(&cell));
+        text += &line(
+            cells.map(|it| if change.is_regression { format!("**{it}**") } else { it }).collect(),
+        );
+    }
+    text.extend(notes(comparison, changes, lines).map(|note| format!("\n{}\n", escape(&note))));
+    text
+}
+
+fn cells(change: &Change, comparison: &Comparison, changes: &Changes) -> Vec<String> {
+    let kind = &comparison.kind;
+    let figures = |figure: Figure| {
+        let mark = if is_marked(figure) { "~" } else { "" };
+        let [before, after] = figure.values.map(|value| kind.show(value));
+        [before, after, format!("{mark}{}", kind.show_change(figure.change()))]
     };
-    let mut rows =
-        Vec::from_iter(comparison.names.all.iter().map(|name| &name.text).zip(sums(comparison)));
-    rows.retain(|(_, sums)| changes(sums) != [0, 0]);
-    rows.sort_unstable_by_key(|&(name, sums)| (Reverse(changes(&sums).map(i128::abs)), name));
-
-    let summary = comparison.summary();
-    if rows.is_empty() {
-        return format!("{summary}\nNo function has changed.\n");
-    }
-    let (kind, totals) = (&comparison.kind, comparison.totals());
-    let body = rows.iter().take(lines).map(|(name, sums)| {
-        let figures =
-            |pair: Pair| [kind.show(pair[0]), kind.show(pair[1]), kind.show_change(change(pair))];
-        let share = Comparison::percent(changes(sums)[0], totals);
-        let figures = figures(sums.own).into_iter().chain(figures(sums.total));
-        figures.chain([share, shortened(name, MAX_NAME_BYTES).into()]).collect()
-    });
-    let head = HEAD.map(String::from).into();
-    let table = columns(7, [head].into_iter().chain(body).collect());
-    match rows.len().saturating_sub(lines) {
-        0 => format!("{summary}\n{table}"),
-        more => format!("{summary}\n{table}and {more} more; -n shows them\n"),
-    }
+    let share = Comparison::percent(change.figures(changes.order)[0].change(), comparison.totals());
+    let figures = figures(change.own).into_iter().chain(figures(change.total));
+    figures.chain([share, shortened(change.name, MAX_NAME_BYTES).into()]).collect()
 }
 
-/// In the order of the names.
-fn sums(comparison: &Comparison) -> impl Iterator<Item = Sums> {
-    let add = |sum: &mut Pair, more: Pair| *sum = [sum[0] + more[0], sum[1] + more[1]];
-    let names = &comparison.names;
-    let mut own = vec![Pair::default(); names.all.len()];
-    for (stack, pair) in comparison.stacks() {
-        if let Some(leaf) = stack.functions_leaf_first().next() {
-            add(&mut own[names.position(leaf)], pair);
-        }
-    }
-    own.into_iter()
-        .zip(names.totals(comparison.stacks(), add))
-        .map(|(own, total)| Sums { own, total })
+fn is_marked(figure: Figure) -> bool {
+    figure.change() != 0 && figure.is_noise()
+}
+
+fn notes(comparison: &Comparison, changes: &Changes, lines: usize) -> impl Iterator<Item = String> {
+    let (functions, more) = (&changes.functions, changes.functions.len().saturating_sub(lines));
+    let has_noise = functions.iter().take(lines).any(|it| is_marked(it.own) || is_marked(it.total));
+    let notes = [
+        functions.is_empty().then(|| "No function has changed.".to_owned()),
+        (more > 0).then(|| format!("and {more} more; -n shows them")),
+        has_noise.then(|| NOISE.to_owned()),
+        changes.verdict(comparison),
+    ];
+    notes.into_iter().flatten()
+}
+
+/// A backslash keeps any ASCII punctuation from being markup.
+fn escape(text: &str) -> String {
+    let is_markup = |character: char| r"\`*_[]<>|~&!#@$:".contains(character);
+    text.chars().flat_map(|it| is_markup(it).then_some('\\').into_iter().chain([it])).collect()
 }

@@ -6,16 +6,13 @@ use prost::Message;
 
 use super::*;
 
-fn request() -> Request {
-    Request {
-        before: "a".into(),
-        after: "b".into(),
-        output: None,
-        sample_type: None,
-        normalize: false,
-        order: Order::Own,
-        lines: 9,
-    }
+fn compare_bytes(request: &Request, files: [&[u8]; 2]) -> anyhow::Result<Comparison> {
+    let [before, after] = files.map(|bytes| Input::new("a".into(), bytes.into()));
+    compare(request, [&before?, &after?])
+}
+
+fn plain(comparison: &Comparison, order: Order) -> String {
+    table::plain(comparison, &Changes::of(comparison, order, None), 9)
 }
 
 fn message(stacks: &[(&[&str], u64)]) -> messages::Profile {
@@ -24,7 +21,12 @@ fn message(stacks: &[(&[&str], u64)]) -> messages::Profile {
 
 fn encoded(samples: Vec<Sample>) -> messages::Profile {
     let (profile, mut bytes) = (fixtures::profile(samples), Vec::new());
-    pprof::write_uncompressed(&profile.samples, Options::of(&profile), &mut bytes).unwrap();
+    pprof::write_uncompressed(
+        &[(&profile.event, &profile.samples)],
+        Options::of(&profile),
+        &mut bytes,
+    )
+    .unwrap();
     messages::Profile::decode(&*bytes).unwrap()
 }
 
@@ -35,7 +37,7 @@ fn drawn(comparison: &Comparison) -> anyhow::Result<Vec<u8>> {
 }
 
 fn compared(before: &messages::Profile, after: &messages::Profile) -> anyhow::Result<Comparison> {
-    compare(&request(), [&before.encode_to_vec(), &after.encode_to_vec()])
+    compare_bytes(&Request::of_table(), [&before.encode_to_vec(), &after.encode_to_vec()])
 }
 
 #[test]
@@ -68,8 +70,7 @@ fn unnamed_code_is_matched_by_offset_only_within_one_build() {
         let frame = Frame { module: Some(module.into()), named: false, ..frame };
         encoded(vec![fixtures::sample_of(fixtures::process(1, name), vec![frame], 5)])
     };
-    let table =
-        |after| table::render(&compared(&run("app", "a1", 0x10), &after).unwrap(), Order::Own, 9);
+    let table = |after| plain(&compared(&run("app", "a1", 0x10), &after).unwrap(), Order::Own);
     assert!(table(run("app", "a1", 0x20)).contains("app+0x20"));
     assert!(table(run("app", "b2", 0x20)).contains("No function has changed"));
     assert!(table(run("app-2", "b2", 0x20)).contains("No function has changed"));
@@ -87,7 +88,7 @@ fn functions_that_share_a_name_are_compared_apart() {
         });
         encoded(samples.collect())
     };
-    let table = table::render(&compared(&run([1, 5]), &run([5, 1])).unwrap(), Order::Own, 9);
+    let table = plain(&compared(&run([1, 5]), &run([5, 1])).unwrap(), Order::Own);
     assert!(table.contains("work (a.so)") && table.contains("work (b.so)"), "{table}");
 }
 
@@ -97,6 +98,55 @@ fn a_small_file_cannot_describe_an_endless_stack() {
     profile.location[0].line = vec![profile.location[0].line[0].clone(); 100_000];
     profile.sample[0].location_id = vec![1; 100_000];
     assert!(compared(&profile, &profile).err().unwrap().to_string().contains("too many frames"));
+}
+
+fn folded(before: &str, after: &str) -> Comparison {
+    compare_bytes(&Request::of_table(), [before.as_bytes(), after.as_bytes()]).unwrap()
+}
+
+#[test]
+fn only_growth_beyond_both_the_limit_and_the_noise_is_a_regression() {
+    let failing = |before, after, limit| {
+        let comparison = folded(before, after);
+        let changes = Changes::of(&comparison, Order::Own, Some(limit));
+        Vec::from_iter(changes.regressions().map(|it| it.name.to_owned()))
+    };
+    // Three standard deviations are 3 × √(10 + 20) = 16, and 3 × √(100 + 200) = 52.
+    assert_eq!(failing("f 10\ng 40", "f 20\ng 40", 5.0), [""; 0]);
+    assert_eq!(failing("f 100\ng 400", "f 200\ng 400", 5.0), ["f"]);
+    assert_eq!(failing("f 100\ng 400", "f 200\ng 400", 21.0), [""; 0]);
+    assert_eq!(failing("f 200\ng 400", "f 100\ng 400", 0.0), [""; 0]);
+    // Each callee alone is within the limit.
+    assert_eq!(failing("f;a 100\nf;b 100\ng 800", "f;a 160\nf;b 160\ng 800", 10.0), ["f"]);
+}
+
+#[test]
+fn every_format_marks_the_noise_and_keeps_names_as_text() {
+    let comparison = folded("a|<b>* 100\ng 400", "a|<b>* 200\ng 410");
+    let changes = Changes::of(&comparison, Order::Own, Some(5.0));
+    let table = table::plain(&comparison, &changes, 9);
+    assert!(table.contains(" +100 ") && table.contains(" ~+10 "), "{table}");
+    let markdown = table::markdown(&comparison, &changes, 9);
+    assert!(
+        markdown.contains(r"| **a\|\<b\>\*** |") && markdown.contains(r"| \~+10 |"),
+        "{markdown}"
+    );
+    let json: serde_json::Value =
+        serde_json::from_str(&json::render(&comparison, &changes)).unwrap();
+    let of = |at: usize| {
+        (&json["functions"][at]["name"], &json["functions"][at]["self"]["within_noise"])
+    };
+    assert_eq!([of(0), of(1)], [(&"a|<b>*".into(), &false.into()), (&"g".into(), &true.into())]);
+    assert_eq!(json["regression"], true);
+}
+
+#[test]
+fn a_profile_equals_its_own_folded_form() {
+    let samples = vec![sample("p", &["f", "main"], 3), sample("q", &["g"], 4)];
+    let text = fixtures::folded_lines(&samples).join("\r\n");
+    let files = [&*encoded(samples).encode_to_vec(), text.as_bytes()];
+    let table = plain(&compare_bytes(&Request::of_table(), files).unwrap(), Order::Total);
+    assert!(table.contains("No function has changed"), "{table}");
 }
 
 proptest! {
@@ -114,8 +164,8 @@ proptest! {
         let mut damaged = profile.encode_to_vec();
         damage.iter().for_each(|(at, byte)| *at.get_mut(&mut damaged) = *byte);
         for files in [[&*intact, &damaged], [&damaged, &intact]] {
-            let shown = compare(&Request { normalize, ..request() }, files).and_then(|comparison| {
-                let table = table::render(&comparison, Order::Total, 9);
+            let shown = compare_bytes(&Request { normalize, ..Request::of_table() }, files).and_then(|comparison| {
+                let table = plain(&comparison, Order::Total);
                 assert!(!table.contains(|c: char| c.is_control() && c != '\n'), "{table:?}");
                 drawn(&comparison)
             });

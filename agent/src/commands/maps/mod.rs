@@ -18,7 +18,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::commands::target::{Target, Wake, Watch};
 use crate::config::{Config, Mode};
-use crate::profiler::kernel::{MappingStream, Scope};
+use crate::profiler::kernel::MappingStream;
 use crate::profiler::track;
 pub use change::Kind;
 use change::{Change, Record};
@@ -61,7 +61,7 @@ pub fn maps(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     let mut watch = Watch::prepare(&request.target)?;
     let limits = config.limits.over(config.budget(Mode::Record).limits(&[]));
     let mut stream = MappingStream::open(&watch.scope, &limits)?;
-    if let Scope::Process(root) = watch.scope {
+    for &root in watch.scope.roots() {
         track::follow_descendants(root, &stream.followed)?;
     }
     let out = match &request.output {

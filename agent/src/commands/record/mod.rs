@@ -1,7 +1,8 @@
-//! `cairn record`: one profile, written to a file.
+//! `cairn record`: one profile of each event, written to files.
 
-mod output;
 mod progress;
+mod recording;
+mod sleepers;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -15,57 +16,75 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
-use cairn_profile::{self as profile, Batch, Event, Merger, Profile};
+use cairn_profile::{self as profile, Event, Profile};
 
+use crate::commands::files::{Destinations, Format, Output};
 use crate::commands::target::{Target, Wake, Watch};
 use crate::config::{Config, Mode};
-
 use crate::metrics;
-use crate::output::accounts::{Accounts, Loss};
+use crate::output::accounts::Accounts;
+use crate::profiler::context::{self, LabelKeys};
 use crate::profiler::{Profiler, Settings};
-use output::Format;
-pub use output::{Output, endless_patience};
 use progress::Progress;
-use summary::{Reasons, Summary};
+use recording::{Recording, Tally};
+use sleepers::Sleepers;
+use summary::Summary;
 
 #[derive(Debug)]
 pub struct Request {
     pub target: Target,
-    pub event: Event,
+    pub events: Vec<Event>,
     pub duration: Option<Duration>,
-    pub output: PathBuf,
+    pub outputs: Vec<PathBuf>,
+    /// For the outputs whose names do not say.
+    pub format: Option<Format>,
+    pub timeline: bool,
+    /// Whether threads go into folded and SVG stacks.
+    pub thread_frames: bool,
+    pub wakers: bool,
+    pub hides_idle: bool,
+    /// Whether what applications publish is read.
+    pub reads_labels: bool,
     pub metrics_file: Option<PathBuf>,
-}
-
-struct Recording {
-    profile: Profile,
-    taken: u64,
-    dropped: Reasons,
 }
 
 /// Must run on the main thread, before any other thread exists.
 pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
-    let format = Format::of(&request.output)?;
-    let output = Output::check(&request.output)?;
-    anyhow::ensure!(
-        request.metrics_file.as_ref() != Some(&request.output),
-        "the profile and the metrics cannot both go to {}; give them a file each",
-        request.output.display()
+    let destinations = Destinations::check(&request.outputs, request.format, &request.events)?;
+    if let Some(path) = &request.metrics_file {
+        ensure!(
+            !destinations.has_path(|it| it == path),
+            "the profile and the metrics cannot both go to {}; give them a file each",
+            path.display()
+        );
+    }
+    let metrics_file = request.metrics_file.as_deref().map(Output::check).transpose()?;
+    let timeline = request.timeline || destinations.has(Format::is_timeline);
+    ensure!(
+        !(timeline && request.events.contains(&Event::Mmap)),
+        "mmap is what is still mapped at the end, and has no timeline; record it by itself"
     );
-    let metrics_file = request.metrics_file.as_deref().map(Output::check);
-    let metrics_file = metrics_file.transpose()?;
     let mut watch = Watch::prepare(&request.target)?;
+    if request.outputs.iter().chain(&request.metrics_file).any(|path| Output::is_stdout(path)) {
+        watch.divert_output();
+    }
 
     let registry = metrics::registry()?;
     let accounts = Accounts::new(&registry)?;
     let account = accounts.open("file");
-    let merger = Merger::new(request.event.clone(), config.profile_bytes(Mode::Record));
+    let settings = config.profiler(Mode::Record, watch.scope.clone(), request.events.clone());
+    let settings = Settings { names_late: true, context: context(request, timeline), ..settings };
+    let dictionary = settings.dictionary.clone();
+    let mut recording =
+        Recording::new(&request.events, config.profile_bytes(Mode::Record), timeline);
     let (deliver, batches) = mpsc::channel();
-    let merging = thread::Builder::new().spawn(move || merge(batches, merger, &accounts))?;
-    let settings = config.profiler(Mode::Record, watch.scope.clone(), vec![request.event.clone()]);
-    let settings = Settings { names_late: true, ..settings };
+    let merging = thread::Builder::new().spawn(move || {
+        batches.into_iter().for_each(|batch| recording.add(&batch, &accounts));
+        recording
+    })?;
     // A send cannot fail: the merging thread runs until the sender is dropped.
     let profiler = Profiler::start(settings, &registry, move |batch| drop(deliver.send(batch)))?;
+    let sleepers = Sleepers::find(&watch.scope, &request.events, &dictionary);
 
     let progress = Progress::begin(request);
     if let Some(status) = watch.launch()? {
@@ -77,31 +96,53 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     progress.show_naming();
     let stopped_itself = merging.is_finished();
     profiler.stop();
-    let mut recording = merging.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-    profiler.name_late(&mut recording.profile.samples);
+    let recording = merging.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    let (mut profiles, tallies) = recording.finish(sleepers);
+    for profile in &mut profiles {
+        profiler.name_late(&mut profile.samples);
+        if request.hides_idle {
+            profile::hide_idle(&mut profile.samples, &dictionary);
+        }
+    }
     drop(progress);
     // Even an idle profiler delivers a last batch, and that has a duration.
-    let broken = stopped_itself || recording.profile.duration.is_zero();
+    let broken = stopped_itself || profiles.iter().any(|it| it.duration.is_zero());
     ensure!(
-        !(broken && recording.profile.samples.is_empty()),
+        !(broken && profiles.iter().all(|it| it.samples.is_empty())),
         "the profiler failed, so nothing was written; see the log for the cause"
     );
 
     let patience = |since| watch.await_output(since);
-    let bytes = output.write(&|out| format.write(&recording.profile, out), &patience)?;
-    account.export(profile::count(&recording.profile.samples));
+    let thread_frames = request.thread_frames.then_some(&dictionary);
+    // One output's failure is no reason to give up the next.
+    let written = Vec::from_iter(destinations.write(&profiles, thread_frames, &patience));
+    let seconds = profiles.first().map_or(0.0, |it| it.duration.as_secs_f64());
+    for (output, bytes) in written.iter().flatten() {
+        watch.say(format!("cairn: wrote {output} ({}, {seconds:.1} s)", ByteSize(*bytes)));
+    }
+    let failures = Vec::from_iter(written.into_iter().filter_map(|it| Some(it.err()?.to_string())));
+    ensure!(failures.is_empty(), failures.join("\n"));
+    account.export(profiles.iter().map(|it| profile::count(&it.samples)).sum());
     if let Some(file) = metrics_file {
         let text = metrics::render(&registry)?;
         file.write(&|out| out.write_all(text.as_bytes()), &patience)?;
     }
-    watch.say(report(request, &recording, profiler.skipped(), bytes));
-    if let Some(caveat) = summary::caveat(&request.event, recording.taken, profiler.subsampled()) {
-        watch.say(format!("cairn: {caveat}"));
-    }
-    drop((profiler, recording));
+    summarize(&profiles, &tallies, &profiler, &watch);
+    drop((profiler, profiles));
     ending.context("the recording ended early")?;
     ensure!(!broken, "the profiler failed, so the profile is partial; see the log for the cause");
     Ok(watch.finish()?)
+}
+
+fn context(request: &Request, timeline: bool) -> context::Settings {
+    let is_timed = |event: &&Event| timeline || Sleepers::needs_times(event);
+    context::Settings {
+        threads: true,
+        timed_events: request.events.iter().filter(is_timed).cloned().collect(),
+        traces: request.reads_labels,
+        labels: if request.reads_labels { LabelKeys::All } else { LabelKeys::None },
+        wakers: request.wakers,
+    }
 }
 
 /// Waits until something ends the recording. Meanwhile it ends a round at each interval, so that
@@ -136,30 +177,23 @@ fn sample(
     }
 }
 
-fn merge(batches: mpsc::Receiver<Batch>, mut merger: Merger, accounts: &Accounts) -> Recording {
-    let (mut taken, mut dropped) = (0, Reasons::new());
-    for batch in batches {
-        accounts.enter(&batch);
-        taken += batch.accounts.taken;
-        for (reason, count) in &batch.accounts.dropped {
-            *dropped.entry(reason.name()).or_default() += count;
+fn summarize(profiles: &[Profile], tallies: &[Tally], profiler: &Profiler, watch: &Watch) {
+    for (Profile { event, samples, .. }, tally) in profiles.iter().zip(tallies) {
+        if profiles.len() > 1 {
+            watch.say(format!("event: {}", event.name()));
         }
-        let refused = merger.add(&batch);
-        accounts.lose(Loss::ProfileFull, refused);
-        *dropped.entry(Loss::ProfileFull.name()).or_default() += refused;
+        let is_clocked = matches!(event, Event::Cpu { .. } | Event::Wall { .. });
+        let skipped = if is_clocked { profiler.skipped() } else { 0 };
+        watch.say(Summary { event, taken: tally.taken, skipped, dropped: &tally.dropped, samples });
+        if let Some(caveat) = summary::caveat(event, tally.taken, profiler.subsampled()) {
+            watch.say(format!("cairn: {caveat}"));
+        }
     }
-    Recording { profile: merger.finish(), taken, dropped }
-}
-
-fn report(request: &Request, recording: &Recording, skipped: u64, bytes: u64) -> String {
-    let (path, size) = (request.output.display(), ByteSize(bytes));
-    let seconds = recording.profile.duration.as_secs_f64();
-    let summary = Summary {
-        event: &request.event,
-        taken: recording.taken,
-        skipped,
-        dropped: &recording.dropped,
-        samples: &recording.profile.samples,
-    };
-    format!("cairn: wrote {path} ({size}, {seconds:.1} s)\n{summary}")
+    let stripped: u64 = tallies.iter().map(|tally| tally.stripped).sum();
+    if let lost @ 1.. = stripped + profiler.contexts_lost() {
+        watch.say(format!(
+            "cairn: {lost} samples have their stack, and lack their thread, time or labels; sample \
+             less often, or raise limits.context_ring and --memory-budget"
+        ));
+    }
 }

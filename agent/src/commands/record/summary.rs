@@ -94,6 +94,8 @@ pub fn caveat(event: &Event, taken: u64, subsampled: u64) -> Option<String> {
             return Some(format!("no thread began a wait during the recording; {advice}"));
         }
         Event::OffCpu { frequency } => format!("-e {name}/freq={}/", 10 * u64::from(*frequency)),
+        Event::Wall { .. } => "a higher -F".to_owned(),
+        _ if event.subsampled_frequency().is_none() => return None,
         _ => "-c 1".to_owned(),
     };
     (subsampled > 0).then(|| {

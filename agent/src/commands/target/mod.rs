@@ -1,5 +1,6 @@
 //! What a command in a terminal watches, from its start to the exit status that follows from it.
 
+mod find;
 mod signals;
 mod watched;
 
@@ -13,7 +14,7 @@ use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use cairn_profile::units::Pid;
+use cairn_profile::units::{Pid, Tid};
 use rustix::process::Signal;
 
 use crate::console::{has_room, say};
@@ -28,7 +29,10 @@ const OUTPUT_PATIENCE: Duration = Duration::from_secs(1);
 #[derive(Debug, PartialEq, Eq)]
 pub enum Target {
     All,
-    Process(Pid),
+    Processes(Vec<Pid>),
+    /// The processes that have this name when Cairn starts.
+    Named(String),
+    Threads(Vec<Tid>),
     Cgroup(PathBuf),
     /// A program and its arguments.
     Command(OsString, Vec<OsString>),
@@ -67,20 +71,25 @@ impl Watch {
 
     fn new(target: &Target, more_signals: &[Signal]) -> anyhow::Result<Self> {
         let signals = Signals::block(more_signals).context("cannot listen for signals")?;
-        let (mut watched, mut command) = (Watched::default(), None);
+        let mut command = None;
         let scope = match target {
             Target::All => Scope::All,
             Target::Cgroup(path) => Scope::Cgroup(path.clone()),
-            Target::Process(pid) => {
-                watched = Watched::process(*pid)?;
-                Scope::Process(*pid)
-            }
+            Target::Processes(pids) => Scope::Processes(pids.clone()),
+            Target::Named(name) => Scope::Processes(find::named(name)?),
+            Target::Threads(tids) => Scope::Threads(find::owners(tids)?, tids.clone()),
             Target::Command(program, arguments) => {
                 command = Some(watched::prepare(program, arguments, &signals));
                 Scope::Launched
             }
         };
+        let watched = Watched::processes(scope.roots())?;
         Ok(Self { scope, signals, watched, command, is_apart: false, was_signalled: false.into() })
+    }
+
+    /// Has the command write to Cairn's standard error, since the standard output is taken.
+    pub fn divert_output(&mut self) {
+        self.command.iter_mut().for_each(|command| _ = command.stdout(io::stderr()));
     }
 
     /// Starts the command, if there is one. If it does not start, gives the status with which a

@@ -1,4 +1,4 @@
-//! The process whose end ends the watch: a command that Cairn runs, or one given by its ID.
+//! The processes whose end ends the watch: a command that Cairn runs, or those that were given.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal, PipeWriter};
@@ -17,7 +17,7 @@ use super::signals::{Received, Signals};
 
 #[derive(Default)]
 pub struct Watched {
-    pidfd: Option<OwnedFd>,
+    pidfds: Vec<OwnedFd>,
     child: Option<Child>,
     /// Whether the child has a session of its own, which the terminal's signals do not reach.
     is_apart: bool,
@@ -73,24 +73,28 @@ pub fn killed_by(signal: i32) -> ExitCode {
 }
 
 impl Watched {
-    pub fn process(pid: Pid) -> anyhow::Result<Self> {
-        let raw = process::Pid::from_raw(pid.0 as i32).ok_or(Errno::SRCH);
-        match raw.and_then(|raw| process::pidfd_open(raw, PidfdFlags::empty())) {
-            Ok(pidfd) => Ok(Self { pidfd: Some(pidfd), ..Self::default() }),
-            Err(Errno::SRCH) => bail!("there is no process {pid}; check the ID with `ps`"),
-            Err(Errno::INVAL | Errno::NOENT) => {
-                bail!("{pid} is a thread; give its process's ID, the Tgid in /proc/{pid}/status")
+    pub fn processes(pids: &[Pid]) -> anyhow::Result<Self> {
+        let open = |pid: &Pid| {
+            let raw = process::Pid::from_raw(pid.0 as i32).ok_or(Errno::SRCH);
+            match raw.and_then(|raw| process::pidfd_open(raw, PidfdFlags::empty())) {
+                Ok(pidfd) => Ok(pidfd),
+                Err(Errno::SRCH) => bail!("there is no process {pid}; check the ID with `ps`"),
+                Err(Errno::INVAL | Errno::NOENT) => bail!(
+                    "{pid} is a thread; give it with -t, or give its process's ID, the Tgid in \
+                     /proc/{pid}/status"
+                ),
+                Err(error) => Err(anyhow!(error).context(format!("cannot watch process {pid}"))),
             }
-            Err(error) => Err(anyhow!(error).context(format!("cannot watch process {pid}"))),
-        }
+        };
+        Ok(Self { pidfds: pids.iter().map(open).collect::<Result<_, _>>()?, ..Self::default() })
     }
 
     pub fn child(child: Child, is_apart: bool) -> io::Result<Self> {
         let pidfd = process::pidfd_open(process::Pid::from_child(&child), PidfdFlags::empty())?;
-        Ok(Self { pidfd: Some(pidfd), child: Some(child), is_apart, is_reaped: false })
+        Ok(Self { pidfds: vec![pidfd], child: Some(child), is_apart, is_reaped: false })
     }
 
-    /// Waits for the process's end or a signal, which is passed on to a command that missed it.
+    /// Waits for the last process's end or a signal, which is passed on to a command that missed it.
     /// Something to read in `input` cuts the time short.
     pub fn wait(
         &self,
@@ -100,15 +104,22 @@ impl Watched {
     ) -> io::Result<Wake> {
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         let mut ready = vec![PollFd::new(signals, PollFlags::IN)];
-        ready.extend(self.pidfd.iter().map(|fd| PollFd::new(fd, PollFlags::IN)));
+        // Whichever lives longest is waited for in the end.
+        let awaited = self.first_living().or(self.pidfds.first());
+        ready.extend(awaited.map(|fd| PollFd::new(fd, PollFlags::IN)));
         ready.extend(input.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
         rustix::io::retry_on_intr(|| poll(&mut ready, timeout.as_ref()))?;
-        if self.pidfd.is_some() && !ready[1].revents().is_empty() {
+        if awaited.is_some() && self.first_living().is_none() {
             return Ok(Wake::Exited);
         }
         signals
             .next()?
             .map_or(Ok(Wake::TimedOut), |received| self.pass_on(received).map(|()| Wake::Signalled))
+    }
+
+    fn first_living(&self) -> Option<&OwnedFd> {
+        let ended = |fd| poll(&mut [PollFd::new(fd, PollFlags::IN)], Some(&Timespec::default()));
+        self.pidfds.iter().find(|fd| ended(*fd) != Ok(1))
     }
 
     /// Gives the command a signal, unless the terminal has done so.

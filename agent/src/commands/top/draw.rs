@@ -15,7 +15,7 @@ const HELP: [(&str, &str); 11] = [
     ("enter →", "callers and callees"),
     ("esc ←", "back, or clear the search"),
     ("/", "search names and files"),
-    ("tab 1 2 3", "by node, container, process"),
+    ("tab 1-4", "by node, container, process, thread"),
     ("s", "sort by self or total"),
     ("space", "pause the view"),
     ("o", "command's output and the log"),

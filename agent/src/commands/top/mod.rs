@@ -25,7 +25,7 @@ use cairn_profile::{Dictionary, Event};
 use crate::commands::target::{Target, Wake, Watch};
 use crate::config::{Config, Mode};
 use crate::console;
-use crate::profiler::{Profiler, Settings};
+use crate::profiler::{Profiler, Settings, context};
 use feed::Feed;
 pub use ranking::{Grouping, Order, Query};
 use screen::{Keyboard, Screen};
@@ -88,7 +88,8 @@ pub fn top(
     let settings = Settings {
         dictionary,
         new_cgroups: Some(intake.new_cgroups()),
-        keeps_exits: matches!(request.target, Target::Command(..) | Target::Process(_)),
+        keeps_exits: !matches!(request.target, Target::All | Target::Cgroup(_)),
+        context: context::Settings { threads: true, ..Default::default() },
         ..config.profiler(Mode::Record, watch.scope.clone(), vec![request.event.clone()])
     };
     let profiler = Profiler::start(settings, &registry, move |batch| intake.offer(batch))?;
@@ -137,13 +138,19 @@ pub fn top(
 fn heading(request: &Request) -> String {
     let target = match &request.target {
         Target::All => "all processes".to_owned(),
-        Target::Process(pid) => format!("process {pid}"),
+        Target::Processes(pids) => format!("process {}", listed(pids)),
+        Target::Threads(tids) => format!("thread {}", listed(tids)),
+        Target::Named(name) => name.clone(),
         Target::Cgroup(path) => path.file_name().unwrap_or(path.as_ref()).display().to_string(),
         Target::Command(program, _) => {
             program.to_string_lossy().rsplit('/').next().unwrap_or_default().to_owned()
         }
     };
     format!("{} in {}", request.event.title(), printable(&target))
+}
+
+fn listed(ids: &[impl ToString]) -> String {
+    Vec::from_iter(ids.iter().map(ToString::to_string)).join(", ")
 }
 
 impl Live<'_> {

@@ -16,6 +16,7 @@ pub enum Grouping {
     Node,
     Container,
     Process,
+    Thread,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -42,7 +43,7 @@ pub struct Function {
     pub file: String,
 }
 
-/// A function in one container or process, or on the whole node.
+/// A function in one container, process or thread, or on the whole node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct RowKey {
     pub group: Option<Text>,
@@ -71,13 +72,14 @@ impl Row {
 }
 
 impl Grouping {
-    pub const ALL: [Self; 3] = [Self::Node, Self::Container, Self::Process];
+    pub const ALL: [Self; 4] = [Self::Node, Self::Container, Self::Process, Self::Thread];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Node => "node",
             Self::Container => "container",
             Self::Process => "process",
+            Self::Thread => "thread",
         }
     }
 
@@ -86,6 +88,7 @@ impl Grouping {
             Self::Node => None,
             Self::Container => Some(&entry.container),
             Self::Process => Some(&entry.process),
+            Self::Thread => Some(&entry.thread),
         }
     }
 }

@@ -108,7 +108,7 @@ proptest! {
     #[test]
     fn any_names_and_keys_draw_at_any_size(
         names in prop::collection::vec("[a\x1b\u{9b}\u{301}漢 ]{0,90}", 1..9),
-        typed in "([jk\r\t/?osG 1-3a\x7f\x1b]|\x1b\\[6~){0,12}",
+        typed in "([jk\r\t/?osG 1-4a\x7f\x1b]|\x1b\\[6~){0,12}",
         (width, height) in (1..150u16, 1..20u16),
     ) {
         let stacks = (0..names.len()).map(|leaf| sample(&names[leaf], &names[leaf..], 1));

@@ -123,7 +123,7 @@ impl View {
             Key::Tab => self.ask(|query| {
                 query.grouping = Grouping::ALL[(query.grouping as usize + 1) % Grouping::ALL.len()];
             }),
-            Key::Char(digit @ '1'..='3') => {
+            Key::Char(digit @ '1'..='4') => {
                 self.ask(|query| query.grouping = Grouping::ALL[digit as usize - '1' as usize]);
             }
             Key::Char('s') => self.ask(|query| {

@@ -14,6 +14,7 @@ pub struct Entry {
     /// The groups that it can be shown in. Their text is safe to show.
     pub container: Text,
     pub process: Text,
+    pub thread: Text,
     /// The position, from the leaf, of the function whose own cost this is.
     pub self_frame: usize,
     /// The weight that still counts after a later round has arrived. See `Sample::lasting_weight`.
@@ -94,6 +95,10 @@ impl Window {
                 sample: sample.clone(),
                 container: container.clone(),
                 process: process.clone(),
+                thread: text(match &sample.attributes.thread {
+                    Some(thread) => format!("{} {}", thread.tid, &*thread.name),
+                    None => "[unknown]".to_owned(),
+                }),
                 self_frame: usize::from(sample.attributes.tag.is_some())
                     + below.map(|it| it.lines.len()).sum::<usize>(),
                 lasting_weight: sample.lasting_weight(&batch.event),

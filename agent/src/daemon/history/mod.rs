@@ -1,7 +1,7 @@
 //! The samples of the last 15 minutes, for the page.
 
+mod seconds;
 mod snapshot;
-
 #[cfg(test)]
 mod tests;
 mod track;
@@ -12,7 +12,7 @@ use cairn_profile::{Batch, Dictionary, Event};
 use prometheus::{IntCounter, IntGauge, Registry};
 
 use crate::metrics::register;
-pub use snapshot::{Millis, Slot, Snapshot, service_of};
+pub use snapshot::{Gap, Millis, Slot, Snapshot, process_of, service_of};
 use track::Track;
 
 pub struct History {

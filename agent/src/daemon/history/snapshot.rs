@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use cairn_profile::{Dictionary, Event, Merger, Profile, Sample};
+use cairn_profile::{Dictionary, Event, Id, Merger, Process, Profile, Sample};
+use foldhash::HashMap;
 use serde::Serialize;
 
 /// Milliseconds since 1970 on the wall clock.
@@ -26,10 +27,16 @@ pub struct Slot {
     pub duration: Duration,
     /// When its last batch came.
     pub arrival: Instant,
+    /// Whether it is yet to be joined with its neighbours, once it is old.
+    pub is_fine: bool,
     pub samples: Vec<Sample>,
 }
 
 impl Slot {
+    pub fn empty(start: SystemTime, arrival: Instant) -> Self {
+        Self { start, duration: Duration::ZERO, arrival, is_fine: false, samples: Vec::new() }
+    }
+
     pub fn from(&self) -> Millis {
         self.start.into()
     }
@@ -45,7 +52,19 @@ pub struct Snapshot {
     pub slots: Vec<Arc<Slot>>,
     /// Whether it would reach further back with more memory.
     pub is_shortened: bool,
+    /// When the daemon began to sample, or zero before its first batch.
+    pub started: Millis,
+    /// For a gauge, the processes that it last had, each with its weight.
+    pub latest: Arc<HashMap<Id<Process>, u64>>,
     pub dictionary: Dictionary,
+}
+
+/// Why the history lacks a range, or a part of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Gap {
+    pub is_whole: bool,
+    /// A sentence without its capital and its full stop.
+    pub why: String,
 }
 
 impl Snapshot {
@@ -70,12 +89,44 @@ impl Snapshot {
         touched
     }
 
-    /// The samples of one service, or of all. Its start and duration are those of the slots.
-    pub fn profile(&self, slots: &[&Slot], service: Option<&str>) -> Profile {
+    /// `None` if the history has all of `range`, give or take a second. An end of `u64::MAX` means
+    /// the present.
+    pub fn gap(&self, range: &Range<Millis>) -> Option<Gap> {
+        const SLACK: u64 = 1000;
+        let first = self.slots.first().map_or_else(|| SystemTime::now().into(), |slot| slot.from());
+        let is_live = range.end.0 == u64::MAX;
+        let is_whole = !is_live && self.slots_in(range).is_empty();
+        let extent = if is_whole {
+            "this range is not in the history"
+        } else {
+            "only a part of this range is in the history"
+        };
+        let is_early = range.start < first && (is_whole || first.0 - range.start.0 > SLACK);
+        let cause = match () {
+            () if !is_early
+                && !is_whole
+                && (is_live || range.end.0.saturating_sub(self.end().0) <= SLACK) =>
+            {
+                return None;
+            }
+            () if !is_early && range.end > self.end() => "it reaches into the future",
+            () if !is_early => "the node's clock was set, or Cairn fell behind",
+            () if self.is_shortened && range.end > self.started => {
+                "older samples were shed to stay within limits.history_memory"
+            }
+            () if first > self.started && range.end > self.started && self.started.0 > 0 => {
+                "Cairn keeps the last 15 minutes"
+            }
+            () => "it goes back to before Cairn last started",
+        };
+        Some(Gap { is_whole, why: format!("{extent}: {cause}") })
+    }
+
+    /// The samples that are wanted. Its start and duration are those of the slots.
+    pub fn profile(&self, slots: &[&Slot], mut is_wanted: impl FnMut(&Sample) -> bool) -> Profile {
         let mut merger = Merger::new(self.event.clone(), u64::MAX);
         for slot in slots {
-            let samples =
-                slot.samples.iter().filter(|it| service.is_none_or(|name| name == service_of(it)));
+            let samples = slot.samples.iter().filter(|sample| is_wanted(sample));
             // Without a limit, nothing is refused.
             _ = merger.add_samples(slot.start, slot.duration, samples);
         }
@@ -85,4 +136,9 @@ impl Snapshot {
 
 pub fn service_of(sample: &Sample) -> &str {
     sample.process().labels.as_ref().map_or("", |labels| labels.service_name())
+}
+
+/// What tells apart the processes of one service: the script that each runs, or else its name.
+pub fn process_of(sample: &Sample) -> &str {
+    sample.process().script.as_ref().unwrap_or(&sample.process().name)
 }

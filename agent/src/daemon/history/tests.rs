@@ -2,10 +2,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cairn_profile::fixtures::{DICTIONARY, EVENT, batch, sample, samples, seeded};
-use cairn_profile::{Merger, Sample, Traffic};
+use cairn_profile::{Context, Merger, Sample, Span, Traffic};
 use proptest::prelude::*;
 
-use super::track::{FULL, SLOT_BYTES, SPAN};
+use super::track::{FINE_SPAN, FULL, SLOT_BYTES, SPAN};
 use super::*;
 use crate::metrics::fixtures::Scrape;
 
@@ -19,7 +19,7 @@ fn new_track(event: Event, max_bytes: u64) -> Track {
 }
 
 fn weights(snapshot: &Snapshot) -> Weights {
-    let profile = snapshot.profile(&snapshot.slots_in(&(Millis(0)..Millis(u64::MAX))), None);
+    let profile = snapshot.profile(&snapshot.slots_in(&(Millis(0)..Millis(u64::MAX))), |_| true);
     assert!(profile.samples.iter().all(|sample| service_of(sample) == sample.process().name));
     expected(&profile.samples)
 }
@@ -158,4 +158,66 @@ fn a_gauge_adds_up_as_in_a_merged_profile() {
         assert_eq!(weights, expected(&merger.finish().samples));
         assert_eq!(weights["lives;grow"], 200);
     }
+}
+
+/// A round of 20 s with a sample in each second, of a function and a span of its own.
+fn timed(round: u64) -> Batch {
+    let (start, duration) = (1_700_000_000 + 20 * round, Duration::from_secs(20));
+    let samples = (0..20).map(|second| {
+        let time = Some((start + second) * 1_000_000_000 + 500_000_000);
+        let context = Context { time, span: Span::new(1, second + 1), labels: None };
+        sample("app", &[format!("f{}", second % 2)], 1).within(context)
+    });
+    Batch { duration, ..batch(20 * round, samples.collect()) }
+}
+
+#[test]
+fn the_last_minutes_are_kept_to_the_second_and_older_ones_are_joined() {
+    let (mut track, start) = (new_track(EVENT, AMPLE), Instant::now());
+    track.push(&timed(0), start);
+    let zero = Millis::from(timed(0).start).0;
+    let seventh = |track: &Track| {
+        let snapshot = track.snapshot();
+        snapshot
+            .profile(&snapshot.slots_in(&(Millis(zero + 7000)..Millis(zero + 8000))), |_| true)
+            .samples
+    };
+    let spans = Vec::from_iter(seventh(&track).iter().map(|it| it.context().span));
+    assert_eq!(spans, [Span::new(1, 8)]);
+
+    let fine_bytes = track.bytes();
+    track.push(&batch(999, vec![]), start + 2 * FINE_SPAN);
+    assert_eq!(track.snapshot().slots.len(), 3);
+    assert_eq!(weights(&track.snapshot()), expected(&timed(0).samples));
+    assert!(seventh(&track).iter().all(|it| it.count == 5 && it.context().span.is_none()));
+    assert!(track.bytes() < fine_bytes / 2);
+    track.push(&batch(9999, vec![]), start + 9 * SPAN);
+    assert_eq!(track.bytes(), SLOT_BYTES);
+}
+
+#[test]
+fn a_range_that_the_history_lacks_has_its_cause() {
+    let (mut track, start) = (new_track(EVENT, AMPLE), Instant::now());
+    let zero = Millis::from(timed(0).start).0;
+    let gap = |track: &Track, from: u64, to: u64| {
+        let gap = track
+            .snapshot()
+            .gap(&(Millis(zero + from * 1000 - 9000)..Millis(zero + to * 1000 - 9000)));
+        gap.map(|gap| (gap.is_whole, gap.why.split_once(": ").unwrap().1.to_owned()))
+    };
+    let lacks = |is_whole, why: &str| Some((is_whole, why.to_owned()));
+    track.push(&timed(0), start);
+    assert_eq!(gap(&track, 9, 29), None);
+    assert_eq!(gap(&track, 0, 5), lacks(true, "it goes back to before Cairn last started"));
+    assert_eq!(gap(&track, 0, 15), lacks(false, "it goes back to before Cairn last started"));
+    assert_eq!(gap(&track, 20, 99), lacks(false, "it reaches into the future"));
+    assert_eq!(gap(&track, 90, 99), lacks(true, "it reaches into the future"));
+    track.push(&timed(1), start + SPAN);
+    assert_eq!(gap(&track, 9, 20), lacks(true, "Cairn keeps the last 15 minutes"));
+    track.max_bytes = track.bytes();
+    track.push(&timed(2), start + SPAN);
+    assert!(
+        gap(&track, 29, 69)
+            .is_some_and(|(is_whole, why)| !is_whole && why.contains("history_memory"))
+    );
 }

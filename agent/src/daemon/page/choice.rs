@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use cairn_profile::Profile;
+use cairn_profile::{Filter, Frames, Profile, Sample};
 
-use crate::daemon::history::{Millis, Snapshot};
+use crate::daemon::history::{Gap, Millis, Slot, Snapshot, service_of};
 use crate::daemon::refusal::Refusal;
 
 pub struct Choice {
     /// None for all.
     pub service: Option<String>,
+    pub filter: Filter,
     pub period: Period,
     pub baseline: Option<Range<Millis>>,
 }
@@ -38,8 +39,28 @@ impl Choice {
             ))),
         };
         let last = number("last")?.map(|seconds| Period::Last { seconds });
+        let text = |name: &str| parameters.get(name).filter(|text| !text.is_empty()).cloned();
+        let filter = Filter {
+            processes: text("process").into_iter().collect(),
+            threads: text("thread").into_iter().collect(),
+            labels: Result::from_iter(text("label").map(|it| Filter::parse_label(&it)))
+                .map_err(Refusal::bad_request)?,
+            spans: Result::from_iter(text("span").map(|it| Filter::parse_span(&it)))
+                .map_err(Refusal::bad_request)?,
+            functions: text("function").into_iter().collect(),
+            frames: match text("frames").as_deref() {
+                None | Some("all") => Frames::All,
+                Some("user") => Frames::User,
+                Some("interpreter") => Frames::Interpreter,
+                Some(_) => {
+                    return Err(Refusal::bad_request("frames must be all, user or interpreter"));
+                }
+            },
+            ..Filter::default()
+        };
         Ok(Self {
-            service: parameters.get("service").filter(|name| !name.is_empty()).cloned(),
+            service: text("service"),
+            filter,
             period: range("from", "to")?.map(Period::Fixed).or(last).unwrap_or(default),
             baseline: range("base_from", "base_to")?,
         })
@@ -55,7 +76,27 @@ impl Choice {
         }
     }
 
+    /// What the history lacks of the range. Whoever asks for all of it lacks nothing.
+    pub fn gap(&self, snapshot: &Snapshot) -> Option<Gap> {
+        let range = self.range(snapshot);
+        (range != (Millis(0)..Millis(u64::MAX))).then(|| snapshot.gap(&range))?
+    }
+
+    /// Says whether a sample is of the service, and passes the filter.
+    pub fn matcher(&self) -> impl FnMut(&Sample) -> bool {
+        let mut passes = self.filter.matcher();
+        move |sample| {
+            self.service.as_ref().is_none_or(|it| it == service_of(sample)) && passes(sample)
+        }
+    }
+
     pub fn profile(&self, snapshot: &Snapshot) -> Profile {
-        snapshot.profile(&snapshot.slots_in(&self.range(snapshot)), self.service.as_deref())
+        self.profile_of(snapshot, &snapshot.slots_in(&self.range(snapshot)))
+    }
+
+    pub fn profile_of(&self, snapshot: &Snapshot, slots: &[&Slot]) -> Profile {
+        let mut profile = snapshot.profile(slots, self.matcher());
+        self.filter.frames.apply(&mut profile.samples, &snapshot.dictionary);
+        profile
     }
 }

@@ -4,10 +4,9 @@ mod assets;
 mod choice;
 mod graph;
 mod quality;
-
+mod services;
 #[cfg(test)]
 mod tests;
-
 mod view;
 
 use std::collections::HashMap;
@@ -22,12 +21,13 @@ use axum::http::{StatusCode, header};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use cairn_profile::{Event, pprof, svg};
+use cairn_profile::pprof::{self, Options};
+use cairn_profile::{Event, svg};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::history::{Millis, Snapshot};
+use super::history::{Gap, Millis, Snapshot};
 use super::refusal::Refusal;
 use super::site::Site;
 use choice::{Choice, Period};
@@ -40,6 +40,14 @@ pub const MAX_REQUESTS: usize = 8;
 const WORK_BYTES: u64 = 512;
 
 type Parameters = HashMap<String, String>;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Route {
+    /// It has all of the timeline and the newest samples, even for a range that is gone.
+    View,
+    Download,
+    Drawing,
+}
 
 struct Reader {
     site: Arc<Site>,
@@ -61,15 +69,18 @@ pub fn router(site: Arc<Site>) -> Router {
 
 impl Reader {
     /// Runs `encode` on another thread. Headers say which time the answer really covers, since the
-    /// history cannot tell apart the moments within a slot.
+    /// history cannot tell apart the moments within a slot, and why it lacks any of the range.
     async fn read(
         &self,
         parameters: &Parameters,
-        default: Period,
+        route: Route,
         encode: impl FnOnce(&Snapshot, &Choice, &mut dyn Write) -> io::Result<()> + Send + 'static,
     ) -> Result<Response, Refusal> {
         let site = self.site.clone();
-        let choice = Choice::parse(parameters, default)?;
+        let choice = Choice::parse(
+            parameters,
+            if route == Route::Drawing { Period::Last { seconds: 60 } } else { Period::ALL },
+        )?;
         let event = match parameters.get("event") {
             Some(name) => self.site.event(name)?,
             None => self.default_event()?,
@@ -84,8 +95,9 @@ impl Reader {
                 .snapshot(event)
                 .ok_or_else(|| Refusal::unavailable("the event has no history"))
         };
-        let reaches_the_open_round =
-            |snapshot: Snapshot| choice.range(&snapshot).end > snapshot.end();
+        let reaches_the_open_round = |snapshot: Snapshot| {
+            route == Route::View || choice.range(&snapshot).end > snapshot.end()
+        };
         if let Some(engine) = site.engine.get()
             && reaches_the_open_round(snapshot()?)
             && timeout(GRACE, site.feed.catch_up(&**engine, event)).await.is_err()
@@ -94,6 +106,14 @@ impl Reader {
         }
         let turn = self.turn.clone().acquire_owned().await?;
         let snapshot = snapshot()?;
+        let gap = choice.gap(&snapshot);
+        let status = match &gap {
+            Some(Gap { is_whole: true, why }) if route != Route::View => {
+                return Err(Refusal(StatusCode::GONE, why.clone()));
+            }
+            Some(Gap { is_whole: true, .. }) => StatusCode::GONE,
+            _ => StatusCode::OK,
+        };
         let slots = snapshot.slots_in(&choice.range(&snapshot));
         let time = |time: Option<Millis>| time.unwrap_or_default().0.to_string();
         let covered = [
@@ -108,7 +128,8 @@ impl Reader {
             let _held = (turn, work);
             site.allowance.answer(admission, |out| encode(&snapshot, &choice, out))
         });
-        Ok((covered, encoded.await??).into_response())
+        Ok((status, covered, gap.map(|gap| [("x-cairn-missing", gap.why)]), encoded.await??)
+            .into_response())
     }
 
     fn default_event(&self) -> Result<&Event, Refusal> {
@@ -121,7 +142,7 @@ async fn view(
     Query(parameters): Query<Parameters>,
 ) -> Result<Response, Refusal> {
     let events = reader.site.events.clone();
-    let json = reader.read(&parameters, Period::ALL, move |snapshot, choice, out| {
+    let json = reader.read(&parameters, Route::View, move |snapshot, choice, out| {
         view::write(snapshot, choice, &events, out)
     });
     Ok(([(header::CONTENT_TYPE, "application/json")], json.await?).into_response())
@@ -131,8 +152,9 @@ async fn download(
     State(reader): State<Arc<Reader>>,
     Query(parameters): Query<Parameters>,
 ) -> Result<Response, Refusal> {
-    let pprof = reader.read(&parameters, Period::ALL, |snapshot, choice, out| {
-        pprof::write(&choice.profile(snapshot), out)
+    let pprof = reader.read(&parameters, Route::Download, |snapshot, choice, out| {
+        let (profile, comment) = (choice.profile(snapshot), remarks(snapshot, choice));
+        pprof::write_with(&profile, Options { comment: &comment, ..Options::of(&profile) }, out)
     });
     // Without a name here, a browser takes the one that the page suggests.
     let headers = [
@@ -146,12 +168,18 @@ async fn drawing(
     State(reader): State<Arc<Reader>>,
     Query(parameters): Query<Parameters>,
 ) -> Result<Response, Refusal> {
-    let svg = reader.read(&parameters, Period::Last { seconds: 60 }, |snapshot, choice, out| {
-        svg::write(&choice.profile(snapshot), out)
+    let svg = reader.read(&parameters, Route::Drawing, |snapshot, choice, out| {
+        svg::write_with(&choice.profile(snapshot), &remarks(snapshot, choice), out)
     });
     let headers = [
         (header::CONTENT_TYPE, "image/svg+xml"),
         (header::CONTENT_SECURITY_POLICY, assets::SVG_POLICY),
     ];
     Ok((headers, svg.await?).into_response())
+}
+
+/// What whoever opens a saved profile should know of it.
+fn remarks(snapshot: &Snapshot, choice: &Choice) -> String {
+    let service = choice.service.as_ref().and_then(|name| services::remark(snapshot, name));
+    Vec::from_iter(choice.gap(snapshot).map(|gap| gap.why).into_iter().chain(service)).join("; ")
 }

@@ -181,8 +181,67 @@ fn functions_that_share_a_name_have_a_row_each() {
 }
 
 #[test]
+fn nothing_is_compared_with_a_baseline_that_is_gone() {
+    let view =
+        view_of(&snapshot(&EVENT, vec![vec![sample("a", &["f"], 1)]]), "base_from=1&base_to=2");
+    assert_eq!(
+        (&view["baseline"], &view["baseline_gap"]["is_whole"]),
+        (&Value::Null, &json!(true))
+    );
+}
+
+#[test]
+fn a_comparison_has_each_functions_noise_and_the_services_that_have_gone() {
+    let rounds =
+        vec![vec![sample("a", &["f"], 9), sample("old", &["g"], 1)], vec![sample("a", &["f"], 16)]];
+    let view =
+        view_of(&snapshot(&EVENT, rounds), "last=1&base_from=1700000000000&base_to=1700000001000");
+    // Three times the root of 9 + 16 samples.
+    assert_eq!(function(&view, "f")["noise"][0], 15.0 * TICK as f64);
+    let gone = &view["services"][1];
+    assert_eq!(json!([gone["name"], gone["weight"], gone["baseline"]]), json!(["old", 0, TICK]));
+}
+
+#[test]
+fn an_unknown_service_is_sought_among_the_names_of_processes_too() {
+    let named = |service: &str, name| {
+        let labels = Some(cairn_profile::LabelSet::new(service, []).into());
+        sample_of(
+            cairn_profile::Process { labels, ..process(7, name) },
+            vec![frame("/a", 1, "f")],
+            1,
+        )
+    };
+    let snapshot = snapshot(
+        &EVENT,
+        vec![vec![named("redis-check-rdb", "redis-server"), named("redis-cli", "redis-cli")]],
+    );
+    let view = view_of(&snapshot, "service=redis-server");
+    assert_eq!(view["nearest_services"], json!(["redis-check-rdb", "redis-cli"]));
+    assert_eq!(
+        [&view["services"][0]["processes"], &view["services"][1]["processes"]],
+        [&json!(["redis-server"]), &json!([])]
+    );
+    assert!(
+        remarks(&snapshot, &choice("service=redis-server").unwrap())
+            .contains("nearest are redis-check-rdb")
+    );
+    assert_eq!(view_of(&snapshot, "service=redis-cli")["nearest_services"], Value::Null);
+}
+
+#[test]
 fn bad_times_are_refused() {
-    for query in ["last=-1", "last=", "from=1", "from=2&to=2", "base_to=1", "from=a&to=1e99"] {
+    for query in [
+        "last=-1",
+        "last=",
+        "from=1",
+        "from=2&to=2",
+        "base_to=1",
+        "from=a&to=1e99",
+        "span=x",
+        "label=a",
+        "frames=b",
+    ] {
         assert_eq!(choice(query).err().map(|refusal| refusal.0.as_u16()), Some(400), "{query}");
     }
 }

@@ -1,35 +1,56 @@
 //! All that the page shows, as one JSON document. `agent/page/api.js` describes it to the page.
 
 use std::borrow::Cow;
-use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
+use cairn_profile::text::printable;
 use cairn_profile::tree::Weights;
 use cairn_profile::{Builds, Dictionary, Event, Names, Profile, Sample, StackRewriter};
+use cairn_worker::procfs;
 use serde::Serialize;
 
 use super::choice::Choice;
 use super::graph::Graph;
-use super::quality::{Quality, Tally};
-
-use crate::daemon::history::{self, Millis, Snapshot, service_of};
+use super::quality::Quality;
+use super::services::{self, Service};
+use crate::daemon::history::{self, Gap, Millis, Snapshot, process_of, service_of};
 
 const MAX_SERVICES: usize = 500;
+const MAX_SUGGESTIONS: usize = 200;
 
 #[derive(Serialize)]
 struct View<'a> {
+    /// Differs after a restart.
+    started: Millis,
     events: Vec<String>,
     event: Measure,
     shortened: bool,
     slots: Vec<Slot>,
     services: Vec<Service>,
     omitted_services: usize,
+    /// Only if the history has no service of the chosen name.
+    nearest_services: Option<Vec<&'a str>>,
+    suggestions: Suggestions,
     range: Extent,
+    range_gap: Option<Gap>,
+    /// None also if the history lacks either side, so that nothing is compared with nothing.
     baseline: Option<Extent>,
+    baseline_gap: Option<Gap>,
+    /// For `mmap`, what the chosen processes have mapped now beyond what has a stack.
+    without_stack: Option<u64>,
     #[serde(flatten)]
     graph: Graph<'a>,
     quality: Quality<'a>,
+}
+
+/// The values that the filters could have.
+#[derive(Serialize)]
+struct Suggestions {
+    process: BTreeSet<String>,
+    thread: BTreeSet<String>,
+    label: BTreeSet<String>,
+    span: BTreeSet<String>,
 }
 
 #[derive(Serialize)]
@@ -38,6 +59,8 @@ struct Measure {
     title: String,
     unit: &'static str,
     level: bool,
+    /// Whether a function's own cost includes the kernel and the C library below it.
+    charges_callers: bool,
 }
 
 #[derive(Serialize)]
@@ -45,16 +68,8 @@ struct Slot {
     from: Millis,
     to: Millis,
     all: u64,
-    /// Of the chosen service.
+    /// Of the chosen service, within the filters.
     chosen: u64,
-}
-
-#[derive(Default, Serialize)]
-struct Service {
-    name: String,
-    weight: u64,
-    #[serde(flatten)]
-    tally: Tally,
 }
 
 /// What the history has of a range. Without any slots, all is zero.
@@ -74,13 +89,18 @@ pub fn write(
 ) -> io::Result<()> {
     let (event, service) = (&snapshot.event, choice.service.as_deref());
     let slots = snapshot.slots_in(&choice.range(snapshot));
-    let mut profile = snapshot.profile(&slots, None);
-    let mut services = services(&profile);
+    let base_slots = choice.baseline.as_ref().map(|range| snapshot.slots_in(range));
+    let base_slots = base_slots.filter(|base| !base.is_empty() && !slots.is_empty());
+    let sides = [&slots[..], base_slots.as_deref().unwrap_or_default()];
+    let [all, all_before] = sides.map(|slots| snapshot.profile(slots, |_| true).samples);
+    let mut services = services::list(event, &all, &all_before);
     let omitted_services = services.len().saturating_sub(MAX_SERVICES);
     services.truncate(MAX_SERVICES);
-    profile.samples.retain(|sample| service.is_none_or(|service| service == service_of(sample)));
-    let base_slots = choice.baseline.as_ref().map(|range| snapshot.slots_in(range));
-    let mut base = snapshot.profile(base_slots.as_deref().unwrap_or_default(), service);
+    let suggestions =
+        Suggestions::of(all.iter().filter(|it| service.is_none_or(|name| name == service_of(it))));
+    drop((all, all_before));
+
+    let [profile, mut base] = sides.map(|slots| choice.profile_of(snapshot, slots));
     let mut compared = Cow::Borrowed(&profile.samples);
     if !base.samples.is_empty() {
         match_builds([compared.to_mut(), &mut base.samples], &snapshot.dictionary);
@@ -92,21 +112,30 @@ pub fn write(
     let names = Names::of_sides(
         samples.clone().map(|(it, weights)| ((weights.range == 0).into(), &it.stack)),
     );
+    let scale = profile.duration.as_secs_f64() / base.duration.as_secs_f64();
+    let scale = if event.is_gauge() || !scale.is_finite() { 1.0 } else { scale };
     let view = View {
+        started: snapshot.started,
         events: events.iter().map(Event::name).collect(),
         event: Measure {
             name: event.name(),
             title: event.title(),
             unit: event.unit().name(),
             level: event.is_gauge(),
+            charges_callers: event.ends_alike(None),
         },
         shortened: snapshot.is_shortened,
-        slots: timeline(snapshot, service),
+        slots: timeline(snapshot, choice),
         services,
         omitted_services,
+        nearest_services: service.and_then(|name| services::nearest(snapshot, name)),
+        suggestions,
         range: extent(&slots, &profile),
+        range_gap: choice.gap(snapshot),
+        baseline_gap: choice.baseline.as_ref().and_then(|range| snapshot.gap(range)),
+        without_stack: event.is_gauge().then(|| without_stack(snapshot, service)),
         baseline: base_slots.as_ref().map(|slots| extent(slots, &base)),
-        graph: Graph::new(event, &names, samples, service.is_some()),
+        graph: Graph::new(event, &names, samples, service.is_some(), scale),
         quality: Quality::new(event, &profile.samples),
     };
     Ok(serde_json::to_writer(out, &view)?)
@@ -140,30 +169,45 @@ fn extent(slots: &[&history::Slot], profile: &Profile) -> Extent {
     }
 }
 
-fn timeline(snapshot: &Snapshot, service: Option<&str>) -> Vec<Slot> {
-    let is_chosen = |sample: &&Sample| service.is_none_or(|service| service == service_of(sample));
+fn timeline(snapshot: &Snapshot, choice: &Choice) -> Vec<Slot> {
+    let mut is_chosen = choice.matcher();
     let slots = snapshot.slots.iter().map(|slot| Slot {
         from: slot.from(),
         to: slot.to(),
         all: weight(&slot.samples),
-        chosen: weight(slot.samples.iter().filter(is_chosen)),
+        chosen: weight(slot.samples.iter().filter(|sample| is_chosen(sample))),
     });
     slots.collect()
 }
 
-/// The heaviest first.
-fn services(profile: &Profile) -> Vec<Service> {
-    let mut services = HashMap::new();
-    for sample in &profile.samples {
-        let new = |name: &&str| Service { name: (*name).to_owned(), ..Service::default() };
-        let service = services.entry(service_of(sample)).or_insert_with_key(new);
-        service.weight = service.weight.saturating_add(sample.weight);
-        service.tally.add(&profile.event, sample);
+/// It was mapped before Cairn started, by an exec, or by the parent of a fork.
+fn without_stack(snapshot: &Snapshot, service: Option<&str>) -> u64 {
+    let chosen = snapshot.latest.iter().filter(|(process, _)| {
+        service
+            .is_none_or(|name| process.labels.as_ref().is_some_and(|it| it.service_name() == name))
+    });
+    let mut followed = foldhash::HashMap::<_, u64>::default();
+    chosen.for_each(|(process, bytes)| *followed.entry(process.pid).or_default() += bytes);
+    let rest =
+        followed.iter().filter_map(|(pid, bytes)| procfs::mapped_bytes(pid.0)?.checked_sub(*bytes));
+    rest.fold(0, u64::saturating_add)
+}
+
+impl Suggestions {
+    fn of<'a>(samples: impl Iterator<Item = &'a Sample>) -> Self {
+        let [mut process, mut thread, mut label, mut span] = <[BTreeSet<String>; 4]>::default();
+        let add = |values: &mut BTreeSet<String>, text: &str| {
+            values.extend((values.len() < MAX_SUGGESTIONS).then(|| printable(text).into()));
+        };
+        for sample in samples {
+            add(&mut process, process_of(sample));
+            sample.attributes.thread.iter().for_each(|it| add(&mut thread, &it.name));
+            sample.context().span.iter().for_each(|it| add(&mut span, &it.span_hex()));
+            let own = sample.context().labels().iter().map(|(key, value)| (&**key, &**value));
+            for (key, value) in own.chain(sample.attributes.tag.map(|tag| tag.label())) {
+                add(&mut label, &format!("{key}={value}"));
+            }
+        }
+        Self { process, thread, label, span }
     }
-    let mut services = Vec::from_iter(services.into_values());
-    // Most are short programs that have come and gone.
-    services.retain(|service| service.weight > 0 || !profile.event.is_gauge());
-    services
-        .sort_unstable_by(|a, b| (Reverse(a.weight), &a.name).cmp(&(Reverse(b.weight), &b.name)));
-    services
 }

@@ -67,7 +67,7 @@ async fn requests_that_wait_for_a_stalled_profiler_are_bounded_and_hold_nothing_
     let (refused, alive) = tokio::join!(daemon.get("/flamegraph.svg"), daemon.get("/healthz"));
     assert_eq!((refused.0, alive.0), (429, 200));
     assert_eq!(waiting.join_all().await, [200; MAX_REQUESTS]);
-    assert_eq!(daemon.get("/page/view.json?from=1&to=2").await.0, 200);
+    assert_eq!(daemon.fetch("/page/profile.pb.gz").await.0, 200);
 }
 
 #[tokio::test]
@@ -82,4 +82,33 @@ async fn a_range_in_the_open_round_has_its_samples_and_says_what_it_covers() {
         head.contains("x-cairn-from: 1700000000000") && head.contains("x-cairn-to: 1700000001000"),
         "{head}"
     );
+}
+
+#[tokio::test]
+async fn a_range_beyond_the_history_is_refused_and_one_partly_in_it_says_so() {
+    let daemon = Daemon::starting("interval: 30m").await.ready().await;
+    daemon.take("just_now", 3);
+    for route in &ROUTES[2..] {
+        let (status, why) = daemon.get(&format!("{route}?from=1&to=2")).await;
+        assert!(status == 410 && why.contains("before Cairn last started"), "{route}: {why}");
+        let (head, _) =
+            daemon.exchange(&format!("{route}?from=1&to=1700000001000"), "host: localhost").await;
+        assert!(head.contains("200 OK") && head.contains("x-cairn-missing: only a part"), "{head}");
+    }
+}
+
+#[tokio::test]
+async fn the_pages_own_requests_bring_up_no_prompt() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "secret").unwrap();
+    let daemon =
+        Daemon::starting(&format!("token_file: {}", file.path().display())).await.ready().await;
+    for (headers, has_challenge) in [("host: a", true), ("host: a\r\nx-cairn-no-prompt: 1", false)]
+    {
+        let (head, _) = daemon.exchange("/page/view.json", headers).await;
+        assert!(
+            head.contains(" 401 ") && head.contains("www-authenticate") == has_challenge,
+            "{head}"
+        );
+    }
 }

@@ -41,6 +41,7 @@ pub struct Exporter {
     metrics: Metrics,
     /// For a destination that sets no limit of its own.
     queue_bytes: u64,
+    bounds: Bounds,
 }
 
 /// A change of servers that can no longer fail.
@@ -63,6 +64,11 @@ impl Exporter {
             accounts: accounts.clone(),
             metrics: Metrics::new(registry)?,
             queue_bytes: config.budget(Mode::Daemon).share(Part::Queue),
+            bounds: Bounds {
+                sample_labels: config.context.series_labels(),
+                trace_ids: config.context.push_trace_ids,
+                ..Bounds::PYROSCOPE
+            },
         };
         if let Some(plan) = exporter.plan(&config.pyroscope)? {
             exporter.follow(plan, Duration::ZERO);
@@ -132,7 +138,8 @@ impl Exporter {
     /// Encodes a profile whose samples the accounts hold as queued. Waits for no destination.
     pub async fn export(&self, profile: Profile) {
         let samples = profile::count(&profile.samples);
-        let packed = task::spawn_blocking(|| request::pack(profile, Bounds::PYROSCOPE)).await;
+        let bounds = self.bounds;
+        let packed = task::spawn_blocking(move || request::pack(profile, bounds)).await;
         // It fails only when the runtime is shutting down.
         let Ok(encoded) = packed else { return };
         self.accounts.lose(Loss::Unencodable, encoded.unencodable);

@@ -20,11 +20,16 @@ pub struct Bounds {
     pub stacks: usize,
     /// Before compression.
     pub bytes: usize,
+    /// The labels that samples may have, which count towards those of a series.
+    pub sample_labels: usize,
+    /// Before v2.1, the server makes a series of each `trace_id`.
+    pub trace_ids: bool,
 }
 
 impl Bounds {
     /// Half of the server's burst, which all nodes share: a larger profile would seldom get in.
-    pub const PYROSCOPE: Self = Self { stacks: 16_000, bytes: 1 << 20 };
+    pub const PYROSCOPE: Self =
+        Self { stacks: 16_000, bytes: 1 << 20, sample_labels: 0, trace_ids: false };
 }
 
 /// One pprof for one label set. It never changes, so a retry sends the same bytes.
@@ -48,6 +53,7 @@ pub struct Encoded {
 
 /// Setting a compressor up costs more than a usual profile does, so one serves all label sets.
 struct Packer {
+    event: Event,
     compressor: Compress,
     /// As long as a profile may be.
     buffer: Vec<u8>,
@@ -56,16 +62,21 @@ struct Packer {
 
 pub fn pack(mut profile: Profile, bounds: Bounds) -> Encoded {
     let samples = std::mem::take(&mut profile.samples);
-    let options = Options { process_labels: false, ..Options::of(&profile) };
+    let options =
+        Options { process_labels: false, trace_ids: bounds.trace_ids, ..Options::of(&profile) };
     let mut by_process = HashMap::<_, Vec<_>>::default();
     for sample in samples {
         by_process.entry(sample.process().clone()).or_default().push(sample);
     }
     let mut by_labels = BTreeMap::<_, Vec<_>>::new();
     for (process, samples) in by_process {
-        by_labels.entry(label::of(&process)).or_default().extend(samples);
+        by_labels
+            .entry(label::of(&process).leaving_room(bounds.sample_labels))
+            .or_default()
+            .extend(samples);
     }
     let mut packer = Packer {
+        event: profile.event.clone(),
         compressor: Compress::new_gzip(Compression::new(2), 15),
         buffer: vec![0; bounds.bytes],
         encoded: Encoded::default(),
@@ -86,7 +97,7 @@ impl Packer {
         match fitting {
             Some((gzip, uncompressed_bytes)) => self.encoded.requests.push(Arc::new(Request {
                 labels: labels.clone(),
-                event: options.event.clone(),
+                event: self.event.clone(),
                 start,
                 gzip,
                 uncompressed_bytes,
@@ -104,7 +115,7 @@ impl Packer {
     /// The pprof, and its length before compression. `None` if that is too long.
     fn encode(&mut self, samples: &[Sample], options: Options<'_>) -> Option<(Box<[u8]>, usize)> {
         let mut out = io::Cursor::new(&mut self.buffer[..]);
-        pprof::write_uncompressed(samples, options, &mut out).ok()?;
+        pprof::write_uncompressed(&[(&self.event, samples)], options, &mut out).ok()?;
         let length = out.position() as usize;
         // Bytes that do not compress grow by less than this.
         let mut gzip = Vec::with_capacity(length + length / 4 + 64);

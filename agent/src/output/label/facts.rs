@@ -71,13 +71,16 @@ fn add_pod(pod: &Pod, labels: &mut Labels) {
     }
 }
 
-/// The service that every process in this place belongs to, if there is one.
+/// The service that a pod's owner has named.
+pub fn annotated_service(place: &Place) -> Option<String> {
+    let annotations = &place.pod.as_ref()?.metadata.annotations;
+    annotations.get(SERVICE_ANNOTATION).filter(|name| !name.is_empty()).cloned()
+}
+
+/// The service that the processes in this place belong to by default, if there is one.
 pub fn shared_service(place: &Place) -> Option<String> {
     if let Some(Pod { metadata, .. }) = place.pod.as_deref() {
-        let annotated = metadata.annotations.get(SERVICE_ANNOTATION);
-        return annotated.filter(|name| !name.is_empty()).cloned().or_else(|| {
-            Some(format!("{}/{}", metadata.namespace, place.container.as_ref()?.name))
-        });
+        return Some(format!("{}/{}", metadata.namespace, place.container.as_ref()?.name));
     }
     let owner = &place.cgroup.owner;
     let name = match &owner.container {

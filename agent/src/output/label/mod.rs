@@ -4,6 +4,7 @@ mod facts;
 mod relabel;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use std::collections::BTreeMap;
 
@@ -12,6 +13,7 @@ use cairn_profile::{LabelSet, Process};
 
 use crate::config::{Config, LabelName, Rule};
 use crate::output::discovery::Place;
+pub use values::{OTHER, Values, pool_name};
 
 const SERVICE_NAME: &str = "service_name";
 
@@ -53,6 +55,8 @@ pub fn unknown_labels(config: &Config) -> Vec<String> {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
     Keep(LabelSet),
+    /// The rules might keep the process once it has published its service's name.
+    DropForNow,
     DropProcess,
     /// The rules would drop any other process in the same place too.
     DropPlace,
@@ -63,6 +67,7 @@ pub struct Policy {
     node: String,
     fixed: BTreeMap<LabelName, String>,
     rules: Vec<Rule>,
+    reads_services: bool,
 }
 
 impl Policy {
@@ -75,6 +80,7 @@ impl Policy {
             node: config.kubernetes.node.clone().unwrap_or_else(host),
             fixed: config.labels.clone(),
             rules: config.relabel_configs.clone(),
+            reads_services: config.context.traces,
         }
     }
 
@@ -85,7 +91,11 @@ impl Policy {
             labels.set(name, value);
             personal.push(name);
         }
-        let service = facts::shared_service(place).unwrap_or_else(|| {
+        let annotated = facts::annotated_service(place);
+        let may_be_renamed = self.reads_services && annotated.is_none();
+        personal.extend(may_be_renamed.then_some(SERVICE_NAME));
+        let service = annotated.or_else(|| process.service.clone());
+        let service = service.or_else(|| facts::shared_service(place)).unwrap_or_else(|| {
             personal.push(SERVICE_NAME);
             facts::own_service(process, place.pod.as_deref())
         });
@@ -95,11 +105,17 @@ impl Policy {
             labels.set(&name.0, value);
         }
 
-        let mut is_personal = false;
+        let (mut is_personal, mut is_provisional) = (false, false);
         for rule in &self.rules {
             is_personal |= personal.iter().any(|name| relabel::reads(rule, name));
+            is_provisional |=
+                may_be_renamed && process.service.is_none() && relabel::reads(rule, SERVICE_NAME);
             if relabel::apply(rule, &mut labels).is_break() {
-                return if is_personal { Verdict::DropProcess } else { Verdict::DropPlace };
+                return match (is_provisional, is_personal) {
+                    (true, _) => Verdict::DropForNow,
+                    (_, true) => Verdict::DropProcess,
+                    _ => Verdict::DropPlace,
+                };
             }
         }
         let service = match labels.get(SERVICE_NAME) {

@@ -6,11 +6,13 @@ use cairn_ebpf::unwind::ChunkKey;
 use cairn_profile::units::Pid;
 
 use super::interpreters::Interpreters;
+use crate::profiler::context::PublishingProcesses;
 use crate::profiler::files::{Files, Reply};
 use crate::profiler::join::{Actions, Description, Joiner};
 use crate::profiler::kernel::KeySet;
 use crate::profiler::runtimes::{self, GeneratedCode};
 use crate::profiler::stats::{Fill, Stats};
+use crate::profiler::track;
 use crate::profiler::unwind::UnwindTable;
 
 pub struct Join {
@@ -20,6 +22,8 @@ pub struct Join {
     pub known: KeySet,
     pub interpreters: Interpreters,
     pub generated: Vec<Arc<dyn GeneratedCode>>,
+    /// `None` if applications' context is not wanted.
+    pub publishing: Option<PublishingProcesses>,
     pub stats: Arc<Stats>,
 }
 
@@ -46,7 +50,7 @@ impl Join {
 
     /// Has the joiner do all that it can, and does what it asks.
     pub fn advance(&mut self) {
-        let Actions { find, load_rules, ranges, interpreters, generated_code, known } =
+        let Actions { find, load_rules, ranges, interpreters, generated_code, sampled, known } =
             self.joiner.advance(&|key, offset| self.table.rule(key, offset));
         find.into_iter().for_each(|(mapped, context)| self.files.find(mapped, context));
         load_rules.iter().for_each(|(file, index)| self.files.load_rows(file, *index));
@@ -60,12 +64,24 @@ impl Join {
         for process in generated_code.values() {
             self.generated.iter().for_each(|runtime| runtime.follow(process));
         }
+        if let Some(publishing) = &mut self.publishing {
+            sampled
+                .into_iter()
+                .filter(|it| !track::has_ended(it.pid))
+                .for_each(|it| publishing.sampled(it));
+        }
         known.into_iter().for_each(|(id, is_known)| self.known.set(id.0, is_known));
         let backlog = &self.joiner.backlog;
         self.stats.fill(Fill::Backlog, backlog.bytes(), backlog.max_bytes());
     }
 
+    pub fn code_changed(&mut self, pid: Pid) {
+        self.joiner.code_changed(pid);
+        self.publishing.iter_mut().for_each(|it| it.code_changed(pid));
+    }
+
     pub fn process_ended(&mut self, pid: Pid) {
+        self.publishing.iter_mut().for_each(|it| it.forget(pid));
         self.joiner.process_ended(pid);
         self.interpreters.forget(pid);
     }
@@ -74,6 +90,7 @@ impl Join {
         self.joiner.maintain(self.files.is_crowded());
         self.advance();
         self.table.maintain();
+        self.publishing.iter_mut().for_each(PublishingProcesses::maintain);
         self.stats.fill(Fill::HotRanges, self.joiner.hot.len(), self.table.max_processes());
         self.stats.interpreters.set(self.interpreters.len() as i64);
     }

@@ -8,15 +8,17 @@ mod new_cgroups;
 mod rounds;
 mod spaces;
 
+use std::array::from_fn;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use aya_log::EbpfLogger;
+use cairn_profile::Batch;
 use cairn_profile::units::{Pid, Timestamp};
-use cairn_profile::{Batch, Event};
 
+use super::context::{Declarations, PublishingProcesses};
 use super::events::DeferredReader;
 use crate::profiler::files::Files;
 use crate::profiler::join::{Description, Joiner, RawSample, RoundLimits};
@@ -94,8 +96,14 @@ impl Engine {
         deliver: impl FnMut(Batch) + Send + 'static,
     ) -> Result<Self, StartError> {
         let failed = || during("start the engine");
-        for ring in [&kernel.changes, &kernel.stacks, &kernel.cold, &kernel.waits, &kernel.mappings]
-        {
+        for ring in [
+            &kernel.changes,
+            &kernel.stacks,
+            &kernel.cold,
+            &kernel.contexts,
+            &kernel.waits,
+            &kernel.mappings,
+        ] {
             mailbox.watch(ring, Wakeup::Rings).map_err(failed())?;
         }
         let (limits, post, now) = (&settings.limits, mailbox.post(), Timestamp::now());
@@ -111,17 +119,29 @@ impl Engine {
             limits.vms() as usize,
             Arc::clone(&stats),
         );
-        let output = Output { settings: settings.clone(), symbolizer, deliver };
+        let declarations = Declarations::default();
+        let publishing = settings.context.reads_applications().then(|| {
+            PublishingProcesses::start(kernel.publishers, files.clone(), declarations.clone())
+        });
+        let publishing = publishing.transpose().map_err(failed())?;
+        let output = Output { settings: settings.clone(), symbolizer, declarations, deliver };
         let deferred = DeferredReader::new(
+            (kernel.contexts, limits.context_bytes()),
             kernel.waits,
             kernel.mappings,
             kernel.mapping_losses,
             Arc::clone(&stats),
         );
+        let events = settings.sampled_events();
         let round_limits = RoundLimits {
             capacity: limits.stacks as usize,
-            has_stack_ids: std::array::from_fn(|index| {
-                matches!(settings.events.get(index), Some(Event::OffCpu { .. } | Event::Mmap))
+            has_stack_ids: from_fn(|index| {
+                events
+                    .get(index)
+                    .is_some_and(|it| it.is_deferred() || index >= settings.events.len())
+            }),
+            has_context: from_fn(|index| {
+                events.get(index).is_some_and(|it| settings.context.concerns(it))
             }),
         };
         let mut engine = Self {
@@ -149,6 +169,7 @@ impl Engine {
                     settings.runtimes.clone(),
                 ),
                 generated,
+                publishing,
                 stats: Arc::clone(&stats),
             },
             rounds: Rounds::start(

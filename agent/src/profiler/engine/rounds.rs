@@ -14,6 +14,7 @@ use cairn_profile::{Batch, DropReason, Round, SampleCounts};
 
 use super::join::Join;
 use super::mailbox::{MailSender, Message};
+use crate::profiler::context::{Declarations, Splitter};
 use crate::profiler::events::{DeferredReader, DeferredRecords, DeferredWeights};
 use crate::profiler::join::{Joiner, RoundStacks};
 use crate::profiler::kernel::{Counters, Counts};
@@ -27,6 +28,7 @@ struct Ended {
     round: Round,
     start: SystemTime,
     span: Range<Timestamp>,
+    is_last: bool,
     /// Once they have been drained.
     counts: Option<Vec<(CountKey, Count)>>,
 }
@@ -47,6 +49,7 @@ pub struct Rounds {
     /// When the current round began.
     began: (SystemTime, Timestamp),
     cut_wanted: bool,
+    is_stopping: bool,
     ended: Option<Ended>,
     /// While one round is being named the next stays open, and so on back to the kernel, where
     /// what has no room is counted as dropped.
@@ -65,6 +68,7 @@ pub struct Rounds {
 pub struct Output<D> {
     pub settings: Settings,
     pub symbolizer: Symbolizer,
+    pub declarations: Declarations,
     pub deliver: D,
 }
 
@@ -93,6 +97,7 @@ impl Rounds {
             capacity,
             began: (SystemTime::now(), Timestamp::now()),
             cut_wanted: false,
+            is_stopping: false,
             ended: None,
             naming: false,
             accounted: Default::default(),
@@ -114,7 +119,7 @@ impl Rounds {
     /// Turns sampling off, and ends the last round.
     pub fn stop(&mut self) {
         self.counters.set_sampling(false);
-        self.cut_wanted = true;
+        (self.cut_wanted, self.is_stopping) = (true, true);
     }
 
     /// Ends `round` as soon as it can be, if it has not ended already.
@@ -178,6 +183,7 @@ impl Rounds {
             round,
             start,
             span: began..Timestamp::now(),
+            is_last: self.is_stopping,
             counts: None,
         });
         self.cut_wanted = false;
@@ -233,20 +239,35 @@ fn name(
     mut output: Output<impl FnMut(Batch)>,
     rounds: &Receiver<Closed>,
     post: &MailSender,
-    stats: &Stats,
+    stats: &Arc<Stats>,
 ) {
     let mut weights = DeferredWeights::new(&output.settings);
-    let events = output.settings.events;
-    for Closed { ended: Ended { round, start, span, .. }, stacks, accounts, deferred, news } in
-        rounds
-    {
+    let splitter = Splitter {
+        settings: output.settings.context.clone(),
+        declarations: output.declarations,
+        dictionary: output.settings.dictionary.clone(),
+        stats: Arc::clone(stats),
+    };
+    let events = output.settings.sampled_events();
+    for Closed { ended, stacks, accounts, deferred, news } in rounds {
+        let Ended { round, start, span, is_last, .. } = ended;
         let duration = span.end.since(span.start);
-        let by_event = output.symbolizer.symbolize(&events, &stacks, span.clone(), news);
+        let mut by_event = output.symbolizer.symbolize(&events, &stacks, span.clone(), news);
         drop(stacks);
         output.symbolizer.vm_names.close_round(round);
+        for ((event, named), index) in events.iter().zip(&mut by_event).zip(0..) {
+            let records = deferred.contexts.iter().filter(|record| record.header.event == index);
+            let is_referred_to =
+                event.is_deferred() || usize::from(index) >= output.settings.events.len();
+            splitter.split(event, is_referred_to, records, named, (start, &span));
+        }
+        let wakers = by_event.split_off(output.settings.events.len()).pop();
         for ((event, mut named), accounts) in events.iter().zip(by_event).zip(accounts) {
-            weights.add(event, &deferred, &mut named, span.end, stats);
-            let (event, samples) = (event.clone(), named.samples);
+            // A wait that is to get its waker's stack is kept whole until then.
+            let end = (wakers.is_none() || is_last).then_some(span.end);
+            weights.add(event, &deferred, &mut named, wakers.as_ref(), end, stats);
+            let (event, mut samples) = (event.clone(), named.samples);
+            samples.retain(|sample| !sample.is_blank());
             for sample in &samples {
                 if let Some(reason) = sample.attributes.truncation {
                     stats.count_truncated(reason, sample.count);

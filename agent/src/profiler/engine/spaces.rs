@@ -56,7 +56,10 @@ impl Spaces {
             Scope::All => track::processes(),
             Scope::Cgroup(path) => track::processes_in_cgroup(path),
             Scope::Launched => Vec::new(),
-            Scope::Process(root) => track::follow_descendants(*root, followed)?,
+            Scope::Processes(roots) | Scope::Threads(roots, _) => {
+                let trees = roots.iter().map(|&root| track::follow_descendants(root, followed));
+                trees.collect::<Result<Vec<_>, _>>()?.concat()
+            }
         };
         for pid in pids {
             self.request(pid, SnapshotReason::Startup);
@@ -79,7 +82,7 @@ impl Spaces {
                 Change::Ended => join.process_ended(record.pid),
                 Change::Exec
                 | Change::Space(SpaceChange::Mapped(_) | SpaceChange::Began { .. }) => {
-                    join.joiner.code_changed(record.pid)
+                    join.code_changed(record.pid)
                 }
                 Change::Space(SpaceChange::ThreadExited(thread)) if thread.0 == record.pid.0 => {
                     self.leaderless.insert(record.pid);

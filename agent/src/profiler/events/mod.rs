@@ -10,5 +10,6 @@ mod regions;
 #[cfg(test)]
 mod tests;
 mod waits;
+mod wakers;
 
 pub use deferred::{DeferredReader, DeferredRecords, DeferredWeights};

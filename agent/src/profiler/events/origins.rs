@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use cairn_profile::{Attributes, Dictionary, Footprint, Id, Sample, Stack, Tag, Traffic};
+use cairn_profile::{Attributes, Context, Dictionary, Footprint, Id, Sample, Stack, Tag, Traffic};
 use foldhash::HashMap;
 
 /// An origin and its slot in the table.
@@ -33,7 +33,8 @@ impl Origins {
 
     /// `None` if it is new and there is no room.
     pub fn of(&mut self, sample: &Sample, tag: Option<Tag>) -> Option<Rc<Origin>> {
-        let sample = self.dictionary.with_tag(sample, tag);
+        // Memory outlives the request that mapped it, so only its thread is kept.
+        let sample = self.dictionary.with_tag(sample, tag).within(Context::NONE);
         let key = (sample.stack.clone(), sample.attributes.clone());
         if !self.known.contains_key(&key) {
             if self.footprint.bytes() + ORIGIN_BYTES * self.known.len() as u64 >= self.max_bytes {

@@ -3,9 +3,10 @@
 use cairn_ebpf::sampling::StackId;
 use cairn_ebpf::waiting::WaitRecord;
 use cairn_profile::units::Timestamp;
-use cairn_profile::{Sample, Tag};
+use cairn_profile::{Id, Sample, Stack, Tag};
 use foldhash::HashMap;
 
+use super::wakers::woken_by;
 use crate::profiler::symbols::EventSamples;
 
 /// The waits that are under way, by thread. The kernel's map of them bounds their number.
@@ -20,6 +21,8 @@ struct Wait {
     stride: u64,
     /// The wait's time up to this moment has already been added to a sample.
     since: Timestamp,
+    /// Its stack with that of its waker on top.
+    woken: Option<Id<Stack>>,
 }
 
 impl Waits {
@@ -28,6 +31,7 @@ impl Waits {
         &mut self,
         records: &[WaitRecord],
         named: &mut EventSamples,
+        wakers: Option<&EventSamples>,
         end: Timestamp,
         dictionary: &cairn_profile::Dictionary,
     ) {
@@ -38,29 +42,37 @@ impl Waits {
         let mut add = |samples: &mut Vec<Sample>, wait: &mut Wait, tag, until: Timestamp| {
             let weight = (until.since(wait.since).as_nanos() as u64).saturating_mul(wait.stride);
             wait.since = wait.since.max(until);
+            let woken = wait.woken.take();
             let mut new = || {
                 samples.push(dictionary.with_tag(&wait.sample, tag));
                 samples.len() - 1
             };
             let place = match wait.place {
                 _ if weight == 0 => return,
+                _ if woken.is_some() => new(),
                 Some(place) if tag == wait.sample.attributes.tag => place,
                 Some(place) => *halves.entry(place).or_insert_with(new),
                 None => new(),
             };
+            if let Some(stack) = woken {
+                samples[place].stack = stack;
+            }
             samples[place].weight = samples[place].weight.saturating_add(weight);
         };
 
         for record in records {
+            if record.stride == 0 && record.stack_id != StackId::NONE {
+                let waker =
+                    wakers.and_then(|it| it.samples.get(*it.stack_ids.get(&record.stack_id)?));
+                if let Some((wait, waker)) = self.0.get_mut(&record.thread).zip(waker) {
+                    wait.woken = woken_by(&wait.sample.stack, waker, dictionary);
+                }
+                continue;
+            }
             let (earlier, time) = (self.0.remove(&record.thread), Timestamp(record.time));
             if let Some(&place) = stack_ids.get(&record.stack_id) {
-                let sample = Sample::new(
-                    samples[place].stack.clone(),
-                    samples[place].attributes.clone(),
-                    0,
-                    0,
-                );
-                let wait = Wait { sample, place: Some(place), stride: record.stride, since: time };
+                let (sample, stride) = (samples[place].blank(), record.stride);
+                let wait = Wait { sample, place: Some(place), stride, since: time, woken: None };
                 self.0.insert(record.thread, wait);
             } else if let Some(mut wait) = earlier.filter(|_| record.stack_id == StackId::NONE) {
                 let woken =
@@ -113,7 +125,7 @@ mod tests {
                 blocked.count = 1;
                 let mut named = EventSamples { samples: vec![blocked], stack_ids: [(StackId(1), 0)].into_iter().collect() };
                 let own = Vec::from_iter(records.iter().copied().filter(|r| r.round == round));
-                open.add_weights(&own, &mut named, Timestamp(end), &DICTIONARY);
+                open.add_weights(&own, &mut named, None, Timestamp(end), &DICTIONARY);
 
                 let overlap = |&(begin, asleep, queued, stride): &(u64, u64, u64, u64)| {
                     (begin + asleep + queued).min(end).saturating_sub(begin.max(start)) * stride

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use cairn_worker::protocol::Summary;
+use cairn_worker::protocol::{Published, Summary};
 use parking_lot::Mutex;
 
 use super::FileId;
@@ -22,6 +22,7 @@ pub enum Feature {
     /// Without this, none of the others is of use.
     Open,
     Rows,
+    Publishers,
     Symbols,
     DebugFile,
     Lines,
@@ -61,6 +62,8 @@ pub struct Content {
     pub stamp: Stamp,
     /// The build ID of a debug file that a debuginfod server may yet supply.
     pub awaited_download: Mutex<Option<String>>,
+    /// Once a parser has been asked.
+    pub published: OnceLock<Option<Published>>,
     tenants: Mutex<Tenants>,
     summary: OnceLock<Summary>,
     /// The latest ctime at which the content was known to be this one.
@@ -77,6 +80,7 @@ impl Content {
             id,
             stamp,
             awaited_download: Mutex::default(),
+            published: OnceLock::new(),
             tenants: Mutex::new(Tenants::One(tenant)),
             summary: OnceLock::new(),
             verified_at: Mutex::new(stamp.changed),

@@ -17,6 +17,7 @@ mod parse;
 mod pins;
 mod pool;
 mod process;
+mod publishers;
 mod reader;
 mod roots;
 mod rows;
@@ -37,6 +38,7 @@ use std::time::Duration;
 
 use cairn_profile::units::FileOffset;
 use cairn_worker::chunk::{Chunk, ChunkIndex};
+use cairn_worker::protocol::Published;
 pub use cairn_worker::protocol::Symbol;
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -246,6 +248,12 @@ impl Files {
     /// Names offsets in a file, without the cache. Blocks, for a bounded time.
     pub fn name(&self, file: &File, offsets: &[FileOffset]) -> Names {
         names::name(&self.0.shared, &self.0.parsers, file, offsets)
+    }
+
+    /// Where the file's code publishes its threads' context, if it does. `None` if the file cannot be
+    /// read now. Blocks, for a bounded time.
+    pub fn publishers(&self, file: &File) -> Option<Option<Published>> {
+        file.0.content.published.get().copied().or_else(|| self.0.parsers.publishers(file))
     }
 
     /// What the names of a file depend on. `None` if it may have changed.

@@ -10,10 +10,12 @@ use cairn_ebpf::unwind::Rule;
 use cairn_profile::units::FileOffset;
 use cairn_worker::chunk::{Chunk, ChunkIndex};
 
+use cairn_worker::protocol::Published;
+
 use super::pool::{Holding, Job, Lane, Pool};
 use super::reader::Reader;
 use super::stamp::Device;
-use super::{File, Names, Reply, Shared, rows, symbols};
+use super::{File, Names, Reply, Shared, publishers, rows, symbols};
 
 pub struct ParseJob {
     pub file: File,
@@ -25,6 +27,7 @@ pub enum Question {
     DebugFiles,
     Rows(ChunkIndex),
     Names(Vec<FileOffset>, SyncSender<Names>),
+    Publishers(SyncSender<Option<Option<Published>>>),
 }
 
 /// Only the part that answers the question is filled in.
@@ -32,6 +35,7 @@ pub enum Question {
 pub struct Answer {
     chunk: Option<Chunk>,
     names: Names,
+    published: Option<Option<Published>>,
 }
 
 impl Pool<ParseJob> {
@@ -40,6 +44,13 @@ impl Pool<ParseJob> {
         let (sender, receiver) = sync_channel(1);
         self.submit(ParseJob { file: file.clone(), question: Question::Names(offsets, sender) });
         receiver.recv().unwrap_or_default()
+    }
+
+    /// Blocks. `None` if the job was given up.
+    pub fn publishers(&self, file: &File) -> Option<Option<Published>> {
+        let (sender, receiver) = sync_channel(1);
+        self.submit(ParseJob { file: file.clone(), question: Question::Publishers(sender) });
+        receiver.recv().ok()?
     }
 }
 
@@ -52,7 +63,7 @@ impl Job for ParseJob {
     fn kind(&self) -> &'static str {
         match self.question {
             Question::Rows(_) => "rows",
-            Question::Names(..) | Question::DebugFiles => "names",
+            Question::Names(..) | Question::DebugFiles | Question::Publishers(_) => "names",
         }
     }
 
@@ -68,7 +79,7 @@ impl Job for ParseJob {
         if outcome.is_none() {
             shared.report_hang(&self.file.0.origin.path);
         }
-        let Answer { chunk, names } = outcome.unwrap_or_default();
+        let Answer { chunk, names, published } = outcome.unwrap_or_default();
         match &self.question {
             Question::DebugFiles => {}
             &Question::Rows(index) => {
@@ -77,6 +88,7 @@ impl Job for ParseJob {
             }
             // The caller waits for this one message, so there is room and a receiver.
             Question::Names(_, sender) => _ = sender.try_send(names),
+            Question::Publishers(sender) => _ = sender.try_send(published),
         }
     }
 }
@@ -88,6 +100,7 @@ impl Lane<ParseJob> for Reader {
             Question::DebugFiles => self.secure_debug_files(file),
             Question::Rows(index) => answer.chunk = rows::fetch(self, file, *index),
             Question::Names(offsets, _) => answer.names = symbols::fetch(self, file, offsets),
+            Question::Publishers(_) => answer.published = publishers::fetch(self, file),
         }
         answer
     }

@@ -36,6 +36,8 @@ pub struct Actions {
     /// The mappings of files that hold an interpreter or a VM.
     pub interpreters: Vec<(ProcessId, File, Mapping)>,
     pub generated_code: HashMap<ProcessId, SampledProcess>,
+    /// The processes that have had a new stack.
+    pub sampled: foldhash::HashSet<ProcessId>,
     /// Updates to the sampler's set of known stacks, in order: `true` adds a stack, `false` removes
     /// it.
     pub known: Vec<(StackId, bool)>,
@@ -288,6 +290,8 @@ impl Joiner {
             Some(view) => {
                 resolve::abandon(&mut sample, Truncation::Backlog);
                 self.publish(&sample, view);
+                let moment = sample.moment();
+                self.actions.sampled.insert(ProcessId { pid: moment.pid, born: moment.born });
             }
             None if sample.has_user_stack() => {
                 // Even the number of frames may be wrong, since the sampler may have used stale

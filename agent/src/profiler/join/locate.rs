@@ -39,6 +39,8 @@ pub fn trace(
         kernel_thread: header.kernel_thread != 0,
         cgroups: sample.cgroups(),
         identity: header.identity,
+        script: None,
+        service: None,
         labels: None,
     });
     let mut interpreters = frames.sources.iter().filter_map(|it| it.file.as_ref()?.interpreter());

@@ -30,6 +30,8 @@ pub struct RoundLimits {
     pub capacity: usize,
     /// For each event, whether records of its own refer to its samples by their stack IDs.
     pub has_stack_ids: [bool; MAX_EVENTS],
+    /// Likewise records of context, without which a sample loses no weight.
+    pub has_context: [bool; MAX_EVENTS],
 }
 
 #[derive(Default)]
@@ -46,6 +48,8 @@ pub struct RoundStacks {
     keys: HashMap<CountKey, Arc<Trace>>,
     unannounced: BTreeSet<(Pid, Timestamp)>,
     frames: usize,
+    /// Of the stack IDs, those that only context needs.
+    context_ids: usize,
     limits: RoundLimits,
 }
 
@@ -67,7 +71,8 @@ impl RoundStacks {
     fn load(&self) -> usize {
         // Even the smallest limit leaves room for a few of the deepest stacks.
         let frames = self.frames.saturating_sub(16 * MAX_FRAMES);
-        let keys = self.keys.len() + self.stack_ids.len();
+        let keys =
+            self.keys.len() + self.stack_ids.len() - self.context_ids.min(self.stack_ids.len());
         keys.max(self.totals.len()).max(frames / USUAL_DEPTH).max(self.unannounced.len())
     }
 
@@ -146,7 +151,10 @@ impl RoundStacks {
             return;
         };
         let entry = self.totals.entry(trace);
-        if self.limits.has_stack_ids[event_of(key)] {
+        let is_needed = self.limits.has_stack_ids[event_of(key)];
+        let has_room = self.context_ids < 8 * self.limits.capacity;
+        if is_needed || self.limits.has_context[event_of(key)] && has_room {
+            self.context_ids += usize::from(!is_needed);
             // Store the table's own copy, because the symbolizer identifies a trace by its address.
             self.stack_ids.insert(key.stack_id(), Arc::clone(entry.key()));
         }

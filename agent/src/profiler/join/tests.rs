@@ -58,7 +58,7 @@ fn rule(_: &Mapping, offset: FileOffset) -> Result<Rule, FileOffset> {
 }
 
 fn round(capacity: usize) -> RoundStacks {
-    RoundStacks::new(RoundLimits { capacity, has_stack_ids: Default::default() })
+    RoundStacks::new(RoundLimits { capacity, ..RoundLimits::default() })
 }
 
 fn key(stack: u64) -> CountKey {

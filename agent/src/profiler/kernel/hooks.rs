@@ -46,6 +46,8 @@ const CODE_AT_SYSTEM_CALLS: &[Hook] = &[
 
 const WAITS: &[Hook] = &[Hook::Raw("woken", "sched_wakeup"), Hook::Raw("switched", "sched_switch")];
 
+const WAKERS: Hook = Hook::Raw("waking", "sched_waking");
+
 // The calls of these two are in the order of `SystemCall`.
 
 const SAMPLED_MAPPINGS: &[Hook] = &[
@@ -159,13 +161,17 @@ impl Hooks {
         object: Object,
         code: CodeHooks,
         events: &[Event],
+        has_wakers: bool,
     ) -> Result<Self, StartError> {
         let of_events = events.iter().flat_map(|event| match event {
-            Event::OffCpu { .. } => WAITS,
+            Event::OffCpu { .. } | Event::Wall { .. } => WAITS,
             Event::Mmap => SAMPLED_MAPPINGS,
             _ => &[],
         });
-        let mut hooks = Self::attach(object, code.list().iter().chain(of_events))?;
+        let mut hooks = Self::attach(
+            object,
+            code.list().iter().chain(of_events).chain(has_wakers.then_some(&WAKERS)),
+        )?;
         for (event, index) in events.iter().zip(0..) {
             if let Event::Tracepoint { name, .. } = event {
                 let (id, program) = (hooks.tracefs()?.id_of_event(name)?, hooks.load("hit")?);

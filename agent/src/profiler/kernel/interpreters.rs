@@ -1,7 +1,8 @@
-//! The maps of the processes that run a runtime whose frames the sampler walks.
+//! The maps that tell the sampler how to read some processes: their runtimes, and their context.
 
 use aya::Pod;
 use aya::maps::{HashMap, MapData, MapError};
+use cairn_ebpf::context::Publishers;
 use cairn_ebpf::runtimes::{InterpreterEntry, VmEntry};
 use cairn_profile::units::Pid;
 
@@ -9,6 +10,7 @@ use super::StartError;
 use super::object::Object;
 
 pub type InterpreterMap = RuntimeMap<InterpreterEntry>;
+pub type PublisherMap = RuntimeMap<Publishers>;
 pub type VmMap = RuntimeMap<VmEntry>;
 
 pub struct RuntimeMap<T>(HashMap<MapData, u32, T>);

@@ -7,7 +7,9 @@ use cairn_profile::units::Pid;
 
 use super::object::Object;
 use super::shared::SharedArray;
-use super::{Counters, Followed, Hooks, Limits, Ring, Scope, StartError, TargetCgroup, preflight};
+use super::{
+    Counters, Features, Followed, Hooks, Limits, Ring, Scope, StartError, TargetCgroup, preflight,
+};
 
 /// Counts the records that found the ring full, by a hash of their process.
 pub struct MappingLosses {
@@ -72,7 +74,7 @@ impl MappingStream {
             unwind_rows_bytes: 64 << 10,
             ..limits.clone()
         };
-        let mut object = Object::load(scope, &[], &limits, 0)?;
+        let mut object = Object::load(scope, &[], &limits, Features::without_context(0))?;
         Ok(Self {
             ring: Ring::open(&mut object, "MAPPINGS")?,
             losses: MappingLosses::open(&mut object)?,

@@ -31,14 +31,14 @@ pub use counts::{Counters, Counts};
 pub use cpus::{CpuEvents, Hotplug};
 pub use error::{StartError, during};
 pub use hooks::{CodeHooks, Hooks};
-pub use interpreters::{InterpreterMap, VmMap};
+pub use interpreters::{InterpreterMap, PublisherMap, VmMap};
 pub use key_set::KeySet;
 pub use machine::sysctl;
 pub use mappings::{Lost, MappingLosses, MappingStream};
 pub use perf::PerfRing;
 pub use processes::{Followed, Generations};
 pub use ring::Ring;
-pub use settings::{HookChoice, Scope};
+pub use settings::{Features, HookChoice, Scope};
 pub use tables::UnwindTables;
 
 /// Cairn's maps and rings, and the means to open each CPU's events.
@@ -59,6 +59,8 @@ pub struct Kernel {
     pub changes: Ring,
     pub stacks: Ring,
     pub cold: Ring,
+    pub contexts: Ring,
+    pub publishers: PublisherMap,
     pub waits: Ring,
     pub mappings: Ring,
     pub mapping_losses: MappingLosses,
@@ -78,13 +80,13 @@ impl Kernel {
         scope: &Scope,
         events: &[Event],
         limits: &Limits,
-        runtimes: u64,
+        features: Features,
         hooks: HookChoice,
         allow_unsafe_kernel: bool,
     ) -> Result<(Self, Hooks), StartError> {
         preflight::check(events, allow_unsafe_kernel)?;
         preflight::raise_descriptor_limit();
-        let mut object = object::Object::load(scope, events, limits, runtimes)?;
+        let mut object = object::Object::load(scope, events, limits, features)?;
         let rings = crate::budget::Host::get().cpus
             * u64::from(machine::ring_bytes(limits.tracking_ring_bytes));
         let code_hooks = CodeHooks::choose(&mut object, hooks)?;
@@ -101,6 +103,8 @@ impl Kernel {
             changes: Ring::open(&mut object, "CHANGES")?,
             stacks: Ring::open(&mut object, "STACKS")?,
             cold: Ring::open(&mut object, "COLD")?,
+            contexts: Ring::open(&mut object, "CONTEXTS")?,
+            publishers: PublisherMap::open(&mut object, "PUBLISHERS")?,
             waits: Ring::open(&mut object, "WAITS")?,
             mappings: Ring::open(&mut object, "MAPPINGS")?,
             mapping_losses: MappingLosses::open(&mut object)?,
@@ -116,6 +120,6 @@ impl Kernel {
                 ring_bytes: limits.tracking_ring_bytes,
             },
         };
-        Ok((kernel, Hooks::for_sampling(object, code_hooks, events)?))
+        Ok((kernel, Hooks::for_sampling(object, code_hooks, events, features.has_wakers())?))
     }
 }

@@ -19,7 +19,7 @@ use cairn_profile::Event;
 
 use super::error::during;
 use super::machine::{read_list, ring_bytes};
-use super::{Limits, Scope, StartError, btf, loader, offsets};
+use super::{Features, Limits, Scope, StartError, btf, loader, offsets};
 
 /// Threads in the middle of a mapping call or a fork: so many for each CPU, and so many more. An LRU
 /// map sets up to 128 entries aside for each CPU, and evicts early if that leaves none.
@@ -35,20 +35,21 @@ pub struct Object {
 }
 
 impl Object {
-    /// With no events, it describes mapping calls. `runtimes` has a bit for each ID to load.
+    /// With no events, it describes mapping calls.
     pub fn load(
         scope: &Scope,
         events: &[Event],
         limits: &Limits,
-        runtimes: u64,
+        features: Features,
     ) -> Result<Self, StartError> {
+        let Features { runtimes, context } = features.within(scope);
         let (offsets, lock) =
             btf::with_types(|types| Ok((offsets::read(types)?, offsets::lock_layout(types))))?;
         let namespace =
             std::fs::metadata("/proc/self/ns/pid").map_err(during("identify the PID namespace"))?;
         let index_of =
             |wanted: fn(&Event) -> bool| events.iter().position(wanted).map(|n| n as u32);
-        let off_cpu = index_of(|event| matches!(event, Event::OffCpu { .. }));
+        let off_cpu = index_of(|event| event.wait_frequency().is_some());
         let mmap = index_of(|event| *event == Event::Mmap);
         let mappings = match mmap {
             Some(_) => MAPPINGS_SAMPLED,
@@ -57,7 +58,9 @@ impl Object {
         };
         let for_mappings = |size| if mappings == MAPPINGS_OFF { 1 } else { size };
         let at_rate = off_cpu.or(index_of(|event| event.subsampled_frequency().is_some()));
-        let cpu = index_of(|event| matches!(event, Event::Cpu { .. }));
+        let cpu = index_of(|event| matches!(event, Event::Cpu { .. }))
+            .or(index_of(|event| matches!(event, Event::Wall { .. })));
+        let has_context = context.threads | context.published | context.timed_events != 0;
         let online = crate::budget::Host::get().cpus;
         let setup = Setup {
             cold_bytes_per_second: limits.cold_bytes_per_second,
@@ -66,14 +69,14 @@ impl Object {
             scope: match scope {
                 Scope::All => SCOPE_ALL,
                 Scope::Cgroup(_) => SCOPE_CGROUP,
-                Scope::Process(_) | Scope::Launched => SCOPE_FOLLOWED,
+                Scope::Processes(_) | Scope::Threads(..) | Scope::Launched => SCOPE_FOLLOWED,
             },
             pid_namespace: namespace.ino() as u32,
             launcher: if *scope == Scope::Launched { std::process::id() } else { 0 },
             // A deep stack must leave room in the ring for others.
             cold_pieces: (limits.cold_ring_bytes / 4).min(1 << 20) / COLD_STACK_BYTES as u32,
             cpu_event: cpu.unwrap_or(u32::MAX),
-            off_cpu_event: off_cpu.unwrap_or(0),
+            off_cpu_event: off_cpu.unwrap_or(u32::MAX),
             mapping_event: mmap.unwrap_or(0),
             mappings,
             fault_events: events.iter().zip(0..).map(|(e, n)| u32::from(e.is_fault()) << n).sum(),
@@ -82,6 +85,7 @@ impl Object {
             offsets,
             lock: lock.unwrap_or_else(LockLayout::zeroed),
             runtimes,
+            context,
             keys_per_round: limits.stacks.div_ceil(2),
         };
         let cpus = possible_cpus()?;
@@ -107,6 +111,8 @@ impl Object {
             ("COUNTERS", cpus),
             ("SCRATCH", cpus),
             ("RATES", at_rate.map_or(1, |_| RATE_SLOTS)),
+            ("CONTEXTS", ring_bytes(if has_context { limits.context_ring_bytes } else { 0 })),
+            ("PUBLISHERS", if context.published == 1 { limits.processes.div_ceil(4) } else { 1 }),
             ("WAITING", off_cpu.map_or(1, |_| limits.waits)),
             ("WAITS", ring_bytes(off_cpu.map_or(0, |_| limits.event_ring_bytes))),
             ("MAPPINGS", ring_bytes(for_mappings(limits.event_ring_bytes))),
@@ -160,8 +166,8 @@ fn address_mask() -> u64 {
 
 fn rate(event: Option<&Event>, cpus: u64) -> RateSetup {
     let on_the_node = |frequency: u64| RateSetup { period: 0, interval: 1_000_000_000 / frequency };
-    match (event, event.and_then(Event::subsampled_frequency)) {
-        (Some(&Event::OffCpu { frequency }), _) => on_the_node(frequency.into()),
+    match (event.and_then(Event::wait_frequency), event.and_then(Event::subsampled_frequency)) {
+        (Some(frequency), _) => on_the_node(frequency.into()),
         (_, Some(each)) => on_the_node(u64::from(each) * cpus),
         _ => RateSetup { period: event.map_or(0, Event::period), interval: 0 },
     }

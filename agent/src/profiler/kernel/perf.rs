@@ -25,7 +25,7 @@ pub fn attach_to_counter(
     cookie: u64,
 ) -> Result<Option<OwnedFd>, StartError> {
     let attr = match *event {
-        Event::Cpu { .. } => {
+        Event::Cpu { .. } | Event::Wall { .. } => {
             let mut attr = attributes(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CPU_CLOCK.into());
             // Idle CPUs are not excluded, or the sampler could not tell them from skipped ticks.
             attr.sample_period = event.period();

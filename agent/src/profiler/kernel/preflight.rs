@@ -12,7 +12,7 @@ use super::machine::sysctl;
 use super::object::Object;
 use super::perf::has_counter;
 use super::tracefs::Tracefs;
-use super::{CodeHooks, HookChoice, Limits, Scope, StartError};
+use super::{CodeHooks, Features, HookChoice, Limits, Scope, StartError};
 
 pub fn check(events: &[Event], allow_unsafe_kernel: bool) -> Result<(), StartError> {
     check_capabilities()?;
@@ -63,7 +63,8 @@ pub fn check_programs(
     limits: &Limits,
     hooks: HookChoice,
 ) -> Result<CodeHooks, StartError> {
-    let mut object = Object::load(&Scope::All, events, limits, u64::MAX)?;
+    let mut object =
+        Object::load(&Scope::All, events, limits, Features::without_context(u64::MAX))?;
     object.sampler()?;
     CodeHooks::choose(&mut object, hooks)
 }
@@ -73,8 +74,9 @@ pub fn check_cgroup(path: &Path) -> Result<(), StartError> {
 }
 
 pub fn check_event(event: &Event) -> Result<(), StartError> {
-    if let Event::Cpu { frequency } | Event::Counter { rate: Rate::Frequency(frequency), .. } =
-        *event
+    if let Event::Cpu { frequency }
+    | Event::Wall { frequency }
+    | Event::Counter { rate: Rate::Frequency(frequency), .. } = *event
         && let Some(most) = sysctl("perf_event_max_sample_rate").filter(|&most| frequency > most)
     {
         return Err(StartError::Frequency { asked: frequency, most });
@@ -83,7 +85,7 @@ pub fn check_event(event: &Event) -> Result<(), StartError> {
         Event::Tracepoint { name, .. } => Tracefs::open()?.id_of_event(name).map(drop),
         &Event::Counter { counter, .. } if !has_counter(counter)? => {
             let others = Vec::from_iter(counters()?.iter().map(Counter::to_string)).join(", ");
-            let others = format!("it has cpu, off-cpu, mmap, {others} and tracepoints");
+            let others = format!("it has cpu, off-cpu, wall, mmap, {others} and tracepoints");
             Err(StartError::NoEvent { name: format!("the counter {counter}"), others })
         }
         _ => Ok(()),

@@ -2,6 +2,7 @@
 //!
 //! Each runtime is a folder that implements [`Runtime`], and an entry in [`ALL`].
 
+mod arguments;
 mod beam;
 mod dotnet;
 mod function;
@@ -15,8 +16,6 @@ mod php;
 mod python;
 mod ruby;
 mod runtime;
-mod symbols;
-mod thread_locals;
 mod v8;
 mod vm;
 
@@ -87,6 +86,12 @@ pub fn enabled(settings: &Settings) -> impl Iterator<Item = &'static dyn Runtime
 
 pub fn with_id(id: RuntimeId) -> Option<&'static dyn Runtime> {
     ALL.into_iter().find(|runtime| runtime.id() == Some(id))
+}
+
+/// The options of the interpreter whose program has this name, such as `lua5.4`.
+pub fn options_of(file_name: &str) -> Option<arguments::Options> {
+    let program = file_name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.');
+    ALL.iter().filter_map(|runtime| runtime.options()).find(|options| options.program == program)
 }
 
 /// Runs in a parser.

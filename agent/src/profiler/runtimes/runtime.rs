@@ -11,6 +11,7 @@ use cairn_worker::FunctionAround;
 use cairn_worker::protocol::Interpreter;
 
 use super::Settings;
+use super::arguments::Options;
 use super::generated::{Context, GeneratedCode};
 use super::vm::{AttachError, Memory, Vm};
 
@@ -66,6 +67,11 @@ pub trait Runtime: Sync {
 
     /// For `cairn check`: why a running process would lack names, going by one of its files' names.
     fn diagnose(&self, _pid: Pid, _file: &str, _settings: &Settings) -> Option<Diagnosis> {
+        None
+    }
+
+    /// For the page: how to find the script in its command line.
+    fn options(&self) -> Option<Options> {
         None
     }
 

@@ -228,7 +228,9 @@ impl Symbolizer {
         let files = Vec::from_iter(frames.sources.iter().map(|source| known.files.get(source)));
         let fault = frames.fault_mapping.as_deref().map(Frame::marker);
         let mut stack = Vec::from_iter(fault.map(|frame| dictionary.location(&frame)));
-        stack.extend(self.kernel_frames.locations(&frames.raw, event.ends_alike()));
+        stack.extend(
+            self.kernel_frames.locations(&frames.raw, event.ends_alike(trace.attributes.tag)),
+        );
 
         let (mut is_final, mut failure) = (true, None);
         for &frame in &frames.raw {

@@ -9,9 +9,11 @@ mod snapshots;
 mod tracker;
 
 pub use calls::Call;
-pub use maps::is_anonymous;
+pub use maps::{code as code_mapping, is_anonymous};
 pub use perf::KernelCodeChange;
-pub use procfs::{follow_descendants, has_ended, processes, processes_in_cgroup};
+pub use procfs::{
+    descendants, follow_descendants, has_ended, processes, processes_in_cgroup, threads,
+};
 pub use snapshots::{Outcome, Snapshots, Taken};
 pub use tracker::Tracker;
 

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cairn_profile::units::{Pid, Timestamp};
+use cairn_profile::units::{Pid, Tid, Timestamp};
 use cairn_worker::procfs::read_maps;
 
 use super::maps;
@@ -18,6 +18,10 @@ use crate::profiler::model::{MAX_LAYOUT_BYTES, Mapping};
 
 pub fn processes() -> Vec<Pid> {
     numbered_entries(Path::new("/proc")).map(Pid).collect()
+}
+
+pub fn threads(pid: Pid) -> Vec<Tid> {
+    numbered_entries(Path::new(&format!("/proc/{pid}/task"))).map(Tid).collect()
 }
 
 /// Those in and below a cgroup.
@@ -48,7 +52,7 @@ pub fn follow_descendants(root: Pid, followed: &Followed) -> Result<Vec<Pid>, St
 }
 
 /// Empty if there is no such process.
-fn descendants(root: Pid) -> Vec<Pid> {
+pub fn descendants(root: Pid) -> Vec<Pid> {
     let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
     let mut found = Vec::new();
     for pid in processes() {

@@ -27,6 +27,8 @@ pub struct Profile {
     pub period_type: Option<ValueType>,
     #[prost(int64, tag = "12")]
     pub period: i64,
+    #[prost(int64, repeated, tag = "13")]
+    pub comment: Vec<StringIndex>,
     #[prost(int64, tag = "14")]
     pub default_sample_type: StringIndex,
 }

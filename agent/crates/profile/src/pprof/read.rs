@@ -3,9 +3,12 @@
 //! A profile is taken apart one field at a time: decoded at once, a small file could ask for
 //! gigabytes.
 
+use std::time::Duration;
+
 use foldhash::HashMap;
 use prost::Message;
 
+use super::labels::Label;
 use super::messages::{self, Mapping, StringIndex, ValueType};
 use crate::dictionary::Dictionary;
 use crate::frame::{FrameKind, Module};
@@ -17,6 +20,7 @@ use crate::text::{printable, shortened};
 const MAX_ENTRIES: usize = 1 << 22;
 /// In all samples. Inlined calls let a small file describe far more.
 const MAX_FRAMES: usize = 1 << 27;
+const MAX_DEPTH: usize = 1 << 14;
 const MAX_SAMPLE_TYPES: usize = 64;
 /// Far beyond any real sample or location.
 const MAX_ENTRY_BYTES: usize = 1 << 20;
@@ -29,6 +33,8 @@ const MAPPING: u64 = 3;
 const LOCATION: u64 = 4;
 const FUNCTION: u64 = 5;
 const STRING: u64 = 6;
+const TIME: u64 = 9;
+const DURATION: u64 = 10;
 const DEFAULT_SAMPLE_TYPE: u64 = 14;
 
 /// Why bytes are no profile.
@@ -51,8 +57,38 @@ pub struct Reader<'a> {
     pub default_type: usize,
     /// The program comes first.
     pub modules: Vec<Id<Module>>,
+    /// Since 1970.
+    pub start: Duration,
+    pub duration: Duration,
     bytes: &'a [u8],
+    strings: Vec<Text>,
     locations: HashMap<u64, Id<Location>>,
+}
+
+/// One of a file's samples.
+pub struct Stored<'a> {
+    /// Leaf first.
+    pub frames: Vec<&'a Id<Location>>,
+    /// One for each sample type.
+    pub values: Vec<i64>,
+    labels: Vec<messages::Label>,
+    strings: &'a [Text],
+}
+
+impl<'a> Stored<'a> {
+    /// The text of one of its labels.
+    pub fn label(&self, key: &str) -> Option<&'a str> {
+        self.labels.iter().find(|it| self.text(it.key) == key).map(|it| self.text(it.str))
+    }
+
+    fn text(&self, index: StringIndex) -> &'a str {
+        self.strings.get(index as usize).map_or("", |text| text)
+    }
+
+    pub(super) fn labels(&self) -> impl Iterator<Item = Label<'a>> {
+        let text = |index| self.text(index).into();
+        self.labels.iter().map(move |it| (text(it.key), text(it.str), it.num as u64))
+    }
 }
 
 /// A profile's tables, by the IDs that the file gives their entries.
@@ -108,25 +144,47 @@ impl<'a> Reader<'a> {
             let location: messages::Location = decode(entry)?;
             enter(&mut reader.locations, location.id, tables.location(&location, dictionary)?)
         })?;
-        Ok(reader)
+        for (field, time) in [(TIME, &mut reader.start), (DURATION, &mut reader.duration)] {
+            each_field(bytes, field, |mut number| {
+                *time = Duration::from_nanos((varint(&mut number)? as i64).max(0) as u64);
+                Ok(())
+            })?;
+        }
+        Ok(Self { strings: tables.strings, ..reader })
     }
 
-    /// Calls `visit` with each sample's locations, leaf first, and its value of one sample type.
+    /// The position of the type that says of how many samples each value of this one is the sum.
+    pub fn count_type(&self, sample_type: usize) -> Option<usize> {
+        let name = &self.sample_types[sample_type].name;
+        let own = format!("{name}_samples");
+        let candidates = match &**name {
+            "mapped" | "unmapped" | "still_mapped" | "calls" => ["calls"; 2],
+            name if name.ends_with("_samples") => [name; 2],
+            _ => [&own, "samples"],
+        };
+        candidates.into_iter().find_map(|name| self.position(name))
+    }
+
+    pub fn position(&self, sample_type: &str) -> Option<usize> {
+        self.sample_types.iter().rposition(|it| it.name == sample_type)
+    }
+
     pub fn each_sample(
         &self,
-        sample_type: usize,
-        mut visit: impl FnMut(&[&Id<Location>], i64) -> Result<(), Corrupt>,
+        mut visit: impl FnMut(Stored<'_>) -> Result<(), Corrupt>,
     ) -> Result<(), Corrupt> {
-        let mut frames = 0;
+        let mut all_frames = 0;
         each_field(self.bytes, SAMPLE, |entry| {
-            let messages::Sample { location_id, value, .. } = decode(entry)?;
-            let value = value.get(sample_type).filter(|_| value.len() == self.sample_types.len());
-            let value = *value.ok_or(Corrupt("a sample's values do not match its types"))?;
-            let stack = location_id.iter().map(|id| self.locations.get(id));
-            let stack: Vec<_> = Option::from_iter(stack).ok_or(Corrupt("a location is missing"))?;
-            frames += stack.iter().map(|location| location.lines.len()).sum::<usize>();
-            require(frames <= MAX_FRAMES, "its stacks have too many frames")?;
-            visit(&stack, value)
+            let messages::Sample { location_id, value: values, label: labels } = decode(entry)?;
+            let has_each = values.len() == self.sample_types.len();
+            require(has_each, "a sample's values do not match its types")?;
+            let frames = location_id.iter().map(|id| self.locations.get(id));
+            let frames: Vec<_> =
+                Option::from_iter(frames).ok_or(Corrupt("a location is missing"))?;
+            all_frames += frames.iter().map(|location| location.lines.len()).sum::<usize>();
+            require(all_frames <= MAX_FRAMES, "its stacks have too many frames")?;
+            require(frames.len() <= MAX_DEPTH, "a stack has over 16,384 frames")?;
+            visit(Stored { frames, values, labels, strings: &self.strings })
         })
     }
 }
@@ -148,19 +206,26 @@ impl Tables {
     ) -> Result<Id<Location>, Corrupt> {
         let (mapping, module) =
             self.mappings.get(&location.mapping_id).map(|(a, b)| (a, b)).unzip();
-        let file = module.map(|module| module.file_name());
+        let file = module.map(|module| module.file_name()).filter(|name| !name.is_empty());
         // An offset in a file is the same in two runs, where an address is not.
         let address = mapping.map_or(location.address, |mapping| {
             location.address.wrapping_sub(mapping.memory_start).wrapping_add(mapping.file_offset)
         });
         let is_kernel =
             file.is_some_and(|it| it.starts_with("[kernel") || location.address >> 63 == 1);
-        let kind = if is_kernel { FrameKind::Kernel } else { FrameKind::Native };
+        let kind_of = |name: &str| match module {
+            _ if is_kernel => FrameKind::Kernel,
+            None if name == "[unknown]" || self.mappings.is_empty() => FrameKind::Native,
+            None if name.starts_with('[') && name.ends_with(']') => FrameKind::Marker,
+            // The file says where native code is, and this is in none of it.
+            None => FrameKind::Interpreted,
+            Some(_) => FrameKind::Native,
+        };
         let binary = file.map(|file| dictionary.text(file));
         let line = |name: Text, source, start_line: i64, number: i64| {
             let after_file = file.and_then(|file| name.strip_prefix(file));
             let named = !after_file.is_some_and(|rest| rest.starts_with("+0x"));
-            let (binary, start_line) = (binary.clone(), start_line as u32);
+            let (binary, start_line, kind) = (binary.clone(), start_line as u32, kind_of(&name));
             let function =
                 Function { name, source, declared_in: None, start_line, binary, kind, named };
             SourceLine { function: dictionary.intern(function), number: number as u32 }

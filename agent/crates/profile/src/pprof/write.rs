@@ -8,6 +8,7 @@ use flate2::write::GzEncoder;
 use foldhash::HashMap;
 use prost::Message;
 
+use super::labels;
 use super::messages::{self, Label, ValueType};
 use super::tables::Tables;
 use crate::event::Event;
@@ -15,126 +16,157 @@ use crate::frame::{FrameKind, Module};
 use crate::id::Id;
 use crate::merge::Profile;
 use crate::sample::Sample;
+use crate::stack::Stack;
 
 /// What a pprof says besides its samples, and how much it says of each.
 #[derive(Clone, Copy, Debug)]
 pub struct Options<'a> {
-    pub event: &'a Event,
     pub start: SystemTime,
     pub duration: Duration,
     /// Whether samples carry `process` and `pid` labels. Without, processes are summed.
     pub process_labels: bool,
+    /// Whether a sample with a span has `trace_id` beside `span_id`.
+    pub trace_ids: bool,
     pub max_string_bytes: usize,
+    /// For people. Empty for none.
+    pub comment: &'a str,
 }
 
-impl<'a> Options<'a> {
-    pub fn of(profile: &'a Profile) -> Self {
+impl Options<'_> {
+    pub fn of(profile: &Profile) -> Self {
         Self {
-            event: &profile.event,
             start: profile.start,
             duration: profile.duration,
             process_labels: true,
+            trace_ids: true,
             max_string_bytes: usize::MAX,
+            comment: "",
         }
     }
 }
 
 /// A whole profile, as it is stored in a `.pb.gz` file.
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let mut gzip = BufWriter::new(GzEncoder::new(out, Compression::new(2)));
-    write_uncompressed(&profile.samples, Options::of(profile), &mut gzip)?;
-    gzip.into_inner()?.try_finish()
+    write_with(profile, Options::of(profile), out)
 }
 
-pub fn write_uncompressed(
-    samples: &[Sample],
+pub fn write_with(profile: &Profile, options: Options<'_>, out: &mut dyn Write) -> io::Result<()> {
+    write_compressed(&[(&profile.event, &profile.samples)], options, out)
+}
+
+/// The profiles of one recording. Each has sample types of its own, and the first is the default.
+pub fn write_several(profiles: &[Profile], out: &mut dyn Write) -> io::Result<()> {
+    let parts = Vec::from_iter(profiles.iter().map(|it| (&it.event, &it.samples[..])));
+    profiles.first().map_or(Ok(()), |first| write_compressed(&parts, Options::of(first), out))
+}
+
+fn write_compressed(
+    parts: &[Part<'_>],
     options: Options<'_>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
+    let mut gzip = BufWriter::new(GzEncoder::new(out, Compression::new(2)));
+    write_uncompressed(parts, options, &mut gzip)?;
+    gzip.into_inner()?.try_finish()
+}
+
+type Part<'a> = (&'a Event, &'a [Sample]);
+
+pub fn write_uncompressed<'a>(
+    parts: &[Part<'a>],
+    options: Options<'a>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let Some(&(first, samples)) = parts.first() else { return Ok(()) };
     let mut tables = Tables::new(options.max_string_bytes);
     if let Some(module) = main_executable(samples) {
         tables.mapping(module);
     }
+    let types = parts.iter().zip(0..).map(|((event, _), number)| sample_types(event, number == 0));
+    let types = Vec::from_iter(types);
+    let (mut column, columns) = (0, types.iter().map(Vec::len).sum());
+    for (&(event, samples), types) in parts.iter().zip(&types) {
+        // A message may come in pieces, each with some of its fields.
+        let (mut piece, mut bytes) = (messages::Profile::default(), Vec::new());
+        for (stack, label, total) in add_up(samples, options, &mut tables) {
+            let mut location_id = Vec::with_capacity(128);
+            stack.leaf_first().for_each(|location| location_id.push(tables.location(location)));
+            let mut value = vec![0; column];
+            value.extend(values(event, &total).map(signed));
+            value.resize(columns, 0);
+            piece.sample = vec![messages::Sample { location_id, value, label }];
+            bytes.clear();
+            piece.encode(&mut bytes)?;
+            out.write_all(&bytes)?;
+        }
+        column += types.len();
+    }
+
+    let sample_type = Vec::from_iter(types.iter().flatten().map(|(name, unit)| ValueType {
+        r#type: tables.string(name.clone()),
+        unit: tables.string(*unit),
+    }));
+    let weight_type = sample_type[types[0].len() - 1];
+    let since_epoch = options.start.duration_since(SystemTime::UNIX_EPOCH);
+    let comment = Some(options.comment).filter(|text| !text.is_empty());
+    let rest = messages::Profile {
+        sample_type,
+        default_sample_type: if parts.len() > 1 { weight_type.r#type } else { 0 },
+        time_nanos: signed(since_epoch.unwrap_or_default().as_nanos()),
+        duration_nanos: signed(options.duration.as_nanos()),
+        // Alloy's off-CPU profiles have none, and it is a part of a profile type's ID in Pyroscope.
+        period_type: (!matches!(first, Event::OffCpu { .. })).then_some(weight_type),
+        period: signed(first.period()),
+        comment: Vec::from_iter(comment.map(|text| tables.string(text))),
+        ..tables.finish()
+    };
+    out.write_all(&rest.encode_to_vec())
+}
+
+/// Names and units. No two of a file's types may have one name.
+fn sample_types(event: &Event, is_first: bool) -> Vec<(String, &'static str)> {
+    let weight = event.weight_name();
+    let mut types = match event {
+        Event::Mmap => [("calls", "count"), ("mapped", "bytes"), ("unmapped", "bytes")]
+            .map(|(name, unit)| (name.to_owned(), unit))
+            .into(),
+        Event::Other { .. } => Vec::new(),
+        _ if is_first => vec![("samples".to_owned(), "count")],
+        _ => vec![(format!("{weight}_samples"), "count")],
+    };
+    types.push((weight, event.unit().name()));
+    types
+}
+
+fn values(event: &Event, sample: &Sample) -> impl Iterator<Item = u64> {
+    let count = (!matches!(event, Event::Other { .. })).then_some(sample.count);
+    let traffic = event.is_gauge().then(|| [sample.traffic().mapped, sample.traffic().unmapped]);
+    count.into_iter().chain(traffic.into_iter().flatten()).chain([sample.weight])
+}
+
+/// One total for each stack and set of labels.
+fn add_up<'a>(
+    samples: &'a [Sample],
+    options: Options<'_>,
+    tables: &mut Tables<'a>,
+) -> Vec<(&'a Id<Stack>, Vec<Label>, Sample)> {
     let (mut positions, mut totals) = (HashMap::default(), Vec::new());
     for sample in samples {
-        let labels = labels(sample, options, &mut tables);
+        let labels = labels::of(sample, options.process_labels, options.trace_ids).into_iter();
+        let labels = Vec::from_iter(labels.map(|(key, text, number)| Label {
+            key: tables.string(key),
+            str: tables.string(text),
+            num: signed(number),
+        }));
         let position = *positions.entry((&sample.stack, labels.clone())).or_insert(totals.len());
         match totals.get_mut(position) {
             Some((_, _, total)) => Sample::add(total, sample),
             None => totals.push((&sample.stack, labels, sample.clone())),
         }
     }
-    drop(positions);
     // Neighbours that share their callers compress well.
     totals.sort_by_key(|(stack, ..)| stack.callers().map(Id::number));
-
-    // A message may come in pieces, each with some of its fields.
-    let (mut piece, mut bytes) = (messages::Profile::default(), Vec::new());
-    for (stack, label, total) in totals {
-        let (count, weight, traffic) = (total.count, total.weight, total.traffic());
-        let mut location_id = Vec::with_capacity(128);
-        stack.leaf_first().for_each(|location| location_id.push(tables.location(location)));
-        piece.sample = vec![messages::Sample {
-            location_id,
-            value: match options.event {
-                Event::Mmap => [count, traffic.mapped, traffic.unmapped, weight].map(signed).into(),
-                _ => [count, weight].map(signed).into(),
-            },
-            label,
-        }];
-        bytes.clear();
-        piece.encode(&mut bytes)?;
-        out.write_all(&bytes)?;
-    }
-
-    let mut value_type = |name: &str, unit| ValueType {
-        r#type: tables.string(name.to_owned()),
-        unit: tables.string(unit),
-    };
-    let weight_type = value_type(&options.event.weight_name(), options.event.unit().name());
-    let others: &[_] = match options.event {
-        Event::Mmap => &[("calls", "count"), ("mapped", "bytes"), ("unmapped", "bytes")],
-        _ => &[("samples", "count")],
-    };
-    let others = others.iter().map(|&(name, unit)| value_type(name, unit));
-    let sample_type = others.chain([weight_type]).collect();
-    let since_epoch = options.start.duration_since(SystemTime::UNIX_EPOCH);
-    let rest = messages::Profile {
-        sample_type,
-        time_nanos: signed(since_epoch.unwrap_or_default().as_nanos()),
-        duration_nanos: signed(options.duration.as_nanos()),
-        // Alloy's off-CPU profiles have none, and it is a part of a profile type's ID in Pyroscope.
-        period_type: (!matches!(options.event, Event::OffCpu { .. })).then_some(weight_type),
-        period: signed(options.event.period()),
-        ..tables.finish()
-    };
-    out.write_all(&rest.encode_to_vec())
-}
-
-fn labels<'a>(sample: &'a Sample, options: Options<'_>, tables: &mut Tables<'a>) -> Vec<Label> {
-    let mut labels = Vec::new();
-    let mut add = |key: &'static str, text: std::borrow::Cow<'a, str>, num: u64| {
-        labels.push(Label { key: tables.string(key), str: tables.string(text), num: signed(num) });
-    };
-    if options.process_labels {
-        add("process", sample.process().name.as_str().into(), 0);
-        add("pid", "".into(), sample.process().pid.0.into());
-    }
-    if let Some((name, value)) = sample.attributes.tag.map(|tag| tag.label()) {
-        add(name, value.into(), 0);
-    }
-    if let Some(thread) = &sample.attributes.thread {
-        add("thread", (*thread.name).into(), 0);
-        add("tid", "".into(), thread.tid.0.into());
-    }
-    if let Some(time) = sample.time() {
-        add("timestamp", "".into(), time);
-    }
-    if let Some(span) = sample.span() {
-        add("trace_id", format!("{:032x}", span.trace_id).into(), 0);
-        add("span_id", format!("{:016x}", span.span_id).into(), 0);
-    }
-    labels
+    totals
 }
 
 /// The executable with the most weight or, if none is in any stack, the user code with the most.

@@ -2,7 +2,7 @@ use prost::Message;
 
 use crate::fixtures::{DICTIONARY, folded_lines, frame, process, profile, sample, sample_of, with};
 use crate::pprof::{self, Options, messages};
-use crate::{Frame, FrameKind, Line, Profile, Sample, Span, Thread, Truncation, svg};
+use crate::{Context, Frame, FrameKind, Line, Profile, Sample, Span, Thread, Truncation, svg};
 
 /// Two processes in a system call below an inlined call, and a truncated stack.
 fn example() -> Profile {
@@ -24,7 +24,7 @@ fn example() -> Profile {
 fn decoded(profile: &Profile, process_labels: bool) -> messages::Profile {
     let options = Options { process_labels, ..Options::of(profile) };
     let mut bytes = Vec::new();
-    pprof::write_uncompressed(&profile.samples, options, &mut bytes).unwrap();
+    pprof::write_uncompressed(&[(&profile.event, &profile.samples)], options, &mut bytes).unwrap();
     Message::decode(&*bytes).unwrap()
 }
 
@@ -112,16 +112,17 @@ fn without_labels_processes_are_summed() {
 fn a_thread_a_time_and_a_span_become_labels() {
     let thread = Thread { tid: crate::units::Tid(9), name: DICTIONARY.text("worker") };
     let sample = with(sample("app", &["f"], 1), |attributes| attributes.thread = Some(thread));
-    let sample = sample.at(Some(77), Some(Span { trace_id: 0xab, span_id: 0xcd }));
-    let pprof = decoded(&profile(vec![sample]), false);
+    let sample =
+        sample.within(Context { time: Some(77), span: Span::new(0xab, 0xcd), labels: None });
+    let pprof = decoded(&Profile { samples: vec![sample], ..profile(vec![]) }, false);
     let text = |index: i64| pprof.string_table[index as usize].as_str();
     let labels = pprof.sample[0].label.iter().map(|l| (text(l.key), text(l.str), l.num));
     let expected = [
         ("thread", "worker", 0),
-        ("tid", "", 9),
-        ("timestamp", "", 77),
         ("trace_id", "000000000000000000000000000000ab", 0),
         ("span_id", "00000000000000cd", 0),
+        ("tid", "", 9),
+        ("timestamp", "", 77),
     ];
     assert_eq!(Vec::from_iter(labels), expected);
 }

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 
-use crate::fixtures::{EVENT, batch, sample, samples, seeded};
+use crate::fixtures::{EVENT, batch, folded_lines, sample, samples, seeded};
 use crate::*;
 
 fn totals<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> BTreeMap<String, (u64, u64)> {
@@ -55,9 +55,30 @@ fn a_full_profile_still_counts_the_stacks_that_it_knows() {
 #[test]
 fn samples_at_other_times_or_in_other_spans_stay_apart() {
     let one = || sample("app", &["f"], 1);
-    let span = Some(Span { trace_id: 1, span_id: 2 });
-    let samples = vec![one(), one().at(Some(5), None), one().at(None, span), one().at(None, span)];
-    let counts = fixtures::profile(samples).samples.into_iter().map(|sample| sample.count);
-    assert_eq!(Vec::from_iter(counts), [1, 1, 2]);
+    let at = |time, span| one().within(Context { time, span, labels: None });
+    let samples =
+        vec![one(), at(Some(5), None), at(None, Span::new(1, 2)), at(None, Span::new(1, 2))];
+    for (keeps_times, expected) in [(true, &[1, 1, 2][..]), (false, &[2, 2])] {
+        let mut merger = Merger::new(EVENT, u64::MAX);
+        merger.keeps_times = keeps_times;
+        assert_eq!(merger.add(&batch(0, samples.clone())), 0);
+        assert_eq!(Vec::from_iter(merger.finish().samples.iter().map(|it| it.count)), expected);
+    }
     assert_eq!(size_of::<Sample>(), 40);
+}
+
+#[test]
+fn a_flood_of_spans_loses_its_spans_and_leaves_room_for_stacks() {
+    const LIMIT: u64 = 64 << 10;
+    let within = |span| Context { span: Span::new(1, span), ..Default::default() };
+    let flood = (1..=100_000).map(|span| sample("a", &["f"], 1).within(within(span)));
+    let mut merger = Merger::new(EVENT, LIMIT);
+    assert_eq!(merger.add(&batch(0, flood.chain([sample("a", &["late"], 1)]).collect())), 0);
+    assert!(merger.bytes() < LIMIT);
+    let (stripped, samples) = (merger.stripped, merger.finish().samples);
+    assert_eq!(
+        samples.iter().filter(|it| it.context().span.is_some()).count() as u64,
+        100_000 - stripped
+    );
+    assert_eq!(folded_lines(&samples), ["a;f 100000", "a;late 1"]);
 }

@@ -5,7 +5,10 @@ pub mod elf;
 #[cfg(test)]
 pub mod fixtures;
 pub mod go;
+pub mod publishers;
 pub mod rows;
+pub mod symbols;
+pub mod thread_locals;
 
 /// Searches `len` rising addresses for the last that is at most `address`. Gives zero if none is.
 fn last_at_or_before(len: usize, address: u64, get: impl Fn(usize) -> Option<u64>) -> usize {

@@ -46,7 +46,7 @@ proptest! {
         stacks in 1..30usize,
         bytes in 250..900usize,
     ) {
-        check(samples, Bounds { stacks, bytes });
+        check(samples, Bounds { stacks, bytes, ..Bounds::PYROSCOPE });
     }
 }
 
@@ -64,7 +64,7 @@ fn a_stack_of_huge_names_is_shortened_to_fit() {
 
 #[test]
 fn a_stack_that_cannot_fit_is_counted() {
-    let bounds = Bounds { stacks: 1, bytes: 10 };
+    let bounds = Bounds { stacks: 1, bytes: 10, ..Bounds::PYROSCOPE };
     let encoded = pack(profile(vec![sample("app", &["f"], 9)]), bounds);
     assert_eq!((encoded.requests.len(), encoded.unencodable), (0, 9));
 }

@@ -10,8 +10,8 @@ use object::ObjectSymbol;
 use serde::{Deserialize, Serialize};
 
 use crate::profiler::runtimes::loops::callees;
-use crate::profiler::runtimes::symbols::Symbols;
 use crate::profiler::runtimes::vm::Memory;
+use cairn_worker::formats::symbols::Symbols;
 
 const RELEASES: RangeInclusive<u8> = 25..=28;
 const MAX_SCHEDULERS: u32 = 1024;

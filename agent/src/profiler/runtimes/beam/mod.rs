@@ -11,9 +11,9 @@ use cairn_worker::protocol::Interpreter;
 
 use super::Settings;
 use super::runtime::Runtime;
-use super::symbols::Symbols;
 use super::vm::{AttachError, Memory, Vm};
 use build::Build;
+use cairn_worker::formats::symbols::Symbols;
 
 pub struct Beam;
 

@@ -6,8 +6,8 @@ use object::ObjectSymbol;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::profiler::runtimes::symbols::Symbols;
 use crate::profiler::runtimes::vm::Memory;
+use cairn_worker::formats::symbols::Symbols;
 
 /// A module has a lock before its name, which is longer on arm64.
 const LOCK: u16 = if cfg!(target_arch = "aarch64") { 8 } else { 0 };

@@ -13,10 +13,11 @@ use cairn_worker::formats::assembly::place_in_method;
 use cairn_worker::protocol::Interpreter;
 
 use super::Settings;
+use super::arguments::Options;
 use super::runtime::Runtime;
-use super::symbols::Symbols;
 use super::vm::{AttachError, Memory, PlaceInFile, Vm};
 use build::Build;
+use cairn_worker::formats::symbols::Symbols;
 
 pub struct DotNet;
 
@@ -48,6 +49,15 @@ impl Runtime for DotNet {
         let clr =
             postcard::from_bytes::<Build>(layout).ok().and_then(|build| build.clr(bias, memory));
         Ok(Box::new(clr.ok_or(AttachError::NotYet)?))
+    }
+
+    fn options(&self) -> Option<Options> {
+        Some(Options {
+            program: "dotnet",
+            with_value: &["--runtimeconfig", "--depsfile", "--roll-forward"],
+            naming: &["exec"],
+            with_code: &[],
+        })
     }
 
     #[cfg(any(test, fuzzing))]

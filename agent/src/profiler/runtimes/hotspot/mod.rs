@@ -14,9 +14,10 @@ use cairn_worker::FunctionAround;
 use cairn_worker::protocol::Interpreter;
 
 use super::Settings;
+use super::arguments::Options;
 use super::runtime::{Diagnosis, Runtime};
-use super::symbols::Symbols;
 use super::vm::{AttachError, Memory, Vm};
+use cairn_worker::formats::symbols::Symbols;
 use layout::Layout;
 use tables::{Exports, Tables};
 
@@ -67,6 +68,28 @@ impl Runtime for HotSpot {
         (settings.java && file.starts_with("libj9vm")).then(|| Diagnosis {
             runs: format!("{OPENJ9}, which has native frames only"),
             remedy: "use a JVM that is built on HotSpot".to_owned(),
+        })
+    }
+
+    fn options(&self) -> Option<Options> {
+        Some(Options {
+            program: "java",
+            with_value: &[
+                "-cp",
+                "-classpath",
+                "--class-path",
+                "-p",
+                "--module-path",
+                "--add-modules",
+                "--add-opens",
+                "--add-exports",
+                "--add-reads",
+                "--patch-module",
+                "--enable-native-access",
+                "--source",
+            ],
+            naming: &["-jar", "-m", "--module"],
+            with_code: &[],
         })
     }
 

@@ -4,8 +4,8 @@ use foldhash::HashMap;
 use object::ObjectSymbol;
 use serde::{Deserialize, Serialize};
 
-use crate::profiler::runtimes::symbols::Symbols;
 use crate::profiler::runtimes::vm::Memory;
+use cairn_worker::formats::symbols::Symbols;
 
 const MAX_ENTRIES: u64 = 4096;
 

@@ -14,10 +14,11 @@ use cairn_worker::protocol::Interpreter;
 use object::ObjectSymbol;
 
 use super::Settings;
+use super::arguments::Options;
 use super::function::{self, Function};
 use super::runtime::{Diagnosis, Runtime, Symbolized};
-use super::symbols::Symbols;
-use super::thread_locals;
+use cairn_worker::formats::symbols::Symbols;
+use cairn_worker::formats::thread_locals;
 use layouts::VERSIONS;
 
 pub struct Perl;
@@ -90,6 +91,15 @@ impl Runtime for Perl {
                 runs: format!("Perl 5.{minor}, which has native frames only"),
                 remedy: "use Perl 5.32 to 5.44".to_owned(),
             }
+        })
+    }
+
+    fn options(&self) -> Option<Options> {
+        Some(Options {
+            program: "perl",
+            with_value: &["-I"],
+            naming: &[],
+            with_code: &["-e", "-E"],
         })
     }
 

@@ -11,10 +11,11 @@ use cairn_worker::protocol::{Interpreter, JitFrame};
 use object::ObjectSymbol;
 
 use super::Settings;
+use super::arguments::Options;
 use super::function::{self, Function};
 use super::loops::with_cold_parts;
 use super::runtime::{Diagnosis, Runtime, Symbolized};
-use super::symbols::Symbols;
+use cairn_worker::formats::symbols::Symbols;
 use layouts::VERSIONS;
 
 pub struct Php;
@@ -75,6 +76,15 @@ impl Runtime for Php {
                 remedy: "use PHP 7.4 to 8.5".to_owned(),
             },
         )
+    }
+
+    fn options(&self) -> Option<Options> {
+        Some(Options {
+            program: "php",
+            with_value: &["-d", "-c", "-S", "-t", "-z"],
+            naming: &["-f"],
+            with_code: &["-r", "-B", "-R", "-E"],
+        })
     }
 
     #[cfg(any(test, fuzzing))]

@@ -9,7 +9,7 @@ use object::ObjectSymbol;
 use super::build::{Build, Offsets, Version};
 use super::layouts::VERSIONS;
 use crate::profiler::runtimes::loops::with_cold_parts;
-use crate::profiler::runtimes::symbols::Symbols;
+use cairn_worker::formats::symbols::Symbols;
 use cairn_worker::protocol::Interpreter;
 
 /// The start of `_Py_DebugOffsets`, after which come the version and whether there is no GIL.

@@ -14,6 +14,7 @@ use cairn_worker::FunctionAround;
 use cairn_worker::protocol::Interpreter;
 
 use super::Settings;
+use super::arguments::Options;
 use super::runtime::{Diagnosis, Runtime, Symbolized};
 use build::Build;
 use layouts::VERSIONS;
@@ -65,6 +66,15 @@ impl Runtime for Python {
         (!is_known).then(|| Diagnosis {
             runs: format!("Python {version}, which has native frames only"),
             remedy: format!("use CPython 3.{oldest} to 3.{newest} with the GIL"),
+        })
+    }
+
+    fn options(&self) -> Option<Options> {
+        Some(Options {
+            program: "python",
+            with_value: &["-W", "-X"],
+            naming: &["-m"],
+            with_code: &["-c"],
         })
     }
 

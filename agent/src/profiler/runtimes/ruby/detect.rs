@@ -9,8 +9,9 @@ use cairn_worker::protocol::{Interpreter, JitFrame};
 use object::ObjectSymbol;
 
 use super::layouts::VERSIONS;
-use crate::profiler::runtimes::symbols::Symbols;
-use crate::profiler::runtimes::{function, loops, thread_locals};
+use crate::profiler::runtimes::{function, loops};
+use cairn_worker::formats::symbols::Symbols;
+use cairn_worker::formats::thread_locals;
 
 /// The most thread-local words that the sampler tries.
 pub const MAX_CANDIDATES: u64 = 64;

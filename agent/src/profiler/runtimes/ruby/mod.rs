@@ -10,9 +10,10 @@ use cairn_worker::FunctionAround;
 use cairn_worker::protocol::Interpreter;
 
 use super::Settings;
+use super::arguments::Options;
 use super::function::{self, Function};
 use super::runtime::{Diagnosis, Runtime, Symbolized};
-use super::symbols::Symbols;
+use cairn_worker::formats::symbols::Symbols;
 use layouts::VERSIONS;
 
 pub struct Ruby;
@@ -51,6 +52,15 @@ impl Runtime for Ruby {
         (settings.ruby && detect::layout(version).is_none()).then(|| Diagnosis {
             runs: format!("Ruby {version}, which has native frames only"),
             remedy: format!("use Ruby {} to {}", VERSIONS[0].0, VERSIONS[VERSIONS.len() - 1].0),
+        })
+    }
+
+    fn options(&self) -> Option<Options> {
+        Some(Options {
+            program: "ruby",
+            with_value: &["-I", "-r", "-C", "-E"],
+            naming: &["-S"],
+            with_code: &["-e"],
         })
     }
 

@@ -11,7 +11,7 @@ use cairn_worker::FunctionAround;
 use object::ObjectSymbol;
 use serde::{Deserialize, Serialize};
 
-use crate::profiler::runtimes::symbols::Symbols;
+use cairn_worker::formats::symbols::Symbols;
 
 /// From Node.js 18 to 26.
 const VERSIONS: RangeInclusive<(i32, i32)> = (10, 2)..=(14, 6);

@@ -17,10 +17,11 @@ use cairn_worker::FunctionAround;
 use cairn_worker::protocol::Interpreter;
 
 use super::Settings;
+use super::arguments::Options;
 use super::runtime::{Diagnosis, Runtime};
-use super::symbols::Symbols;
 use super::vm::{AttachError, Memory, Vm};
 use build::Build;
+use cairn_worker::formats::symbols::Symbols;
 use heap::Heap;
 use lines::LineTables;
 
@@ -70,6 +71,15 @@ impl Runtime for V8 {
         (settings.node && !LIBRARY_VERSIONS.contains(&version)).then(|| Diagnosis {
             runs: format!("Node.js with {file}, which has native frames only"),
             remedy: "use Node.js 18 to 26, or start it with --perf-basic-prof".to_owned(),
+        })
+    }
+
+    fn options(&self) -> Option<Options> {
+        Some(Options {
+            program: "node",
+            with_value: &["-r", "--require", "--import", "--loader", "--env-file"],
+            naming: &[],
+            with_code: &["-e", "-p", "--eval", "--print"],
         })
     }
 

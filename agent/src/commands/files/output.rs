@@ -1,52 +1,19 @@
-//! The files that a recording writes.
+//! A file that a command writes, or its standard output.
 
+use std::fmt;
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{anyhow, bail};
-use cairn_profile::Profile;
 use cairn_profile::text::cause;
-use cairn_profile::{folded, pprof, svg};
 use rustix::fs::Access;
 use tempfile::NamedTempFile;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Pprof,
-    Folded,
-    Svg,
-}
-
-impl Format {
-    pub fn of(path: &Path) -> anyhow::Result<Self> {
-        let name = path.to_string_lossy().to_lowercase();
-        let formats = [
-            (".pb.gz", Self::Pprof),
-            (".pprof", Self::Pprof),
-            (".pgo", Self::Pprof),
-            (".folded", Self::Folded),
-            (".svg", Self::Svg),
-        ];
-        match formats.iter().find(|(ending, _)| name.ends_with(ending)) {
-            Some(&(_, format)) => Ok(format),
-            None => bail!(
-                "cannot tell the format of {}; end its name in .pb.gz, .folded or .svg",
-                path.display()
-            ),
-        }
-    }
-
-    pub fn write(self, profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-        match self {
-            Self::Pprof => pprof::write(profile, out),
-            Self::Folded => folded::write(&profile.event, &profile.samples, out),
-            Self::Svg => svg::write(profile, out),
-        }
-    }
-}
+use crate::console::has_room;
 
 /// Writes a file's content, as often as it is asked to. The content is never all in memory.
 type Content<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
@@ -54,14 +21,24 @@ type Content<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
 /// Pauses for a pipe that has taken nothing since the given time, or gives it up with an error.
 pub type Patience<'a> = &'a dyn Fn(Instant) -> io::Result<()>;
 
-/// A path that could be written when the recording began.
+/// A path that could be written when the command began, or `-`.
 pub struct Output(PathBuf);
 
 impl Output {
+    pub fn is_stdout(path: &Path) -> bool {
+        path.as_os_str() == "-"
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
     /// Leaves no trace, and an existing file as it is.
     pub fn check(path: &Path) -> anyhow::Result<Self> {
         let output = Self(path.to_owned());
-        let writable = if path.is_dir() || path.to_string_lossy().ends_with('/') {
+        let writable = if Self::is_stdout(path) {
+            Ok(())
+        } else if path.is_dir() || path.to_string_lossy().ends_with('/') {
             Err(io::ErrorKind::IsADirectory.into())
         } else if output.is_indirect() {
             rustix::fs::access(path, Access::WRITE_OK).map_err(io::Error::from)
@@ -82,7 +59,7 @@ impl Output {
     /// temporary directory.
     pub fn write(&self, content: Content<'_>, patience: Patience<'_>) -> anyhow::Result<u64> {
         self.replace(content, patience).map_err(|error| {
-            let failure = format!("cannot write {}: {}", self.0.display(), cause(&error));
+            let failure = format!("cannot write {self}: {}", cause(&error));
             match self.rescue(content) {
                 Ok(path) => anyhow!("{failure}; it is saved as {} instead", path.display()),
                 Err(second) => anyhow!("{failure}; saving it elsewhere failed too: {second}"),
@@ -112,6 +89,14 @@ impl Output {
     }
 
     fn replace(&self, content: Content<'_>, patience: Patience<'_>) -> io::Result<u64> {
+        if Self::is_stdout(&self.0) {
+            return match fill(&io::stdout().as_fd().try_clone_to_owned()?.into(), content, patience)
+            {
+                // Its reader has had all that it wants.
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(0),
+                outcome => outcome,
+            };
+        }
         if self.is_indirect() {
             let mut options = File::options();
             options.write(true).create(true).truncate(true).custom_flags(libc::O_NONBLOCK);
@@ -139,6 +124,16 @@ impl Output {
     }
 }
 
+impl fmt::Display for Output {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if Self::is_stdout(&self.0) {
+            f.write_str("the standard output")
+        } else {
+            self.0.display().fmt(f)
+        }
+    }
+}
+
 /// Returns how many bytes it wrote, which a pipe could not be asked afterwards.
 fn fill(file: &File, content: Content<'_>, patience: Patience<'_>) -> io::Result<u64> {
     let mut out = BufWriter::new(Counted { file, bytes: 0, patience });
@@ -154,8 +149,13 @@ struct Counted<'a> {
 
 impl Write for Counted<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // A pipe that others share cannot be made non-blocking. If it has room, it takes this much.
+        let bytes = &bytes[..bytes.len().min(libc::PIPE_BUF)];
         retry(
-            || self.file.write(bytes),
+            || match has_room(self.file) {
+                true => self.file.write(bytes),
+                false => Err(io::ErrorKind::WouldBlock.into()),
+            },
             |error| error.kind() == io::ErrorKind::WouldBlock,
             self.patience,
         )

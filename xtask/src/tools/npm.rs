@@ -1,4 +1,4 @@
-//! The TypeScript compiler, which checks the types in the page's JavaScript.
+//! Packages from npm: the compiler that checks the page's types, and programs for the tests.
 
 use std::env::consts::ARCH;
 use std::fs;
@@ -28,6 +28,11 @@ pub fn script_and_input() -> Result<[PathBuf; 2]> {
         install("typescript", SCRIPT_VERSION, "lib/_tsc.js")?,
         install("effect", "3.10.0", "src/index.ts")?,
     ])
+}
+
+/// The page of the viewer for one of the formats that Cairn writes.
+pub fn speedscope() -> Result<PathBuf> {
+    install("speedscope", "1.25.0", "dist/release/index.html")
 }
 
 fn install(package: &str, version: &str, file: &str) -> Result<PathBuf> {

@@ -1,10 +1,11 @@
-//! The symbols by which a runtime is recognised. Runs in a parser.
+//! The symbols by which a runtime or a tracer is recognised.
 
 use std::ops::Range;
 
-use cairn_worker::formats::elf::Elf;
 use object::read::elf::{ElfFile64, ElfSymbol64};
 use object::{Endianness, Object, ObjectSymbol};
+
+use super::elf::Elf;
 
 pub type Symbol<'data, 'file> = ElfSymbol64<'data, 'file, Endianness>;
 
