@@ -21,6 +21,10 @@ let shown = null;
 let cursor = 0;
 /** The chart reports the zooms that it is told to make as if they were clicks. */
 let isDrawing = false;
+/** The zoom that was last scrolled to. */
+let scrolledTo = "";
+/** Whose tooltip is on show. */
+let pointer = /** @type {"mouse" | "keyboard" | null} */ (null);
 
 /** @type {import("./vendor/flamegraph.js").Chart<Frame>} */
 const chart = flamegraph();
@@ -30,9 +34,10 @@ chart.tooltip(
   Object.assign(() => {}, {
     /** @type {(event: MouseEvent, cell: Cell) => void} */
     show(event, cell) {
+      pointer = "mouse";
       if (shown) tooltip.show(cell.data, shown.view, event.clientX, event.clientY);
     },
-    hide: tooltip.hide,
+    hide: hideTooltip,
   }),
 );
 
@@ -49,14 +54,15 @@ function zoom(cell) {
 
 /** @param {View} view */
 export function draw(view) {
-  const wanted = state.get("search");
+  const wanted = state.get("search").trim();
   const matches = matcher(wanted);
-  if (search.value !== wanted) search.value = wanted;
+  if (search.value !== state.get("search")) search.value = state.get("search");
   drawLegend(view);
   say("omitted", view.omitted_frames ? `${counted(view.omitted_frames, "narrow frame")} left out.` : "");
   box.hidden = part("keys").hidden = view.frames.length === 0;
   if (box.hidden) {
     [shown, reset.disabled] = [null, true];
+    hideTooltip();
     say("matches", "");
     return;
   }
@@ -79,7 +85,13 @@ export function draw(view) {
   chart.zoomTo(zoomed);
   isDrawing = false;
   reset.disabled = zoomed === shown.root;
+  if (scrolledTo !== state.get("zoom")) {
+    [scrolledTo, cursor] = [state.get("zoom"), zoomed.data.key];
+    const top = drawn().get(zoomed)?.getBoundingClientRect().top ?? 0;
+    box.scrollTop += top - box.getBoundingClientRect().top - box.clientHeight / 4;
+  }
   markCursor();
+  if (pointer === "keyboard") describeCursor();
   say("matches", wanted && describeMatches(view, matchingWeight(shown.root.data, matches)));
 }
 
@@ -125,6 +137,19 @@ function markCursor() {
   return marked;
 }
 
+function describeCursor() {
+  const [cell, element] = markCursor() ?? [];
+  if (!cell || !element || !shown) return;
+  const { left, bottom } = element.getBoundingClientRect();
+  pointer = "keyboard";
+  tooltip.show(cell.data, shown.view, left, bottom - 8);
+}
+
+function hideTooltip() {
+  pointer = null;
+  tooltip.hide();
+}
+
 /**
  * @param {Cell} cell
  * @param {string} key
@@ -150,20 +175,20 @@ box.addEventListener("keydown", (event) => {
     const next = neighbour(cell, event.key);
     if (next === undefined) return;
     cursor = (next ?? cell).data.key;
-    const [, element] = markCursor() ?? [];
-    element?.scrollIntoView({ block: "nearest" });
-    const { left = 0, bottom = 0 } = element?.getBoundingClientRect() ?? {};
-    tooltip.show((next ?? cell).data, shown.view, left, bottom - 8);
+    markCursor()?.[1].scrollIntoView({ block: "nearest" });
+    describeCursor();
   }
   event.preventDefault();
 });
-box.addEventListener("blur", tooltip.hide);
-addEventListener("wheel", tooltip.hide, { passive: true });
+box.addEventListener("blur", hideTooltip);
+box.addEventListener("pointerleave", () => pointer === "mouse" && hideTooltip());
+addEventListener("wheel", hideTooltip, { passive: true });
 reset.addEventListener("click", () => {
   state.go({ zoom: "" });
   box.focus({ preventScroll: true });
 });
-search.addEventListener("input", () => state.adjust({ search: search.value }));
+search.addEventListener("input", () => state.go({ search: search.value }, "search"));
+search.addEventListener("blur", state.endGesture);
 addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
   event.preventDefault();
@@ -173,7 +198,7 @@ addEventListener("keydown", (event) => {
 addEventListener("resize", () => shown && draw(shown.view));
 colours.darkness.addEventListener("change", () => shown && draw(shown.view));
 
-/** Whether a new graph would move under the user's pointer or cursor. */
+/** Whether a new graph would move under the mouse. The keyboard's cursor moves with its frame. */
 export function isInUse() {
-  return !part("tooltip").hidden;
+  return pointer === "mouse";
 }

@@ -10,38 +10,49 @@ const ROWS = 50;
 
 /** @param {View} view */
 export function draw(view) {
-  const order = state.get("sort") === "total" ? "total" : "self";
+  const figure = state.get("sort") === "total" ? "total" : "self";
+  const direction = view.baseline && state.get("order") === "ascending" ? -1 : 1;
   /** @param {Sides} weight */
-  const rank = (weight) => Math.abs(weight.range - scaledBaseline(weight, view));
-  const functions = view.labels
-    .filter(({ kind }) => kind !== "service" && kind !== "process")
-    .filter(matcher(state.get("search")))
-    .sort((a, b) => rank(b[order]) - rank(a[order]) || rank(b.total) - rank(a.total));
+  const change = (weight) => weight.range - scaledBaseline(weight, view);
+  /** What really grew comes first, then what is within the noise, and then what really shrank. */
+  const trend = (/** @type {Label} */ label) => (isNoise(label, figure, view) ? 0 : Math.sign(change(label[figure])));
+  /** @type {(a: Label, b: Label) => number} */
+  const compare = (a, b) => trend(b) - trend(a) || change(b[figure]) - change(a[figure]) || change(b.total) - change(a.total);
+  const matching = view.labels.filter(matcher(state.get("search")));
+  const functions = matching.filter(({ kind }) => kind !== "service" && kind !== "process");
+  functions.sort((a, b) => direction * compare(a, b));
+
+  /** @type {(title: string, sort: string) => Node} */
+  const sorter = (title, sort) => {
+    const isChosen = (sort || "self") === figure;
+    const button = make("button", { type: "button", class: "plain", "data-key": `by ${sort}` }, title);
+    const order = view.baseline && isChosen && direction === 1 ? "ascending" : "";
+    button.addEventListener("click", () => state.go({ sort, order }));
+    const sorting = direction === 1 ? "descending" : "ascending";
+    return make("th", { scope: "col", ...(isChosen && { "aria-sort": sorting }) }, button);
+  };
   const suffix = view.baseline ? " change" : "";
-  const head = make(
-    "tr",
-    {},
-    make("th", { scope: "col" }, "Function"),
-    sorter(`Self${suffix}`, "", order === "self"),
-    sorter(`Total${suffix}`, "total", order === "total"),
-  );
+  const titles = [make("th", { scope: "col" }, "Function"), sorter(`Self${suffix}`, ""), sorter(`Total${suffix}`, "total")];
   const rows = functions.slice(0, ROWS).map((label) => {
-    return make("tr", {}, name(label), cell(label.self, view), cell(label.total, view));
+    return make("tr", {}, name(label), cell(label, "self", view), cell(label, "total", view));
   });
-  refill(part("functions"), [make("thead", {}, head), make("tbody", {}, ...rows)]);
-  const more = functions.length > ROWS ? `The first ${ROWS} are shown. Search to find others.` : "";
-  say("functions-note", functions.length === 0 ? "No function matches the search." : more);
+  refill(part("functions"), [make("thead", {}, make("tr", {}, ...titles)), make("tbody", {}, ...rows)]);
+  const notes = [
+    functions.length > ROWS && `The first ${ROWS} are shown. Search to find others.`,
+    view.baseline && "~ marks a change within sampling noise. Click a heading again for what shrank.",
+  ];
+  const none = matching[0] ? `The search matches a whole ${matching[0].kind}. Clear it to see functions.` : "No function matches the search.";
+  say("functions-note", functions.length === 0 ? none : notes.filter(Boolean).join(" "));
 }
 
 /**
- * @param {string} title
- * @param {string} sort
- * @param {boolean} isChosen
+ * @param {Label} label
+ * @param {"self" | "total"} figure
+ * @param {View} view
  */
-function sorter(title, sort, isChosen) {
-  const button = make("button", { type: "button", class: "plain", "data-key": `by ${sort}` }, title);
-  button.addEventListener("click", () => state.go({ sort }));
-  return make("th", { scope: "col", ...(isChosen && { "aria-sort": "descending" }) }, button);
+function isNoise(label, figure, view) {
+  const change = label[figure].range - scaledBaseline(label[figure], view);
+  return view.baseline !== null && Math.abs(change) <= label.noise[figure === "self" ? 0 : 1];
 }
 
 /** @param {Label} label */
@@ -54,10 +65,12 @@ function name({ name, file, kind }) {
 }
 
 /**
- * @param {Sides} weight
+ * @param {Label} label
+ * @param {"self" | "total"} figure
  * @param {View} view
  */
-function cell(weight, view) {
+function cell(label, figure, view) {
+  const [weight, mark] = [label[figure], isNoise(label, figure, view) ? "~" : ""];
   const before = scaledBaseline(weight, view);
   const size = amount(Math.abs(weight.range - before), view.event.unit);
   const [sign, colour] = weight.range > before ? ["+", "more"] : ["−", "less"];
@@ -65,8 +78,8 @@ function cell(weight, view) {
   const relative = view.baseline ? growth(before, weight.range) : share(weight.range, view.range.weight);
   return make(
     "td",
-    differs ? { class: colour } : {},
-    make("span", { class: "amount" }, differs ? sign + size : size),
+    differs ? { class: mark ? "quiet" : colour } : {},
+    make("span", { class: "amount" }, differs ? mark + sign + size : size),
     make("span", { class: "share" }, relative),
   );
 }

@@ -2,7 +2,7 @@
 
 /** @import {View} from "./api.js" */
 import { bar, find, make, part, refill, say } from "./dom.js";
-import { counted, rate } from "./format.js";
+import { counted, growth, rate, scaledBaseline } from "./format.js";
 import { flaws } from "./quality.js";
 import * as state from "./state.js";
 
@@ -16,7 +16,9 @@ export function draw(view) {
   filter.oninput = () => draw(view);
   filter.hidden = view.services.length < LONG && !filter.value;
   const whole = view.services.reduce((sum, service) => sum + service.weight, 0);
-  const listed = view.services.filter(({ name }) => name.toLowerCase().includes(filter.value.toLowerCase()));
+  const listed = view.services.filter(({ name, processes }) => {
+    return [name, ...processes].some((text) => text.toLowerCase().includes(filter.value.trim().toLowerCase()));
+  });
 
   /** @type {(service: string, weight: number, ...rest: Node[]) => Node} */
   const item = (service, weight, ...rest) => {
@@ -37,8 +39,11 @@ export function draw(view) {
     return make("li", {}, link);
   };
   const items = listed.map((service) => {
+    const processes = make("span", { class: "note clip processes" }, service.processes.join(", "));
+    const before = scaledBaseline({ range: 0, baseline: service.baseline }, view);
+    const change = make("span", { class: "note change" }, view.baseline ? growth(before, service.weight) : "");
     const warning = make("span", { class: "note warning" }, flaws(service));
-    return item(service.name, service.weight, bar(service.weight, whole), warning);
+    return item(service.name, service.weight, processes, change, bar(service.weight, whole), warning);
   });
   refill(part("services"), [item("", whole), ...items]);
   say("services-unit", view.event.title);

@@ -2,21 +2,29 @@
 
 /** @import {Span} from "./api.js" */
 
+export const FILTERS = /** @type {const} */ (["process", "thread", "label", "span", "function"]);
+/** The parameters that say which samples, and which of their frames. */
+const SUBJECT = /** @type {const} */ (["event", "service", "frames", ...FILTERS]);
 /** The parameters that the daemon reads. */
-const CHOICE = /** @type {const} */ (["event", "service", "last", "from", "to", "base_from", "base_to"]);
+const CHOICE = /** @type {const} */ ([...SUBJECT, "last", "from", "to", "base_from", "base_to"]);
 
 /**
- * @typedef {typeof CHOICE[number] | "search" | "zoom" | "sort"} Key
+ * @typedef {typeof CHOICE[number] | "search" | "zoom" | "sort" | "order"} Key
  * @typedef {Partial<Record<Key, string | number>>} Changes An empty string removes a key.
  */
 
 /** @type {() => void} */
 let changed = () => {};
+/** What made the newest step of the browser's history, while that may go on. */
+let gesture = "";
 
 /** @param {() => void} listener */
 export function onChange(listener) {
   changed = listener;
-  addEventListener("popstate", listener);
+  addEventListener("popstate", () => {
+    gesture = "";
+    listener();
+  });
 }
 
 /** @param {Key} key */
@@ -38,26 +46,44 @@ export function address(changes) {
 }
 
 /**
- * A change that the Back button undoes.
+ * A step that the Back button undoes. Changes that follow one another with the same `kind`, as the
+ * letters of a search do, are one step.
  * @param {Changes} changes
  */
-export function go(changes) {
-  if (address(changes) !== address({})) history.pushState(null, "", address(changes));
+export function go(changes, kind = "") {
+  if (address(changes) !== address({})) {
+    if (kind && kind === gesture) history.replaceState(null, "", address(changes));
+    else history.pushState(null, "", address(changes));
+    gesture = kind;
+  }
   changed();
 }
 
-/**
- * A change that is one of many, such as a key's.
- * @param {Changes} changes
- */
-export function adjust(changes) {
-  history.replaceState(null, "", address(changes));
-  changed();
+/** Makes the next change a step of its own. */
+export function endGesture() {
+  gesture = "";
+}
+
+/** @param {readonly Key[]} keys */
+function query(keys) {
+  return new URLSearchParams(keys.filter(get).map((key) => [key, get(key)]));
 }
 
 /** The query for the daemon. */
 export function choice() {
-  return new URLSearchParams(CHOICE.filter(get).map((key) => [key, get(key)])).toString();
+  return `${query(CHOICE)}`;
+}
+
+/**
+ * The query for the same samples at a fixed time.
+ * @param {Span} span
+ */
+export function choiceAt({ from, to }) {
+  return `${new URLSearchParams([...query(SUBJECT), ["from", `${from}`], ["to", `${to}`]])}`;
+}
+
+export function isComparing() {
+  return get("base_from") !== "";
 }
 
 export function isLive() {

@@ -1,6 +1,6 @@
 // The history as a chart, on which a range is chosen by dragging or with the keys.
 
-/** @import {Extent, Slot, Span, View} from "./api.js" */
+/** @import {Slot, Span, View} from "./api.js" */
 /** @import {Changes} from "./state.js" */
 import { make } from "./dom.js";
 import { clock, length, rate } from "./format.js";
@@ -59,7 +59,7 @@ export class Timeline {
     this.#plot.addEventListener("pointerup", () => this.isDragged && state.go(this.#release()));
     this.#plot.addEventListener("pointercancel", () => {
       this.#release();
-      state.adjust({});
+      state.go({});
     });
   }
 
@@ -69,7 +69,7 @@ export class Timeline {
 
   /**
    * @param {View} view
-   * @param {Extent} extent
+   * @param {Span} extent
    */
   draw({ slots, event }, extent) {
     if (this.isDragged) return;
@@ -180,6 +180,8 @@ export class Timeline {
     if (side === 0) first = Math.max(0, Math.min(first + step, last - 1));
     else last = Math.min(end, last + step);
     this.#choose(first, Math.max(last, first + 1));
-    state.adjust(this.#release());
+    // A key that is held down makes one step.
+    if (!event.repeat) state.endGesture();
+    state.go(this.#release(), "handle");
   }
 }

@@ -3,8 +3,13 @@
 /** @import {Extent, View} from "./api.js" */
 /** @import {Changes} from "./state.js" */
 import { fetchProfile } from "./api.js";
-import { find, make, part } from "./dom.js";
+import { find, make, part, say } from "./dom.js";
+import { clock } from "./format.js";
+import * as notices from "./notices.js";
 import * as state from "./state.js";
+
+/** The files whose frames the page charges to their caller, for pprof. */
+const BELOW_CALLER = String.raw`^\[|/(libc[.-]|libpthread|ld-linux|ld-musl)`;
 
 const events = find("event", HTMLSelectElement);
 const period = find("period", HTMLSelectElement);
@@ -12,9 +17,9 @@ const compare = find("compare", HTMLButtonElement);
 
 /**
  * @param {View} view
- * @param {(error: unknown) => void} fail
+ * @param {() => void} reload
  */
-export function draw(view, fail) {
+export function draw(view, reload) {
   part("toolbar").hidden = false;
   if (Array.from(events.options, (option) => option.value).join() !== view.events.join()) {
     events.replaceChildren(...view.events.map((name) => new Option(name)));
@@ -30,8 +35,8 @@ export function draw(view, fail) {
     else state.go(view.range.seconds > 0 ? state.range(view.range) : {});
   };
 
-  const comparison = view.baseline ? state.baseline(null) : firstComparison(view);
-  compare.setAttribute("aria-pressed", `${view.baseline !== null}`);
+  const comparison = state.isComparing() ? state.baseline(null) : firstComparison(view);
+  compare.setAttribute("aria-pressed", `${state.isComparing()}`);
   compare.disabled = comparison === null;
   compare.onclick = () => comparison && state.go(comparison);
 
@@ -39,8 +44,18 @@ export function draw(view, fail) {
     const button = find(id, HTMLButtonElement);
     button.hidden = extent === null;
     button.disabled = !extent?.seconds;
-    button.onclick = () => extent && download(view.event.name, extent).catch(fail);
+    button.onclick = async () => {
+      if (!extent) return;
+      const notice = await download(view.event.name, extent).catch((error) => `${error.message}`);
+      notices.download(notice);
+      if (notice) reload();
+    };
   }
+  const svg = find("svg", HTMLAnchorElement);
+  svg.hidden = !view.range.seconds;
+  svg.href = `flamegraph.svg?${state.choiceAt(view.range)}`;
+  part("self-hint").hidden = !view.event.charges_callers;
+  say("self-command", `go tool pprof -top -hide='${BELOW_CALLER}' FILE`);
 }
 
 /**
@@ -63,16 +78,18 @@ function firstComparison({ slots, range }) {
 }
 
 /**
- * Saves what is on show, even if a live range has since moved on.
+ * Saves what is on show, even if a live range has since moved on. Returns a notice if the file differs.
  * @param {string} event
  * @param {Extent} extent
  */
 async function download(event, { from, to }) {
   const service = state.get("service");
-  const profile = await fetchProfile(`${new URLSearchParams({ event, service, from: `${from}`, to: `${to}` })}`);
+  const saved = await fetchProfile(state.choiceAt({ from, to }));
   const time = new Date(from).toISOString().replace(/[-:]|\.\d+/g, "");
   const name = [service || "all", event, time].join("-").replace(/[^\w-]+/g, "_");
-  const href = URL.createObjectURL(profile);
+  const href = URL.createObjectURL(saved.file);
   make("a", { href, download: `${name}.pb.gz` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  if (saved.from === from && saved.to === to) return "";
+  return `The file covers ${clock(saved.from)} to ${clock(saved.to)}, the nearest that the history tells apart now.`;
 }

@@ -54,7 +54,7 @@ export function link(view) {
  * @returns {(label: Label | null) => boolean}
  */
 export function matcher(search) {
-  const wanted = search.toLowerCase();
+  const wanted = search.trim().toLowerCase();
   return (label) => label !== null && label.name.toLowerCase().includes(wanted);
 }
 

@@ -33,6 +33,7 @@ mod node;
 mod operation;
 mod outputs;
 mod page;
+mod page_over_time;
 mod perf;
 mod perl;
 mod php;

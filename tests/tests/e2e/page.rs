@@ -4,7 +4,8 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use cairn_tests::browser::{Browser, DOWN, END, ENTER, ESCAPE, HOME, RIGHT, UP};
+use cairn_tests::browser::{Browser, DOWN, END, ENTER, ESCAPE, HOME, RIGHT, SHIFT, TAB, UP};
+use cairn_tests::cgroup::Cgroup;
 use cairn_tests::daemon::Daemon;
 use cairn_tests::http;
 use cairn_tests::pace::eventually;
@@ -15,24 +16,27 @@ use cairn_tests::workload::Workload;
 use crate::diff::changes;
 use crate::tools::go_tool;
 
-const FRAMES: &str = "#flame g";
-const FUNCTIONS: &str = "#functions tbody tr";
+pub const FRAMES: &str = "#flame g";
+pub const FUNCTIONS: &str = "#functions tbody tr";
 const MARKUP: &str = "<script>document.title='ran'</script><img src=x>";
 
 /// Leaves the agent out, whose stacks would make up most of each page.
-fn start(sandbox: &Sandbox, more: &str) -> Result<(Daemon, Browser)> {
+pub fn config(more: &str) -> String {
     let rule = "{source_labels: [__meta_process_comm], regex: cairn.*, action: drop}";
-    let config = format!(
-        "interval: 1s\nfrequency: 997\nsymbols: {{lines: false}}\nrelabel_configs: [{rule}]"
-    );
+    format!(
+        "interval: 1s\nfrequency: 997\nsymbols: {{lines: false}}\nrelabel_configs: [{rule}]\n{more}"
+    )
+}
+
+pub fn start(sandbox: &Sandbox, more: &str) -> Result<(Daemon, Browser)> {
     let browser = thread::spawn(Browser::start);
-    let daemon = Daemon::configured(sandbox, &format!("{config}\n{more}"));
+    let daemon = Daemon::configured(sandbox, &config(more));
     let browser = browser.join().ok().context("the browser's thread panicked")?;
     Ok((daemon?, browser?))
 }
 
 /// A selector for a function's widest frame. It has others under any stacks that were cut short.
-fn frame(browser: &Browser, name: &str) -> Result<String> {
+pub fn frame(browser: &Browser, name: &str) -> Result<String> {
     let place = browser.evaluate(&format!(
         "[...document.querySelectorAll('{FRAMES}')]
             .map((g, place) => [g.getAttribute('name'), g.firstChild.getBBox().width, place + 1])
@@ -86,7 +90,7 @@ fn drag(browser: &Browser, timeline: &str, time: f64, side: Side) -> Result<()> 
     browser.drag(&format!("{timeline} .plot"), pixels(time), pixels(to))
 }
 
-fn is_first(function: &str) -> impl Fn(&[String]) -> bool {
+pub fn is_first(function: &str) -> impl Fn(&[String]) -> bool {
     move |rows| rows.first().is_some_and(|row| row.starts_with(function))
 }
 
@@ -239,4 +243,140 @@ fn markup_stays_text_and_the_page_says_what_it_lacks() -> Result<()> {
     daemon.stop()?;
     browser.click("#period option")?;
     browser.await_text("#error", "does not answer")
+}
+
+#[test]
+fn back_undoes_one_step_and_a_link_opens_on_its_frame() -> Result<()> {
+    let (sandbox, shop) = (Sandbox::new()?, Workload::new("shop.c").build()?);
+    let (daemon, browser) = start(&sandbox, "")?;
+    sandbox.run(&[&shop, "parse", "1200", "render", "1200"])?;
+    let deep = "def f(n):\n  return f(n - 1) if n else leaf()\ndef leaf():\n  for _ in range(9**7): pass\nf(60)";
+    sandbox.run(&["/usr/bin/python3", "-c", deep])?;
+    browser.open(&daemon.url("/?service=shop"))?;
+    browser.await_text(FRAMES, "render_receipt")?;
+    let mut steps = vec![browser.address()?];
+    browser.click(&frame(&browser, "render_receipt")?)?;
+    steps.push(browser.address()?);
+    browser.press("#search", "render ")?;
+    browser.await_texts(FUNCTIONS, |rows| rows.len() == 1)?;
+    steps.push(browser.address()?);
+    browser.press("#range [aria-label$=start]", RIGHT)?;
+    ensure!(browser.address()?.contains("from="));
+    for step in steps.iter().rev() {
+        browser.back()?;
+        ensure!(browser.address()? == *step, "{} is not {step}", browser.address()?);
+    }
+    browser.press("#search", "shop")?;
+    browser.await_text("#functions-note", "matches a whole process")?;
+
+    browser.open(&daemon.url("/?service=python3.11&frames=interpreter&function=leaf"))?;
+    browser.await_texts(FUNCTIONS, |rows| rows.len() <= 4 && is_first("leaf")(rows))?;
+    browser.press("#flame", &(DOWN.repeat(70) + ENTER))?;
+    browser.reload()?;
+    eventually(|| {
+        let edges = |it: String| format!("document.querySelector({it:?}).getBoundingClientRect()");
+        let (leaf, graph) = (edges(frame(&browser, "leaf")?), edges("#flame".into()));
+        let is_in_view = browser
+            .evaluate(&format!("{leaf}.top >= {graph}.top && {leaf}.bottom <= {graph}.bottom"))?;
+        ensure!(is_in_view == true, "the frame is out of view");
+        Ok(())
+    })?;
+
+    browser.open(&daemon.url("/"))?;
+    browser.resize(900, 500)?;
+    browser
+        .press("#functions tbody tr:last-child button", &format!("{SHIFT}{}", TAB.repeat(30)))?;
+    let top = "document.activeElement.getBoundingClientRect().top";
+    browser.evaluate(&format!("scrollBy(0, {top} - 50)"))?;
+    browser.press(":focus", &format!("{SHIFT}{TAB}"))?;
+    let is_below = browser.evaluate(&format!(
+        "{top} >= document.querySelector('header').getBoundingClientRect().bottom"
+    ))?;
+    ensure!(is_below == true, "the focus is under the header");
+    browser.ensure_no_complaints()
+}
+
+#[test]
+fn a_comparison_lists_what_grew_first_and_marks_the_noise() -> Result<()> {
+    let (sandbox, shop) = (Sandbox::new()?, Workload::new("shop.c").build()?);
+    let (daemon, browser) = start(&sandbox, "")?;
+    let now = || browser.evaluate("Date.now()");
+    let phase = |program: &str, parse, render| {
+        let from = now()?;
+        thread::sleep(Duration::from_millis(1100));
+        sandbox.run(&[&shop, "parse", parse, "render", render, "settle", "100"])?;
+        sandbox.run(&[program, "markup", "30"])?;
+        thread::sleep(Duration::from_millis(1100));
+        anyhow::Ok((from, now()?))
+    };
+    // The function that has not changed loses more than the slower one gains.
+    let ((base_from, base_to), (from, to)) =
+        (phase(&sandbox.copy(&shop, "old")?, "700", "100")?, phase(&shop, "200", "450")?);
+    browser.open(
+        &daemon.url(&format!("/?from={from}&to={to}&base_from={base_from}&base_to={base_to}")),
+    )?;
+    browser.await_texts(FUNCTIONS, is_first("render_receipt"))?;
+    browser.await_text("#services a[title=old] .change", "gone")?;
+    browser.await_texts(FUNCTIONS, |rows| {
+        rows.iter().any(|it| it.starts_with("settle_books") && it.contains('~'))
+    })?;
+    browser.click("#functions th[aria-sort] button")?;
+    browser.await_texts(FUNCTIONS, is_first("parse_order"))
+}
+
+#[test]
+fn it_explains_names_downloads_and_bytes_without_a_stack() -> Result<()> {
+    let cgroup = Cgroup::new()?;
+    let (unit, sandbox) = (cgroup.child("billing.service")?, Sandbox::new()?);
+    let script = "import mmap, time\nheld = [mmap.mmap(-1, 200 << 20)]\nprint('paused', flush=True)\n\
+        while True: held.append(mmap.mmap(-1, 4096)); sum(range(99999)); time.sleep(0.02)";
+    let mut early = sandbox.spawn(&unit.around(&[
+        "/usr/bin/python3",
+        "-u",
+        &sandbox.write("invoices.py", script)?,
+    ]))?;
+    early.await_pause()?;
+    let (daemon, browser) =
+        start(&sandbox, "events: [cpu, off-cpu, mmap]\ncontext: {threads: true}")?;
+    sandbox.run(&["ln", "-s", &Workload::new("threads.c").build()?, "pool-server"])?;
+    sandbox.run(&["./pool-server", "live", "400"])?;
+
+    browser.open(&daemon.url("/?service=pool-server"))?;
+    browser.await_text("#empty", "The nearest are: threads")?;
+    browser.await_text("#services a[title=threads] .processes", "pool-server")?;
+    browser.await_text("#services a[title=billing] .processes", "invoices.py")?;
+    let unknown = go_tool(
+        &sandbox,
+        &["pprof", "-comments", &daemon.url("/page/profile.pb.gz?service=pool-server")],
+    )?
+    .finish()?;
+    ensure!(unknown.contains("the nearest are threads"), "{unknown}");
+
+    browser.open(&daemon.url("/?service=threads&event=off-cpu"))?;
+    browser.press("#filter-thread", &format!("asleep{ENTER}"))?;
+    browser.await_texts(FRAMES, |frames| {
+        frames.iter().any(|it| it.contains("living"))
+            && !frames.iter().any(|it| it.contains("main"))
+    })?;
+    browser.await_texts(FUNCTIONS, is_first("nap"))?;
+    let link = browser.evaluate("document.querySelector('#svg').href")?;
+    let drawing = http::get(link.as_str().context("no link")?)?.text()?;
+    ensure!(
+        drawing.contains("Time off the CPU")
+            && drawing.contains("nap")
+            && !drawing.contains("<title>main")
+    );
+    browser.click("#download")?;
+    sandbox.write("FILE", browser.take_download(".pb.gz")?.1)?;
+    let command = browser.texts("#self-command")?.concat();
+    let flags = command.replace('\'', "");
+    let top = go_tool(&sandbox, &Vec::from_iter(flags.split(' ').skip(2)))?.finish()?;
+    let first = top.lines().skip_while(|line| !line.contains("flat%")).nth(1);
+    ensure!(first.is_some_and(|line| line.ends_with(" nap")), "{command}:\n{top}");
+
+    browser.open(&daemon.url("/?service=billing&event=mmap"))?;
+    browser.await_texts("#without-stack", |texts| {
+        let megabytes = texts.concat().split(' ').find_map(|word| word.parse::<u32>().ok());
+        megabytes.is_some_and(|it| (200..300).contains(&it)) && texts[0].contains(" MiB ")
+    })
 }
