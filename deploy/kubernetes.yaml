@@ -13,9 +13,9 @@ metadata:
   name: cairn
   namespace: "cairn"
   labels:
+    app.kubernetes.io/instance: cairn
     app.kubernetes.io/name: cairn
-    app.kubernetes.io/instance: "cairn"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -23,9 +23,9 @@ metadata:
   name: cairn
   namespace: "cairn"
   labels:
+    app.kubernetes.io/instance: cairn
     app.kubernetes.io/name: cairn
-    app.kubernetes.io/instance: "cairn"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 data:
   cairn.yaml: |
     cgroup_root: /host/sys/fs/cgroup
@@ -41,9 +41,9 @@ kind: ClusterRole
 metadata:
   name: cairn-cairn
   labels:
+    app.kubernetes.io/instance: cairn
     app.kubernetes.io/name: cairn
-    app.kubernetes.io/instance: "cairn"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -54,9 +54,9 @@ kind: ClusterRoleBinding
 metadata:
   name: cairn-cairn
   labels:
+    app.kubernetes.io/instance: cairn
     app.kubernetes.io/name: cairn
-    app.kubernetes.io/instance: "cairn"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -72,9 +72,9 @@ metadata:
   name: cairn
   namespace: "cairn"
   labels:
+    app.kubernetes.io/instance: cairn
     app.kubernetes.io/name: cairn
-    app.kubernetes.io/instance: "cairn"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: 0.1.0
 spec:
   selector:
     matchLabels:
@@ -87,9 +87,9 @@ spec:
   template:
     metadata:
       labels:
+        app.kubernetes.io/instance: cairn
         app.kubernetes.io/name: cairn
-        app.kubernetes.io/instance: "cairn"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: 0.1.0
       annotations:
         checksum/config: "4e82e3fab0a2b40541860e8eb95b0b0bf3ea1eee62fee5be9da8ac576db36d70"
     spec:

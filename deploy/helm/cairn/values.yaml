@@ -1,3 +1,11 @@
+# In place of "cairn" in the objects' names and selectors. A DaemonSet's selector cannot change, so
+# set it before the first install.
+nameOverride: ""
+# The whole name of each object.
+fullnameOverride: ""
+# For every object and pod.
+commonLabels: {}
+
 image:
   # No image is published. Load the one from `cargo xtask dist` on each node, or push it and name
   # your repository here.
@@ -12,8 +20,12 @@ imagePullSecrets: []
 pyroscope:
   url: ""
 
+# An OTLP receiver, likewise. For gRPC, add `protocol: grpc`. Further ones go in `config.otlp`.
+otlp:
+  url: ""
+
 # The agent's configuration file: see docs/configuration.md. Running pods reload `labels`,
-# `relabel_configs` and `pyroscope`. A change to any other key restarts them.
+# `relabel_configs`, `pyroscope` and `otlp`. A change to any other key restarts them.
 config:
   log:
     format: json
@@ -30,6 +42,18 @@ ports:
   http: 7420
   # Serves /metrics, /healthz and /readyz alone.
   metrics: 7421
+
+serviceAccount:
+  create: true
+  # If empty, the release's name, or "default" where no account is created.
+  name: ""
+  annotations: {}
+# The ClusterRole to list and watch pods, and its binding.
+rbac:
+  create: true
+# Adds SecurityContextConstraints that admit the pod, and lets the account use them.
+openshift:
+  enabled: false
 
 capabilities:
   - BPF
@@ -84,10 +108,15 @@ terminationGracePeriodSeconds: 30
 podLabels: {}
 podAnnotations: {}
 extraEnv: []
+extraEnvFrom: []
 extraVolumes: []
 extraVolumeMounts: []
 
-# Needs the Prometheus Operator.
+# Either of these needs the Prometheus Operator. The ServiceMonitor comes with a headless Service.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
 podMonitor:
   enabled: false
   interval: 30s

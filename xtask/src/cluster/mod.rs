@@ -88,7 +88,7 @@ pub fn run(kernel: Kernel, arguments: Arguments) -> Result<()> {
         None => test.args(["--ignored", "--nocapture"]),
     };
     apt::install_prometheus()?;
-    let helm = dist::lint::helm()?;
+    let helm = dist::chart::helm()?;
     let kubernetes = conda::install("kubernetes", "kubernetes=1.34", "bin/kubelet")?
         .context("Kubernetes comes from conda-forge; put micromamba on PATH")?
         .join("bin");

@@ -1,6 +1,7 @@
 //! `cargo xtask dist`: the release archive, the Debian package and the container image.
 
 mod build;
+pub mod chart;
 mod deb;
 pub mod image;
 pub mod lint;
@@ -45,7 +46,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     if arguments.manifest {
-        return lint::write_manifest();
+        return chart::write_manifest();
     }
     apt::install(&[
         Package::with_file("ca-certificates", PUBLIC_AUTHORITIES),
@@ -139,4 +140,14 @@ fn image_files(build: &Build) -> Result<Tree> {
         tree.copy(source, format!("usr/share/doc/cairn/{licence}"))?;
     }
     Ok(tree)
+}
+
+fn deploy() -> PathBuf {
+    paths::workspace().join("deploy")
+}
+
+fn in_deploy(program: PathBuf) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(deploy());
+    command
 }

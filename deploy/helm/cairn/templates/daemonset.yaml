@@ -15,12 +15,12 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "cairn.labels" . | nindent 8 }}
-        {{- with .Values.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+        {{- include "cairn.labelsWith" (list . .Values.podLabels) | nindent 8 }}
       annotations:
         checksum/config: {{ include "cairn.restartDigest" . | quote }}
+        {{- if (.Values.openshift).enabled }}
+        openshift.io/required-scc: {{ include "cairn.clusterName" . }}
+        {{- end }}
         {{- if and .Values.appArmorProfile (not $hasAppArmorField) }}
         {{- $profile := .Values.appArmorProfile }}
         {{- $older := dict "Unconfined" "unconfined" "RuntimeDefault" "runtime/default" }}
@@ -30,7 +30,7 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
-      serviceAccountName: {{ include "cairn.name" . }}
+      serviceAccountName: {{ include "cairn.account" . }}
       hostPID: true
       # A Service named cairn would otherwise set CAIRN_* variables.
       enableServiceLinks: false
@@ -53,6 +53,10 @@ spec:
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+          {{- with .Values.extraEnvFrom }}
+          envFrom:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - name: metrics
               containerPort: {{ .Values.ports.metrics }}
@@ -86,12 +90,7 @@ spec:
             capabilities:
               drop: [ALL]
               add:
-                {{- range .Values.capabilities }}
-                - {{ . }}
-                {{- end }}
-                {{- if .Values.sysAdmin }}
-                - SYS_ADMIN
-                {{- end }}
+                {{- include "cairn.capabilities" . | nindent 16 }}
             {{- range $key := list "seccompProfile" "seLinuxOptions" ($hasAppArmorField | ternary "appArmorProfile" "") }}
             {{- with get $.Values $key }}
             {{- dict $key . | toYaml | nindent 12 }}

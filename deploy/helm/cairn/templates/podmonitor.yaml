@@ -5,10 +5,7 @@ metadata:
   name: {{ include "cairn.name" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
-    {{- include "cairn.labels" . | nindent 4 }}
-    {{- with .Values.podMonitor.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+    {{- include "cairn.labelsWith" (list . .Values.podMonitor.labels) | nindent 4 }}
 spec:
   selector:
     matchLabels:

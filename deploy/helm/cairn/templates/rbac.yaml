@@ -1,11 +1,4 @@
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: {{ include "cairn.name" . }}
-  namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "cairn.labels" . | nindent 4 }}
----
+{{- if dig "rbac" "create" true .Values.AsMap -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -16,6 +9,12 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  {{- if (.Values.openshift).enabled }}
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [{{ include "cairn.clusterName" . }}]
+    verbs: [use]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -29,5 +28,6 @@ roleRef:
   name: {{ include "cairn.clusterName" . }}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "cairn.name" . }}
+    name: {{ include "cairn.account" . }}
     namespace: {{ .Release.Namespace | quote }}
+{{- end }}
