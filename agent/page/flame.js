@@ -86,7 +86,8 @@ export function draw(view) {
   isDrawing = false;
   reset.disabled = zoomed === shown.root;
   if (scrolledTo !== state.get("zoom")) {
-    [scrolledTo, cursor] = [state.get("zoom"), zoomed.data.key];
+    scrolledTo = state.get("zoom");
+    if (zoomed.parent) cursor = zoomed.data.key;
     const top = drawn().get(zoomed)?.getBoundingClientRect().top ?? 0;
     box.scrollTop += top - box.getBoundingClientRect().top - box.clientHeight / 4;
   }

@@ -21,6 +21,11 @@ export function draw(view) {
   const matching = view.labels.filter(matcher(state.get("search")));
   const functions = matching.filter(({ kind }) => kind !== "service" && kind !== "process");
   functions.sort((a, b) => direction * compare(a, b));
+  // Where not all fit, the real changes stay, in both directions, and then the heaviest.
+  const isReal = (/** @type {Label} */ label) => view.baseline !== null && trend(label) !== 0;
+  const weight = (/** @type {Label} */ label) => Math.max(label[figure].range, scaledBaseline(label[figure], view));
+  const others = functions.filter((label) => !isReal(label)).sort((a, b) => weight(b) - weight(a));
+  const listed = new Set([...functions.filter(isReal), ...others].slice(0, ROWS));
 
   /** @type {(title: string, sort: string) => Node} */
   const sorter = (title, sort) => {
@@ -33,12 +38,12 @@ export function draw(view) {
   };
   const suffix = view.baseline ? " change" : "";
   const titles = [make("th", { scope: "col" }, "Function"), sorter(`Self${suffix}`, ""), sorter(`Total${suffix}`, "total")];
-  const rows = functions.slice(0, ROWS).map((label) => {
+  const rows = functions.filter((label) => listed.has(label)).map((label) => {
     return make("tr", {}, name(label), cell(label, "self", view), cell(label, "total", view));
   });
   refill(part("functions"), [make("thead", {}, make("tr", {}, ...titles)), make("tbody", {}, ...rows)]);
   const notes = [
-    functions.length > ROWS && `The first ${ROWS} are shown. Search to find others.`,
+    functions.length > ROWS && `Only ${ROWS} are shown. Search to find others.`,
     view.baseline && "~ marks a change within sampling noise. Click a heading again for what shrank.",
   ];
   const none = matching[0] ? `The search matches a whole ${matching[0].kind}. Clear it to see functions.` : "No function matches the search.";

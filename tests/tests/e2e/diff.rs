@@ -22,10 +22,13 @@ fn diff(sandbox: &Sandbox, arguments: &[&str]) -> Result<String> {
 /// Reads the lines below a table's head, whose names begin at the column `name`.
 pub fn changes(table: &str, head: &str, columns: [usize; 2], name: usize) -> Result<Changes> {
     let mut changes = Changes::new();
-    for line in table.lines().skip_while(|line| !line.contains(head)).skip(1) {
+    let lines = table.lines().skip_while(|line| !line.contains(head)).skip(1);
+    for line in lines.filter(|line| !line.starts_with("~ marks")) {
         let words =
             Vec::from_iter(line.split_whitespace().filter(|word| !word.ends_with("inline)")));
-        let figure = |at: usize| words[at].parse::<i64>().with_context(|| line.to_owned());
+        let figure = |at: usize| {
+            words[at].trim_start_matches('~').parse::<i64>().with_context(|| line.to_owned())
+        };
         changes.insert(words[name..].join(" "), [figure(columns[0])?, figure(columns[1])?]);
     }
     changes.retain(|_, change| *change != [0, 0]);
@@ -114,7 +117,7 @@ fn a_file_that_is_no_profile_is_refused_by_name() -> Result<()> {
     for (name, bytes, why) in [
         ("half.pb.gz", &packed[..packed.len() / 2], "damaged"),
         ("half.pb", &plain[..plain.len() - 1], "cut short"),
-        ("stacks.folded", b"main;work 12\n", "as a pprof"),
+        ("notes.txt", b"main;work twelve\n", "line 1"),
         ("nothing", b"", "empty"),
     ] {
         sandbox.write(name, bytes)?;

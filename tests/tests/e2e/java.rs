@@ -196,7 +196,10 @@ fn no_frame_appears_twice_beside_a_perf_map() -> Result<()> {
         "-XX:+DumpPerfMapAtExit",
     ];
     let words = format!("{} -cp . Spinner intrinsics {}", flags.join(" "), step_time(800));
-    let script = format!("cd {}; mount -t tmpfs none /tmp; exec {words}", classes()?);
+    let script = format!(
+        "cd {}; mount -t tmpfs none /tmp; cp *.class /tmp; cd /tmp; exec {words}",
+        classes()?
+    );
     let profile = Sandbox::new()?.record(&["unshare", "--mount", "sh", "-ec", &script])?.profile;
     profile.of_process("busy").only(is_in_java).ensure_share("once", 93, |sample| {
         sample.frames.iter().filter(|it| it.function.contains("Spinner.intrinsics")).count() == 1

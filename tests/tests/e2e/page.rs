@@ -336,10 +336,14 @@ fn it_explains_names_downloads_and_bytes_without_a_stack() -> Result<()> {
         &sandbox.write("invoices.py", script)?,
     ]))?;
     early.await_pause()?;
+    // It starts first, since a sample within its exec would have no executable, and go by its name.
+    let threads = Workload::new("threads.c").build()?;
+    sandbox.run(&["ln", "-s", &threads, "pool-server"])?;
+    let linked = sandbox.spawn(&["./pool-server", "spike", "999000"])?;
     let (daemon, browser) =
         start(&sandbox, "events: [cpu, off-cpu, mmap]\ncontext: {threads: true}")?;
-    sandbox.run(&["ln", "-s", &Workload::new("threads.c").build()?, "pool-server"])?;
-    sandbox.run(&["./pool-server", "live", "400"])?;
+    sandbox.run(&[&threads, "live", "400"])?;
+    drop(linked);
 
     browser.open(&daemon.url("/?service=pool-server"))?;
     browser.await_text("#empty", "The nearest are: threads")?;

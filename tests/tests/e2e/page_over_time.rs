@@ -124,7 +124,10 @@ fn the_mouse_pauses_it_visibly_the_keyboard_does_not_and_a_token_is_asked_for_on
     browser.skip(REFRESH)?;
     browser.await_text("#error", "needs its token")?;
     browser.await_text("#token", "Enter the token")?;
-    sandbox.write("token", "secret")?;
+    // WebDriver cannot answer a prompt. This gives the browser a password as a prompt would.
+    let answer = "const request = new XMLHttpRequest(); \
+        request.open('GET', location.origin + '/page/icon.svg', true, 'anyone', 'rotated'); request.send()";
+    browser.evaluate(&format!("void (() => {{ {answer} }})()"))?;
     browser.await_texts("#error", <[_]>::is_empty)
 }
 

@@ -54,6 +54,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
 }
 
 impl Writer<'_> {
+    #[expect(clippy::mutable_key_type, reason = "a memo is not a part of the hash")]
     fn add_thread(&mut self, process: fx::ProcessHandle, track: &Track) {
         let thread = self.file.add_thread(process, track.tid.0, at(0), track.tid.0 == track.pid.0);
         self.file.set_thread_name(thread, &track.thread);

@@ -105,7 +105,7 @@ pub(crate) fn paths<'a>(event: &Event, samples: &'a [Sample]) -> impl Iterator<I
 
 /// The format has no escapes. Readers split at `;`, skip a line that starts with `# `, and take a
 /// number after a space for a count.
-fn field(name: &str) -> String {
+pub fn field(name: &str) -> String {
     let mut field = printable(name).trim().replace(';', ":");
     if field.is_empty() {
         return "[unnamed]".to_owned();

@@ -69,11 +69,15 @@ impl<'a> Changes<'a> {
             limit.map_or(f64::INFINITY, |limit| limit / 100.0 * comparison.totals()[0] as f64);
         let is_excess = |figure: Figure| figure.change() as f64 > allowed && !figure.is_noise();
         let functions = names.all.iter().zip(own).zip(names.totals(stacks(), Figure::add));
-        let mut functions = Vec::from_iter(functions.map(|((name, own), total)| Change {
-            name: &name.text,
-            own,
-            total,
-            is_regression: is_excess(own) || is_excess(total),
+        let mut functions = Vec::from_iter(functions.map(|((name, own), total)| {
+            let [own, total] =
+                [own, total].map(|it| Figure { values: comparison.scaled(it.values), ..it });
+            Change {
+                name: &name.text,
+                own,
+                total,
+                is_regression: is_excess(own) || is_excess(total),
+            }
         }));
         functions.retain(|it| it.own.change() != 0 || it.total.change() != 0);
         functions.sort_by_key(|it| Reverse(it.figures(order).map(|figure| figure.change().abs())));

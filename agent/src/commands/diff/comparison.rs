@@ -23,28 +23,39 @@ pub struct Amount {
     variance: f64,
 }
 
+impl Amount {
+    pub fn add(&mut self, more: Self) {
+        self.value += more.value;
+        self.variance += more.variance;
+    }
+}
+
+pub type Rewrite = fn(&Location, &Dictionary) -> Id<Location>;
+
 pub struct Comparison {
     pub kind: Kind,
     pub files: [String; 2],
     pub names: Names,
     sides: [Stacks; 2],
-    /// What the first file's values were multiplied by.
+    /// What sums of the first file's values are multiplied by. One stack's is too small to round.
     scale: Option<f64>,
 }
 
-/// The stacks of one of the two files, in a form that matches those of the other. With
-/// `has_roots`, each is rooted in its process.
+/// The stacks of one of the two files, in a form that matches those of the other. If either
+/// was folded, each stack is rooted in its process, and `plain` rewrites its locations.
 pub fn read(
     files: [&Reader<'_>; 2],
     side: usize,
     choice: &Choice,
-    has_roots: bool,
+    plain: Option<Rewrite>,
     dictionary: &Dictionary,
 ) -> Result<Stacks, Corrupt> {
     let [before, after] = files.map(|file| file.modules.first().map(|it| it.file_name()));
     let builds = Builds::of(files.map(|file| &*file.modules), before.zip(after).map(Into::into));
-    let mut rewriter =
-        StackRewriter::new(dictionary, |location| builds.comparable(location, dictionary));
+    let mut rewriter = StackRewriter::new(dictionary, |location| match plain {
+        Some(rewrite) => rewrite(location, dictionary),
+        None => builds.comparable(location, dictionary),
+    });
     let no_stack = dictionary.location(&Frame::marker("[no stack]"));
     let is_own_code =
         |it: &&Id<Location>| it.function().kind != FrameKind::Kernel && !it.is_in_c_library();
@@ -58,7 +69,8 @@ pub fn read(
             let ends_alike = choice.kind.ends_alike() && !is_running;
             let first = ends_alike.then(|| frames.iter().position(is_own_code)).flatten();
             let stand_in = frames.is_empty().then_some(&no_stack);
-            let process = sample.label("process").filter(|name| has_roots && !name.is_empty());
+            let process =
+                sample.label("process").filter(|name| plain.is_some() && !name.is_empty());
             let root = process.map(|name| dictionary.location(&Frame::marker(name)));
             let frames = frames[first.unwrap_or(0)..].iter().copied().chain(stand_in).chain(&root);
             let amount = stacks.entry(rewriter.rewrite(frames)).or_default();
@@ -78,14 +90,18 @@ impl Comparison {
         Self { kind, files, names: Names::of_sides(stacks), sides, scale: None }
     }
 
-    /// Each stack has a value on one side only, and that value's variance.
+    /// Each stack has a value on one side only, which is yet to be scaled, and its scaled variance.
     pub fn stacks(&self) -> impl Iterator<Item = (&Stack, Pair, f64)> {
         let before = self.sides[0].iter().map(|(stack, it)| (&**stack, [it.value, 0], it.variance));
         before.chain(self.sides[1].iter().map(|(stack, it)| (&**stack, [0, it.value], it.variance)))
     }
 
     pub fn totals(&self) -> Pair {
-        self.sides.each_ref().map(|stacks| stacks.values().map(|amount| amount.value).sum())
+        self.scaled(self.sides.each_ref().map(|it| it.values().map(|amount| amount.value).sum()))
+    }
+
+    pub fn scaled(&self, [before, after]: Pair) -> Pair {
+        [self.scale.map_or(before, |scale| (before as f64 * scale).round() as i128), after]
     }
 
     /// Scales the first file to the second one's total.
@@ -96,10 +112,7 @@ impl Comparison {
             "cannot normalize a profile that is empty or has negative values; leave --normalize out"
         );
         let scale = after as f64 / before as f64;
-        self.sides[0].values_mut().for_each(|amount| {
-            amount.value = (amount.value as f64 * scale).round() as i128;
-            amount.variance *= scale * scale;
-        });
+        self.sides[0].values_mut().for_each(|amount| amount.variance *= scale * scale);
         self.scale = Some(scale);
         Ok(())
     }

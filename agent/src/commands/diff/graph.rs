@@ -26,7 +26,12 @@ impl<'a> Graph<'a> {
         ensure!(after > 0, refusal(&format!("{second} has no samples")));
         ensure!(before.max(after) <= u64::MAX.into(), refusal("the values are too large"));
 
-        let paths = Vec::from_iter(comparison.stacks().map(|(stack, [baseline, range], _)| {
+        let mut sum = 0;
+        let paths = Vec::from_iter(comparison.stacks().map(|(stack, [before, range], _)| {
+            // What one stack loses in rounding, the next gains.
+            let [start, end] = [sum, sum + before].map(|it| comparison.scaled([it, 0])[0]);
+            let baseline = end - start;
+            sum += before;
             let weights = Weights { range: range as u64, baseline: baseline as u64 };
             Path { root: None, stack, tag: None, weights }
         }));

@@ -78,7 +78,8 @@ pub fn choose(
                 .map(|it| Kind { name: it.name.clone(), unit: it.unit.clone() }),
         )
     });
-    let name = wanted.unwrap_or(&kinds[0][files[0].default_type].name);
+    let position = wanted.map_or(Some(files[0].default_type), |name| files[0].position(name));
+    let name = position.map(|at| &*kinds[0][at].name).or(wanted).unwrap_or_default();
     let found = kinds.each_ref().map(|kinds| {
         let position = kinds.iter().rposition(|kind| kind.name == name)?;
         let (kind, factor) = kinds[position].base();

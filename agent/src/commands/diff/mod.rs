@@ -1,5 +1,6 @@
 //! `cairn diff`: what changed between two profiles.
 
+mod by_name;
 mod changes;
 mod comparison;
 mod graph;
@@ -21,7 +22,7 @@ use crate::commands::files::{Input, Output, endless_patience};
 use crate::commands::top::Order;
 use crate::console::say;
 use changes::Changes;
-use comparison::{Comparison, Stacks};
+use comparison::{Comparison, Rewrite, Stacks};
 
 /// Errors have 1, and mistakes in the flags 2.
 const REGRESSION_STATUS: u8 = 3;
@@ -107,14 +108,17 @@ fn compare(request: &Request, inputs: [&Input; 2]) -> anyhow::Result<Comparison>
     let [before, after] =
         inputs.map(|it| Reader::parse(&it.pprof, &dictionary).map_err(it.blame()));
     let files = [&before?, &after?];
-    let of_folded = inputs.iter().any(|input| input.was_folded).then_some("samples");
-    let choice = kind::choose(files, &names, request.sample_type.as_deref().or(of_folded))?;
-    // Beside a folded file, a pprof gets its processes where that has them.
-    let has_roots = inputs[0].was_folded != inputs[1].was_folded;
+    let has_folded = inputs.iter().any(|input| input.was_folded);
+    let wanted = request.sample_type.as_deref().or(has_folded.then_some("samples"));
+    let choice = kind::choose(files, &names, wanted)?;
+    let rewrite = has_folded.then_some::<Rewrite>(by_name::location);
     let read = |side: usize| {
-        comparison::read(files, side, &choice, has_roots, &dictionary).map_err(inputs[side].blame())
+        comparison::read(files, side, &choice, rewrite, &dictionary).map_err(inputs[side].blame())
     };
-    let stacks: [Stacks; 2] = [read(0)?, read(1)?];
+    let mut stacks: [Stacks; 2] = [read(0)?, read(1)?];
+    if has_folded {
+        by_name::match_roots(&mut stacks, &dictionary);
+    }
     let mut comparison = Comparison::new(choice.kind, names, stacks);
     if request.normalize {
         comparison.normalize()?;

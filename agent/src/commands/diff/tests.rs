@@ -121,6 +121,28 @@ fn only_growth_beyond_both_the_limit_and_the_noise_is_a_regression() {
 }
 
 #[test]
+fn normalizing_is_exact_however_small_the_stacks() {
+    let file = |n: usize| {
+        String::from_iter((0..n).map(|it| format!("p;spread;f{it} 1\n"))) + &format!("p;hot {n}")
+    };
+    for after in [400, 1400] {
+        let request = Request { normalize: true, ..Request::of_table() };
+        let comparison =
+            compare_bytes(&request, [file(1000).as_bytes(), file(after).as_bytes()]).unwrap();
+        assert_eq!(comparison.totals(), [2 * after as i128; 2]);
+        assert_eq!(Changes::of(&comparison, Order::Total, Some(5.0)).regressions().count(), 0);
+    }
+}
+
+#[test]
+fn folded_names_match_across_builds_programs_and_namesakes() {
+    let before = "old;_start;main;app+0x1000 800\nsh;_start 3";
+    let after = "new;_start (new);main;app+0x1040 800\nsh;_start (sh) 3";
+    let table = plain(&folded(before, after), Order::Total);
+    assert!(table.contains("No function has changed"), "{table}");
+}
+
+#[test]
 fn every_format_marks_the_noise_and_keeps_names_as_text() {
     let comparison = folded("a|<b>* 100\ng 400", "a|<b>* 200\ng 410");
     let changes = Changes::of(&comparison, Order::Own, Some(5.0));

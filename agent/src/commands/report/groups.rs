@@ -61,6 +61,10 @@ fn name(sample: &Sample, grouping: Grouping) -> Option<String> {
     let with_id =
         |id: u32, name: &str| if id == 0 { name.to_owned() } else { format!("{id} {name}") };
     let name = match grouping {
+        // In a folded file, a process is the root of its stacks.
+        Grouping::Process if process.name.is_empty() && process.pid.0 == 0 => {
+            sample.stack.functions_root_first().next()?.name.to_string()
+        }
         Grouping::Process => with_id(process.pid.0, &process.name),
         Grouping::Thread => {
             sample.attributes.thread.as_ref().map(|it| with_id(it.tid.0, &it.name))?
@@ -70,8 +74,11 @@ fn name(sample: &Sample, grouping: Grouping) -> Option<String> {
             span.span_hex()
                 + &span.trace_hex().map(|trace| format!(" of {trace}")).unwrap_or_default()
         }
-        _ => Vec::from_iter(context.labels().iter().map(|(key, value)| format!("{key}={value}")))
-            .join(" "),
+        _ => {
+            let labels = context.labels().iter().map(|(key, value)| (&**key, &**value));
+            let labels = labels.chain(sample.attributes.tag.map(|tag| tag.label()));
+            Vec::from_iter(labels.map(|(key, value)| format!("{key}={value}"))).join(" ")
+        }
     };
     (!name.is_empty()).then_some(name)
 }

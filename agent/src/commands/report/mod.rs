@@ -79,11 +79,7 @@ fn choose(
     let names = Vec::from_iter(reader.sample_types.iter().map(|it| &*it.name)).join(", ");
     let sample_type = match request.sample_type.as_deref() {
         None => reader.default_type,
-        Some(name) => match reader
-            .position(name)
-            .or_else(|| reader.position(&name.replace('-', "")))
-            .or_else(|| reader.position(&name.replace(['-', ':'], "_")))
-        {
+        Some(name) => match reader.position(name) {
             Some(position) => position,
             None => bail!(
                 "{} has no sample type {}; choose one of {names}",

@@ -43,7 +43,7 @@ pub fn range(
         Moment::At(time) => nanoseconds(time),
     };
     let range = from.map_or(0, resolve)..to.map_or(u64::MAX, resolve);
-    ensure!(!range.is_empty(), "--to must be later than --from");
+    ensure!(from.is_none() || to.is_none() || !range.is_empty(), "--to must be later than --from");
     Ok(from.or(to).map(|_| range))
 }
 

@@ -93,9 +93,11 @@ fn service(name: &str) -> Option<String> {
     is_real.then(|| shortened(name, MAX_TEXT_BYTES).into())
 }
 
+type ByNumber = LruCache<u32, Arc<Declaration>>;
+
 /// The declarations that the sampler's records refer to by number. No number is used twice.
 #[derive(Clone)]
-pub struct Declarations(Arc<Mutex<(u32, LruCache<u32, Arc<Declaration>>)>>);
+pub struct Declarations(Arc<Mutex<(u32, ByNumber)>>);
 
 impl Default for Declarations {
     fn default() -> Self {
