@@ -99,6 +99,13 @@ relabel_configs: []
 output_dir: null                # write each interval's profiles here as pprof files
 output_dir_size: 1GiB           # the oldest are deleted to stay under this
 
+# OTLP receivers. An entry takes every key of an entry of `pyroscope`, and these two.
+otlp: []
+# otlp:
+#   - url: http://localhost:4318
+#     protocol: http/protobuf   # or grpc, usually on port 4317
+#     compression: gzip         # or none
+
 # Every server gets every profile. Only `url` is required; use one kind of credentials at most.
 pyroscope: []
 # pyroscope:

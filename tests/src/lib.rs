@@ -12,6 +12,7 @@ pub mod metrics;
 pub mod pace;
 pub mod process;
 pub mod profile;
+pub mod pyroscope;
 pub mod receiver;
 pub mod record;
 pub mod sandbox;

@@ -1,6 +1,6 @@
 //! Prometheus's text format.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 
@@ -52,24 +52,26 @@ impl Metrics {
         Ok(self.sum(selector)? as u64)
     }
 
-    /// The accounts of the only destination, which must balance.
+    /// The accounts of the destination that has dropped the most. Those of each must balance.
     pub fn accounts(&self) -> Result<Accounts> {
-        let destinations: BTreeSet<_> = self
-            .named("cairn_samples_exported_total")
-            .map(|series| series.labels.get("destination"))
-            .collect();
-        ensure!(destinations.len() == 1, "destinations: {destinations:?}");
-        let accounts = Accounts {
-            taken: self.count("cairn_samples_taken_total")?,
-            exported: self.count("cairn_samples_exported_total")?,
-            queued: self.count("cairn_samples_queued")?,
-            dropped: self.count("cairn_samples_dropped_total")?,
-        };
-        ensure!(
-            accounts.taken == accounts.exported + accounts.queued + accounts.dropped,
-            "the accounts do not balance: {accounts:?}"
-        );
-        Ok(accounts)
+        let mut all = Vec::new();
+        for series in self.named("cairn_samples_exported_total") {
+            let destination = series.labels.get("destination").context("no destination")?;
+            let count =
+                |name: &str| self.count(&format!(r#"{name}{{destination="{destination}"}}"#));
+            let accounts = Accounts {
+                taken: self.count("cairn_samples_taken_total")?,
+                exported: count("cairn_samples_exported_total")?,
+                queued: count("cairn_samples_queued")?,
+                dropped: count("cairn_samples_dropped_total")?,
+            };
+            ensure!(
+                accounts.taken == accounts.exported + accounts.queued + accounts.dropped,
+                "the accounts of {destination} do not balance: {accounts:?}"
+            );
+            all.push(accounts);
+        }
+        all.into_iter().max_by_key(|accounts| accounts.dropped).context("no destination")
     }
 }
 

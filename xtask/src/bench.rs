@@ -14,7 +14,7 @@ use crate::vm::kernel::Kernel;
 use crate::vm::suite::Tests;
 
 /// The last section runs in a guest, since lightswitch profiles the whole machine.
-const SECTIONS: [&str; 12] = [
+const SECTIONS: [&str; 13] = [
     "node",
     "build",
     "profile",
@@ -26,6 +26,7 @@ const SECTIONS: [&str; 12] = [
     "events",
     "context",
     "spans",
+    "wire",
     "lightswitch",
 ];
 

@@ -6,6 +6,7 @@ mod build_ebpf;
 mod cluster;
 mod command;
 mod compare;
+mod conformance;
 mod dist;
 mod fuzz;
 mod layouts;
@@ -85,6 +86,8 @@ enum Task {
         #[arg(value_parser = compare::PEERS)]
         peer: Option<String>,
     },
+    /// Deliver to a real OTLP receiver, and to the Pyroscope program in CAIRN_TEST_PYROSCOPE
+    Conformance,
     /// Test on other kernels, under QEMU
     Vm(vm::Arguments),
 }
@@ -103,6 +106,7 @@ fn main() -> ExitCode {
         Task::Fuzz { seconds, parsers } => fuzz::run(seconds, &parsers),
         Task::Dist(arguments) => dist::run(arguments),
         Task::Compare { peer } => compare::run(peer),
+        Task::Conformance => conformance::run(),
         Task::Vm(arguments) => vm::run(arguments),
     };
     if let Err(error) = outcome {

@@ -1,12 +1,13 @@
 //! The flags of `cairn run`.
 
+use std::env;
 use std::path::PathBuf;
 
 use anyhow::anyhow;
 use clap::Args;
 
 use super::common::Common;
-use crate::config::{self, Config, Endpoint, EventChoice, Interval, Listen};
+use crate::config::{self, Config, Endpoint, EventChoice, Interval, Listen, OtelVariables};
 use crate::daemon::Source;
 
 #[derive(Debug, Args)]
@@ -24,6 +25,9 @@ pub struct Run {
     #[arg(long, value_name = "URL", env = "CAIRN_PYROSCOPE_URL")]
     // Parsed later, since a usage message would repeat a password.
     pyroscope_url: Vec<String>,
+    /// The base URL of an OTLP receiver, in place of those in the file; repeat for several
+    #[arg(long, value_name = "URL", env = "CAIRN_OTLP_URL")]
+    otlp_url: Vec<String>,
     /// Write each interval's profiles to this directory
     #[arg(long, value_name = "DIR", env = "CAIRN_OUTPUT_DIR")]
     output_dir: Option<PathBuf>,
@@ -70,9 +74,17 @@ impl Run {
             config.pyroscope = urls
                 .map(|url| url.parse().map(Endpoint::at))
                 .collect::<Result<Vec<_>, _>>()
-                .and_then(|endpoints| config::check_names(&endpoints).map(|()| endpoints))
                 .map_err(|error| anyhow!("--pyroscope-url: {error}"))?;
         }
+        let variables = OtelVariables(&|name| env::var(name).ok());
+        if !self.otlp_url.is_empty() {
+            let urls = self.otlp_url.iter();
+            config.otlp =
+                urls.map(|url| variables.around("--otlp-url", url)).collect::<Result<_, _>>()?;
+        } else if config.otlp.is_empty() {
+            config.otlp.extend(variables.endpoint()?);
+        }
+        config::check_names(config.servers()).map_err(anyhow::Error::msg)?;
         Ok(config)
     }
 }

@@ -1,4 +1,4 @@
-//! A Pyroscope server, and how to reach it. No error or `Debug` text here shows a secret.
+//! A server, and how to reach it. No error or `Debug` text here shows a secret.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,11 +9,12 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use clap::ValueEnum;
 use reqwest::Url;
 use reqwest::header::{AUTHORIZATION, HeaderName, HeaderValue};
 use serde::Deserialize;
 
-use super::values::{Consistent, GIB, HOUR_MS, KIB, MIB, Size, Span, deserialize_parsed};
+use super::values::{self, Consistent, GIB, HOUR_MS, KIB, MIB, Size, Span, deserialize_parsed};
 
 pub const TENANT_HEADER: &str = "x-scope-orgid";
 
@@ -31,10 +32,29 @@ pub struct Endpoint {
     #[serde(default)]
     pub tls: Tls,
     pub proxy_url: Option<HttpUrl>,
-    timeout: Option<Span<10, HOUR_MS>>,
+    pub(super) timeout: Option<Span<10, HOUR_MS>>,
     min_backoff: Option<Span<1, HOUR_MS>>,
     max_backoff: Option<Span<1, HOUR_MS>>,
     queue_size: Option<Size<KIB, { 64 * GIB }>>,
+    /// Every entry of `otlp` has one, and no entry of `pyroscope`.
+    pub protocol: Option<Protocol>,
+    pub compression: Option<Compression>,
+    /// Whether the protocol's own path is not to be added to the URL.
+    #[serde(skip)]
+    pub has_whole_path: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Protocol {
+    #[value(name = "http/protobuf", alias = "http")]
+    Http,
+    Grpc,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Compression {
+    Gzip,
+    None,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -88,12 +108,21 @@ impl Endpoint {
             min_backoff: None,
             max_backoff: None,
             queue_size: None,
+            protocol: None,
+            compression: None,
+            has_whole_path: false,
         }
     }
 
     /// What logs and the `destination` label call it.
     pub fn name(&self) -> String {
-        self.name.clone().unwrap_or_else(|| self.url.address())
+        // One server may take both kinds of request.
+        let kind = if self.protocol.is_some() { "otlp/" } else { "" };
+        self.name.clone().unwrap_or_else(|| format!("{kind}{}", self.url.address()))
+    }
+
+    pub fn is_grpc(&self) -> bool {
+        self.protocol == Some(Protocol::Grpc)
     }
 
     pub fn timeout(&self) -> Duration {
@@ -255,6 +284,24 @@ impl FromStr for Header {
     }
 }
 
+impl FromStr for Protocol {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        values::choice(text)
+    }
+}
+
+impl FromStr for Compression {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        values::choice(text)
+    }
+}
+
+deserialize_parsed!(Compression);
+deserialize_parsed!(Protocol);
 deserialize_parsed!(HttpUrl);
 deserialize_parsed!(Secret);
 deserialize_parsed!(Tenant);

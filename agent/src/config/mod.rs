@@ -6,13 +6,16 @@ mod events;
 mod file;
 mod kubernetes;
 mod limits;
+mod otel;
+mod pattern;
 mod relabel;
+mod servers;
 mod symbols;
 #[cfg(test)]
 mod tests;
 mod values;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -21,19 +24,21 @@ use std::time::Duration;
 
 use cairn_profile::Event;
 use clap::ValueEnum;
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
 
 pub use crate::budget::Mode;
 use crate::budget::{Budget, Host, MemoryMonitor, Part};
 use crate::profiler::runtimes;
 use crate::profiler::{self, HookChoice, Scope};
 pub use context::Context;
-pub use endpoint::{Endpoint, HttpUrl, RetryPolicy, Secret, TENANT_HEADER};
+pub use endpoint::{Compression, Endpoint, HttpUrl, RetryPolicy, Secret, TENANT_HEADER};
 pub use events::{EventChoice, Period, check_events};
 pub use file::{interpret, load, log_section, read};
 pub use kubernetes::{Enabled, Kubernetes};
 use limits::Limits;
+pub use otel::OtelVariables;
 pub use relabel::{Action, LabelName, Rule};
+pub use servers::{DIRECTORY_DESTINATION, check_names};
 use symbols::Symbols;
 use values::{Count, GIB, HOUR_MS, KIB, MIB, SECOND_MS, Size, TIB};
 pub use values::{Listen, Span};
@@ -41,9 +46,6 @@ pub use values::{Listen, Span};
 pub type Frequency = Count<1, 100_000>;
 pub type MemoryBudget = Size<{ 48 * MIB }, TIB>;
 pub type Interval = Span<{ SECOND_MS / 10 }, { HOUR_MS / 2 }>;
-
-/// The `destination` of the samples that go to `output_dir`.
-pub const DIRECTORY_DESTINATION: &str = "directory";
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "keys and values")]
@@ -71,8 +73,10 @@ pub struct Config {
     pub labels: BTreeMap<LabelName, String>,
     #[serde(deserialize_with = "values::consistent")]
     pub relabel_configs: Vec<Rule>,
-    #[serde(deserialize_with = "endpoints")]
+    #[serde(deserialize_with = "servers::pyroscope")]
     pub pyroscope: Vec<Endpoint>,
+    #[serde(deserialize_with = "servers::otlp")]
+    pub otlp: Vec<Endpoint>,
     pub output_dir: Option<PathBuf>,
     pub output_dir_size: Size<{ 4 * KIB }, TIB>,
 }
@@ -102,6 +106,7 @@ impl Default for Config {
             labels: BTreeMap::new(),
             relabel_configs: Vec::new(),
             pyroscope: Vec::new(),
+            otlp: Vec::new(),
             output_dir: None,
             output_dir_size: Size(GIB),
         }
@@ -115,6 +120,10 @@ impl Config {
             Mode::Record => 99,
         };
         self.frequency.map_or(default, |count| count.0)
+    }
+
+    pub fn servers(&self) -> impl Iterator<Item = &Endpoint> {
+        self.pyroscope.iter().chain(&self.otlp)
     }
 
     /// The daemon's events.
@@ -167,25 +176,8 @@ impl Config {
             runtimes: self.runtimes.clone(),
             allow_unsafe_kernel: self.allow_unsafe_kernel,
             new_cgroups: None,
+            new_processes: None,
         }
-    }
-}
-
-fn endpoints<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Endpoint>, D::Error> {
-    let endpoints = values::consistent(from)?;
-    check_names(&endpoints).map_err(de::Error::custom)?;
-    Ok(endpoints)
-}
-
-/// Names must be unique, or two destinations would share their metrics.
-pub fn check_names(endpoints: &[Endpoint]) -> Result<(), String> {
-    let mut taken = HashSet::from([DIRECTORY_DESTINATION.to_owned()]);
-    let mut names = endpoints.iter().map(Endpoint::name);
-    match names.find(|name| !taken.insert(name.clone())) {
-        Some(name) => Err(format!(
-            "two destinations are called {name:?}; give each entry of `pyroscope` its own `name`"
-        )),
-        None => Ok(()),
     }
 }
 

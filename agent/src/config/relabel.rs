@@ -3,9 +3,9 @@
 use std::str::FromStr;
 
 use clap::ValueEnum;
-use regex::Regex;
 use serde::Deserialize;
 
+use super::pattern::Pattern;
 use super::values::{self, Consistent, deserialize_parsed};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -73,38 +73,6 @@ impl Consistent for Rule {
     }
 }
 
-/// A regular expression that must match the whole text.
-#[derive(Clone, Debug)]
-pub struct Pattern(pub Regex);
-
-impl Default for Pattern {
-    #[expect(clippy::expect_used, reason = "the pattern is a constant")]
-    fn default() -> Self {
-        "(.*)".parse().expect("the default pattern is valid")
-    }
-}
-
-impl PartialEq for Pattern {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.as_str() == other.0.as_str()
-    }
-}
-
-impl FromStr for Pattern {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        // Compile the pattern without the anchors first, since `a)(b` would be valid inside their
-        // brackets.
-        let anchored = Regex::new(text).and_then(|_| Regex::new(&format!("^(?s:{text})$")));
-        anchored.map(Self).map_err(|error| {
-            let error = error.to_string();
-            let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            format!("expected a regular expression, not {text:?} ({why})")
-        })
-    }
-}
-
 /// The name of a static label.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LabelName(pub String);
@@ -132,5 +100,4 @@ impl FromStr for Action {
 }
 
 deserialize_parsed!(Action);
-deserialize_parsed!(Pattern);
 deserialize_parsed!(LabelName);

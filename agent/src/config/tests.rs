@@ -42,6 +42,7 @@ fn the_example_and_the_manual_show_every_key() {
         "symbols: X",
         "symbols: {debuginfod: X}",
         "pyroscope: [X]",
+        "otlp: [X]",
         "pyroscope: [{tls: X}]",
         "pyroscope: [{basic_auth: X}]",
     ];
@@ -139,6 +140,8 @@ fn a_mistake_is_refused_with_its_line_and_what_was_expected() {
         ("relabel_configs:\n- action: keep\n  regex: a)(b", 3, "regular expression"),
         ("relabel_configs:\n- action: drop\n- regex: a", 3, "a target_label"),
         ("relabel_configs:\n- {action: hashmod, target_label: a}", 2, "a modulus"),
+        ("otlp:\n- url: http://a\n  protocol: http/json", 3, "one of http/protobuf, grpc"),
+        ("pyroscope: [{url: 'http://a', protocol: grpc}]", 1, "only in entries of `otlp`"),
         ("labels:\n  a: b\n  a-b: c", 3, "letters, digits and _"),
         ("\nkubernetes: {enabled: maybe}", 2, "one of auto, true, false"),
         ("events:\n- cpu\n- page-fault", 3, "choose cpu, off-cpu, wall, mmap"),

@@ -158,7 +158,7 @@ impl Collector {
 
     /// Changes nothing if it fails.
     async fn reconfigure(&mut self, config: &Config, engine: &dyn Engine) -> anyhow::Result<()> {
-        if let Some(plan) = self.exporter.plan(&config.pyroscope)? {
+        if let Some(plan) = self.exporter.plan(config)? {
             self.end_interval().await;
             if let Some(page) = self.page.take() {
                 page.close();

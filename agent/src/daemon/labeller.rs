@@ -9,7 +9,7 @@ use cairn_profile::{Attributes, Batch, Dictionary, Id, Process};
 use prometheus::Registry;
 
 use super::engine::Engine;
-use super::scripts::Scripts;
+use super::inspector::Inspector;
 use super::series::SeriesLabels;
 use crate::config::Context;
 use crate::output::discovery::{Discovery, Place};
@@ -18,7 +18,7 @@ use crate::output::label::{Policy, Verdict};
 pub struct Labeller {
     discovery: Discovery,
     policy: Policy,
-    scripts: Scripts,
+    pub inspector: Inspector,
     series: SeriesLabels,
     dictionary: Dictionary,
     /// What the sampler's table holds, by slot.
@@ -41,12 +41,12 @@ impl Labeller {
         context: &Context,
         dictionary: Dictionary,
         registry: &Registry,
-    ) -> prometheus::Result<Self> {
+    ) -> anyhow::Result<Self> {
         let series = SeriesLabels::new(context, dictionary.clone(), registry)?;
         Ok(Self {
             discovery,
+            inspector: Inspector::start(policy.wanted_details())?,
             policy,
-            scripts: Scripts::new(),
             series,
             dictionary,
             ignored: HashMap::new(),
@@ -54,9 +54,9 @@ impl Labeller {
         })
     }
 
-    /// Waits, for a bounded time, for the scripts and the pods of a batch's processes.
+    /// Waits, for a bounded time, for the details and the pods of a batch's processes.
     pub async fn prepare(&mut self, batch: &Batch) {
-        self.scripts.learn(batch).await;
+        self.inspector.learn(batch).await;
         let cgroups = batch.samples.iter().map(|sample| sample.process().cgroups);
         self.discovery.settle(cgroups.collect()).await;
     }
@@ -105,7 +105,9 @@ impl Labeller {
             if place == ignored.place {
                 return true;
             }
-            let verdict = self.policy.judge(&ignored.process, &place);
+            let findings = self.inspector.of(&ignored.process);
+            let details = findings.as_ref().map(|found| &found.details);
+            let verdict = self.policy.judge(&ignored.process, details, &place);
             let stands = key_to_ignore(&ignored.process, &verdict) == Some(ignored.key);
             engine.set_ignored(ignored.key, stands);
             ignored.place = place;
@@ -114,6 +116,7 @@ impl Labeller {
     }
 
     pub fn set_policy(&mut self, policy: Policy, engine: &dyn Engine) {
+        self.inspector.want(policy.wanted_details());
         (self.policy, self.is_policy_proven) = (policy, false);
         for (_, ignored) in self.ignored.drain() {
             engine.set_ignored(ignored.key, false);
@@ -122,7 +125,9 @@ impl Labeller {
 
     fn judge(&mut self, process: &Id<Process>, engine: &dyn Engine) -> Option<Id<Process>> {
         let place = self.discovery.place(process.cgroups);
-        let verdict = self.policy.judge(process, &place);
+        let findings = self.inspector.of(process);
+        let verdict =
+            self.policy.judge(process, findings.as_ref().map(|found| &found.details), &place);
         if let Some(key) = key_to_ignore(process, &verdict) {
             engine.set_ignored(key, true);
             let process = process.clone();
@@ -132,7 +137,7 @@ impl Labeller {
             return None;
         };
         Some(self.dictionary.intern(Process {
-            script: self.scripts.of(process),
+            script: findings.and_then(|found| found.script.clone()),
             labels: Some(Arc::new(labels)),
             ..Process::clone(process)
         }))

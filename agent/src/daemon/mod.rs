@@ -6,12 +6,12 @@ mod engine;
 mod feed;
 mod history;
 mod host;
+mod inspector;
 mod labeller;
 mod page;
 mod refusal;
 mod reload;
 mod routes;
-mod scripts;
 mod series;
 mod server;
 mod site;
@@ -107,9 +107,11 @@ async fn serve<E: Engine + 'static>(
         dictionary.clone(),
         &registry,
     )?;
+    let new_processes = Some(labeller.inspector.new_processes());
     let scope = config.cgroup.clone().map_or(Scope::All, Scope::Cgroup);
     let settings = Settings {
         new_cgroups,
+        new_processes,
         context: config.context.settings(&config.events()),
         dictionary,
         ..config.profiler(Mode::Daemon, scope, config.events())

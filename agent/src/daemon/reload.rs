@@ -110,10 +110,11 @@ impl Reloader {
         self.in_effect.labels.clone_from(&config.labels);
         self.in_effect.relabel_configs.clone_from(&config.relabel_configs);
         self.in_effect.pyroscope.clone_from(&config.pyroscope);
+        self.in_effect.otlp.clone_from(&config.otlp);
         info!("reloaded the configuration");
         if self.in_effect != config {
             warn!(
-                "only labels, relabel_configs and pyroscope are reloaded; restart for the other changes"
+                "only labels, relabel_configs, pyroscope and otlp are reloaded; restart for the other changes"
             );
         }
         (self.last_read, self.postponed) = (Some(config), None);

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, mpsc};
 
+use cairn_profile::units::Pid;
 use cairn_profile::{Cgroups, Event, Rate};
 
 use super::kernel::{HookChoice, Limits, Scope};
@@ -28,6 +29,8 @@ pub struct Settings {
     pub allow_unsafe_kernel: bool,
     /// Is told of each cgroup as soon as it is first sampled, since it may be gone by the next cut.
     pub new_cgroups: Option<mpsc::SyncSender<Cgroups>>,
+    /// Likewise of each process, with its identity.
+    pub new_processes: Option<mpsc::SyncSender<(Pid, u64)>>,
 }
 
 impl Settings {

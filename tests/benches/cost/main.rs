@@ -10,6 +10,7 @@ mod runtimes;
 mod scale;
 mod spread;
 mod unwinding;
+mod wire;
 mod works;
 
 use std::env;
@@ -18,7 +19,7 @@ use anyhow::{Result, ensure};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 12] = [
+const SECTIONS: [(&str, Section); 13] = [
     ("node", contest::node),
     ("build", contest::build),
     ("profile", contest::profile),
@@ -30,6 +31,7 @@ const SECTIONS: [(&str, Section); 12] = [
     ("events", events::run),
     ("context", context::run),
     ("spans", context::flood),
+    ("wire", wire::run),
     ("lightswitch", contest::lightswitch),
 ];
 

@@ -60,7 +60,12 @@ impl Profile {
         Ok(Self {
             samples,
             sample_types,
-            period_type: profile.period_type.as_ref().map(type_name).transpose()?,
+            period_type: profile
+                .period_type
+                .as_ref()
+                .filter(|it| it.kind != 0)
+                .map(type_name)
+                .transpose()?,
             period: profile.period.try_into()?,
             time_nanos: profile.time_nanos,
             duration: Duration::from_nanos(profile.duration_nanos.try_into()?),
@@ -126,6 +131,7 @@ fn locations(profile: &wire::Profile, strings: &Strings) -> Result<HashMap<u64, 
                 inlined: index + 1 < location.line.len(),
                 mapping: mapping.clone(),
                 offset,
+                kind: String::new(),
             });
         }
         locations.insert(id, frames);

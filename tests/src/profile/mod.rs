@@ -48,6 +48,8 @@ pub struct Frame {
     pub mapping: Option<Arc<Mapping>>,
     /// In the mapping's file.
     pub offset: u64,
+    /// Its `profile.frame.type`, which only OTLP has.
+    pub kind: String,
 }
 
 #[derive(Debug)]

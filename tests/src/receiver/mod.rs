@@ -1,24 +1,63 @@
-//! A stand-in for Pyroscope's push endpoint, with its default limits and its status codes.
+//! A stand-in for Pyroscope's pushes, OTLP over HTTP and queries, with its default limits and its status codes.
 //!
 //! It is stricter than Pyroscope in three ways. It takes only `application/proto` with a
 //! `Content-Length`. It refuses what Pyroscope would accept but change in silence, such as a
 //! stack of over 1,000 locations. And it remembers each refusal, for `Receiver::profile` to report.
 
+pub mod otlp;
 mod push;
+mod query;
 mod rules;
 mod server;
+mod store;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
 use crate::profile::Profile;
+pub use query::Querier;
 pub use server::{Request, Response, Server};
+use store::Store;
+
+const FLUSH_MS: u64 = 500;
 
 pub type Labels = BTreeMap<String, String>;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Setup {
+    /// Zero for any.
+    pub port: u16,
+    pub storage: Storage,
+    pub has_tenants: bool,
+    pub rate_limit: RateLimit,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Storage {
+    /// Answers at once.
+    #[default]
+    V1,
+    /// Answers after its next flush.
+    V2,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct RateLimit {
+    pub bytes_per_second: usize,
+    pub burst_bytes: usize,
+}
+
+impl Default for RateLimit {
+    fn default() -> Self {
+        Self { bytes_per_second: 4 << 20, burst_bytes: 2 << 20 }
+    }
+}
 
 /// How the receiver treats a request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,18 +81,16 @@ pub struct Stored {
     pub profile: Profile,
     /// What it cost of the tenant's rate.
     pub charged_bytes: usize,
+    /// How often it was sent.
+    pub copies: u64,
     raw: Vec<u8>,
 }
 
-#[derive(Default)]
 struct State {
     script: VecDeque<Behaviour>,
     behaviour: Behaviour,
     requests: usize,
-    limiter: rules::Limiter,
-    /// One profile for each label set and `time_nanos`, as after compaction.
-    stored: BTreeMap<(Labels, i64), Stored>,
-    faults: Vec<String>,
+    store: Store,
 }
 
 pub struct Receiver {
@@ -67,9 +104,22 @@ impl Receiver {
     }
 
     pub fn start_on(port: u16) -> Result<Self> {
-        let state = Arc::<Mutex<State>>::default();
+        Self::with(Setup { port, ..Setup::default() })
+    }
+
+    pub fn with(setup: Setup) -> Result<Self> {
+        let (script, behaviour, requests) = Default::default();
+        let state = State { script, behaviour, requests, store: Store::new(setup) };
+        let (state, start) = (Arc::new(Mutex::new(state)), Instant::now());
         let shared = Arc::clone(&state);
-        let server = Server::start_on(port, move |request| lock(&shared).answer(request))?;
+        let server = Server::start_on(setup.port, move |request| {
+            let response = lock(&shared).answer(request);
+            if setup.storage == Storage::V2 && !request.path.starts_with(query::PATH) {
+                let waited = start.elapsed().as_millis() as u64 % FLUSH_MS;
+                thread::sleep(Duration::from_millis(FLUSH_MS - waited));
+            }
+            response
+        })?;
         Ok(Self { server, state })
     }
 
@@ -88,15 +138,20 @@ impl Receiver {
         lock(&self.state).script.extend(behaviours);
     }
 
+    /// From now on, the profiles of this one service fail with this status.
+    pub fn refuse_service(&self, name: &str, status: u16) {
+        lock(&self.state).store.unwelcome_service = Some((name.to_owned(), status));
+    }
+
     pub fn requests(&self) -> usize {
         lock(&self.state).requests
     }
 
     /// What is stored. It is an error if the client has broken the contract.
     pub fn stored(&self) -> Result<Vec<Stored>> {
-        let state = lock(&self.state);
-        ensure!(state.faults.is_empty(), "bad pushes: {:#?}", state.faults);
-        Ok(state.stored.values().cloned().collect())
+        let store = &lock(&self.state).store;
+        ensure!(store.faults.is_empty(), "bad pushes: {:#?}", store.faults);
+        Ok(store.profiles.values().cloned().collect())
     }
 
     /// All stored samples, each with the labels of its series.
@@ -124,48 +179,14 @@ impl State {
     fn answer(&mut self, request: &Request) -> Response {
         self.requests += 1;
         match self.script.pop_front().unwrap_or(self.behaviour) {
-            Behaviour::Accept => self.ingest(request),
+            Behaviour::Accept => self.store.answer(request),
             Behaviour::Fail(status) => rules::Refusal::new(status, "scripted").response(),
             Behaviour::StoreThenFail(status) => {
-                self.ingest(request);
+                self.store.answer(request);
                 rules::Refusal::new(status, "scripted").response()
             }
             Behaviour::Hang => Response::Hang,
             Behaviour::Reset => Response::Reset,
         }
-    }
-
-    /// Profiles succeed one by one, and the first refusal sets the status.
-    fn ingest(&mut self, request: &Request) -> Response {
-        let mut refusals = Vec::new();
-        match rules::unpack(request) {
-            Err(refusal) => refusals.push(refusal),
-            Ok(profiles) => {
-                for pushed in profiles {
-                    match rules::admit(pushed, &mut self.limiter) {
-                        Ok(stored) => self.store(stored),
-                        Err(refusal) => refusals.push(refusal),
-                    }
-                }
-            }
-        }
-        let faults = refusals.iter().filter(|refusal| refusal.is_final);
-        self.faults.extend(faults.map(|refusal| refusal.message.clone()));
-        refusals.first().map_or_else(
-            || Response::Answer {
-                status: 200,
-                content_type: "application/proto",
-                body: Vec::new(),
-            },
-            rules::Refusal::response,
-        )
-    }
-
-    fn store(&mut self, stored: Stored) {
-        let key = (stored.labels.clone(), stored.profile.time_nanos);
-        if self.stored.get(&key).is_some_and(|old| old.raw != stored.raw) {
-            self.faults.push(format!("two different profiles share {key:?}"));
-        }
-        self.stored.insert(key, stored);
     }
 }

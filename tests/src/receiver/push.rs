@@ -28,4 +28,6 @@ pub struct LabelPair {
 pub struct RawSample {
     #[prost(bytes = "vec", tag = "1")]
     pub raw_profile: Vec<u8>,
+    #[prost(string, tag = "2")]
+    pub id: String,
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use prost::Message;
 
 use super::push::{LabelPair, PushRequest};
-use super::{Labels, Request, Response, Stored};
+use super::{Labels, RateLimit, Request, Response, Stored};
 use crate::profile::{Profile, decompress, wire};
 
 pub const PATH: &str = "/push.v1.PusherService/Push";
@@ -14,8 +14,6 @@ pub const PATH: &str = "/push.v1.PusherService/Push";
 const MIB: usize = 1 << 20;
 const MAX_REQUEST_BYTES: usize = 256 * MIB;
 const MAX_PROFILE_BYTES: usize = 4 * MIB;
-const BYTES_PER_SECOND: usize = 4 * MIB;
-const BURST_BYTES: usize = 2 * MIB;
 const MAX_SAMPLES: usize = 16_000;
 const MAX_SAMPLE_LABELS: usize = 100;
 const MAX_SERIES_LABELS: usize = 30;
@@ -27,7 +25,7 @@ const MAX_AGE: Duration = Duration::from_secs(3600);
 const MAX_LEAD: Duration = Duration::from_secs(600);
 
 pub struct Refusal {
-    status: u16,
+    pub status: u16,
     pub message: String,
     /// Whether the same bytes would be refused at any time.
     pub is_final: bool,
@@ -65,6 +63,7 @@ fn require(condition: bool, status: u16, otherwise: &str) -> Result<(), Refusal>
 
 /// One profile of a request.
 pub struct Pushed {
+    pub id: String,
     labels: Vec<LabelPair>,
     raw: Vec<u8>,
     plain: Vec<u8>,
@@ -90,6 +89,7 @@ pub fn unpack(request: &Request) -> Result<Vec<Pushed>, Refusal> {
                 labels: series.labels.clone(),
                 plain: decompress(&sample.raw_profile).map_err(|error| Refusal::new(500, error))?,
                 raw: sample.raw_profile,
+                id: sample.id,
             });
         }
     }
@@ -113,7 +113,7 @@ pub fn admit(pushed: Pushed, limiter: &mut Limiter) -> Result<Stored, Refusal> {
     let hyphen = profile.sample_types.iter().any(|kind| kind.contains(['-', ':']));
     require(!hyphen, 400, "a sample type has a hyphen or a colon")?;
     profile.time_nanos = checked_time(profile.time_nanos)?;
-    Ok(Stored { labels, profile, charged_bytes, raw: pushed.raw })
+    Ok(Stored { labels, profile, charged_bytes, copies: 1, raw: pushed.raw })
 }
 
 fn series_labels(pairs: Vec<LabelPair>) -> Result<Labels, Refusal> {
@@ -144,6 +144,7 @@ fn check_labels(labels: &Labels) -> Result<(), Refusal> {
 /// For a profile whose references all resolve.
 fn check_profile(profile: &wire::Profile, series: &Labels) -> Result<(), Refusal> {
     require(profile.sample.len() <= MAX_SAMPLES, 400, "too many samples")?;
+    require(profile.period_type.is_some(), 400, "without a period type, Go's generics lose it")?;
     let long = profile.string_table.iter().any(|text| text.len() > MAX_STRING_BYTES);
     require(!long, 400, "a string would lose its head")?;
     let text = |index: i64| String::from_utf8_lossy(&profile.string_table[index as usize]).into();
@@ -160,6 +161,16 @@ fn check_profile(profile: &wire::Profile, series: &Labels) -> Result<(), Refusal
     Ok(())
 }
 
+/// For a profile from OTLP, to whose labels the server adds two more.
+pub fn check_converted(series: &Labels, profile: &Profile) -> Result<(), Refusal> {
+    require(profile.samples.len() <= MAX_SAMPLES, 400, "too many samples")?;
+    for sample in &profile.samples {
+        let own = sample.labels.keys().filter(|key| !["span_id", "trace_id"].contains(&&***key));
+        require(series.len() + own.count() + 2 <= MAX_SERIES_LABELS, 400, "too many labels")?;
+    }
+    checked_time(profile.time_nanos).map(drop)
+}
+
 fn checked_time(time_nanos: i64) -> Result<i64, Refusal> {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     if time_nanos == 0 {
@@ -173,21 +184,20 @@ fn checked_time(time_nanos: i64) -> Result<i64, Refusal> {
 
 /// The tenant's token bucket.
 pub struct Limiter {
+    limit: RateLimit,
     bytes: usize,
     filled: Instant,
 }
 
-impl Default for Limiter {
-    fn default() -> Self {
-        Self { bytes: BURST_BYTES, filled: Instant::now() }
-    }
-}
-
 impl Limiter {
-    fn charge(&mut self, bytes: usize) -> Result<(), Refusal> {
-        require(bytes <= BURST_BYTES, 429, "the profile is over the burst")?;
-        let earned = self.filled.elapsed().as_secs_f64() * BYTES_PER_SECOND as f64;
-        self.bytes = BURST_BYTES.min(self.bytes + earned as usize);
+    pub fn new(limit: RateLimit) -> Self {
+        Self { limit, bytes: limit.burst_bytes, filled: Instant::now() }
+    }
+
+    pub fn charge(&mut self, bytes: usize) -> Result<(), Refusal> {
+        require(bytes <= self.limit.burst_bytes, 429, "the profile is over the burst")?;
+        let earned = self.filled.elapsed().as_secs_f64() * self.limit.bytes_per_second as f64;
+        self.bytes = self.limit.burst_bytes.min(self.bytes + earned as usize);
         self.filled = Instant::now();
         self.bytes = self.bytes.checked_sub(bytes).ok_or_else(|| Refusal {
             is_final: false,

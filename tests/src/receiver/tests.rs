@@ -25,6 +25,7 @@ fn profile() -> wire::Profile {
             ..Default::default()
         }],
         sample: vec![wire::Sample { location_id: vec![1], value: vec![5], label: vec![] }],
+        period_type: Some(wire::ValueType::default()),
         time_nanos: now.as_nanos() as i64,
         ..Default::default()
     }
@@ -38,7 +39,7 @@ fn padded(kibibytes: usize) -> wire::Profile {
 
 fn body(labels: &[(&str, &str)], profiles: &[Vec<u8>]) -> Vec<u8> {
     let pair = |&(name, value): &(&str, &str)| LabelPair { name: name.into(), value: value.into() };
-    let sample = |raw: &Vec<u8>| RawSample { raw_profile: raw.clone() };
+    let sample = |raw: &Vec<u8>| RawSample { raw_profile: raw.clone(), id: String::new() };
     let series = vec![RawProfileSeries {
         labels: labels.iter().map(pair).collect(),
         samples: profiles.iter().map(sample).collect(),
@@ -114,7 +115,8 @@ fn refuses_bad_labels() {
 
 #[test]
 fn refuses_bad_profiles() {
-    let damages: [fn(&mut wire::Profile); 15] = [
+    let damages: [fn(&mut wire::Profile); 16] = [
+        |profile| profile.period_type = None,
         |profile| profile.sample_type.clear(),
         |profile| profile.sample[0].value.push(1),
         |profile| profile.sample[0].value[0] = -1,

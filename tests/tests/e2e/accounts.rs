@@ -179,8 +179,13 @@ fn balance_while_the_receiver_fails() -> Result<()> {
 #[test]
 fn a_profile_that_is_refused_for_good_is_a_counted_drop() -> Result<()> {
     let node = Node::start("")?;
-    node.receiver.script([Behaviour::Fail(400)]);
+    node.receiver.behave(Behaviour::Fail(400));
     node.run_branches("1000")?;
+    eventually(|| {
+        ensure!(node.daemon.metrics()?.accounts()?.dropped > 0, "nothing has been refused yet");
+        Ok(())
+    })?;
+    node.receiver.behave(Behaviour::Accept);
     let (accounts, _) = node.audit()?;
     ensure!(accounts.dropped > 0, "{accounts:?}");
     Ok(())

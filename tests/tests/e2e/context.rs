@@ -13,7 +13,7 @@ use cairn_tests::sandbox::Sandbox;
 use cairn_tests::versions;
 use cairn_tests::workload::{SOURCES, Workload};
 
-const TRACE: &str = "00000000000000000000000000000abc";
+pub const TRACE: &str = "00000000000000000000000000000abc";
 const IS_ARM64: bool = cfg!(target_arch = "aarch64");
 const DESCRIPTORS: &str = if IS_ARM64 { "-mtls-dialect=desc" } else { "-mtls-dialect=gnu2" };
 const BLOCKS: &str = if IS_ARM64 { "-mtls-dialect=trad" } else { "-mtls-dialect=gnu" };

@@ -274,3 +274,29 @@ fn the_page_lists_a_pod_by_its_container_with_its_process_beside_it() -> Result<
     browser.open(&daemon.url("/"))?;
     browser.await_text("#services a[title='shop/web'] .processes", "red")
 }
+
+#[test]
+fn rules_read_a_processs_command_line_user_and_directory() -> Result<()> {
+    let (sandbox, receiver) = (Sandbox::new()?, Receiver::start()?);
+    let config = format!(
+        "interval: 30m\nfrequency: 97\npyroscope: [url: '{}']\nrelabel_configs:\n\
+         - {{action: keep, source_labels: [__meta_process_username], regex: nobody}}\n\
+         - {{action: labelmap, regex: '__meta_process_(commandline|uid|cwd)'}}",
+        receiver.url()
+    );
+    let daemon = Daemon::configured(&sandbox, &config)?;
+    // Both have ended long before the interval does.
+    let spinner = "while ((SECONDS < 3)); do :; done";
+    let start =
+        |user: &str| sandbox.spawn(&["env", "-C", "/usr", "setpriv", user, "bash", "-c", spinner]);
+    for process in ["--reuid=0", "--reuid=65534"].map(start) {
+        process?.finish()?;
+    }
+    daemon.stop()?;
+    let expected = [&*format!("bash -c {spinner}"), "65534", "/usr"].map(String::from);
+    receiver.service("bash")?.ensure_share("labelled", 95, |it| {
+        ["commandline", "uid", "cwd"].map(|name| it.label(name).to_owned()) == expected
+    })?;
+    ensure!(receiver.profile()?.count_of(|it| it.label("uid") != "65534") == 0);
+    Ok(())
+}

@@ -4,6 +4,7 @@ mod accounts;
 mod async_profiler;
 mod budget;
 mod check;
+mod conformance;
 mod context;
 mod cpu_prof;
 mod daemon;

@@ -77,7 +77,8 @@ fn a_report_needs_no_root_and_filters_samples_and_frames() -> Result<()> {
     );
     let own = report(&["--frames", "interpreter"])?;
     ensure!(
-        sum(&own, "python3;<module> (<string>);pack ") > 0 && sum(&own, "threads;[native code] ") > 0,
+        sum(&own, "python3;<module> (<string>);pack ") > 0
+            && sum(&own, "threads;[native code] ") > 0,
         "{own}"
     );
     ensure!(sum(&own, "") == profile.count() && !own.contains("deflate"), "{own}");

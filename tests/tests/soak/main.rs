@@ -1,4 +1,5 @@
 //! What takes too long for the suite. Run by `cargo xtask soak`.
 
+mod delivery;
 mod recovery;
 mod storm;

@@ -43,6 +43,7 @@ const SKIPPED: &[(&str, &str)] = &[
     ("page_over_time::", "tests the page in a browser, not the kernel"),
     ("labels::the_page", "tests the page in a browser, not the kernel"),
     ("timeline::speedscope", "tests a format in a browser, not the kernel"),
+    ("conformance::", "tests delivery, not the kernel"),
     ("outputs::", "tests formats, not the kernel"),
     ("gate::", "needs a machine whose speed is steady"),
     ("tools::", "tests other programs against Cairn's output, not the kernel"),

@@ -153,6 +153,7 @@ impl Dictionary {
                 start_line: line.start_line.unwrap_or(0),
                 binary: binary.clone(),
                 kind: frame.kind,
+                runtime: frame.runtime,
                 named: frame.named,
             }),
             number: line.line.unwrap_or(0),

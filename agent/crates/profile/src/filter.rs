@@ -9,6 +9,7 @@ use crate::dictionary::Dictionary;
 use crate::frame::{Frame, FrameKind};
 use crate::id::Id;
 use crate::idle::is_idle;
+use crate::pprof;
 use crate::sample::Sample;
 use crate::stack::{Function, Location, Stack};
 
@@ -92,11 +93,13 @@ impl Filter {
         let is_span = |span: Span| {
             self.spans.contains(&span.trace_id) || self.spans.contains(&span.span_id.get().into())
         };
-        let has_label = |label: &(String, String)| {
-            let pair = (&*label.0, &*label.1);
-            context.labels().contains(label)
-                || sample.attributes.tag.is_some_and(|tag| tag.label() == pair)
-                || process.service.as_deref().is_some_and(|name| ("service_name", name) == pair)
+        let has_label = |wanted: &(String, String)| {
+            let is_wanted = |(key, text, number): &pprof::Label<'_>| {
+                *key == wanted.0
+                    && (*text == wanted.1 || text.is_empty() && wanted.1.parse() == Ok(*number))
+            };
+            context.labels().contains(wanted)
+                || pprof::labels_of(sample, true, true).iter().any(is_wanted)
         };
         any(&self.processes, is_process)
             && any(&self.threads, is_thread)
@@ -116,6 +119,7 @@ fn is_called(text: &str, name: &str, id: u32) -> bool {
 }
 
 impl Frames {
+    #[expect(clippy::mutable_key_type, reason = "a memo is not a part of the hash")]
     pub fn apply(self, samples: &mut [Sample], dictionary: &Dictionary) {
         let mut shown = HashMap::default();
         for sample in samples.iter_mut().filter(|_| self != Self::All) {

@@ -41,6 +41,7 @@ pub fn process(pid: u32, name: &str) -> Process {
 pub fn frame(path: &str, address: u64, function: &str) -> Frame {
     Frame {
         kind: FrameKind::Native,
+        runtime: None,
         module: Some(Arc::new(Module {
             path: path.to_owned(),
             build_id: Some("ab12".to_owned()),

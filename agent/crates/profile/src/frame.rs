@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use cairn_ebpf::runtimes::RuntimeId;
 use cairn_ebpf::unwind::Truncation;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,6 +22,8 @@ pub enum FrameKind {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {
     pub kind: FrameKind,
+    /// The interpreter or VM that has named it.
+    pub runtime: Option<RuntimeId>,
     pub module: Option<Arc<Module>>,
     /// The offset in the module's file, or the address in the kernel. Zero without a module.
     pub address: u64,
@@ -101,6 +104,7 @@ impl Frame {
     }
 
     fn stand_in(kind: FrameKind, text: String) -> Self {
-        Self { kind, module: None, address: 0, lines: vec![Line::function(text)], named: false }
+        let lines = vec![Line::function(text)];
+        Self { kind, runtime: None, module: None, address: 0, lines, named: false }
     }
 }

@@ -5,6 +5,8 @@ use std::hash::{Hash, Hasher};
 use std::iter;
 use std::sync::OnceLock;
 
+use cairn_ebpf::runtimes::RuntimeId;
+
 use crate::frame::{FrameKind, Module};
 use crate::id::{Id, Text};
 
@@ -24,6 +26,8 @@ pub struct Function {
     /// function with no symbol it is the whole path, so that users can find the file.
     pub binary: Option<Text>,
     pub kind: FrameKind,
+    /// The interpreter or VM that has named it.
+    pub runtime: Option<RuntimeId>,
     /// Whether `name` is a symbol, and not a stand-in such as `libfoo.so+0x1a2b`.
     pub named: bool,
 }
@@ -70,6 +74,12 @@ impl Location {
     pub(crate) fn functions_only(&self) -> Self {
         let lines = self.lines.iter().map(|line| SourceLine { number: 0, ..line.clone() });
         Self::new(self.module.clone(), 0, lines.collect())
+    }
+
+    /// The address as the linker gave it, by which a tool finds the instruction in the file.
+    pub fn linked_address(&self) -> u64 {
+        let code = self.module.as_ref().and_then(|module| module.code);
+        self.address.saturating_add(code.unwrap_or_default().bias)
     }
 
     /// The innermost function.

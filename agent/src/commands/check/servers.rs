@@ -8,14 +8,19 @@ use crate::output::discovery;
 use crate::output::export::{self, Outcome};
 
 pub async fn examine(config: &Config) -> Vec<Finding> {
-    let destinations = join_all(config.pyroscope.iter().map(pyroscope));
+    let destinations = join_all(config.servers().map(server));
     let (mut findings, cluster) = join(destinations, kubernetes(config)).await;
     findings.extend(cluster);
     findings
 }
 
-async fn pyroscope(endpoint: &Endpoint) -> Finding {
-    let name = format!("pyroscope {}", endpoint.name());
+async fn server(endpoint: &Endpoint) -> Finding {
+    let is_otlp = endpoint.protocol.is_some();
+    let name = endpoint.name();
+    let name = match is_otlp {
+        true => format!("otlp {}", name.trim_start_matches("otlp/")),
+        false => format!("pyroscope {name}"),
+    };
     let Err(failure) = export::probe(endpoint).await else {
         return Finding::ok(&name, "reachable, and lets Cairn push");
     };
@@ -25,11 +30,15 @@ async fn pyroscope(endpoint: &Endpoint) -> Finding {
         }
         Outcome::FileError => "correct the entry's secret and certificate files, or their modes",
         Outcome::Unauthorized => "correct the entry's credentials or tenant",
+        Outcome::ConnectionError if is_otlp => {
+            "start the receiver, or correct the entry's url, protocol, proxy_url or tls"
+        }
         Outcome::ConnectionError => {
             "start the server, or correct the entry's url, proxy_url or tls"
         }
         Outcome::Timeout => "open the way to the server, or raise the entry's timeout",
         Outcome::ServerError => "see the log of the server, or of its gateway",
+        _ if is_otlp => "set url and protocol to those of a receiver of OTLP profiles",
         Outcome::Rejected | Outcome::Accepted => "set url to the base URL of a Pyroscope server",
     };
     Finding::failed(&name, failure.detail, remedy)

@@ -1,4 +1,4 @@
-//! Keeps requests as files, and deletes the oldest to stay under a size.
+//! Keeps pieces as files, and deletes the oldest to stay under a size.
 
 use std::collections::VecDeque;
 use std::fs::{self, Permissions};
@@ -13,9 +13,10 @@ use cairn_profile::text::cause;
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
-use super::outcome::Outcome;
-use super::request::Request;
-use super::sender::{Sent, Sink};
+use super::outcome::{Outcome, Sent};
+use super::payload::Request;
+use super::piece::Piece;
+use super::sender::Sink;
 
 const PREFIX: &str = "cairn-";
 const SUFFIX: &str = ".pb.gz";
@@ -49,8 +50,8 @@ impl Directory {
         Ok(Self { path: path.to_owned(), max_bytes, contents: Mutex::new(contents) })
     }
 
-    fn store(&self, request: &Request) -> io::Result<()> {
-        let bytes = on_disk(request.gzip.len() as u64);
+    fn store(&self, piece: &Piece) -> io::Result<()> {
+        let bytes = on_disk(piece.gzip.len() as u64);
         let mut contents = self.contents.lock();
         while contents.bytes + bytes > self.max_bytes
             && let Some((name, size)) = contents.files.front().cloned()
@@ -61,9 +62,9 @@ impl Directory {
             }
             contents.files.pop_front();
         }
-        let name = file_name(request);
+        let name = file_name(piece);
         let mut file = new_file(&self.path)?;
-        file.write_all(&request.gzip)?;
+        file.write_all(&piece.gzip)?;
         file.persist(self.path.join(&name))?;
         contents.files.push_back((name, bytes));
         contents.bytes += bytes;
@@ -72,13 +73,17 @@ impl Directory {
 }
 
 impl Sink for Directory {
-    const WIDTH: usize = 1;
+    type Payload = Piece;
 
-    async fn send(self: Arc<Self>, request: Arc<Request>) -> Sent {
-        if on_disk(request.gzip.len() as u64) > self.max_bytes {
+    const WIDTH: usize = 1;
+    const IS_RATE_LIMITED: bool = false;
+
+    async fn send(self: Arc<Self>, pieces: Request<Piece>) -> Sent {
+        if pieces.iter().any(|piece| on_disk(piece.gzip.len() as u64) > self.max_bytes) {
             return Err(Outcome::Rejected.because("it is larger than output_dir_size"));
         }
-        let stored = tokio::task::spawn_blocking(move || self.store(&request)).await;
+        let store = move || pieces.iter().try_for_each(|piece| self.store(piece));
+        let stored = tokio::task::spawn_blocking(store).await;
         stored
             .unwrap_or_else(|error| Err(error.into()))
             .map_err(|error| Outcome::FileError.because(error.to_string()))
@@ -112,16 +117,16 @@ fn scan(directory: &Path) -> io::Result<Contents> {
 }
 
 /// Names sort by time.
-fn file_name(request: &Request) -> String {
-    let time = humantime::format_rfc3339_nanos(request.start.max(std::time::UNIX_EPOCH));
+fn file_name(piece: &Piece) -> String {
+    let time = humantime::format_rfc3339_nanos(piece.start.max(std::time::UNIX_EPOCH));
     let time = time.to_string().replace(['-', ':'], "");
     let safe = |c: char| match c.is_ascii_alphanumeric() || "-.".contains(c) {
         true => c,
         false => '_',
     };
-    let service = request.labels.service_name().chars().take(100).map(safe);
+    let service = piece.labels.service_name().chars().take(100).map(safe);
     // A service's name cannot have this character here, so two events never share a file name.
-    let event = match &request.event {
+    let event = match &piece.event {
         Event::Cpu { .. } => String::new(),
         other => format!("+{}", other.profile_name()),
     };

@@ -1,32 +1,33 @@
 //! The requests that one destination has yet to accept.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
-use super::outcome::Outcome;
-use super::request::Request;
+use super::payload::{self, Payload, Request};
+use super::settlement::Settlement;
 use crate::output::accounts::{Account, Loss};
 
-/// A request that is being sent. It counts as queued until its outcome is known.
+/// Stands for a request that is being sent, which counts as queued until it is settled.
 #[derive(Debug)]
 #[must_use]
-pub struct Entry {
+pub struct Ticket {
     serial: u64,
-    pub request: Arc<Request>,
+    bytes: u64,
 }
 
-pub struct Queue {
+type Entry<P> = (Ticket, Request<P>);
+
+pub struct Queue<P> {
     /// Never tried, oldest first.
-    fresh: VecDeque<Entry>,
+    fresh: VecDeque<Entry<P>>,
     /// In the order in which they failed. All are older than the fresh ones.
-    failed: VecDeque<Entry>,
+    failed: VecDeque<Entry<P>>,
     serial: u64,
     bytes: u64,
     pub max_bytes: u64,
     account: Account,
 }
 
-impl Queue {
+impl<P: Payload> Queue<P> {
     pub fn new(max_bytes: u64, account: Account) -> Self {
         Self {
             fresh: VecDeque::new(),
@@ -46,26 +47,24 @@ impl Queue {
         !(self.fresh.is_empty() && self.failed.is_empty())
     }
 
-    pub fn push(&mut self, request: Arc<Request>) {
+    pub fn push(&mut self, request: Request<P>) {
         self.serial += 1;
-        self.bytes += footprint(&request);
-        let serial = self.serial;
-        self.fresh.push_back(Entry { serial, request });
+        let entry = self.admit(self.serial, request);
+        self.fresh.push_back(entry);
     }
 
     /// Fresh requests go first, so that one that always fails holds up no other.
-    pub fn take(&mut self) -> Option<Entry> {
+    pub fn take(&mut self) -> Option<Entry<P>> {
         self.fresh.pop_front().or_else(|| self.failed.pop_front())
     }
 
-    pub fn settle(&mut self, entry: Entry, outcome: Outcome) {
-        if outcome.is_temporary() {
-            return self.failed.push_back(entry);
-        }
-        self.bytes -= footprint(&entry.request);
-        match outcome {
-            Outcome::Accepted => self.account.export(entry.request.samples),
-            _ => self.account.lose(Loss::Rejected, entry.request.samples),
+    pub fn settle(&mut self, ticket: Ticket, settlement: Settlement<P>) {
+        self.bytes -= ticket.bytes;
+        self.account.export(settlement.exported_samples);
+        self.account.lose(Loss::Rejected, settlement.rejected_samples);
+        for request in settlement.retries {
+            let entry = self.admit(ticket.serial, request);
+            self.failed.push_back(entry);
         }
     }
 
@@ -73,23 +72,25 @@ impl Queue {
     pub fn trim(&mut self, max_bytes: u64) -> bool {
         let before = self.bytes;
         while self.bytes > max_bytes
-            && let Some(Entry { request, .. }) = self.take_oldest()
+            && let Some((ticket, request)) = self.take_oldest()
         {
-            self.bytes -= footprint(&request);
-            self.account.lose(Loss::QueueFull, request.samples);
+            self.bytes -= ticket.bytes;
+            self.account.lose(Loss::QueueFull, payload::samples(&request));
         }
         self.bytes < before
     }
 
-    fn take_oldest(&mut self) -> Option<Entry> {
-        match (0..self.failed.len()).min_by_key(|&position| self.failed[position].serial) {
+    fn admit(&mut self, serial: u64, request: Request<P>) -> Entry<P> {
+        let payloads: usize = request.iter().map(|it| size_of_val(it) + it.memory_bytes()).sum();
+        let bytes = (size_of::<Entry<P>>() + payloads) as u64;
+        self.bytes += bytes;
+        (Ticket { serial, bytes }, request)
+    }
+
+    fn take_oldest(&mut self) -> Option<Entry<P>> {
+        match (0..self.failed.len()).min_by_key(|&position| self.failed[position].0.serial) {
             Some(position) => self.failed.remove(position),
             None => self.fresh.pop_front(),
         }
     }
-}
-
-fn footprint(request: &Request) -> u64 {
-    let labels: usize = request.labels.pairs().map(|(k, v)| k.len() + v.len()).sum();
-    (size_of::<Entry>() + size_of::<Request>() + labels + request.gzip.len()) as u64
 }

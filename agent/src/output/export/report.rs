@@ -73,18 +73,23 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn accepted(&mut self) {
-        self.count(Outcome::Accepted);
+    pub fn accepted(&self, payloads: usize) {
+        self.count(Outcome::Accepted, payloads);
+    }
+
+    /// A whole request has been accepted.
+    pub fn recovered(&mut self) {
         if std::mem::take(&mut self.warned) {
             info!(destination = self.destination, "profiles are being accepted");
         }
     }
 
-    pub fn failed(&mut self, failure: &Failure) {
-        self.count(failure.outcome);
-        let fate = match failure.outcome.is_temporary() {
-            true => "will retry",
-            false => "dropping it",
+    pub fn failed(&mut self, failure: &Failure, payloads: usize, is_retried: bool) {
+        self.count(failure.outcome, payloads);
+        let fate = match (failure.outcome.is_temporary(), is_retried) {
+            (true, _) => "will retry",
+            (false, true) => "dropping any that is also refused by itself",
+            (false, false) => "dropping it",
         };
         let message = format!("cannot deliver a profile: {}; {fate}", failure.detail);
         self.trouble(failure.outcome.name(), &message);
@@ -100,9 +105,9 @@ impl Report {
         self.queue_bytes.set(bytes as i64);
     }
 
-    fn count(&self, outcome: Outcome) {
+    fn count(&self, outcome: Outcome, payloads: usize) {
         if let Some(requests) = self.requests.get(&outcome) {
-            requests.inc();
+            requests.inc_by(payloads as u64);
         }
     }
 

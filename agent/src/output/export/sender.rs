@@ -8,44 +8,48 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::backoff::Backoff;
-use super::outcome::{Failure, Outcome};
-use super::queue::{Entry, Queue};
+use super::outcome::Sent;
+use super::payload::{Payload, Request};
+use super::queue::{Queue, Ticket};
 use super::report::Report;
-use super::request::Request;
+use super::settlement::Settlement;
 use crate::budget::REMNANT;
 use crate::config::RetryPolicy;
 
+/// Half of what Pyroscope allows a tenant by default, before compression.
+const BYTES_PER_SECOND: f64 = (2 << 20) as f64;
+/// A quarter of Pyroscope's burst, which all of a request's profiles meet at once. Only a payload
+/// that travels alone may be larger.
+const REQUEST_BYTES: usize = 512 << 10;
+
 /// A place that takes requests.
 pub trait Sink: Send + Sync + 'static {
+    type Payload: Payload;
+
     /// How many requests may be on their way at once, while all goes well.
     const WIDTH: usize;
+    const PAYLOADS_IN_A_REQUEST: usize = 1;
+    const IS_RATE_LIMITED: bool;
 
-    fn send(self: Arc<Self>, request: Arc<Request>) -> impl Future<Output = Sent> + Send;
-
-    /// How long after this request's start the next one may start.
-    fn spacing(_request: &Request) -> Duration {
-        Duration::ZERO
-    }
+    fn send(self: Arc<Self>, request: Request<Self::Payload>) -> impl Future<Output = Sent> + Send;
 }
 
-pub type Sent = Result<(), Failure>;
-
-pub enum Order<S> {
-    Deliver(Vec<Arc<Request>>),
+pub enum Order<S: Sink> {
+    Deliver(Vec<Arc<S::Payload>>),
     /// What is queued goes to the new sink too.
     Redirect(S, RetryPolicy),
     /// The agent is at its memory budget.
     Shed,
 }
 
-pub struct Sender<S> {
+pub struct Sender<S: Sink> {
     sink: Arc<S>,
-    queue: Queue,
+    queue: Queue<S::Payload>,
     /// The queue's limit where the sink sets none.
     usual_bytes: u64,
     backoff: Backoff,
     report: Report,
-    sending: JoinSet<(Entry, Sent)>,
+    sending: JoinSet<(Ticket, Request<S::Payload>, Sent)>,
     /// How many requests may be in flight: one until a request is accepted, and again after a
     /// failure.
     width: usize,
@@ -55,7 +59,13 @@ pub struct Sender<S> {
 }
 
 impl<S: Sink> Sender<S> {
-    pub fn new(sink: S, queue: Queue, usual_bytes: u64, backoff: Backoff, report: Report) -> Self {
+    pub fn new(
+        sink: S,
+        queue: Queue<S::Payload>,
+        usual_bytes: u64,
+        backoff: Backoff,
+        report: Report,
+    ) -> Self {
         report.queued(queue.bytes(), queue.max_bytes);
         Self {
             sink: Arc::new(sink),
@@ -80,9 +90,7 @@ impl<S: Sink> Sender<S> {
             let mut is_shedding = false;
             tokio::select! {
                 order = inbox.recv(), if open => match order {
-                    Some(Order::Deliver(requests)) => {
-                        requests.into_iter().for_each(|request| self.queue.push(request));
-                    }
+                    Some(Order::Deliver(payloads)) => self.enqueue(payloads),
                     Some(Order::Redirect(sink, retry_policy)) => self.redirect(sink, retry_policy),
                     Some(Order::Shed) => is_shedding = true,
                     None => {
@@ -91,7 +99,7 @@ impl<S: Sink> Sender<S> {
                     }
                 },
                 Some(joined) = self.sending.join_next() => match joined {
-                    Ok((entry, sent)) => self.settle(entry, sent),
+                    Ok((ticket, request, sent)) => self.settle(ticket, request, &sent),
                     Err(error) => tracing::error!("a delivery did not finish: {error}"),
                 },
                 () = sleep_until(next_start), if can_start => {}
@@ -101,6 +109,23 @@ impl<S: Sink> Sender<S> {
                 self.report.overflowed();
             }
             self.report.queued(self.queue.bytes(), self.queue.max_bytes);
+        }
+    }
+
+    fn enqueue(&mut self, payloads: Vec<Arc<S::Payload>>) {
+        let (mut request, mut bytes) = (Vec::new(), 0);
+        for payload in payloads {
+            bytes += payload.charged_bytes();
+            if request.len() == S::PAYLOADS_IN_A_REQUEST
+                || bytes > REQUEST_BYTES && !request.is_empty()
+            {
+                self.queue.push(std::mem::take(&mut request));
+                bytes = payload.charged_bytes();
+            }
+            request.push(payload);
+        }
+        if !request.is_empty() {
+            self.queue.push(request);
         }
     }
 
@@ -125,24 +150,30 @@ impl<S: Sink> Sender<S> {
     fn dispatch(&mut self) {
         while self.sending.len() < self.width
             && self.next_start() <= Instant::now()
-            && let Some(entry) = self.queue.take()
+            && let Some((ticket, request)) = self.queue.take()
         {
-            self.allowed = Instant::now() + S::spacing(&entry.request);
-            let sent = self.sink.clone().send(entry.request.clone());
-            self.sending.spawn(async move { (entry, sent.await) });
+            if S::IS_RATE_LIMITED {
+                let bytes: usize = request.iter().map(|payload| payload.charged_bytes()).sum();
+                self.allowed =
+                    Instant::now() + Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND);
+            }
+            let sent = self.sink.clone().send(request.clone());
+            self.sending.spawn(async move { (ticket, request, sent.await) });
         }
     }
 
-    fn settle(&mut self, entry: Entry, sent: Sent) {
-        let Err(failure) = sent else {
-            self.queue.settle(entry, Outcome::Accepted);
-            self.report.accepted();
+    fn settle(&mut self, ticket: Ticket, request: Request<S::Payload>, sent: &Sent) {
+        let payloads = request.len();
+        let settlement = Settlement::of(request, sent);
+        let (accepted, is_retried) = (settlement.accepted_payloads, !settlement.retries.is_empty());
+        self.queue.settle(ticket, settlement);
+        self.report.accepted(accepted);
+        if accepted > 0 {
             self.backoff.reset();
             self.width = S::WIDTH;
-            return;
-        };
-        self.queue.settle(entry, failure.outcome);
-        self.report.failed(&failure);
+        }
+        let Err(failure) = sent else { return self.report.recovered() };
+        self.report.failed(failure, payloads - accepted, is_retried);
         if !failure.outcome.is_temporary() {
             return;
         }

@@ -2,6 +2,7 @@
 
 use cairn_profile::Process;
 
+use super::details::Detail;
 use super::relabel::Labels;
 use crate::output::discovery::{Place, Pod};
 
@@ -130,6 +131,7 @@ pub fn is_known(name: &str) -> bool {
     let of_pod =
         |rest: &str| OF_POD.contains(&rest) || FAMILIES.iter().any(|start| rest.starts_with(start));
     ["__process_pid__", "__container_id__", "__meta_kubernetes_namespace"].contains(&name)
+        || Detail::ALL.iter().any(|detail| detail.label() == name)
         || name.strip_prefix("__meta_process_").is_some_and(|rest| OF_PROCESS.contains(&rest))
         || name.strip_prefix("__meta_kubernetes_pod_").is_some_and(of_pod)
 }

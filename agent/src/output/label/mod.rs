@@ -1,5 +1,6 @@
 //! Decides what a process is called in profiles and metrics, and whether it is profiled at all.
 
+mod details;
 mod facts;
 mod relabel;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use cairn_profile::{LabelSet, Process};
 
 use crate::config::{Config, LabelName, Rule};
 use crate::output::discovery::Place;
+pub use details::{Detail, Details};
 pub use values::{OTHER, Values, pool_name};
 
 const SERVICE_NAME: &str = "service_name";
@@ -55,7 +57,8 @@ pub fn unknown_labels(config: &Config) -> Vec<String> {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
     Keep(LabelSet),
-    /// The rules might keep the process once it has published its service's name.
+    /// The rules might keep the process once it has published its service's name, or its details
+    /// have been read.
     DropForNow,
     DropProcess,
     /// The rules would drop any other process in the same place too.
@@ -84,12 +87,22 @@ impl Policy {
         }
     }
 
-    pub fn judge(&self, process: &Process, place: &Place) -> Verdict {
+    pub fn wanted_details(&self) -> Vec<Detail> {
+        let is_wanted =
+            |detail: &Detail| self.rules.iter().any(|rule| detail.is_asked_for_by(rule));
+        Detail::ALL.into_iter().filter(is_wanted).collect()
+    }
+
+    /// `details` is `None` until they have been read.
+    pub fn judge(&self, process: &Process, details: Option<&Details>, place: &Place) -> Verdict {
         let mut labels = facts::of_place(place);
         let mut personal = Vec::new();
         for (name, value) in facts::of_process(process) {
             labels.set(name, value);
             personal.push(name);
+        }
+        for (detail, value) in details.into_iter().flatten() {
+            labels.set(detail.label(), value);
         }
         let annotated = facts::annotated_service(place);
         let may_be_renamed = self.reads_services && annotated.is_none();
@@ -108,6 +121,9 @@ impl Policy {
         let (mut is_personal, mut is_provisional) = (false, false);
         for rule in &self.rules {
             is_personal |= personal.iter().any(|name| relabel::reads(rule, name));
+            let reads_details = Detail::ALL.iter().any(|detail| detail.is_asked_for_by(rule));
+            is_personal |= reads_details;
+            is_provisional |= reads_details && details.is_none();
             is_provisional |=
                 may_be_renamed && process.service.is_none() && relabel::reads(rule, SERVICE_NAME);
             if relabel::apply(rule, &mut labels).is_break() {

@@ -34,7 +34,7 @@ impl Labels {
 pub fn apply(rule: &Rule, labels: &mut Labels) -> ControlFlow<()> {
     let sources = rule.source_labels.iter().map(|name| labels.get(name));
     let value = Vec::from_iter(sources).join(&rule.separator);
-    let (regex, target) = (&rule.regex.0, &rule.target_label);
+    let (regex, target) = (&rule.regex.regex, &rule.target_label);
     match rule.action {
         Action::Keep if !regex.is_match(&value) => return ControlFlow::Break(()),
         Action::Drop if regex.is_match(&value) => return ControlFlow::Break(()),
@@ -67,7 +67,7 @@ pub fn apply(rule: &Rule, labels: &mut Labels) -> ControlFlow<()> {
 /// Whether what the rule does can depend on the label's value.
 pub fn reads(rule: &Rule, name: &str) -> bool {
     match rule.action {
-        Action::LabelMap => rule.regex.0.is_match(name),
+        Action::LabelMap => rule.regex.regex.is_match(name),
         Action::KeepEqual | Action::DropEqual if rule.target_label == name => true,
         _ => rule.source_labels.iter().any(|source| source == name),
     }

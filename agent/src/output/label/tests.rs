@@ -25,7 +25,7 @@ fn web() -> Place {
 
 fn judge(config: &str, place: &Place) -> Verdict {
     let config = Config::from_text(&format!("kubernetes: {{node: n1}}\n{config}"));
-    Policy::new(&config).judge(&process(7, "nginx"), place)
+    Policy::new(&config).judge(&process(7, "nginx"), None, place)
 }
 
 fn labels(config: &str, place: &Place) -> String {
@@ -145,9 +145,37 @@ fn a_meta_label_that_nothing_sets_is_pointed_out() {
     let config = Config::from_text(
         "relabel_configs:
         - {source_labels: [__meta_process_exe, __meta_kubernetes_pod_label_app], target_label: __meta_mine}
-        - {source_labels: [__meta_mine, __meta_process_commandline], action: keep}",
+        - {source_labels: [__meta_mine, __meta_process_uid, __meta_docker_container_name], action: keep}",
     );
     let expected =
-        "rule 2 of relabel_configs reads __meta_process_commandline, which Cairn never sets";
+        "rule 2 of relabel_configs reads __meta_docker_container_name, which Cairn never sets";
     assert_eq!(unknown_labels(&config), [expected]);
+}
+
+#[test]
+fn details_are_read_only_for_a_rule_that_names_them_and_a_drop_waits_for_them() {
+    let policy = |rules| Policy::new(&Config::from_text(&format!("relabel_configs: [{rules}]")));
+    assert_eq!(policy("{action: labelmap, regex: __meta_process_(.*)}").wanted_details(), []);
+    let named = policy("{action: labelmap, regex: '__meta_process_(uid|cwd)'}");
+    assert_eq!(named.wanted_details(), [Detail::Cwd, Detail::Uid]);
+
+    let policy = policy("{action: keep, source_labels: [__meta_process_username], regex: www}");
+    let verdict = |name: Option<&str>| {
+        let details = name.map(|name| vec![(Detail::Username, name.to_owned())]);
+        policy.judge(&process(7, "nginx"), details.as_ref(), &web())
+    };
+    assert_eq!([None, Some("root")].map(verdict), [Verdict::DropForNow, Verdict::DropProcess]);
+    assert!(matches!(verdict(Some("www")), Verdict::Keep(_)));
+}
+
+#[test]
+fn the_manuals_rules_give_alloys_series() {
+    let guide = include_str!("../../../../docs/alloy.md");
+    let rules = guide.split("```").nth(1).unwrap().trim_start_matches("yaml");
+    assert!(labels(rules, &web()).ends_with("service_name=ebpf/shop/app"));
+    assert_eq!(judge(rules, &outside("/system.slice/db.service")), Verdict::DropPlace);
+    let mut annotated = pod(1);
+    annotated["metadata"]["annotations"] = json!({"pyroscope.io/service_name": "till"});
+    let annotated = in_pod(serde_json::from_value(annotated).unwrap());
+    assert!(labels(rules, &annotated).ends_with("service_name=till"));
 }

@@ -1,10 +1,10 @@
 //! The loop that reads the rings, in the order that makes the join exact.
 
 mod cpus;
+mod first_seen;
 mod interpreters;
 mod join;
 pub mod mailbox;
-mod new_cgroups;
 mod rounds;
 mod spaces;
 
@@ -15,8 +15,8 @@ use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use aya_log::EbpfLogger;
-use cairn_profile::Batch;
 use cairn_profile::units::{Pid, Timestamp};
+use cairn_profile::{Batch, Cgroups};
 
 use super::context::{Declarations, PublishingProcesses};
 use super::events::DeferredReader;
@@ -35,8 +35,8 @@ use crate::profiler::stats::{Fill, Loss, Source, Stats};
 use crate::profiler::track::{Snapshots, Taken, Tracker};
 use crate::profiler::unwind::{StackPieces, UnwindTable};
 use cpus::Cpus;
+use first_seen::FirstSeen;
 use mailbox::{Mailbox, Message, Wakeup};
-use new_cgroups::NewCgroups;
 use rounds::{Output, Rounds};
 use spaces::Spaces;
 
@@ -64,7 +64,8 @@ pub struct Engine {
     spaces: Spaces,
     join: Join,
     rounds: Rounds,
-    new_cgroups: Option<NewCgroups>,
+    new_cgroups: Option<FirstSeen<Cgroups>>,
+    new_processes: Option<FirstSeen<(Pid, u64)>>,
     /// What has been read, and waits for the tracking rings to be read past it.
     samples: Vec<RawSample>,
     snapshots: Vec<Taken>,
@@ -181,7 +182,8 @@ impl Engine {
                 Arc::clone(&stats),
             )
             .map_err(failed())?,
-            new_cgroups: settings.new_cgroups.clone().map(NewCgroups::new),
+            new_cgroups: settings.new_cgroups.clone().map(FirstSeen::new),
+            new_processes: settings.new_processes.clone().map(FirstSeen::new),
             mailbox,
             cgroup: kernel.cgroup,
             stacks: kernel.stacks,
@@ -335,6 +337,9 @@ impl Engine {
         for sample in std::mem::take(&mut self.samples) {
             if let Some(new_cgroups) = &mut self.new_cgroups {
                 new_cgroups.note(sample.cgroups());
+            }
+            if let Some(new_processes) = &mut self.new_processes {
+                new_processes.note(sample.process());
             }
             self.spaces.join(sample, &self.tracker.followed, &mut self.join.joiner);
         }

@@ -74,7 +74,7 @@ fn frame(module: &Arc<Module>, offset: FileOffset, symbol: Symbol) -> Frame {
         }
     };
     let (kind, module) = (FrameKind::Native, Some(Arc::clone(module)));
-    Frame { kind, module, address: offset.0, lines, named }
+    Frame { kind, runtime: None, module, address: offset.0, lines, named }
 }
 
 /// Asks a parser. A debug file that arrives meanwhile is used at once.

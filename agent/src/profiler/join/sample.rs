@@ -151,6 +151,11 @@ impl RawSample {
         }
     }
 
+    /// Its process's ID and identity.
+    pub fn process(&self) -> (Pid, u64) {
+        (Pid(self.header.key.pid), self.header.identity)
+    }
+
     pub fn cgroups(&self) -> Cgroups {
         Cgroups { unified: self.header.key.cgroup, pids: self.header.pids_cgroup }
     }

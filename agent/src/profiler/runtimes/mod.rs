@@ -23,6 +23,7 @@ use std::collections::BTreeSet;
 
 use cairn_ebpf::runtimes::RuntimeId;
 use cairn_profile::text::printable;
+use cairn_profile::{FrameKind, Location};
 use cairn_worker::FunctionAround;
 use cairn_worker::protocol::Interpreter;
 use serde::Deserialize;
@@ -86,6 +87,22 @@ pub fn enabled(settings: &Settings) -> impl Iterator<Item = &'static dyn Runtime
 
 pub fn with_id(id: RuntimeId) -> Option<&'static dyn Runtime> {
     ALL.into_iter().find(|runtime| runtime.id() == Some(id))
+}
+
+/// The value of OpenTelemetry's `profile.frame.type`, or one of Cairn's own where none fits.
+pub fn frame_type(location: &Location) -> &'static str {
+    let function = location.function();
+    let source = function.source.as_deref().unwrap_or_default();
+    match (function.runtime.and_then(with_id), function.kind) {
+        (Some(runtime), _) => runtime.frame_type(),
+        (_, FrameKind::Kernel) => "kernel",
+        (_, FrameKind::Generated) => jit::JitFiles.frame_type(),
+        (_, FrameKind::Interpreted | FrameKind::Marker) => "unknown",
+        _ if location.is_managed() => dotnet::DotNet.frame_type(),
+        _ if source.ends_with(".go") => "go",
+        _ if source.ends_with(".rs") => "rust",
+        _ => "native",
+    }
 }
 
 /// The options of the interpreter whose program has this name, such as `lua5.4`.

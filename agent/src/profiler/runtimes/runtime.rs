@@ -23,6 +23,11 @@ pub trait Runtime: Sync {
         None
     }
 
+    /// What OpenTelemetry's conventions call its frames.
+    fn frame_type(&self) -> &'static str {
+        "jit"
+    }
+
     /// Whether a file holds this runtime. It runs in a parser.
     fn detect(&self, _file: &[u8], _function_around: FunctionAround<'_>) -> Option<Interpreter> {
         None

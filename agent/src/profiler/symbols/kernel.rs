@@ -151,6 +151,7 @@ impl KernelSymbols {
         };
         found.map_or_else(unknown, |(name, module)| Frame {
             kind: FrameKind::Kernel,
+            runtime: None,
             module: Some(Arc::clone(module)),
             address: address.0,
             lines: vec![Line::function(name)],

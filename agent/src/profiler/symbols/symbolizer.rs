@@ -202,7 +202,8 @@ impl Symbolizer {
         frame: InterpretedFrame,
         round: &RoundStacks,
     ) -> (Option<Id<Location>>, Option<Unnamed>) {
-        let symbolized = round.descriptions.get(&frame.code()).and_then(|description| {
+        let description = round.descriptions.get(&frame.code());
+        let symbolized = description.and_then(|description| {
             let runtime = runtimes::with_id(description.header.runtime)?;
             Some(runtime.symbolize(&description.body, frame.position()))
         });
@@ -212,7 +213,9 @@ impl Symbolizer {
             Some(Symbolized::Unreadable) => (None, Some(Unnamed::Unreadable)),
             None => (None, Some(Unnamed::Undescribed)),
         };
-        (Some(self.dictionary.location(&Frame::of_line(FrameKind::Interpreted, line))), failure)
+        let runtime = description.filter(|_| line.is_some()).map(|it| it.header.runtime);
+        let frame = Frame { runtime, ..Frame::of_line(FrameKind::Interpreted, line) };
+        (Some(self.dictionary.location(&frame)), failure)
     }
 
     /// Puts a new stack together, and keeps it in its trace if later rounds would get the same.

@@ -17,10 +17,12 @@ fn the_programs_of_the_other_events_and_of_maps_load() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let daemon = Daemon::configured(
         &sandbox,
-        "hooks: mmap_lock\nevents: [off-cpu, mmap, faults, 'sched:sched_process_fork']",
+        "hooks: mmap_lock\nevents: [wall, mmap, faults, 'sched:sched_process_fork']\n\
+         context: {threads: true, traces: true, labels: [user]}",
     )?;
     daemon.stop()?;
-    let changes = sandbox.run(&[&cairn()?, "maps", "--", "true"])?;
+    sandbox.run(&[&cairn()?, "record", "-e", "off-cpu", "--wakers", "--", "true"])?;
+let changes = sandbox.run(&[&cairn()?, "maps", "--", "true"])?;
     ensure!(changes.contains("/libc.so.6"), "{changes}");
     Ok(())
 }

@@ -44,11 +44,14 @@ pub fn of(sample: &Sample, has_process: bool, has_trace: bool) -> Vec<Label<'_>>
     ];
     let texts = texts.into_iter().filter_map(|(key, text)| Some((key.into(), text?, 0)));
     let numbers = numbers.into_iter().filter_map(|(key, it)| Some((key.into(), "".into(), it?)));
-    let others = context.labels().iter().map(|(key, value)| {
-        let key = if OWN_KEYS.contains(&&**key) { format!("app_{key}").into() } else { key.into() };
-        (key, value.into(), 0)
-    });
+    let others =
+        context.labels().iter().map(|(key, value)| (application_key(key), value.into(), 0));
     texts.chain(numbers).chain(others).collect()
+}
+
+/// The key of an application's label, kept apart from Cairn's own.
+pub fn application_key(key: &str) -> Cow<'_, str> {
+    if OWN_KEYS.contains(&key) { format!("app_{key}").into() } else { key.into() }
 }
 
 pub fn interpret<'a>(

@@ -7,5 +7,7 @@ mod samples;
 mod tables;
 mod write;
 
+pub use labels::application_key;
+pub(crate) use labels::{Label, of as labels_of};
 pub use read::{Corrupt, Reader, SampleType, Stored};
 pub use write::{Options, write, write_several, write_uncompressed, write_with};

@@ -165,8 +165,10 @@ impl<'a> Reader<'a> {
         candidates.into_iter().find_map(|name| self.position(name))
     }
 
-    pub fn position(&self, sample_type: &str) -> Option<usize> {
-        self.sample_types.iter().rposition(|it| it.name == sample_type)
+    /// An event's name, such as `off-cpu`, stands for its weight's type.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        let names = [name.to_owned(), name.replace('-', ""), name.replace(['-', ':'], "_")];
+        names.iter().find_map(|name| self.sample_types.iter().rposition(|it| it.name == *name))
     }
 
     pub fn each_sample(
@@ -226,8 +228,16 @@ impl Tables {
             let after_file = file.and_then(|file| name.strip_prefix(file));
             let named = !after_file.is_some_and(|rest| rest.starts_with("+0x"));
             let (binary, start_line, kind) = (binary.clone(), start_line as u32, kind_of(&name));
-            let function =
-                Function { name, source, declared_in: None, start_line, binary, kind, named };
+            let function = Function {
+                name,
+                source,
+                declared_in: None,
+                start_line,
+                binary,
+                kind,
+                runtime: None,
+                named,
+            };
             SourceLine { function: dictionary.intern(function), number: number as u32 }
         };
 

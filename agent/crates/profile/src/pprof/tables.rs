@@ -75,7 +75,7 @@ impl<'a> Tables<'a> {
             let location = messages::Location {
                 id,
                 mapping_id: module.map_or(0, |module| self.mapping_around(location, module)),
-                address: linked_address(location),
+                address: location.linked_address(),
                 line: location.lines.iter().map(|line| self.line(line)).collect(),
             };
             self.profile.location.push(location);
@@ -85,7 +85,7 @@ impl<'a> Tables<'a> {
 
     fn mapping_around(&mut self, location: &Location, module: &'a Id<Module>) -> u64 {
         let (mapping, lines) = (self.mapping(module), &location.lines);
-        let address = linked_address(location);
+        let address = location.linked_address();
         if address < mapping.memory_start {
             (mapping.memory_start, mapping.file_offset) = (address, location.address);
         }
@@ -114,9 +114,4 @@ impl<'a> Tables<'a> {
         }
         messages::Line { function_id, line: (*number).into() }
     }
-}
-
-fn linked_address(location: &Location) -> u64 {
-    let code = location.module.as_ref().and_then(|module| module.code);
-    location.address.saturating_add(code.unwrap_or_default().bias)
 }

@@ -114,8 +114,12 @@ pub fn write_uncompressed<'a>(
         default_sample_type: if parts.len() > 1 { weight_type.r#type } else { 0 },
         time_nanos: signed(since_epoch.unwrap_or_default().as_nanos()),
         duration_nanos: signed(options.duration.as_nanos()),
-        // Alloy's off-CPU profiles have none, and it is a part of a profile type's ID in Pyroscope.
-        period_type: (!matches!(first, Event::OffCpu { .. })).then_some(weight_type),
+        // It is a part of a profile type's ID in Pyroscope, and Alloy's off-CPU profiles have none.
+        // It is empty and not absent, or Pyroscope before 2.2 loses profiles with Go's generics.
+        period_type: Some(match first {
+            Event::OffCpu { .. } => ValueType::default(),
+            _ => weight_type,
+        }),
         period: signed(first.period()),
         comment: Vec::from_iter(comment.map(|text| tables.string(text))),
         ..tables.finish()

@@ -1,141 +1,129 @@
-//! Pushes profiles to a Pyroscope server, one in each request.
+//! Pushes profiles to a Pyroscope server. It answers only after its next flush, so many profiles
+//! share a request.
 
-mod access;
-mod answer;
 pub mod messages;
 
-use std::cmp::Reverse;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::UNIX_EPOCH;
 
-use anyhow::Context;
-use parking_lot::Mutex;
 use prost::Message;
-use reqwest::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE};
-use reqwest::{Client, Url};
+use reqwest::StatusCode;
+use serde::Deserialize;
 
-use super::outcome::{Failure, Outcome};
-use super::request::Request;
-use super::sender::{Sent, Sink};
-use crate::config::{Endpoint, TENANT_HEADER};
-use access::{Certificates, Credentials};
-use answer::Answer;
+use super::http::{Answer, Client};
+use super::outcome::{CHECK_CREDENTIALS, Extent, Failure, Outcome, Sent};
+use super::payload::Request;
+use super::piece::Piece;
+use super::sender::Sink;
+use super::servers::Server;
+use crate::config::Endpoint;
 use messages::{LabelPair, PushRequest, RawProfileSeries, RawSample};
 
 const PUSH_PATH: &str = "/push.v1.PusherService/Push";
+const HEADERS: [(&str, &str); 2] =
+    [("content-type", "application/proto"), ("connect-protocol-version", "1")];
 
-/// Half of what the server allows a tenant by default, before compression.
-const BYTES_PER_SECOND: f64 = (2 << 20) as f64;
+pub struct Pyroscope(Arc<Client>);
 
-pub struct Pyroscope {
-    endpoint: Endpoint,
-    url: Url,
-    /// With the certificates from which it was built.
-    client: Mutex<(Certificates, Client)>,
-}
-
-struct Push {
-    client: Client,
-    request: reqwest::Request,
-    secrets: Vec<String>,
-}
-
-impl Pyroscope {
-    /// Checks the endpoint's files, but not the server, which may come up later.
-    pub fn new(endpoint: &Endpoint) -> anyhow::Result<Self> {
-        let client = Credentials::read(endpoint)
-            .and_then(|_| Certificates::read(endpoint))
-            .and_then(|files| files.client(endpoint).map(|client| (files, client)))
-            .with_context(|| format!("cannot push to {}", endpoint.name()))?;
-        let mut url = endpoint.url.0.clone();
-        let base = url.path().trim_end_matches('/').trim_end_matches(PUSH_PATH);
-        url.set_path(&format!("{base}{PUSH_PATH}"));
-        Ok(Self { endpoint: endpoint.clone(), url, client: Mutex::new(client) })
+impl Server for Pyroscope {
+    fn new(endpoint: &Endpoint) -> anyhow::Result<Self> {
+        Client::new(endpoint, PUSH_PATH).map(Self)
     }
-
-    fn current_client(&self) -> anyhow::Result<Client> {
-        let certificates = Certificates::read(&self.endpoint)?;
-        let mut current = self.client.lock();
-        if current.0 != certificates {
-            let client = certificates.client(&self.endpoint)?;
-            *current = (certificates, client);
-        }
-        Ok(current.1.clone())
-    }
-
-    /// Blocks, to read files.
-    fn prepare(&self, body: Vec<u8>) -> anyhow::Result<Push> {
-        let credentials = Credentials::read(&self.endpoint)?;
-        let client = self.current_client()?;
-        let mut request = credentials
-            .sign(client.post(self.url.clone()))
-            .header(CONTENT_TYPE, "application/proto")
-            .header("connect-protocol-version", "1")
-            .header(CONTENT_LENGTH, body.len())
-            .body(body);
-        if let Some(tenant) = &self.endpoint.tenant {
-            request = request.header(TENANT_HEADER, &tenant.0);
-        }
-        for (name, value) in &self.endpoint.headers {
-            request = request.header(&name.0, value.expose());
-        }
-        let request = request.build().map_err(reqwest::Error::without_url)?;
-        Ok(Push { secrets: self.secrets(&credentials, &request), client, request })
-    }
-
-    /// Longest first, since one may contain another.
-    fn secrets(&self, credentials: &Credentials, request: &reqwest::Request) -> Vec<String> {
-        let authorization = request.headers().get(AUTHORIZATION);
-        let token = authorization.and_then(|value| value.to_str().ok()?.rsplit(' ').next());
-        let headers = self.endpoint.headers.values().map(|value| value.expose());
-        let others = [credentials.secret(), token, self.url.password(), self.url.query()];
-        let secrets = headers.chain(others.into_iter().flatten());
-        let mut secrets = Vec::from_iter(secrets.filter(|s| !s.is_empty()).map(str::to_owned));
-        secrets.sort_unstable_by_key(|secret| Reverse(secret.len()));
-        secrets
-    }
-}
-
-impl Push {
-    async fn send(self) -> Result<Answer, Failure> {
-        let response = self.client.execute(self.request).await.map_err(answer::unanswered)?;
-        Ok(Answer::read(response, self.secrets).await)
-    }
-}
-
-/// Pushes no profile at all. Pyroscope objects to that only once it has let the client in.
-pub async fn probe(endpoint: &Endpoint) -> Sent {
-    let push = Pyroscope::new(endpoint).and_then(|server| server.prepare(Vec::new()));
-    let push = push.map_err(|error| Outcome::FileError.because(format!("{error:#}")))?;
-    let answer = push.send().await?;
-    if answer.misses_profiles() { Ok(()) } else { answer.judge() }
 }
 
 impl Sink for Pyroscope {
+    type Payload = Piece;
+
     const WIDTH: usize = 8;
+    /// As many as the server handles side by side.
+    const PAYLOADS_IN_A_REQUEST: usize = 256;
+    const IS_RATE_LIMITED: bool = true;
 
-    async fn send(self: Arc<Self>, request: Arc<Request>) -> Sent {
-        let push = tokio::task::spawn_blocking(move || self.prepare(body(&request)))
-            .await
-            .unwrap_or_else(|error| Err(error.into()))
-            .map_err(|error| Outcome::FileError.because(format!("{error:#}")))?;
-        push.send().await?.judge()
-    }
-
-    fn spacing(request: &Request) -> Duration {
-        Duration::from_secs_f64(request.uncompressed_bytes as f64 / BYTES_PER_SECOND)
+    async fn send(self: Arc<Self>, request: Request<Piece>) -> Sent {
+        let ids = Vec::from_iter(request.iter().map(|piece| id(piece)));
+        let body = move || {
+            let series = request.iter().map(|piece| series(piece)).collect();
+            Ok(PushRequest { series }.encode_to_vec())
+        };
+        judge(&self.0.post(HEADERS.into(), body).await?, &ids)
     }
 }
 
-fn body(request: &Request) -> Vec<u8> {
-    let profile_name = request.event.profile_name();
-    let labels = [("__name__", profile_name.as_str())].into_iter();
-    let labels = labels
-        .chain(request.labels.pairs())
-        .map(|(k, v)| LabelPair { name: k.to_owned(), value: v.to_owned() });
-    let series = vec![RawProfileSeries {
-        labels: labels.collect(),
-        samples: vec![RawSample { raw_profile: request.gzip.to_vec() }],
-    }];
-    PushRequest { series }.encode_to_vec()
+/// Pyroscope objects to an empty push only once it has let the client in.
+pub async fn probe(endpoint: &Endpoint) -> Sent {
+    let Pyroscope(client) = Pyroscope::new(endpoint).map_err(Failure::of_files)?;
+    let answer = client.post(HEADERS.into(), || Ok(Vec::new())).await?;
+    let misses_profiles = answer.status == StatusCode::BAD_REQUEST
+        && String::from_utf8_lossy(&answer.body).contains("no profiles");
+    if misses_profiles { Ok(()) } else { judge(&answer, &[]) }
+}
+
+/// The server quotes this if it refuses the piece. None is a part of another.
+fn id(piece: &Piece) -> String {
+    let start = piece.start.duration_since(UNIX_EPOCH).unwrap_or_default();
+    format!("cairn-{:016x}", start.as_nanos())
+}
+
+fn series(piece: &Piece) -> RawProfileSeries {
+    let profile_name = piece.event.profile_name();
+    let labels = [("__name__", profile_name.as_str())].into_iter().chain(piece.labels.pairs());
+    RawProfileSeries {
+        labels: labels.map(|(k, v)| LabelPair { name: k.into(), value: v.into() }).collect(),
+        samples: vec![RawSample { raw_profile: piece.gzip.to_vec(), id: id(piece) }],
+    }
+}
+
+fn judge(answer: &Answer, ids: &[String]) -> Sent {
+    let outcome = outcome(answer.status);
+    let explanation = match answer.status.as_u16() {
+        _ if outcome == Outcome::Accepted => return Ok(()),
+        // Pyroscope says here which limit was broken. Other answers may be a gateway's page
+        // that repeats credentials, so they are not quoted.
+        400 | 429 => answer.quote(&String::from_utf8_lossy(&answer.body)),
+        401 | 403 => CHECK_CREDENTIALS.to_owned(),
+        300..=399 | 404 | 405 => "check that the URL is the server's base URL".to_owned(),
+        _ => String::new(),
+    };
+    Err(Failure { extent: extent(answer, ids), ..answer.failure(outcome, &explanation) })
+}
+
+/// The server stores each profile that its message does not quote. Only the IDs are looked for,
+/// since the words around them are no interface.
+fn extent(answer: &Answer, ids: &[String]) -> Extent {
+    #[derive(Default, Deserialize)]
+    struct Refusal {
+        message: String,
+    }
+    let Refusal { message } = serde_json::from_slice(&answer.body).unwrap_or_default();
+    let named = Vec::from_iter((0..ids.len()).filter(|&at| message.contains(&ids[at])));
+    match answer.status.as_u16() {
+        _ if !named.is_empty() => Extent::Named(named),
+        400 | 413 | 500 => Extent::Unknown,
+        _ => Extent::All,
+    }
+}
+
+fn outcome(status: StatusCode) -> Outcome {
+    match status.as_u16() {
+        200..=299 => Outcome::Accepted,
+        401 | 403 | 407 => Outcome::Unauthorized,
+        408 => Outcome::Timeout,
+        429 => Outcome::Throttled,
+        501 | 505 => Outcome::Rejected,
+        409 | 500..=599 => Outcome::ServerError,
+        _ => Outcome::Rejected,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_statuses_that_can_pass_are_retried() {
+        let retried = |code| outcome(StatusCode::from_u16(code).unwrap()).is_temporary();
+        assert!([408, 409, 429, 500, 502, 503, 504].into_iter().all(retried));
+        let fixed = [200, 301, 400, 401, 403, 404, 413, 415, 501];
+        assert!(!fixed.into_iter().any(retried));
+    }
 }

@@ -12,11 +12,12 @@ use crate::config::Config;
 use crate::metrics::fixtures::Scrape;
 use crate::output::accounts::Accounts;
 use crate::output::export::Exporter;
-use crate::output::export::outcome::Outcome;
+use crate::output::export::outcome::{Outcome, Sent};
+use crate::output::export::piece::{Bounds, pack};
 use crate::output::export::pyroscope::Pyroscope;
 use crate::output::export::pyroscope::messages::PushRequest;
-use crate::output::export::request::{Bounds, pack};
-use crate::output::export::sender::{Sent, Sink};
+use crate::output::export::sender::Sink;
+use crate::output::export::servers::Server;
 
 const AMPLE: Duration = Duration::from_secs(30);
 
@@ -26,8 +27,8 @@ fn server(keys: &str) -> Arc<Pyroscope> {
 }
 
 async fn push(server: &Arc<Pyroscope>) -> Sent {
-    let mut encoded = pack(profile(vec![sample("app", &["f"], 5)]), Bounds::PYROSCOPE);
-    server.clone().send(encoded.requests.remove(0)).await
+    let encoded = pack(profile(vec![sample("app", &["f"], 5)]), Bounds::PYROSCOPE);
+    server.clone().send(encoded.payloads).await
 }
 
 /// An exporter that has been given one profile of five samples.

@@ -1,4 +1,5 @@
 mod delivery;
 mod mock;
+mod otlp;
 mod packing;
 mod queueing;

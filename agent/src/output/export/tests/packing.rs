@@ -7,9 +7,9 @@ use flate2::read::GzDecoder;
 use proptest::prelude::*;
 use prost::Message;
 
-use crate::output::export::request::{Bounds, pack};
+use crate::output::export::piece::{Bounds, pack};
 
-/// Reads the requests back, and returns how many there are.
+/// Reads the pieces back, and returns how many there are.
 fn check(samples: Vec<Sample>, bounds: Bounds) -> usize {
     let mut expected = BTreeMap::<_, i64>::new();
     for sample in &samples {
@@ -17,24 +17,25 @@ fn check(samples: Vec<Sample>, bounds: Bounds) -> usize {
     }
     let taken = count(&samples);
     let encoded = pack(profile(samples), bounds);
-    let (mut found, mut times) = (BTreeMap::new(), HashSet::new());
-    for request in &encoded.requests {
+    let (mut found, mut times, mut starts) = (BTreeMap::new(), HashSet::new(), HashSet::new());
+    for piece in &encoded.payloads {
         let mut bytes = Vec::new();
-        std::io::copy(&mut GzDecoder::new(&*request.gzip), &mut bytes).unwrap();
+        std::io::copy(&mut GzDecoder::new(&*piece.gzip), &mut bytes).unwrap();
         let pprof = messages::Profile::decode(&*bytes).unwrap();
         assert!(bytes.len() <= bounds.bytes && pprof.sample.len() <= bounds.stacks);
         assert!(pprof.string_table.iter().all(|text| text.len() <= 65_535));
         assert!(pprof.sample.iter().all(|sample| sample.label.is_empty()));
-        assert!(times.insert(pprof.time_nanos));
+        assert!(times.insert((piece.labels.clone(), pprof.time_nanos / 1_000_000)));
+        assert!(starts.insert(piece.start));
         let total = |column: usize| pprof.sample.iter().map(|s| s.value[column]).sum::<i64>();
-        assert_eq!(total(0), request.samples as i64);
-        let service = request.labels.service_name().to_owned();
+        assert_eq!(total(0), piece.samples as i64);
+        let service = piece.labels.service_name().to_owned();
         *found.entry(service).or_default() += total(1);
     }
     assert_eq!(found, expected);
-    let packed: u64 = encoded.requests.iter().map(|request| request.samples).sum();
+    let packed: u64 = encoded.payloads.iter().map(|piece| piece.samples).sum();
     assert_eq!((packed, encoded.unencodable), (taken, 0));
-    encoded.requests.len()
+    encoded.payloads.len()
 }
 
 proptest! {
@@ -66,5 +67,5 @@ fn a_stack_of_huge_names_is_shortened_to_fit() {
 fn a_stack_that_cannot_fit_is_counted() {
     let bounds = Bounds { stacks: 1, bytes: 10, ..Bounds::PYROSCOPE };
     let encoded = pack(profile(vec![sample("app", &["f"], 9)]), bounds);
-    assert_eq!((encoded.requests.len(), encoded.unencodable), (0, 9));
+    assert_eq!((encoded.payloads.len(), encoded.unencodable), (0, 9));
 }

@@ -10,34 +10,49 @@ use proptest::prelude::*;
 use crate::metrics::fixtures::Scrape;
 use crate::output::accounts::Accounts;
 use crate::output::export::directory::Directory;
-use crate::output::export::outcome::Outcome;
+use crate::output::export::outcome::{Extent, Failure, Outcome, Sent};
+use crate::output::export::payload::{self, Request};
+use crate::output::export::piece::Piece;
 use crate::output::export::queue::Queue;
-use crate::output::export::request::Request;
 use crate::output::export::sender::Sink;
+use crate::output::export::settlement::Settlement;
 
-fn request(samples: u64, bytes: usize) -> Arc<Request> {
-    Arc::new(Request {
+fn request(samples: u64, bytes: usize) -> Request<Piece> {
+    vec![Arc::new(Piece {
         labels: LabelSet::new("../app", []),
         event: EVENT,
         start: batch(samples, Vec::new()).start,
         gzip: vec![0; bytes].into(),
         uncompressed_bytes: bytes,
         samples,
-    })
+    })]
+}
+
+fn sent(outcome: Outcome, extent: Extent) -> Sent {
+    match outcome {
+        Outcome::Accepted => Ok(()),
+        _ => Err(Failure { extent, ..outcome.because("") }),
+    }
 }
 
 #[derive(Clone, Debug)]
 enum Step {
     Push { samples: u64, dropped: u64 },
     Take,
-    Settle(Outcome),
+    Settle(Outcome, Extent),
 }
 
 fn step() -> impl Strategy<Value = Step> {
+    let extent = prop_oneof![
+        Just(Extent::All),
+        Just(Extent::Unknown),
+        Just(Extent::Named(vec![0, 2])),
+        (0..900u64).prop_map(Extent::Samples),
+    ];
     prop_oneof![
         (1..900u64, 0..3u64).prop_map(|(samples, dropped)| Step::Push { samples, dropped }),
         Just(Step::Take),
-        prop::sample::select(&Outcome::ALL).prop_map(Step::Settle),
+        (prop::sample::select(&Outcome::ALL), extent).prop_map(|(a, b)| Step::Settle(a, b)),
     ]
 }
 
@@ -53,16 +68,17 @@ proptest! {
         for step in steps {
             match step {
                 Step::Push { samples, dropped } => {
-                    let mut batch = batch(0, vec![sample("app", &["f"], samples)]);
+                    let mut batch = batch(0, vec![sample("app", &["f"], 3 * samples)]);
                     batch.accounts.taken += dropped;
                     batch.accounts.dropped.insert(DropReason::CountsFull, dropped);
                     accounts.enter(&batch);
-                    queue.push(request(samples, samples as usize));
+                    queue.push((0..3).flat_map(|_| request(samples, samples as usize / 4)).collect());
                 }
                 Step::Take => sending.extend(queue.take()),
-                Step::Settle(outcome) => if let Some(entry) = sending.pop() {
-                    accepted += entry.request.samples * u64::from(outcome == Outcome::Accepted);
-                    queue.settle(entry, outcome);
+                Step::Settle(outcome, extent) => if let Some((ticket, request)) = sending.pop() {
+                    let settlement = Settlement::of(request, &sent(outcome, extent));
+                    accepted += settlement.exported_samples;
+                    queue.settle(ticket, settlement);
                 },
             }
             queue.trim(queue.max_bytes);
@@ -70,7 +86,7 @@ proptest! {
             prop_assert_eq!(Scrape::of(&registry).balance("server")[0], accepted);
         }
         sending.extend(std::iter::from_fn(|| queue.take()));
-        let held: u64 = sending.iter().map(|entry| entry.request.samples).sum();
+        let held: u64 = sending.iter().map(|(_, request)| payload::samples(request)).sum();
         prop_assert_eq!(Scrape::of(&registry).balance("server")[1], held);
     }
 }
@@ -94,15 +110,16 @@ fn no_scrape_sees_half_an_entry() {
 }
 
 #[test]
-fn the_oldest_parcel_is_dropped_first_and_a_failed_one_is_sent_last() {
+fn the_oldest_request_is_dropped_first_and_a_failed_one_is_sent_last() {
     let account = Accounts::new(&Registry::new()).unwrap().open("server");
     let mut queue = Queue::new(35_000, account);
     (1..=4).for_each(|samples| queue.push(request(samples, 10_000)));
     let (first, second) = (queue.take().unwrap(), queue.take().unwrap());
-    queue.settle(second, Outcome::Timeout);
-    queue.settle(first, Outcome::Timeout);
+    for (ticket, request) in [second, first] {
+        queue.settle(ticket, Settlement::of(request, &sent(Outcome::Timeout, Extent::All)));
+    }
     assert!(queue.trim(queue.max_bytes));
-    let left = std::iter::from_fn(|| queue.take()).map(|entry| entry.request.samples);
+    let left = std::iter::from_fn(|| queue.take()).map(|(_, request)| payload::samples(&request));
     assert_eq!(Vec::from_iter(left), [3, 4, 2]);
 }
 

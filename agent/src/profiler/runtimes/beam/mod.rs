@@ -33,6 +33,10 @@ impl Runtime for Beam {
         Some(ID)
     }
 
+    fn frame_type(&self) -> &'static str {
+        "beam"
+    }
+
     fn is_vm(&self) -> bool {
         true
     }

@@ -30,6 +30,10 @@ impl Runtime for DotNet {
         Some(ID)
     }
 
+    fn frame_type(&self) -> &'static str {
+        "dotnet"
+    }
+
     fn is_vm(&self) -> bool {
         true
     }

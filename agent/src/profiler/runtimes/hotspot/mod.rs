@@ -34,6 +34,10 @@ impl Runtime for HotSpot {
         Some(ID)
     }
 
+    fn frame_type(&self) -> &'static str {
+        "jvm"
+    }
+
     fn is_vm(&self) -> bool {
         true
     }

@@ -32,6 +32,10 @@ impl Runtime for Perl {
         Some(ID)
     }
 
+    fn frame_type(&self) -> &'static str {
+        "perl"
+    }
+
     fn detect(&self, file: &[u8], _: FunctionAround<'_>) -> Option<Interpreter> {
         let symbols = Symbols::parse(file)?;
         let main = symbols.addresses("Perl_runops_standard")?;

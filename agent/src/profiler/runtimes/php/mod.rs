@@ -29,6 +29,10 @@ impl Runtime for Php {
         Some(ID)
     }
 
+    fn frame_type(&self) -> &'static str {
+        "php"
+    }
+
     fn detect(&self, file: &[u8], function_around: FunctionAround<'_>) -> Option<Interpreter> {
         let symbols = Symbols::parse(file)?;
         let main = symbols

@@ -30,6 +30,10 @@ impl Runtime for Python {
         Some(python::ID)
     }
 
+    fn frame_type(&self) -> &'static str {
+        "cpython"
+    }
+
     fn detect(&self, file: &[u8], function_around: FunctionAround<'_>) -> Option<Interpreter> {
         detect::detect(file, function_around)
     }

@@ -27,6 +27,10 @@ impl Runtime for Ruby {
         Some(ID)
     }
 
+    fn frame_type(&self) -> &'static str {
+        "ruby"
+    }
+
     fn detect(&self, file: &[u8], function_around: FunctionAround<'_>) -> Option<Interpreter> {
         detect::detect(&Symbols::parse(file)?, function_around)
     }

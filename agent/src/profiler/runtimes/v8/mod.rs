@@ -44,6 +44,10 @@ impl Runtime for V8 {
         Some(ID)
     }
 
+    fn frame_type(&self) -> &'static str {
+        "v8js"
+    }
+
     fn is_vm(&self) -> bool {
         true
     }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cairn_ebpf::runtimes::CodeId;
+use cairn_ebpf::runtimes::{CodeId, RuntimeId};
 use cairn_profile::units::Pid;
 use cairn_profile::{Dictionary, Frame, FrameKind, Id, Line, Location, Round};
 use foldhash::HashMap;
@@ -95,9 +95,10 @@ impl VmNames {
         has_room
     }
 
-    pub(super) fn set(&self, code: CodeId, lines: Option<Vec<Line>>) {
+    pub(super) fn set(&self, code: CodeId, runtime: Option<RuntimeId>, lines: Option<Vec<Line>>) {
         let location = lines.filter(|lines| !lines.is_empty()).map(|lines| {
-            let frame = Frame { lines, named: true, ..Frame::unknown(FrameKind::Interpreted) };
+            let frame =
+                Frame { runtime, lines, named: true, ..Frame::unknown(FrameKind::Interpreted) };
             self.dictionary.location(&frame)
         });
         if let Some(Entry { state, .. }) = self.table.0.lock().frames.get_mut(&code) {
@@ -149,14 +150,14 @@ mod tests {
         let [red, green, blue] = [1, 2, 3].map(|number| CodeId::from_hash(number << 20));
         assert!(names.expect(Pid(1), red, Round(0)) && !names.expect(Pid(1), red, Round(0)));
         assert!(names.expect(Pid(1), green, Round(0)) && !names.expect(Pid(1), blue, Round(0)));
-        names.set(red, Some(vec![Line::function("red")]));
-        names.set(green, None);
+        names.set(red, None, Some(vec![Line::function("red")]));
+        names.set(green, None, None);
         assert_eq!(&*names.get(red).unwrap().function().name, "red");
         assert_eq!(names.get(green).err(), Some(Unnamed::Unreadable));
         assert_eq!(names.get(blue).err(), Some(Unnamed::Undescribed));
 
         assert!(!names.expect(Pid(1), red, Round(2)) && names.expect(Pid(1), blue, Round(2)));
-        names.set(blue, None);
+        names.set(blue, None, None);
         assert!(!names.expect(Pid(1), blue, Round(2)) && names.expect(Pid(1), blue, Round(3)));
         names.close_round(Round(2 + IDLE_ROUNDS));
         assert_eq!(names.get(red).err(), Some(Unnamed::Undescribed));

@@ -91,12 +91,14 @@ fn run(process: ProcessId, shared: &Shared, orders: &Receiver<Order>, is_attachi
     };
     let mut files = MappedFiles::new(process.pid);
     let mut vm: Option<Box<dyn Vm>> = None;
+    let mut runtime = None;
     for order in orders {
         match order {
             Order::Attach(file) => match attach(&file) {
                 Ok(new) if !has_ended() => {
                     let mut entry = vm.insert(new).entry();
                     entry.file = file.id;
+                    runtime = Some(entry.runtime);
                     match shared.map.lock().publish(process.pid, &entry) {
                         Ok(()) => is_attaching.store(false, Relaxed),
                         Err(_) => shared.stats.count_fallback(Fallback::NoRoom),
@@ -108,7 +110,7 @@ fn run(process: ProcessId, shared: &Shared, orders: &Receiver<Order>, is_attachi
                 _ => is_attaching.store(false, Relaxed),
             },
             Order::Read(code, _, since) if since.elapsed() > PATIENCE => {
-                shared.names.set(code, None)
+                shared.names.set(code, None, None)
             }
             Order::Read(code, words, _) => {
                 let lines = vm.as_mut().and_then(|vm| {
@@ -119,7 +121,7 @@ fn run(process: ProcessId, shared: &Shared, orders: &Receiver<Order>, is_attachi
                     });
                     in_file.or_else(|| vm.symbolize(&mut memory(), words))
                 });
-                shared.names.set(code, lines.filter(|_| !has_ended()));
+                shared.names.set(code, runtime, lines.filter(|_| !has_ended()));
             }
         }
     }

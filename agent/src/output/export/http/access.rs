@@ -84,6 +84,8 @@ impl Certificates {
             .timeout(endpoint.timeout())
             // A redirect would hand the tenant's headers to another host, or turn POST into GET.
             .redirect(Policy::none());
+        builder =
+            if endpoint.is_grpc() { builder.http2_prior_knowledge() } else { builder.http1_only() };
         if let Some(url) = &endpoint.proxy_url {
             builder = builder.proxy(Proxy::all(url.0.clone()).map_err(|e| e.without_url())?);
         } else if is_loopback(endpoint.url.0.host_str().unwrap_or_default()) {

@@ -1,16 +1,14 @@
-//! Cuts an interval's profile into pieces that a Pyroscope server with default limits accepts.
+//! Cuts an interval's profile into pprofs that a Pyroscope server with default limits accepts.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use cairn_profile::pprof::{self, Options};
 use cairn_profile::{self as profile, Event, LabelSet, Profile, Sample};
-use flate2::{Compress, Compression, FlushCompress, Status};
-use foldhash::HashMap;
 
-use crate::output::label;
+use super::payload::{Compressor, Encoded, Payload};
+use super::series::{self, MAX_STACKS, PIECE_SPACING};
 
 /// Tried in turn on a stack that is too large by itself. The server's own limit is 65,535.
 const STRING_BYTES: [usize; 3] = [16 << 10, 512, 64];
@@ -29,59 +27,64 @@ pub struct Bounds {
 impl Bounds {
     /// Half of the server's burst, which all nodes share: a larger profile would seldom get in.
     pub const PYROSCOPE: Self =
-        Self { stacks: 16_000, bytes: 1 << 20, sample_labels: 0, trace_ids: false };
+        Self { stacks: MAX_STACKS, bytes: 1 << 20, sample_labels: 0, trace_ids: false };
 }
 
-/// One pprof for one label set. It never changes, so a retry sends the same bytes.
+/// One pprof for one label set.
 #[derive(Debug)]
-pub struct Request {
+pub struct Piece {
     pub labels: LabelSet,
     pub event: Event,
-    /// Distinct for each request: the server keeps one profile for each label set and time.
+    /// No two of an interval's pieces have the same, since it names their files.
     pub start: SystemTime,
     pub gzip: Box<[u8]>,
     pub uncompressed_bytes: usize,
     pub samples: u64,
 }
 
-#[derive(Debug, Default)]
-pub struct Encoded {
-    pub requests: Vec<Arc<Request>>,
-    /// Samples that are in no request.
-    pub unencodable: u64,
+impl Piece {
+    fn label_bytes(&self) -> usize {
+        self.labels.pairs().map(|(name, value)| name.len() + value.len()).sum()
+    }
 }
 
-/// Setting a compressor up costs more than a usual profile does, so one serves all label sets.
+impl Payload for Piece {
+    fn samples(&self) -> u64 {
+        self.samples
+    }
+
+    fn memory_bytes(&self) -> usize {
+        size_of::<Self>() + self.label_bytes() + self.gzip.len()
+    }
+
+    fn charged_bytes(&self) -> usize {
+        self.uncompressed_bytes + self.label_bytes()
+    }
+}
+
 struct Packer {
     event: Event,
-    compressor: Compress,
+    compressor: Compressor,
     /// As long as a profile may be.
     buffer: Vec<u8>,
-    encoded: Encoded,
+    /// How many pieces the current label set has.
+    pieces: u32,
+    encoded: Encoded<Piece>,
 }
 
-pub fn pack(mut profile: Profile, bounds: Bounds) -> Encoded {
+pub fn pack(mut profile: Profile, bounds: Bounds) -> Encoded<Piece> {
     let samples = std::mem::take(&mut profile.samples);
     let options =
         Options { process_labels: false, trace_ids: bounds.trace_ids, ..Options::of(&profile) };
-    let mut by_process = HashMap::<_, Vec<_>>::default();
-    for sample in samples {
-        by_process.entry(sample.process().clone()).or_default().push(sample);
-    }
-    let mut by_labels = BTreeMap::<_, Vec<_>>::new();
-    for (process, samples) in by_process {
-        by_labels
-            .entry(label::of(&process).leaving_room(bounds.sample_labels))
-            .or_default()
-            .extend(samples);
-    }
     let mut packer = Packer {
         event: profile.event.clone(),
-        compressor: Compress::new_gzip(Compression::new(2), 15),
+        compressor: Compressor::new(),
         buffer: vec![0; bounds.bytes],
+        pieces: 0,
         encoded: Encoded::default(),
     };
-    for (labels, samples) in &by_labels {
+    for (labels, samples) in &series::split(samples, bounds.sample_labels) {
+        packer.pieces = 0;
         samples.chunks(bounds.stacks).for_each(|samples| packer.add(labels, samples, options));
     }
     packer.encoded
@@ -89,20 +92,24 @@ pub fn pack(mut profile: Profile, bounds: Bounds) -> Encoded {
 
 impl Packer {
     fn add(&mut self, labels: &LabelSet, samples: &[Sample], options: Options<'_>) {
-        let start = options.start + Duration::from_nanos(self.encoded.requests.len() as u64);
+        let serial = Duration::from_nanos(self.encoded.payloads.len() as u64);
+        let start = options.start + PIECE_SPACING * self.pieces + serial;
         let attempts = if samples.len() > 1 { 1 } else { usize::MAX };
         let fitting = STRING_BYTES.into_iter().take(attempts).find_map(|max_string_bytes| {
             self.encode(samples, Options { start, max_string_bytes, ..options })
         });
         match fitting {
-            Some((gzip, uncompressed_bytes)) => self.encoded.requests.push(Arc::new(Request {
-                labels: labels.clone(),
-                event: self.event.clone(),
-                start,
-                gzip,
-                uncompressed_bytes,
-                samples: profile::count(samples),
-            })),
+            Some((gzip, uncompressed_bytes)) => {
+                self.pieces += 1;
+                self.encoded.payloads.push(Arc::new(Piece {
+                    labels: labels.clone(),
+                    event: self.event.clone(),
+                    start,
+                    gzip,
+                    uncompressed_bytes,
+                    samples: profile::count(samples),
+                }));
+            }
             None if samples.len() > 1 => {
                 for half in samples.chunks(samples.len().div_ceil(2)) {
                     self.add(labels, half, options);
@@ -117,11 +124,6 @@ impl Packer {
         let mut out = io::Cursor::new(&mut self.buffer[..]);
         pprof::write_uncompressed(&[(&self.event, samples)], options, &mut out).ok()?;
         let length = out.position() as usize;
-        // Bytes that do not compress grow by less than this.
-        let mut gzip = Vec::with_capacity(length + length / 4 + 64);
-        self.compressor.reset();
-        let status =
-            self.compressor.compress_vec(&self.buffer[..length], &mut gzip, FlushCompress::Finish);
-        (status.ok()? == Status::StreamEnd).then(|| (gzip.into(), length))
+        Some((self.compressor.gzip(&self.buffer[..length])?, length))
     }
 }
