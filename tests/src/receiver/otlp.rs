@@ -16,14 +16,23 @@ use crate::profile::{Frame, Mapping, Profile, Sample, decompress};
 pub const PATH: &str = "/v1development/profiles";
 
 /// Each profile of a request, with its resource's attributes, `service_name` and `__name__`.
-pub fn decode(body: &[u8]) -> Result<Vec<(Labels, Profile)>> {
+/// Pyroscope needs attributes' texts inline, but the Collector moves them into the string table.
+pub fn decode(body: &[u8], is_from_collector: bool) -> Result<Vec<(Labels, Profile)>> {
     let request = ExportProfilesServiceRequest::decode(&*decompress(body)?)?;
     let tables = Tables::new(request.dictionary.context("no dictionary")?)?;
     ensure!(!request.resource_profiles.is_empty(), "missing resource profiles");
     let mut profiles = Vec::new();
     for resource in &request.resource_profiles {
         let attributes = resource.resource.iter().flat_map(|resource| &resource.attributes);
-        let labels = distinct(attributes.map(|it| Ok((it.key.clone(), text(&it.value)?))))?;
+        let labels = distinct(attributes.map(|it| {
+            let value = it.value.as_ref().and_then(|it| it.value.as_ref());
+            match value.filter(|_| is_from_collector) {
+                Some(&Value::StringValueStrindex(index)) => {
+                    Ok((tables.string(it.key_strindex)?, tables.string(index)?))
+                }
+                _ => Ok((it.key.clone(), text(&it.value)?)),
+            }
+        }))?;
         for profile in resource.scope_profiles.iter().flat_map(|scope| &scope.profiles) {
             let (name, profile) = tables.profile(profile)?;
             let service = labels.get("service.name").context("no service.name")?.clone();

@@ -67,7 +67,7 @@ impl Store {
     fn export(&mut self, request: &Request, tenant: &str) -> Result<(), Refusal> {
         let read = || {
             anyhow::ensure!(request.header("content-type") == Some("application/x-protobuf"));
-            anyhow::Ok((decompress(&request.body)?.len(), otlp::decode(&request.body)?))
+            anyhow::Ok((decompress(&request.body)?.len(), otlp::decode(&request.body, false)?))
         };
         let (bytes, profiles) = read().map_err(|error| self.note(Refusal::new(400, error)))?;
         self.limiter.charge(bytes).map_err(|it| self.note(it))?;

@@ -314,7 +314,7 @@ fn the_collectors_receiver_takes_every_event_over_http_and_grpc_across_an_outage
 
         let mut received = Profile::default();
         for entry in fs::read_dir(sandbox.path("received"))? {
-            for (labels, profile) in otlp::decode(&fs::read(entry?.path())?)? {
+            for (labels, profile) in otlp::decode(&fs::read(entry?.path())?, true)? {
                 for mut sample in profile.samples {
                     sample.labels.extend(labels.clone());
                     sample.labels.insert("type".into(), profile.sample_types.concat());

@@ -22,7 +22,7 @@ fn the_programs_of_the_other_events_and_of_maps_load() -> Result<()> {
     )?;
     daemon.stop()?;
     sandbox.run(&[&cairn()?, "record", "-e", "off-cpu", "--wakers", "--", "true"])?;
-let changes = sandbox.run(&[&cairn()?, "maps", "--", "true"])?;
+    let changes = sandbox.run(&[&cairn()?, "maps", "--", "true"])?;
     ensure!(changes.contains("/libc.so.6"), "{changes}");
     Ok(())
 }
