@@ -247,7 +247,7 @@ fn a_container_that_has_only_v1_cgroups_is_found() -> Result<()> {
 #[test]
 fn a_rule_that_can_keep_nothing_is_pointed_out_by_check_and_in_the_log() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    let rule = "{source_labels: [__meta_process_commandline], regex: .+, action: keep}";
+    let rule = "{source_labels: [__meta_docker_container_name], regex: .+, action: keep}";
     let daemon = Daemon::configured(&sandbox, &format!("interval: 1s\nrelabel_configs: [{rule}]"))?;
     let _workload = sandbox.spawn(&[&actor("red").build()?, "spin", "99000"])?;
     eventually(|| {
@@ -258,7 +258,7 @@ fn a_rule_that_can_keep_nothing_is_pointed_out_by_check_and_in_the_log() -> Resu
     let mut check =
         sandbox.spawn(&[&cairn()?, "check", "--config", &sandbox.path("cairn.yaml")])?;
     check.wait()?;
-    ensure!(check.stdout()?.contains("reads __meta_process_commandline, which Cairn never sets"));
+    ensure!(check.stdout()?.contains("reads __meta_docker_container_name, which Cairn never sets"));
     Ok(())
 }
 

@@ -135,6 +135,11 @@ fn normalizing_is_exact_however_small_the_stacks() {
 }
 
 #[test]
+fn a_folded_file_may_have_any_line_ends() {
+    assert_eq!(folded("f 1\rg 2\r", "f 1\r\ng 2\n").totals(), [3, 3]);
+}
+
+#[test]
 fn folded_names_match_across_builds_programs_and_namesakes() {
     let before = "old;_start;main;app+0x1000 800\nsh;_start 3";
     let after = "new;_start (new);main;app+0x1040 800\nsh;_start (sh) 3";

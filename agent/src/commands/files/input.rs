@@ -61,7 +61,8 @@ impl Input {
         if bytes.is_empty() || bytes.iter().any(|&byte| byte < b'\t') {
             return Ok(Self { name, pprof: bytes, was_folded: false });
         }
-        let pprof = from_folded(&String::from_utf8_lossy(&bytes)).map_err(|mistake| {
+        let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n");
+        let pprof = from_folded(&text).map_err(|mistake| {
             anyhow!(
                 "cannot read {name} as a pprof or as folded stacks: in line {}, {}; give a .pb.gz \
                  file, or lines such as `main;work 12`",
