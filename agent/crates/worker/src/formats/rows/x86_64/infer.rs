@@ -10,6 +10,10 @@ use super::{Spans, signal_return};
 /// How musl's `clone` starts a thread: `xor ebp, ebp; pop rdi; call r9`.
 const THREAD_START: &[u8] = b"\x31\xed\x5f\x41\xff\xd1";
 
+/// How Boost starts a context, such as a fiber: `push rbp; jmp rbx`. What it pushes is a return
+/// address, and above that the stack ends.
+const CONTEXT_START: &[u8] = b"\x55\xff\xe3";
+
 /// musl's `vfork`: `pop rdx; mov eax, 58; syscall; push rdx`.
 const VFORK: &[u8] = b"\x5a\xb8\x3a\0\0\0\x0f\x05\x52";
 const IN_VFORK: Rule = Rule::Frame {
@@ -38,7 +42,7 @@ pub fn infer(code: &[u8], address: u64, entry: u64, spans: &mut Spans) {
         // A library's entry point may be just the first of its functions, which has a frame.
         outermost &= instruction.flow != Flow::Padding;
         outermost |= instruction.address == entry && frame.is_none();
-        outermost |= rest.starts_with(THREAD_START);
+        outermost |= rest.starts_with(THREAD_START) || rest.starts_with(CONTEXT_START);
         outermost |= starts_coroutine(&framed[at..]);
         match instruction.effect {
             Effect::Assign { to: Register::BP, from: Register::SP, add: 0 } => {
