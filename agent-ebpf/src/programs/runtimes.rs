@@ -73,8 +73,8 @@ pub fn inherit(parent: u32, child: u32) {
         // Without room, the child has native frames only.
         let _ = INTERPRETERS.insert(child, entry, 0);
     }
-    // SAFETY: likewise.
     if setup!(context.published) == 1
+        // SAFETY: likewise.
         && let Some(entry) = unsafe { PUBLISHERS.get(parent) }
     {
         let _ = PUBLISHERS.insert(child, entry, 0);
