@@ -5,7 +5,15 @@
 enum { GET_STATIC_METHOD_ID = 113, CALL_STATIC_INT_METHOD = 129 };
 typedef void **JNIEnv;
 
-KEEP void spin_in_c(void) { SPIN(1000L * MILLISECONDS); }
+// Java's part ends by the wall clock. So does this one, or on a busy machine it would leave no time.
+KEEP void spin_in_c(void) {
+  struct timespec start, now;
+  clock_gettime(CLOCK_MONOTONIC, &start);
+  do {
+    SPIN(2000);
+    clock_gettime(CLOCK_MONOTONIC, &now);
+  } while ((now.tv_sec - start.tv_sec) * 1000 + (now.tv_nsec - start.tv_nsec) / 1000000 < MILLISECONDS);
+}
 
 int Java_Spinner_throughC(JNIEnv *env, void *class, unsigned char is_long) {
   void *(*find)(JNIEnv *, void *, const char *, const char *) = (*env)[GET_STATIC_METHOD_ID];

@@ -59,13 +59,15 @@ fn sleeps_and_waits_for_a_lock_show_under_their_callers() -> Result<()> {
 /// One long wait that is drawn by chance stands for fifty, so this is a median of three runs.
 #[test]
 fn a_storm_of_switches_is_sampled_and_still_adds_up() -> Result<()> {
-    let script =
-        format!("for run in 1 2 3; do sleep 0.2; {} switch >$run & wait; echo $!; done", waiter()?);
+    let script = format!(
+        "for run in 1 2 3 4 5; do sleep 0.2; {} switch >$run & wait; echo $!; done",
+        waiter()?
+    );
     let sandbox = Sandbox::new()?;
     let Recording { profile, stdout, .. } =
         sandbox.record_event("off-cpu", &["sh", "-c", &script])?;
     let (mut runs, mut switches) = (Vec::new(), 0);
-    for (pid, run) in stdout.lines().zip(["1", "2", "3"]) {
+    for (pid, run) in stdout.lines().zip(["1", "2", "3", "4", "5"]) {
         let figures = sandbox.read(&sandbox.path(run))?;
         let found = profile.weight_of(|sample| sample.has("rally") && sample.label("pid") == pid);
         runs.push((found / 1000, reported(&figures, "rallied")?));
@@ -73,8 +75,11 @@ fn a_storm_of_switches_is_sampled_and_still_adds_up() -> Result<()> {
     }
     runs.sort_by_key(|(found, measured)| found * 1000 / measured);
     eprintln!("{runs:?}, from {} samples of {switches} switches", profile.count());
-    ensure_near("off the CPU", runs[1].0, runs[1].1, 10)?;
-    ensure!(profile.count() < 3000 + 1000 * profile.duration.as_secs(), "too many samples");
+    ensure_near("off the CPU", runs[2].0, runs[2].1, 10)?;
+    ensure!(
+        profile.count() < 1000 * (runs.len() as u64 + profile.duration.as_secs()),
+        "too many samples"
+    );
     Ok(())
 }
 
