@@ -265,12 +265,12 @@ fn a_rule_that_can_keep_nothing_is_pointed_out_by_check_and_in_the_log() -> Resu
 #[test]
 fn the_page_lists_a_pod_by_its_container_with_its_process_beside_it() -> Result<()> {
     let parent = Cgroup::new()?;
-    let (container, _pod) = cgroups_of(1, &parent)?;
+    let cgroups = cgroups_of(1, &parent)?;
     let (sandbox, api, receiver) = (Sandbox::new()?, Api::start()?, Receiver::start()?);
     api.lists.send(json!([pod(1, "web", "yes")]))?;
     let (daemon, browser) =
         (daemon(&sandbox, &api.server.url, &receiver, "5s", "")?, Browser::start()?);
-    sandbox.run(&container.around(&[&actor("red").build()?, "spin", "200"]))?;
+    sandbox.run(&cgroups.0.around(&[&actor("red").build()?, "spin", "200"]))?;
     browser.open(&daemon.url("/"))?;
     browser.await_text("#services a[title='shop/web'] .processes", "red")
 }
