@@ -342,7 +342,9 @@ fn it_explains_names_downloads_and_bytes_without_a_stack() -> Result<()> {
     let linked = sandbox.spawn(&["./pool-server", "spike", "999000"])?;
     let (daemon, browser) =
         start(&sandbox, "events: [cpu, off-cpu, mmap]\ncontext: {threads: true}")?;
-    sandbox.run(&[&threads, "live", "400"])?;
+    // By then the program's code is warm, and the first second's cold samples are out of the way.
+    daemon.profile(1)?;
+    sandbox.run(&[&threads, "live", "1200"])?;
     drop(linked);
 
     browser.open(&daemon.url("/?service=pool-server"))?;
@@ -357,7 +359,7 @@ fn it_explains_names_downloads_and_bytes_without_a_stack() -> Result<()> {
     ensure!(unknown.contains("the nearest are threads"), "{unknown}");
 
     browser.open(&daemon.url("/?service=threads&event=off-cpu"))?;
-    browser.press("#filter-thread", &format!("asleep{ENTER}"))?;
+    browser.press("#filter-thread", &format!("dozing{ENTER}"))?;
     browser.await_texts(FRAMES, |frames| {
         frames.iter().any(|it| it.contains("living"))
             && !frames.iter().any(|it| it.contains("main"))
