@@ -171,7 +171,7 @@ impl Stats {
                 "cairn_tracking_records_total",
                 "Tracking records read, by type.",
                 "type",
-                &["mmap", "comm", "fork", "exit", "lost", "unmap", "remap"],
+                &["mmap", "comm", "fork", "exit", "lost", "other", "unmap", "remap"],
             )?,
             losses: counters(
                 "cairn_tracking_losses_total",

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use cairn_tests::daemon::Daemon;
 use cairn_tests::elf::hex;
+use cairn_tests::metrics::Metrics;
 use cairn_tests::pace::{eventually, scaled};
 use cairn_tests::page_bytes;
 use cairn_tests::process::{Process, reported};
@@ -153,19 +154,23 @@ fn holds_sixty_thousand_mappings() -> Result<()> {
 #[test]
 fn changes_to_data_cost_no_records() -> Result<()> {
     const RECORDS: &str = "cairn_tracking_records_total";
+    // The rest of the machine makes records too.
+    let own = |metrics: Metrics| -> Result<u64> {
+        Ok(metrics.count(RECORDS)? - metrics.count(&format!(r#"{RECORDS}{{type="other"}}"#))?)
+    };
     let sandbox = Sandbox::new()?;
     let daemon = Daemon::start(&sandbox, &[])?;
-    let before = daemon.metrics()?.count(RECORDS)?;
+    let before = own(daemon.metrics()?)?;
     let mut workload = shuffle(&sandbox, "data", "5000")?;
     workload.await_pause()?;
     ensure_model_matches(&sandbox, &daemon, workload.pid())?;
-    let records = daemon.settled_metrics()?.count(RECORDS)? - before;
+    let records = own(daemon.settled_metrics()?)? - before;
     ensure!((1..500).contains(&records), "20,000 calls made {records} records");
 
     // By now the process has been sampled, so its gaps are known without its lock.
     workload.resume()?;
     workload.await_pause()?;
-    let records = daemon.settled_metrics()?.count(RECORDS)? - before;
+    let records = own(daemon.settled_metrics()?)? - before;
     ensure!(records < 500, "80,000 more in four threads made it {records}");
     Ok(())
 }

@@ -78,9 +78,7 @@ impl Tracker {
 
         update.records.retain(|record| match record.change {
             // The child's own bit is set only after this record is written.
-            Change::Forked { parent } if record.pid != Pid(0) && self.followed.contains(parent) => {
-                true
-            }
+            Change::Forked { parent } if self.followed.contains(parent) => true,
             _ => self.followed.contains(record.pid),
         });
         update.records.sort_by_key(|record| record.time);

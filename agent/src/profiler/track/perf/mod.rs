@@ -106,6 +106,15 @@ pub fn decode(record: &[u8]) -> Option<Decoded> {
     let about = |pid, change| Content::Process(Record { time, pid: Pid(pid), change });
 
     let (name, content) = match header.kind {
+        // Each of these begins with a PID, which is zero outside the agent's PID namespace.
+        abi::PERF_RECORD_MMAP2
+        | abi::PERF_RECORD_COMM
+        | abi::PERF_RECORD_FORK
+        | abi::PERF_RECORD_EXIT
+            if take::<u32>(body)?.0 == 0 =>
+        {
+            ("other", Content::Nothing)
+        }
         abi::PERF_RECORD_MMAP2 => {
             let (mmap, name) = take::<Mmap>(body)?;
             let is_code = !flagged(abi::PERF_RECORD_MISC_MMAP_DATA);
