@@ -6,11 +6,12 @@ metrics_listen: null            # a second address, with only /metrics, /healthz
 token_file: null                # holds a token that the page and /debug routes then require
 interval: 15s                   # the time that each exported profile covers
 frequency: 19                   # samples a second on each CPU
-events: [cpu]                   # also off-cpu, wall, mmap and more: see docs/events.md
+events: [cpu]                   # also off-cpu, heap, crash, oom and more: see docs/events.md
 #  - name: page-faults
 #    period: 100                # or `frequency`
 cgroup: null                    # profile only this cgroup v2 directory and those below it
 memory_budget: null             # 256MiB and 1MiB for each CPU, within the cgroup's limit
+max_overhead: null              # 25%: a process loses its probes above this share of its CPU time
 hooks: auto                     # where mapping calls are watched: mmap_lock or syscalls
 allow_unsafe_kernel: false      # run on a kernel that can freeze when BPF reads user memory
 shutdown_timeout: 5s            # for symbolizing the last samples, and again for delivering them
@@ -46,9 +47,11 @@ limits:
   jit_names: null               # the names of JIT code
   unwind_rows: null             # unwind rules in the kernel
   waits: null                   # off-cpu: sampled waits under way at once
-  event_ring: null              # off-cpu and mmap: the records of waits and of mapping calls
+  event_ring: null              # off-cpu, mmap and heap: the records of waits, mapping calls and blocks
   context_ring: null            # the records of threads, times, spans and labels
   mappings: null                # mmap: mappings whose stacks are remembered
+  blocks: null                  # heap: sampled blocks in use at once
+  probed_processes: null        # heap, uprobe and usdt: processes that have probes at once
   profile_memory: null          # one profile while it is being merged
   history_memory: null          # the samples that the page shows
   services: 100                 # series of cairn_profiled_cpu_seconds_total, besides "other"

@@ -7,7 +7,10 @@
 #![doc(hidden)]
 
 pub mod context;
+pub mod fatal;
+pub mod filter;
 pub mod mapping;
+pub mod probe;
 pub mod runtimes;
 pub mod sampling;
 pub mod setup;
@@ -23,7 +26,7 @@ pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../objects/x86_64.o");
 
 #[cfg(feature = "user")]
 mod user {
-    use crate::{context, runtimes, sampling, setup, tracking, unwind};
+    use crate::{context, filter, probe, runtimes, sampling, setup, tracking, unwind};
 
     macro_rules! plain_data {
         ($($type:ty),*) => {$(
@@ -34,6 +37,9 @@ mod user {
 
     plain_data!(
         context::Publishers,
+        filter::Predicate,
+        probe::Block,
+        probe::ProbedProcess,
         runtimes::InterpreterEntry,
         runtimes::VmEntry,
         sampling::Count,

@@ -86,11 +86,54 @@ pub enum Tag {
     Anonymous,
     /// The thread is on a CPU.
     Running,
+    /// The signal that has killed the process.
+    SigIll,
+    SigTrap,
+    SigAbrt,
+    SigBus,
+    SigFpe,
+    SigSegv,
+    SigXcpu,
+    SigXfsz,
+    SigSys,
 }
 
 impl Tag {
-    pub const ALL: [Self; 6] =
-        [Self::Waiting, Self::Runnable, Self::Code, Self::FileData, Self::Anonymous, Self::Running];
+    pub const ALL: [Self; 15] = [
+        Self::Waiting,
+        Self::Runnable,
+        Self::Code,
+        Self::FileData,
+        Self::Anonymous,
+        Self::Running,
+        Self::SigIll,
+        Self::SigTrap,
+        Self::SigAbrt,
+        Self::SigBus,
+        Self::SigFpe,
+        Self::SigSegv,
+        Self::SigXcpu,
+        Self::SigXfsz,
+        Self::SigSys,
+    ];
+
+    /// Zero unless the signal means a crash. Those that do are the ones that dump core, but for
+    /// SIGQUIT, which a user sends.
+    #[inline(always)]
+    pub const fn code_of_signal(number: u32) -> u8 {
+        match number {
+            4..=8 => Self::SigIll as u8 + (number - 4) as u8,
+            11 => Self::SigSegv as u8,
+            24 => Self::SigXcpu as u8,
+            25 => Self::SigXfsz as u8,
+            31 => Self::SigSys as u8,
+            _ => 0,
+        }
+    }
+
+    pub fn is_signal(self) -> bool {
+        self >= Self::SigIll
+    }
 
     /// The inverse of `as u8`.
     pub fn from_code(code: u8) -> Option<Self> {
@@ -106,6 +149,15 @@ impl Tag {
             Self::Code => ("mapping", "code"),
             Self::FileData => ("mapping", "file"),
             Self::Anonymous => ("mapping", "anonymous"),
+            Self::SigIll => ("signal", "SIGILL"),
+            Self::SigTrap => ("signal", "SIGTRAP"),
+            Self::SigAbrt => ("signal", "SIGABRT"),
+            Self::SigBus => ("signal", "SIGBUS"),
+            Self::SigFpe => ("signal", "SIGFPE"),
+            Self::SigSegv => ("signal", "SIGSEGV"),
+            Self::SigXcpu => ("signal", "SIGXCPU"),
+            Self::SigXfsz => ("signal", "SIGXFSZ"),
+            Self::SigSys => ("signal", "SIGSYS"),
         }
     }
 }
@@ -162,8 +214,8 @@ pub struct ColdHeader {
     /// Bit `n` is set if the `n`th page that the copy touches could not be read.
     pub missing_pages: u64,
     /// Which piece of the stack this record has. Piece 0 is the sample itself, and begins at the
-    /// stack pointer. The rest of a deep stack comes just before it, from the same CPU.
+    /// stack pointer. The rest of a deep stack comes just before it, from the same scratch.
     pub piece: u32,
-    pub cpu: u32,
+    pub scratch: u32,
     pub sample: SampleHeader,
 }

@@ -3,6 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::context::ContextSetup;
+use crate::fatal::FatalSetup;
+use crate::probe::ProbeSetup;
 
 /// Every process in the agent's PID namespace is profiled.
 pub const SCOPE_ALL: u32 = 0;
@@ -59,13 +61,17 @@ pub struct Setup {
     /// Bit `n` is set if the frames of the runtime with that ID are walked.
     pub runtimes: u64,
     pub context: ContextSetup,
+    pub probes: ProbeSetup,
+    pub fatal: FatalSetup,
+    /// Bit `n` is set if event `n` has a filter, which begins at predicate `n * MAX_PREDICATES`.
+    pub filtered_events: u64,
 }
 
 /// How often an event is sampled, if the programs see every occurrence and choose among them.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct RateSetup {
-    /// The occurrences for each sample, or zero to go by `interval`.
+    /// The occurrences or bytes for each sample, or zero to go by `interval`.
     pub period: u64,
     /// The mean nanoseconds between two samples on the node.
     pub interval: u64,
@@ -179,6 +185,8 @@ pub struct CpuCounters {
     /// Waits that were sampled, and whose beginning found no room.
     pub waits_refused: u64,
     pub wait_ends_lost: u64,
+    /// Heap blocks that were sampled, and found no room.
+    pub blocks_refused: u64,
     /// Samples whose context found its ring full.
     pub contexts_lost: u64,
     /// Samples that were drawn by chance, and stand for others.
@@ -187,6 +195,9 @@ pub struct CpuCounters {
     pub skipped: u64,
     /// When the next tick is due, or zero if that is not known. This is no counter.
     pub next_tick: u64,
+    /// The last task that had the kernel send SIGKILL, and to whom. These are no counters either.
+    pub killer: u64,
+    pub killed: u64,
     /// For an event that goes by a period, its occurrences.
     pub occurrences: [u64; MAX_EVENTS],
 }

@@ -98,6 +98,8 @@ pub enum ChangeKind {
     /// `first` and `second` hold code of any kind, and are about to be unmapped or replaced. This
     /// ends the names that a JIT has given to what was there.
     Vacated,
+    /// Says nothing, and wakes the agent, which is waiting for a fork or an exec.
+    Nudge,
 }
 
 impl ChangeKind {
@@ -115,6 +117,7 @@ impl ChangeKind {
             Self::Executed,
             Self::Ended,
             Self::Vacated,
+            Self::Nudge,
         ]
         .into_iter()
         .find(|&kind| kind as u64 == code)

@@ -13,6 +13,7 @@
  * @typedef {{name: string, file: string | null, kind: Kind, self: Sides, total: Sides, noise: [self: number, total: number]}} Label
  * @typedef {{path: string, innermost: number, anywhere: number}} BareFile
  * @typedef {Tally & {truncations: Record<string, number>, files: BareFile[], omitted_files: number, hints: string[]}} Quality
+ * @typedef {{time: number, service: string, headline: string, stack: string[], holders: string[]}} Death
  *
  * @typedef {object} View
  * @property {number} started
@@ -33,6 +34,7 @@
  * @property {{caller: number | null, label: number, weight: Sides}[]} frames
  * @property {number} omitted_frames
  * @property {Quality} quality
+ * @property {Death[]} deaths
  */
 
 const PATIENCE_MS = 30_000;

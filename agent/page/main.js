@@ -2,6 +2,7 @@
 
 /** @import {View} from "./api.js" */
 import { promptForToken } from "./api.js";
+import * as deaths from "./deaths.js";
 import { part, say } from "./dom.js";
 import * as filters from "./filters.js";
 import * as flame from "./flame.js";
@@ -14,6 +15,9 @@ import * as services from "./services.js";
 import * as state from "./state.js";
 import { Timeline } from "./timeline.js";
 import * as toolbar from "./toolbar.js";
+
+const HEAP_ADVICE =
+  "Annotate a pod with cairn/heap, have a rule set __heap__, or ask for debug/pprof/heap?service=NAME.";
 
 const range = new Timeline(part("range"), "Range", state.range);
 const baseline = new Timeline(part("baseline"), "Baseline", state.baseline);
@@ -40,6 +44,7 @@ function draw(view) {
   services.draw(view);
   range.draw(view, view.range);
   baseline.draw(view, view.baseline ?? { from: Number(state.get("base_from")), to: Number(state.get("base_to")) });
+  deaths.draw(view.deaths, state.get("service"));
   functions.draw(view);
   quality.draw(view.quality);
   flame.draw(view);
@@ -62,6 +67,7 @@ function summary(view) {
 function whyEmpty({ slots, range_gap, services, nearest_services, event }) {
   if (range_gap?.is_whole) return [sentence(range_gap.why), "Choose another range."];
   if (slots.every((slot) => slot.all === 0)) {
+    if (event.name === "heap") return ["No heap is followed", HEAP_ADVICE];
     return ["No samples yet", `Cairn is starting, or has seen no ${event.name} events. The page keeps looking.`];
   }
   if (nearest_services) {

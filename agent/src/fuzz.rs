@@ -3,12 +3,12 @@
 use crate::commands::{diff, report};
 use crate::config;
 use crate::output::discovery;
-use crate::profiler::{context, join, runtimes, symbols, track};
+use crate::profiler::{context, join, kernel, runtimes, symbols, track};
 
 pub type Parser = fn(&[u8]);
 
 /// Each has a folder of inputs in `tests/fuzz/inputs`.
-pub const PARSERS: [(&str, Parser); 10] = [
+pub const PARSERS: [(&str, Parser); 11] = [
     ("assembly", cairn_worker::fuzz::assembly),
     ("cgroup", discovery::fuzz),
     ("code", cairn_worker::fuzz::code),
@@ -19,6 +19,7 @@ pub const PARSERS: [(&str, Parser); 10] = [
         });
         cairn_worker::fuzz::elf(bytes);
     }),
+    ("filter", kernel::fuzz_filter),
     ("go", cairn_worker::fuzz::go),
     ("kallsyms", symbols::kernel::fuzz),
     ("pprof", |bytes| {

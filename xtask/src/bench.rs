@@ -14,7 +14,7 @@ use crate::vm::kernel::Kernel;
 use crate::vm::suite::Tests;
 
 /// The last section runs in a guest, since lightswitch profiles the whole machine.
-const SECTIONS: [&str; 13] = [
+const SECTIONS: [&str; 14] = [
     "node",
     "build",
     "profile",
@@ -24,6 +24,7 @@ const SECTIONS: [&str; 13] = [
     "unwinding",
     "runtimes",
     "events",
+    "heap",
     "context",
     "spans",
     "wire",
@@ -62,6 +63,9 @@ pub fn run(Arguments { sections, rounds, profilers }: &Arguments) -> Result<()> 
     let rounds = rounds.map(|rounds| ("CAIRN_TEST_ROUNDS", rounds.to_string().into()));
     if !here.is_empty() {
         let mut suite = Suite::prepare()?;
+        if is_wanted(&"heap") {
+            apt::install(&[Package::with_program("heaptrack", "heaptrack")])?;
+        }
         suite.environment.extend(rounds.clone());
         suite.environment.push(("CAIRN_TEST_PROFILERS", profilers.join(",").into()));
         if CONTESTS.iter().any(is_wanted) && profilers.iter().any(|name| name == "released") {

@@ -38,6 +38,14 @@ const PACKAGES: &[Package] = &[
     Package::with_program("ruby", "ruby"),
     Package::with_program("default-jdk-headless", "javac"),
     Package::with_program("strace", "strace"),
+    Package::with_program("valgrind", "valgrind"),
+    Package::with_file("libjemalloc-dev", "/usr/lib/x86_64-linux-gnu/libjemalloc_pic.a"),
+    Package::with_file(
+        "libgoogle-perftools-dev",
+        "/usr/lib/x86_64-linux-gnu/libtcmalloc_minimal.a",
+    ),
+    Package::with_file("libmimalloc-dev", "/usr/lib/x86_64-linux-gnu/libmimalloc.so"),
+    Package::with_file("systemtap-sdt-dev", "/usr/include/x86_64-linux-gnu/sys/sdt.h"),
     Package::with_program("util-linux", "setpriv"),
 ];
 

@@ -18,6 +18,9 @@ pub const UNTAGGED: u64 = u64::MAX >> 8;
 pub const HAS_LINK_REGISTER: bool = true;
 pub const LINK_REGISTER: usize = 30;
 
+/// A breakpoint's trap leaves the instruction pointer where it is.
+pub const BREAKPOINT_BYTES: u64 = 0;
+
 /// The numbers of system calls.
 pub mod call {
     pub const BRK: u32 = 214;
@@ -53,8 +56,22 @@ pub struct SavedRegisters {
 }
 
 impl SavedRegisters {
-    /// The offsets of a system call's arguments.
+    /// The offsets of a system call's arguments, and of a function's.
     pub const ARGUMENTS: [usize; 6] = [0, 8, 16, 24, 32, 40];
+
+    pub const RESULT: usize = 0;
+    pub const STACK_POINTER: usize = core::mem::offset_of!(Self, sp);
+
+    #[inline(always)]
+    pub fn has_return_address_on_top(&self) -> bool {
+        false
+    }
+
+    /// Does what `ret` would.
+    #[inline(always)]
+    pub fn return_to_caller(&mut self) {
+        self.ip = self.lr;
+    }
 
     #[inline(always)]
     pub fn is_32_bit(&self) -> bool {

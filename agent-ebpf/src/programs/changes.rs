@@ -8,7 +8,7 @@ use aya_ebpf::helpers::generated::bpf_ringbuf_query;
 use cairn_ebpf::tracking::{ChangeKind, ChangeRecord, Span};
 
 use crate::helpers::{cpu, now, shared};
-use crate::maps::{CHANGES, COUNTERS};
+use crate::maps::{CHANGES, COUNTERS, setup};
 
 /// The thread that a record is about, in the agent's PID namespace.
 #[repr(C)]
@@ -32,7 +32,11 @@ impl Thread {
             first: *first,
             second: *second,
         };
-        match CHANGES.output(record, wake_when_filling(&CHANGES)) {
+        let wake = match kind {
+            ChangeKind::Nudge => BPF_RB_FORCE_WAKEUP.into(),
+            _ => wake_when_filling(&CHANGES),
+        };
+        match CHANGES.output(record, wake) {
             Ok(()) => shared!(counters.changes_sent).add(1),
             Err(_) => shared!(counters.changes_lost).add(1),
         };
@@ -42,6 +46,14 @@ impl Thread {
     pub fn report(&self, kind: ChangeKind) {
         let none = core::hint::black_box(Span::EMPTY);
         self.report_spans(kind, &none, &none);
+    }
+
+    /// For a new process or program, which may need probes at once.
+    #[inline(always)]
+    pub fn nudge_agent(&self) {
+        if setup!(probes.wakes) == 1 {
+            self.report(ChangeKind::Nudge);
+        }
     }
 }
 

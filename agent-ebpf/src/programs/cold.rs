@@ -11,7 +11,7 @@ use cairn_ebpf::unwind::Truncation;
 
 use crate::arch::RED_ZONE;
 use crate::changes::is_filled_to;
-use crate::helpers::{Shared, cpu, read_user, repeat, shared};
+use crate::helpers::{Shared, read_user, repeat, shared};
 use crate::maps::{BUDGETS, COLD, setup};
 use crate::scout::scout_vm_frames;
 use crate::scratch::Scratch;
@@ -56,7 +56,6 @@ pub fn send(scratch: &mut Scratch) -> Result<(), Truncation> {
         return Err(Truncation::ColdRing);
     }
 
-    scratch.header.cpu = cpu();
     if scratch.vm.is_present == 1 {
         scratch.copy.copied = scout_vm_frames().into();
         (scratch.header.piece, scratch.copy.sent) = (SCOUTED_PIECE, 0);
@@ -76,7 +75,7 @@ fn send_stack(scratch: &mut Scratch, own: Shared, all: Shared) -> Result<(), Tru
     let sp = scratch.header.registers.stack_pointer() & !7;
     let below = sp.wrapping_sub(RED_ZONE);
     scratch.copy.start = if read_user(below).is_some() { below } else { sp };
-    scratch.copy.end = end_of_copy(scratch.copy.start);
+    scratch.copy.end = end_of_copy(scratch.copy.start, scratch.header.sample.key.event);
     let bytes = scratch.copy.end.wrapping_sub(scratch.copy.start);
     let pieces = bytes.div_ceil(COLD_STACK_BYTES as u64).max(1) as u32;
     repeat(pieces, |turn| {
@@ -99,13 +98,15 @@ fn send_stack(scratch: &mut Scratch, own: Shared, all: Shared) -> Result<(), Tru
 /// main thread's begins. Of any other stack, such as a coroutine's, and of one that is too deep to
 /// be whole anyway, one piece is copied.
 #[inline(always)]
-fn end_of_copy(start: u64) -> u64 {
+fn end_of_copy(start: u64, event: u32) -> u64 {
     let task = Task::current();
     // A top that lies below the start gives a huge depth.
     let depth =
         task.thread_pointer().wrapping_sub(start).min(task.start_of_stack().wrapping_sub(start));
     let piece = COLD_STACK_BYTES as u64;
-    let most = u64::from(setup!(cold_pieces)).max(1) * piece;
+    let is_crash = event == setup!(fatal.crash_event);
+    let pieces = if is_crash { setup!(fatal.crash_pieces) } else { setup!(cold_pieces) };
+    let most = u64::from(pieces).max(1) * piece;
     start.wrapping_add(if depth < most { depth + 8 } else { piece })
 }
 

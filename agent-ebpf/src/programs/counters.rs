@@ -1,10 +1,13 @@
 //! Samples perf counters and tracepoints. The cookie of each attachment is its event's index.
 
+use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::{PerfEventContext, TracePointContext};
+use cairn_ebpf::filter::MAX_PREDICATES;
 use cairn_ebpf::sampling::{StackId, Tag};
 
-use crate::helpers::{cookie, cpu, now, shared, thread_key, tracepoint_programs};
+use crate::filter::passes_filter;
+use crate::helpers::{cookie, cpu, now, opaque, shared, thread_key, tracepoint_programs};
 use crate::maps::{COUNTERS, setup};
 use crate::sampler::{Occurrence, Target};
 use crate::{arch, rate};
@@ -73,16 +76,16 @@ tracepoint_programs!(hit);
 #[inline(always)]
 fn hit(ctx: TracePointContext) {
     let (event, now) = (cookie(&ctx), now());
-    let rate = rate::of(event);
-    let weight = if rate.period == 0 { rate::draw(event, rate.interval, now) } else { rate.period };
-    if weight == 0 {
-        return;
-    }
     let Some(target) = Target::current() else { return };
-    if rate.period != 0 && !rate::completes(event, rate.period) {
+    if setup!(filtered_events) != 0
+        && setup!(filtered_events) >> (event % 32) & 1 == 1
+        && passes_filter(event.wrapping_mul(MAX_PREDICATES as u32), opaque(ctx.as_ptr() as u64))
+            == 0
+    {
         return;
     }
-    if target.sample(&ctx, &Occurrence::new(event, weight)) != StackId::NONE {
-        rate::charge(event, rate.interval, now, weight);
+    let weight = rate::weigh_hit(event, now);
+    if weight != 0 && target.sample(&ctx, &Occurrence::new(event, weight)) != StackId::NONE {
+        rate::charge(event, rate::of(event).interval, now, weight);
     }
 }

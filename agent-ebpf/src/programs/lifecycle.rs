@@ -4,6 +4,7 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
 use cairn_ebpf::mapping::Step;
+use cairn_ebpf::probe::{HEAP_ENDED, HEAP_REPLACED};
 use cairn_ebpf::setup::SCOPE_FOLLOWED;
 use cairn_ebpf::tracking::{ChangeKind, Generation, ProcessState, Span};
 
@@ -12,7 +13,7 @@ use crate::helpers::{now, shared, thread_key};
 use crate::maps::{CONTROL, FORKS, HOT_RANGES, PROCESSES, setup};
 use crate::process::{State, set_followed, tracked_pid};
 use crate::task::Task;
-use crate::{mappings, registers, runtimes, vmas};
+use crate::{heap, mappings, registers, runtimes, vmas};
 
 /// The kernel copies the address space some time before it reports the fork, and another thread
 /// may change the code in between. The generation from here shows whether one did.
@@ -57,6 +58,7 @@ fn forked(ctx: RawTracePointContext) {
             thread.report(ChangeKind::ForkedInDoubt);
         }
     }
+    thread.nudge_agent();
     if PROCESSES.insert(pid, state, 0).is_err()
         && let Some(control) = CONTROL.get_ptr_mut(0)
         && shared!(control.refused_processes).add(1) == 0
@@ -85,12 +87,14 @@ fn executed(_: RawTracePointContext) {
         shared!(control.launching).set(0);
     }
     mappings::report_process(Step::Executed, pid);
+    heap::end(HEAP_REPLACED, pid);
     runtimes::forget(pid);
     let code = Span { start: 0, end: task.end_of_code() };
     let end = vmas::find(registers::next_instruction()).map_or(0, |entry| entry.end);
     Thread { pid, tid: pid }.report_spans(ChangeKind::Executed, &code, &Span { start: 0, end });
     // Replacing an entry needs no room, and a process without one has no generation to go stale.
     let _ = PROCESSES.insert(pid, ProcessState::settled(now()), 0);
+    Thread { pid, tid: pid }.nudge_agent();
 }
 
 #[raw_tracepoint]
@@ -101,6 +105,7 @@ fn exited(_: RawTracePointContext) {
     }
     let Some(pid) = tracked_pid(task) else { return };
     mappings::report_process(Step::Ended, pid);
+    heap::end(HEAP_ENDED, pid);
     Thread { pid, tid: pid }.report(ChangeKind::Ended);
     let _ = PROCESSES.remove(pid);
     let _ = HOT_RANGES.remove(pid);

@@ -3,6 +3,8 @@
 //! - `counters` runs on each perf counter and sampled tracepoint.
 //! - `waits` watches threads leave their CPUs and come back.
 //! - `mappings` reports every call that changes an address space, where that is asked for.
+//! - `probes` runs at each probed instruction, and `heap` follows the allocator's calls.
+//! - `crash` and `oom` watch for the signals that kill a process.
 //! - `sampler` is what these take a sample with: it unwinds the stack and counts it.
 //! - `interpreter` adds an interpreter's own frames to a sample, and `vm` a VM's.
 //! - `context` sends a sample's thread, time, span and labels.
@@ -32,15 +34,20 @@ mod changes;
 mod cold;
 mod context;
 mod counters;
+mod crash;
 mod fault;
+mod filter;
 mod functions;
+mod heap;
 mod helpers;
 mod interpreter;
 mod lifecycle;
 mod mappings;
 mod maps;
 mod object;
+mod oom;
 mod paths;
+mod probes;
 mod process;
 mod rate;
 mod registers;
@@ -50,6 +57,7 @@ mod sampler;
 mod scout;
 mod scratch;
 mod stack;
+mod start;
 mod task;
 mod tree;
 mod vm;

@@ -7,7 +7,10 @@ use aya_ebpf::btf_maps::{
 };
 use aya_ebpf::macros::btf_map;
 use cairn_ebpf::context::Publishers;
+use cairn_ebpf::fatal::VictimRecord;
+use cairn_ebpf::filter::Predicate;
 use cairn_ebpf::mapping::MappingRecord;
+use cairn_ebpf::probe::{Block, HeapRecord, ProbedProcess};
 use cairn_ebpf::runtimes::{InterpreterEntry, VmEntry};
 use cairn_ebpf::sampling::{Count, CountKey, KEY_SET_SLOTS};
 use cairn_ebpf::setup::{Control, CpuCounters, MAX_EVENTS, Setup};
@@ -15,8 +18,10 @@ use cairn_ebpf::tracking::{ChangeRecord, Generation, ProcessState};
 use cairn_ebpf::unwind::{Cell, ChunkKey, ChunkPlace, HotRanges};
 use cairn_ebpf::waiting::WaitRecord;
 
+use crate::arch::SavedRegisters;
 use crate::calls::{Call, Unmapped};
 use crate::cold::{BUDGET_SLOTS, Spending};
+use crate::heap::Allocation;
 use crate::rate::Rate;
 use crate::scratch::Scratch;
 
@@ -101,12 +106,15 @@ pub static KNOWN: Array<u64, { KEY_SET_SLOTS as usize }, SHARED_MEMORY> = Array:
 #[btf_map]
 pub static COUNTERS: Array<CpuCounters, SIZED_BY_AGENT, SHARED_MEMORY> = Array::new();
 
-/// By CPU. A per-CPU map cannot hold a value of this size.
+/// By CPU, and then the spare ones. A per-CPU map cannot hold a value of this size.
 #[btf_map]
 pub static SCRATCH: Array<Scratch, SIZED_BY_AGENT> = Array::new();
 
 #[btf_map]
 pub static RATES: Array<Rate, SIZED_BY_AGENT> = Array::new();
+
+#[btf_map]
+pub static PREDICATES: Array<Predicate, SIZED_BY_AGENT> = Array::new();
 
 // Context.
 
@@ -132,6 +140,41 @@ pub static MAPPINGS: RingBuf<MappingRecord, SIZED_BY_AGENT> = RingBuf::new();
 
 #[btf_map]
 pub static MAPPING_LOSSES: Array<u64, SIZED_BY_AGENT, SHARED_MEMORY> = Array::new();
+
+// Probes.
+
+#[btf_map]
+pub static PROBED: HashMap<u32, ProbedProcess, SIZED_BY_AGENT> = HashMap::new();
+
+/// Hashes of a process and an address at which it has met a breakpoint.
+#[btf_map]
+pub static BREAKPOINTS: Array<u64, SIZED_BY_AGENT> = Array::new();
+
+/// By thread.
+#[btf_map]
+pub static ALLOCATIONS: LruHashMap<u32, Allocation, SIZED_BY_AGENT> = LruHashMap::new();
+
+#[btf_map]
+pub static BLOCKS: HashMap<Block, u8, SIZED_BY_AGENT> = HashMap::new();
+
+#[btf_map]
+pub static HEAP: RingBuf<HeapRecord, SIZED_BY_AGENT> = RingBuf::new();
+
+#[btf_map]
+pub static HEAP_LOSSES: Array<u64, SIZED_BY_AGENT, SHARED_MEMORY> = Array::new();
+
+// Crashes and OOM kills.
+
+/// By thread, where it was when it entered the handler of a fault.
+#[btf_map]
+pub static FAULTS: LruHashMap<u64, SavedRegisters, SIZED_BY_AGENT> = LruHashMap::new();
+
+/// The processes whose crash has been sampled.
+#[btf_map]
+pub static CRASHED: LruHashMap<u64, u8, SIZED_BY_AGENT> = LruHashMap::new();
+
+#[btf_map]
+pub static VICTIMS: RingBuf<VictimRecord, SIZED_BY_AGENT> = RingBuf::new();
 
 // Unwinding.
 

@@ -36,9 +36,20 @@ pub fn of(event: u32) -> RateSetup {
     setup!(rates[event])
 }
 
+/// The weight of a target's hit of a tracepoint or a probe if it is to be sampled, or zero.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn weigh_hit(event: u32, now: u64) -> u64 {
+    match of(event) {
+        RateSetup { period: 0, interval } => draw(event, interval, now),
+        RateSetup { period, .. } if completes(event, period) => period,
+        _ => 0,
+    }
+}
+
 /// Whether this occurrence completes a period on this CPU.
 #[inline(always)]
-pub fn completes(event: u32, period: u64) -> bool {
+fn completes(event: u32, period: u64) -> bool {
     COUNTERS.get_ptr_mut(cpu()).is_some_and(|counters| {
         let event = black_box(event as usize) % MAX_EVENTS;
         (shared!(counters.occurrences[event]).add(1) + 1).checked_rem(period) == Some(0)

@@ -26,6 +26,30 @@ pub fn system_call() -> (u32, [u64; 6]) {
     }
 }
 
+/// The first three, if the current thread is at the start of a function.
+#[inline(always)]
+pub fn function_arguments() -> [u64; 3] {
+    let [first, second, third, ..] = SavedRegisters::ARGUMENTS;
+    [first, second, third].map(saved_at)
+}
+
+/// If the current thread is about to return from a function.
+#[inline(always)]
+pub fn function_result() -> u64 {
+    saved_at(SavedRegisters::RESULT)
+}
+
+#[inline(always)]
+pub fn stack_pointer() -> u64 {
+    saved_at(SavedRegisters::STACK_POINTER)
+}
+
+#[inline(always)]
+fn saved_at(offset: usize) -> u64 {
+    // SAFETY: as in `system_call`.
+    unsafe { current().byte_add(offset).cast::<u64>().read_volatile() }
+}
+
 /// Where the current thread will go on in user mode.
 #[inline(always)]
 pub fn next_instruction() -> u64 {
@@ -36,9 +60,14 @@ pub fn next_instruction() -> u64 {
 impl SavedRegisters {
     #[inline(always)]
     pub fn read_current(&mut self) {
+        self.read_from(current());
+    }
+
+    #[inline(always)]
+    pub fn read_from(&mut self, from: *const Self) {
         let (to, bytes) = (core::ptr::from_mut(self).cast(), size_of::<Self>() as u32);
         // SAFETY: the helper writes no more than `self` holds, and any bytes are valid for it.
-        unsafe { bpf_probe_read_kernel(to, bytes, current().cast()) };
+        unsafe { bpf_probe_read_kernel(to, bytes, from.cast()) };
     }
 
     /// Not so inside `execve`, where the registers and the address space are of different

@@ -19,10 +19,11 @@ use crate::changes::wake_when_filling;
 use crate::helpers::{cpu, now, repeat, shared};
 use crate::maps::{CGROUP, CONTROL, COUNTERS, COUNTS, IGNORED, KNOWN, SCRATCH, STACKS, setup};
 use crate::process::{State, tracked_pid};
-use crate::scratch::Scratch;
+use crate::scratch::{Scratch, claim};
+use crate::start::Start;
 use crate::task::Task;
 use crate::walk::walk;
-use crate::{cold, context, fault, interpreter};
+use crate::{cold, context, fault, interpreter, start};
 
 /// The kernel's own default limit.
 const MAX_KERNEL_FRAMES: usize = 127;
@@ -35,6 +36,7 @@ pub struct Occurrence {
     pub tag: u8,
     /// Whether the sample has kernel frames.
     pub in_kernel: bool,
+    pub start: Start,
     /// Whether it is of a page fault at `address`.
     pub is_fault: bool,
     pub address: u64,
@@ -43,7 +45,8 @@ pub struct Occurrence {
 impl Occurrence {
     #[inline(always)]
     pub fn new(event: u32, weight: u64) -> Self {
-        Self { event, weight, tag: 0, in_kernel: true, is_fault: false, address: 0 }
+        let start = Start::Here;
+        Self { event, weight, tag: 0, in_kernel: true, start, is_fault: false, address: 0 }
     }
 }
 
@@ -57,6 +60,11 @@ pub struct Target {
 #[inline(always)]
 pub fn current_round() -> u64 {
     CONTROL.get_ptr_mut(0).map_or(0, |control| shared!(control.round).get())
+}
+
+#[inline(always)]
+pub fn is_sampling() -> bool {
+    CONTROL.get_ptr_mut(0).is_some_and(|control| shared!(control.sampling).get() == 1)
 }
 
 impl Target {
@@ -87,8 +95,7 @@ impl Target {
         let event = black_box(occurrence.event as usize) % MAX_EVENTS;
         // SAFETY: the counters are a map's value.
         let counters = unsafe { &raw mut (*counters).rounds[self.round as usize % 2][event] };
-        let busy = shared!(scratch.busy);
-        if busy.get() == 1 {
+        let Some(scratch) = claim(scratch) else {
             // SAFETY: the sample that this one has interrupted does not use that field.
             let sample = unsafe { &mut (*scratch).interrupting };
             describe(self, occurrence, sample);
@@ -97,11 +104,8 @@ impl Target {
                 shared!(counters.sampler_busy).add(1);
             }
             return StackId::NONE;
-        }
-        busy.set(1);
-        black_box(());
-        // SAFETY: the scratch is this CPU's, and `busy` keeps a nested program away from it.
-        let scratch = unsafe { &mut *scratch };
+        };
+        scratch.start = occurrence.start as u64;
         describe(self, occurrence, &mut scratch.header.sample);
         let mut stack_id = StackId::NONE;
         if !is_ignored(&scratch.header.sample) {
@@ -112,7 +116,8 @@ impl Target {
             }
         }
         black_box(());
-        busy.set(0);
+        let scratch = &raw mut *scratch;
+        shared!(scratch.busy).set(0);
         stack_id
     }
 }
@@ -244,6 +249,11 @@ fn take_kernel_frames(ctx: *mut c_void, occurrence: &Occurrence, scratch: &mut S
 fn begin_user_stack(scratch: &mut Scratch) -> bool {
     let task = Task::current();
     scratch.saved.read_current();
+    if start::is_needed() && start::adjust_start() == 0 {
+        return false;
+    }
+    // That function has written to the scratch behind the compiler's back.
+    let scratch = black_box(scratch);
     if !task.flags().returns_to_user() || task.mm() == 0 || !scratch.saved.describe_a_stack() {
         return false;
     }
@@ -254,6 +264,10 @@ fn begin_user_stack(scratch: &mut Scratch) -> bool {
     }
     date(&mut scratch.header.sample);
     scratch.header.registers = scratch.saved.to_registers();
+    if start::is_needed() && scratch.start == Start::Caller as u64 {
+        let position = scratch.header.registers.position();
+        scratch.header.registers.step_to(position);
+    }
     true
 }
 

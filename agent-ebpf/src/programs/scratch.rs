@@ -1,7 +1,9 @@
 //! A sample in the making.
 
 use core::hint::black_box;
+use core::intrinsics::{AtomicOrdering, atomic_cxchg};
 
+use cairn_ebpf::probe::SPARE_SCRATCHES;
 use cairn_ebpf::runtimes::InterpretedFrame;
 use cairn_ebpf::sampling::{COLD_STACK_BYTES, ColdHeader, MAX_FRAMES, SampleHeader, mix};
 use cairn_ebpf::setup::PAGE_BYTES;
@@ -10,9 +12,9 @@ use cairn_ebpf::unwind::{PackedRule, Truncation};
 use crate::arch::SavedRegisters;
 use crate::cold::StackCopy;
 use crate::context::Context;
-use crate::helpers::cpu;
+use crate::helpers::{cpu, shared, thread_key};
 use crate::interpreter::Interpreter;
-use crate::maps::SCRATCH;
+use crate::maps::{SCRATCH, setup};
 use crate::rules::RuleCache;
 use crate::runtimes::Walks;
 use crate::scout::Scout;
@@ -25,8 +27,10 @@ use crate::vm::Vm;
 /// map, so to it every turn looks the same.
 #[repr(C)]
 pub struct Scratch {
-    /// 1 while a sample is being taken. One that interrupts it must not touch this, nor the rings.
+    /// Not zero while a sample is being taken. One that interrupts it must not touch this, nor the rings.
     pub busy: u64,
+    /// A `Start`.
+    pub start: u64,
     pub saved: SavedRegisters,
     pub window: Window,
     pub finished: u64,
@@ -104,10 +108,56 @@ impl Scratch {
     }
 }
 
+/// Reserves a scratch for the current thread's sample, until its `busy` is cleared.
+///
+/// That is the CPU's own, unless a probe's program was preempted while it had that. Then threads
+/// whose IDs differ by a multiple of [`SPARE_SCRATCHES`] share a spare one.
+#[inline(always)]
+pub fn claim(of_cpu: *mut Scratch) -> Option<&'static mut Scratch> {
+    let (mut scratch, mut index) = (of_cpu, cpu());
+    if setup!(probes.first_spare) == 0 {
+        if shared!(scratch.busy).get() != 0 {
+            return None;
+        }
+        shared!(scratch.busy).set(1);
+    } else {
+        let holder = try_claim(scratch);
+        if holder == thread_key().into() {
+            return None;
+        }
+        if holder != 0 {
+            index = spare();
+            scratch = SCRATCH.get_ptr_mut(index).filter(|&it| try_claim(it) == 0)?;
+        }
+    }
+    black_box(());
+    // SAFETY: `busy` keeps every other program away from it.
+    let scratch = unsafe { &mut *scratch };
+    scratch.header.scratch = index;
+    Some(scratch)
+}
+
+/// Returns the thread that has it already, or zero.
+#[inline(always)]
+fn try_claim(scratch: *mut Scratch) -> u64 {
+    const ORDER: AtomicOrdering = AtomicOrdering::SeqCst;
+    // SAFETY: the pointer comes from a map lookup.
+    unsafe { atomic_cxchg::<_, ORDER, ORDER>(&raw mut (*scratch).busy, 0, thread_key().into()).0 }
+}
+
+#[inline(always)]
+fn spare() -> u32 {
+    setup!(probes.first_spare).wrapping_add(thread_key() % SPARE_SCRATCHES)
+}
+
 /// For a function that is verified by itself, and so can take no pointer.
 #[inline(always)]
 pub fn own_scratch() -> Option<&'static mut Scratch> {
-    // SAFETY: such a function is called only while a sample holds this CPU's scratch, and its caller
-    // uses no reference into it across the call.
-    SCRATCH.get_ptr_mut(cpu()).map(|scratch| unsafe { &mut *scratch })
+    let mut scratch = SCRATCH.get_ptr_mut(cpu())?;
+    if setup!(probes.first_spare) != 0 && shared!(scratch.busy).get() != thread_key().into() {
+        scratch = SCRATCH.get_ptr_mut(spare())?;
+    }
+    // SAFETY: such a function is called only while a sample holds that scratch, and its caller uses
+    // no reference into it across the call.
+    Some(unsafe { &mut *scratch })
 }

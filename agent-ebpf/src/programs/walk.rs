@@ -3,12 +3,14 @@
 use core::hint::black_box;
 use core::ops::ControlFlow;
 
+use cairn_ebpf::fatal::INNERMOST_FRAMES;
 use cairn_ebpf::runtimes::CodeKind;
 use cairn_ebpf::sampling::{MAX_FRAMES, SLICE_NANOSECONDS};
 use cairn_ebpf::unwind::{Step, step, trampoline_rule};
 
 use crate::helpers::repeat;
 use crate::interpreter::{JitFrame, is_at_trampoline, leave_jit_frame};
+use crate::maps::setup;
 use crate::scratch::Scratch;
 use crate::vm;
 
@@ -33,6 +35,9 @@ pub fn walk(scratch: &mut Scratch) -> bool {
             return ControlFlow::Break(());
         }
         scratch.vm.certain = 0;
+        if is_deep_crash(scratch) {
+            return ControlFlow::Break(());
+        }
         let Some(&(mut rule)) = scratch.rules.rule(address, &scratch.header.sample) else {
             return ControlFlow::Break(());
         };
@@ -65,4 +70,13 @@ pub fn walk(scratch: &mut Scratch) -> bool {
         ControlFlow::Break(())
     });
     scratch.finished == 1
+}
+
+/// The agent can leave out the middle of an overflowed stack, and so reach its root.
+#[inline(always)]
+fn is_deep_crash(scratch: &Scratch) -> bool {
+    setup!(fatal.crash_event) != u32::MAX
+        && scratch.header.sample.key.event == setup!(fatal.crash_event)
+        && usize::from(scratch.header.sample.user_frames) >= INNERMOST_FRAMES
+        && scratch.vm.is_present == 0
 }

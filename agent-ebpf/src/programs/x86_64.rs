@@ -5,6 +5,8 @@ use core::mem::offset_of;
 use aya_ebpf::programs::PerfEventContext;
 use cairn_ebpf::unwind::Registers;
 
+use crate::helpers::read_user;
+
 /// The bytes below the stack pointer that a function may use, and a rule may therefore read.
 pub const RED_ZONE: u64 = 128;
 
@@ -17,6 +19,9 @@ pub const UNTAGGED: u64 = u64::MAX;
 /// A call pushes its return address.
 pub const HAS_LINK_REGISTER: bool = false;
 pub const LINK_REGISTER: usize = 0;
+
+/// How far a breakpoint's trap moves the instruction pointer.
+pub const BREAKPOINT_BYTES: u64 = 1;
 
 /// The numbers of system calls.
 pub mod call {
@@ -67,7 +72,7 @@ pub struct SavedRegisters {
 }
 
 impl SavedRegisters {
-    /// The offsets of a system call's arguments.
+    /// The offsets of a system call's arguments. A function has the same first three.
     pub const ARGUMENTS: [usize; 6] = [
         offset_of!(Self, di),
         offset_of!(Self, si),
@@ -76,6 +81,21 @@ impl SavedRegisters {
         offset_of!(Self, r8),
         offset_of!(Self, r9),
     ];
+
+    pub const RESULT: usize = offset_of!(Self, ax);
+    pub const STACK_POINTER: usize = offset_of!(Self, sp);
+
+    /// Whether the stack is aligned as it is where a function begins and where it returns.
+    #[inline(always)]
+    pub fn has_return_address_on_top(&self) -> bool {
+        self.sp % 16 == 8
+    }
+
+    /// Does what `ret` would.
+    #[inline(always)]
+    pub fn return_to_caller(&mut self) {
+        (self.ip, self.sp) = (read_user(self.sp).unwrap_or(0), self.sp.wrapping_add(8));
+    }
 
     #[inline(always)]
     pub fn is_32_bit(&self) -> bool {

@@ -9,6 +9,9 @@ const STACK_BYTES: u64 = 1536;
 const PROCESS_BYTES: u64 = 128;
 const WAIT_BYTES: u64 = 128;
 const MAPPING_BYTES: u64 = 96;
+const BLOCK_BYTES: u64 = 160;
+/// For the spare scratches, and the calls of the allocator that are under way.
+const PROBE_BYTES: u32 = 4 << 20;
 
 /// The sizes of the maps and rings. Rings are rounded up to a power of two.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,12 +34,16 @@ pub struct Limits {
     pub cold_bytes_per_second: u64,
     /// Sampled waits that may be under way at once. At least 1.
     pub waits: u32,
-    /// For the records of waits, and again for those of mapping calls. At least 4 KiB.
+    /// For the records of waits, and again for those of mapping calls and of heaps. At least 4 KiB.
     pub event_ring_bytes: u32,
     /// For the records of samples' context. At least 4 KiB.
     pub context_ring_bytes: u32,
     /// Mappings whose stacks the `mmap` event remembers.
     pub mappings: u32,
+    /// Sampled heap blocks that may be in use at once. At least 1.
+    pub blocks: u32,
+    /// Processes that may have probes at once. At least 1.
+    pub probed_processes: u32,
     /// For the address spaces in the model.
     pub model_bytes: u32,
     /// For the names of generated code.
@@ -70,7 +77,9 @@ impl Budget {
             (limits.processes, PROCESS_BYTES),
             (limits.waits, waits * WAIT_BYTES),
             (limits.mappings, mappings * MAPPING_BYTES),
-            (limits.event_ring_bytes, waits + mappings),
+            (limits.blocks, only_for(Event::is_heap) * BLOCK_BYTES),
+            (PROBE_BYTES, only_for(Event::probes_processes)),
+            (limits.event_ring_bytes, waits + mappings + only_for(Event::is_heap)),
             (limits.tracking_ring_bytes.saturating_sub(128 << 10), self.host.cpus),
             (limits.change_ring_bytes, 1),
             (limits.stack_ring_bytes, 1),
@@ -133,6 +142,8 @@ impl Budget {
                 self.percent(1),
             ),
             mappings: within(need(1 << 17, 1 << 20), self.percent(6) / MAPPING_BYTES),
+            blocks: within(need(1 << 16, 1 << 19), self.percent(5) / BLOCK_BYTES),
+            probed_processes: need(256, 1024) as u32,
             model_bytes: within(u64::MAX, self.share(Part::Model)),
             jit_names_bytes: within(u64::MAX, self.share(Part::JitNames)),
             // More CPUs run more programs, and more samples reach more of their code.
@@ -148,6 +159,9 @@ impl Budget {
         let on_every_cpu = |frequency: u32| u64::from(frequency) * self.host.cpus;
         match (event, self.mode) {
             (&Event::Cpu { frequency }, _) => on_every_cpu(frequency),
+            // A recording has room for all of a stack that has overflowed.
+            (Event::Crash, Mode::Record) => 16_384,
+            (Event::Crash | Event::Oom, _) => 0,
             // The other events come in bursts, and a recording may ask for every occurrence.
             (_, Mode::Record) => 32_768,
             (_, Mode::Daemon) => on_every_cpu(event.subsampled_frequency().unwrap_or(0)).max(2000),

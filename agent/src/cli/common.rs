@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 
-use crate::config::{self, Config, Frequency, Log, LogFormat, LogLevel, MemoryBudget};
+use crate::config::{self, Config, Frequency, Log, LogFormat, LogLevel, MemoryBudget, Percent};
 use crate::profiler::HookChoice;
 
 #[derive(Clone, Debug, Args)]
@@ -21,6 +21,10 @@ pub struct Common {
     /// each CPU; otherwise 2GiB]
     #[arg(long, value_name = "SIZE", env = "CAIRN_MEMORY_BUDGET")]
     memory_budget: Option<MemoryBudget>,
+    /// Take heap's and other probes out of a process once they cost it this share of its CPU time
+    /// [default: 25%, and no limit for a command that Cairn starts]
+    #[arg(long, value_name = "PERCENT", env = "CAIRN_MAX_OVERHEAD")]
+    max_overhead: Option<Percent>,
     /// Where to watch the calls that change code [default: auto]
     #[arg(long, env = "CAIRN_HOOKS", ignore_case = true)]
     hooks: Option<HookChoice>,
@@ -57,6 +61,7 @@ impl Common {
     pub fn apply(&self, mut config: Config) -> Config {
         config.frequency = self.frequency.or(config.frequency);
         config.memory_budget = self.memory_budget.or(config.memory_budget);
+        config.max_overhead = self.max_overhead.or(config.max_overhead);
         config.hooks = self.hooks.unwrap_or(config.hooks);
         config.log.level = self.log_level.unwrap_or(config.log.level);
         config.log.format = self.log_format.unwrap_or(config.log.format);

@@ -7,7 +7,7 @@ use anyhow::anyhow;
 use clap::Args;
 
 use super::common::Common;
-use crate::config::{self, Config, Endpoint, EventChoice, Interval, Listen, OtelVariables};
+use crate::config::{self, Config, Endpoint, EventList, Interval, Listen, OtelVariables};
 use crate::daemon::Source;
 
 #[derive(Debug, Args)]
@@ -32,8 +32,8 @@ pub struct Run {
     #[arg(long, value_name = "DIR", env = "CAIRN_OUTPUT_DIR")]
     output_dir: Option<PathBuf>,
     /// What to sample, in place of the events in the file; repeat for several [default: cpu]
-    #[arg(short, long, env = "CAIRN_EVENTS", value_delimiter = ',')]
-    event: Vec<EventChoice>,
+    #[arg(short, long, env = "CAIRN_EVENTS")]
+    event: Vec<EventList>,
     /// The time that each profile covers [default: 15s]
     #[arg(long, value_name = "DURATION", env = "CAIRN_INTERVAL")]
     interval: Option<Interval>,
@@ -66,8 +66,8 @@ impl Run {
         config.cgroup = self.cgroup.clone().or(config.cgroup);
         config.output_dir = self.output_dir.clone().or(config.output_dir);
         if !self.event.is_empty() {
-            config::check_events(&self.event).map_err(|error| anyhow!("--event: {error}"))?;
-            config.events.clone_from(&self.event);
+            config.events = self.event.iter().flat_map(|list| list.0.clone()).collect();
+            config::check_events(&config.events).map_err(|error| anyhow!("--event: {error}"))?;
         }
         if !self.pyroscope_url.is_empty() {
             let urls = self.pyroscope_url.iter();

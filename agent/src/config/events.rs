@@ -5,15 +5,19 @@ use std::fmt;
 use std::str::FromStr;
 
 use cairn_ebpf::setup::MAX_EVENTS;
-use cairn_profile::{Counter, Event, Rate};
+use cairn_profile::{Counter, Event, Probe, Rate};
+use cairn_worker::protocol::MAX_TEXT_BYTES;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 
 use super::Frequency;
-use super::values::Count;
+use super::values::{Count, GIB, Size};
 
 /// Up to this many waits a second, every wait is sampled.
 const OFF_CPU_FREQUENCY: u32 = 1000;
+
+/// The bytes for each sample of the heap.
+const HEAP_PERIOD: u32 = 64 << 10;
 
 pub type Period = Count<1, { u32::MAX }>;
 
@@ -22,7 +26,12 @@ pub type Period = Count<1, { u32::MAX }>;
 pub struct EventChoice {
     kind: Kind,
     rate: Option<Rate>,
+    filter: Option<String>,
 }
+
+/// Events with commas between them. A function's name may have commas too.
+#[derive(Clone, Debug)]
+pub struct EventList(pub Vec<EventChoice>);
 
 #[derive(Clone, Debug, PartialEq)]
 enum Kind {
@@ -30,12 +39,16 @@ enum Kind {
     OffCpu,
     Wall,
     Mmap,
+    Heap,
+    Crash,
+    Oom,
     Counter(Counter),
     Tracepoint(String),
+    Probe(Probe),
 }
 
 impl EventChoice {
-    pub const CPU: Self = Self { kind: Kind::Cpu, rate: None };
+    pub const CPU: Self = Self { kind: Kind::Cpu, rate: None, filter: None };
 
     /// `frequency` is the default for an event that is sampled on each CPU and was given no rate.
     pub fn resolve(&self, frequency: u32) -> Event {
@@ -50,7 +63,16 @@ impl EventChoice {
             Kind::Wall => Event::Wall { frequency: own_or(frequency) },
             Kind::Mmap => Event::Mmap,
             &Kind::Counter(counter) => Event::Counter { counter, rate },
-            Kind::Tracepoint(name) => Event::Tracepoint { name: name.as_str().into(), rate },
+            Kind::Heap => Event::Heap {
+                period: if let Rate::Period(bytes) = rate { bytes } else { HEAP_PERIOD },
+            },
+            Kind::Crash => Event::Crash,
+            Kind::Oom => Event::Oom,
+            Kind::Tracepoint(name) => {
+                let filter = self.filter.as_deref().map(Into::into);
+                Event::Tracepoint { name: name.as_str().into(), rate, filter }
+            }
+            Kind::Probe(probe) => Event::Probe { probe: probe.clone().into(), rate },
         }
     }
 
@@ -60,11 +82,53 @@ impl EventChoice {
         match (&self.kind, rate) {
             _ if self.rate.is_some() => Err(format!("give {name} one frequency or one period")),
             (Kind::Mmap, _) => Err("mmap takes no frequency or period: it sees every call".into()),
+            (Kind::Crash | Kind::Oom, _) => {
+                Err(format!("{name} takes no frequency or period: it sees every kill"))
+            }
+            (Kind::Heap, Rate::Frequency(_)) => {
+                Err("heap takes a period in bytes, not a frequency".into())
+            }
             (Kind::Cpu | Kind::OffCpu | Kind::Wall, Rate::Period(_)) => {
                 Err(format!("{name} takes a frequency, not a period"))
             }
             _ => Ok(Self { rate: Some(rate), ..self }),
         }
+    }
+
+    /// Fails unless the event is a tracepoint.
+    pub fn filtered(self, filter: &str) -> Result<Self, String> {
+        match self.kind {
+            Kind::Tracepoint(_) => Ok(Self { filter: Some(filter.to_owned()), ..self }),
+            _ => Err("only a tracepoint takes a filter".to_owned()),
+        }
+    }
+
+    /// That of `heap` is a size.
+    fn with_period(self, text: &str) -> Result<Self, String> {
+        let period = match self.kind {
+            Kind::Heap => text.parse::<Size<1, GIB>>()?.0 as u32,
+            _ => text.parse::<Period>()?.0,
+        };
+        self.at_rate(Rate::Period(period))
+    }
+}
+
+impl FromStr for EventList {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (mut parentheses, mut brackets) = (0_u32, 0_u32);
+        let is_separator = |character| {
+            match character {
+                '(' => (parentheses, brackets) = (parentheses + 1, 0),
+                ')' => (parentheses, brackets) = (parentheses.saturating_sub(1), 0),
+                '<' => brackets += 1,
+                '>' => brackets = brackets.saturating_sub(1),
+                _ => {}
+            }
+            character == ',' && parentheses + brackets == 0
+        };
+        text.split(is_separator).map(str::parse).collect::<Result<_, _>>().map(Self)
     }
 }
 
@@ -73,26 +137,68 @@ impl FromStr for EventChoice {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let mut parts = text.trim().split('/');
-        let choice = Self { kind: parts.next().unwrap_or_default().parse()?, rate: None };
-        parts.filter(|term| !term.is_empty()).try_fold(choice, |choice, term| {
-            choice.at_rate(match term.split_once('=') {
-                Some(("period", number)) => Rate::Period(number.parse::<Period>()?.0),
-                Some(("freq" | "frequency", hz)) => Rate::Frequency(hz.parse::<Frequency>()?.0),
-                _ => {
-                    return Err(format!(
-                        "expected period=N or freq=N after the name, not {term:?}"
-                    ));
-                }
-            })
+        let text = text.trim();
+        // A probe has slashes in its path, and in Go in its symbol too.
+        let end = match text.starts_with("uprobe:") || text.starts_with("usdt:") {
+            true => {
+                ["/period=", "/freq=", "/frequency="].iter().filter_map(|it| text.find(it)).min()
+            }
+            false => text.find('/'),
+        };
+        let (name, terms) = text.split_at(end.unwrap_or(text.len()));
+        let choice = Self { kind: name.parse()?, ..Self::CPU };
+        terms.split('/').filter(|term| !term.is_empty()).try_fold(choice, |choice, term| match term
+            .split_once('=')
+        {
+            Some(("period" | "interval", number)) => choice.with_period(number),
+            Some(("freq" | "frequency", hz)) => {
+                choice.at_rate(Rate::Frequency(hz.parse::<Frequency>()?.0))
+            }
+            _ => Err(format!("expected period=N or freq=N after the name, not {term:?}")),
         })
     }
+}
+
+/// `None` if `name` does not begin as a probe's does.
+fn probe(name: &str) -> Option<Result<Probe, String>> {
+    let (kind, rest) = name.split_once(':')?;
+    let parts = |count| {
+        let mut parts = Vec::from_iter(rest.splitn(count, ':').map(str::to_owned));
+        if count > 1 && parts[0].contains('/') {
+            parts[0] = std::path::absolute(&parts[0]).ok()?.into_os_string().into_string().ok()?;
+        }
+        parts.iter().all(|part| (1..=MAX_TEXT_BYTES).contains(&part.len())).then_some(parts)
+    };
+    let (probe, form) = match kind {
+        "uprobe" => {
+            let parts = parts(2).and_then(|parts| parts.try_into().ok());
+            (parts.map(|[path, symbol]: [_; 2]| Probe::Function { path, symbol }), "PATH:SYMBOL")
+        }
+        "usdt" => {
+            let parts = parts(3).and_then(|parts| parts.try_into().ok());
+            let probe =
+                parts.map(|[path, provider, name]: [_; 3]| Probe::Usdt { path, provider, name });
+            (probe, "PATH:PROVIDER:NAME")
+        }
+        "kprobe" => (parts(1).map(|_| Probe::Kernel { symbol: rest.to_owned() }), "SYMBOL"),
+        "uretprobe" | "kretprobe" => {
+            return Some(Err(format!(
+                "Cairn has no return probes; use {}",
+                kind.replace("ret", "")
+            )));
+        }
+        _ => return None,
+    };
+    Some(probe.ok_or_else(|| format!("expected {kind}:{form}, not {name:?}")))
 }
 
 impl FromStr for Kind {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
+        if let Some(probe) = probe(name) {
+            return probe.map(Self::Probe);
+        }
         let is_word = |word: &str| {
             !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
         };
@@ -112,18 +218,22 @@ impl FromStr for Kind {
             "off-cpu" | "offcpu" => Ok(Self::OffCpu),
             "wall" | "wall-clock" => Ok(Self::Wall),
             "mmap" => Ok(Self::Mmap),
+            "heap" => Ok(Self::Heap),
+            "crash" => Ok(Self::Crash),
+            "oom" => Ok(Self::Oom),
             other => Counter::named(other).map(Self::Counter).ok_or_else(|| {
                 let counters = Counter::NAMED.map(|(counter, _)| counter.to_string()).join(", ");
                 format!(
-                    "there is no event {name:?}; choose cpu, off-cpu, wall, mmap, {counters}, a raw \
-                     code such as r01c2, or a tracepoint such as sched:sched_switch"
+                    "there is no event {name:?}; choose cpu, off-cpu, wall, mmap, heap, crash, oom, \
+                     {counters}, a raw code such as r01c2, a tracepoint such as sched:sched_switch, \
+                     uprobe:PATH:SYMBOL, usdt:PATH:PROVIDER:NAME or kprobe:SYMBOL"
                 )
             }),
         }
     }
 }
 
-/// A name, or a section with `name` and a `frequency` or `period`.
+/// A name, or a section with `name`, a `frequency` or `period`, and a `filter`.
 impl<'de> Deserialize<'de> for EventChoice {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
@@ -131,7 +241,9 @@ impl<'de> Deserialize<'de> for EventChoice {
         struct Section {
             name: String,
             frequency: Option<Frequency>,
-            period: Option<Period>,
+            #[serde(alias = "interval")]
+            period: Option<String>,
+            filter: Option<String>,
         }
         struct Either;
 
@@ -147,13 +259,15 @@ impl<'de> Deserialize<'de> for EventChoice {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<EventChoice, A::Error> {
-                let Section { name, frequency, period } =
+                let Section { name, frequency, period, filter } =
                     Section::deserialize(de::value::MapAccessDeserializer::new(map))?;
-                let rates = frequency.map(|hz| Rate::Frequency(hz.0)).into_iter();
-                let mut rates = rates.chain(period.map(|period| Rate::Period(period.0)));
-                let choice =
-                    name.parse().and_then(|name| rates.try_fold(name, EventChoice::at_rate));
-                choice.map_err(de::Error::custom)
+                let choice = || {
+                    let mut rate = frequency.map(|hz| Rate::Frequency(hz.0)).into_iter();
+                    let choice = rate.try_fold(name.parse()?, EventChoice::at_rate)?;
+                    let choice = period.iter().try_fold(choice, |it, text| it.with_period(text))?;
+                    filter.iter().try_fold(choice, |it, text| it.filtered(text))
+                };
+                choice().map_err(de::Error::custom)
             }
         }
 

@@ -19,6 +19,8 @@ pub struct Limits {
     event_ring: Option<Size<{ 4 * KIB }, GIB>>,
     context_ring: Option<Size<{ 4 * KIB }, GIB>>,
     mappings: Option<Count<1, { 1 << 26 }>>,
+    blocks: Option<Count<1, { 1 << 26 }>>,
+    probed_processes: Option<Count<1, { 1 << 16 }>>,
     jit_names: Option<Size<KIB, GIB>>,
     unwind_rows: Option<Size<{ 64 * KIB }, GIB>>,
     pub(super) profile_memory: Option<Size<KIB, TIB>>,
@@ -45,6 +47,10 @@ impl Limits {
             event_ring_bytes: bytes(self.event_ring, default.event_ring_bytes),
             context_ring_bytes: bytes(self.context_ring, default.context_ring_bytes),
             mappings: self.mappings.map_or(default.mappings, |count| count.0),
+            blocks: self.blocks.map_or(default.blocks, |count| count.0),
+            probed_processes: self
+                .probed_processes
+                .map_or(default.probed_processes, |count| count.0),
             model_bytes: default.model_bytes,
             jit_names_bytes: bytes(self.jit_names, default.jit_names_bytes),
             unwind_rows_bytes: bytes(self.unwind_rows, default.unwind_rows_bytes),

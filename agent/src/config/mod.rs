@@ -28,11 +28,11 @@ use serde::Deserialize;
 
 pub use crate::budget::Mode;
 use crate::budget::{Budget, Host, MemoryMonitor, Part};
-use crate::profiler::runtimes;
 use crate::profiler::{self, HookChoice, Scope};
+use crate::profiler::{probes, runtimes};
 pub use context::Context;
 pub use endpoint::{Compression, Endpoint, HttpUrl, RetryPolicy, Secret, TENANT_HEADER};
-pub use events::{EventChoice, Period, check_events};
+pub use events::{EventChoice, EventList, Period, check_events};
 pub use file::{interpret, load, log_section, read};
 pub use kubernetes::{Enabled, Kubernetes};
 use limits::Limits;
@@ -41,7 +41,9 @@ pub use relabel::{Action, LabelName, Rule};
 pub use servers::{DIRECTORY_DESTINATION, check_names};
 use symbols::Symbols;
 use values::{Count, GIB, HOUR_MS, KIB, MIB, SECOND_MS, Size, TIB};
-pub use values::{Listen, Span};
+pub use values::{Listen, Percent, Span};
+
+const MAX_OVERHEAD: f64 = 0.25;
 
 pub type Frequency = Count<1, 100_000>;
 pub type MemoryBudget = Size<{ 48 * MIB }, TIB>;
@@ -60,6 +62,7 @@ pub struct Config {
     pub context: Context,
     pub cgroup: Option<PathBuf>,
     pub memory_budget: Option<MemoryBudget>,
+    pub max_overhead: Option<Percent>,
     pub hooks: HookChoice,
     pub allow_unsafe_kernel: bool,
     pub shutdown_timeout: Span<0, HOUR_MS>,
@@ -93,6 +96,7 @@ impl Default for Config {
             context: Context::default(),
             cgroup: None,
             memory_budget: None,
+            max_overhead: None,
             hooks: HookChoice::Auto,
             allow_unsafe_kernel: false,
             shutdown_timeout: Span(Duration::from_secs(5)),
@@ -162,7 +166,13 @@ impl Config {
     pub fn profiler(&self, mode: Mode, scope: Scope, events: Vec<Event>) -> profiler::Settings {
         let budget = self.budget(mode);
         let monitor = Arc::new(MemoryMonitor::new(budget.bytes()));
+        // A command that Cairn starts serves nobody else.
+        let usual_overhead = (scope != Scope::Launched).then_some(MAX_OVERHEAD);
         profiler::Settings {
+            probes: probes::Settings {
+                max_overhead: self.max_overhead.map(|share| share.0).or(usual_overhead),
+                heap_is_chosen: mode == Mode::Daemon,
+            },
             scope,
             limits: self.limits.over(budget.limits(&events)),
             context: Default::default(),

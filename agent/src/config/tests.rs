@@ -101,11 +101,39 @@ fn an_event_has_its_own_pace_or_the_default_that_suits_it() {
         Event::OffCpu { frequency: 1000 },
         Event::Counter { counter: Counter::Raw(0x1c2), rate: Rate::Frequency(7) },
         Event::Counter { counter: Counter::PageFaults, rate: Rate::Period(9) },
-        Event::Tracepoint { name: "a:b".into(), rate: Rate::Frequency(3) },
+        Event::Tracepoint { name: "a:b".into(), rate: Rate::Frequency(3), filter: None },
     ];
     assert_eq!(read(text).events(), expected);
     for (text, why) in [("[]", "from 1 to 8"), ("[cs, context-switches]", "given twice")] {
         assert!(parse(format!("events: {text}").as_bytes()).unwrap_err().message.contains(why));
+    }
+}
+
+#[test]
+fn a_probe_may_have_slashes_colons_and_commas_in_it() {
+    use cairn_profile::{Probe, Rate};
+    let text =
+        "heap/interval=4KiB/,uprobe:/bin/a:b::operator<(int, c<d, e>)/period=2/,usdt:libc:a:b,oom";
+    let events = text.parse::<EventList>().unwrap().0;
+    let function =
+        Probe::Function { path: "/bin/a".into(), symbol: "b::operator<(int, c<d, e>)".into() };
+    let usdt = Probe::Usdt { path: "libc".into(), provider: "a".into(), name: "b".into() };
+    let expected = [
+        Event::Heap { period: 4096 },
+        Event::Probe { probe: function.into(), rate: Rate::Period(2) },
+        Event::Probe { probe: usdt.into(), rate: Rate::Frequency(7) },
+        Event::Oom,
+    ];
+    assert_eq!(Vec::from_iter(events.iter().map(|event| event.resolve(7))), expected);
+    for (text, why) in [
+        ("uprobe:/bin/a", "expected uprobe:PATH:SYMBOL"),
+        ("uretprobe:/bin/a:b", "no return probes"),
+        ("heap/freq=9/", "takes a period"),
+        ("crash/period=2/", "takes no frequency"),
+        ("{name: cpu, filter: a == 1}", "only a tracepoint"),
+    ] {
+        let message = parse(format!("events: [{text}]").as_bytes()).unwrap_err().message;
+        assert!(message.contains(why), "{message}");
     }
 }
 

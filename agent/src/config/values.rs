@@ -34,6 +34,23 @@ pub struct Span<const MIN: u64, const MAX: u64>(pub Duration);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Listen(pub SocketAddr);
 
+/// A share from 0 to 1, written as from `0%` to `100%`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Percent(pub f64);
+
+impl FromStr for Percent {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // Without its sign, 0.5 could be meant for half.
+        let number = text.trim().strip_suffix('%').and_then(|it| it.trim().parse().ok());
+        let in_range = number.filter(|number| (0.0..=100.0).contains(number));
+        let share = in_range.map(|number: f64| Self(number / 100.0));
+        share
+            .ok_or_else(|| format!("expected a share from 0% to 100%, with its sign, not {text:?}"))
+    }
+}
+
 impl<const MIN: u32, const MAX: u32> FromStr for Count<MIN, MAX> {
     type Err = String;
 
@@ -136,6 +153,7 @@ deserialize_parsed!(Count<const MIN: u32, const MAX: u32>);
 deserialize_parsed!(Size<const MIN: u64, const MAX: u64>);
 deserialize_parsed!(Span<const MIN: u64, const MAX: u64>);
 deserialize_parsed!(Listen);
+deserialize_parsed!(Percent);
 
 /// A section whose keys must agree with one another.
 pub trait Consistent {

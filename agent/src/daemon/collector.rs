@@ -10,8 +10,10 @@ use tokio::sync::mpsc;
 use tokio::time::{self, Instant, MissedTickBehavior};
 use tracing::warn;
 
+use super::census;
 use super::engine::{Engine, Running};
 use super::feed::{self, Feed};
+use super::heap_targets::HeapTargets;
 use super::labeller::Labeller;
 use super::reload::Reloader;
 use super::usage::Usage;
@@ -90,6 +92,7 @@ impl Collector {
         running: &Running,
         interval: Duration,
         reloader: &mut Reloader,
+        heap_targets: &Arc<HeapTargets>,
         stop: impl Future<Output = ()>,
     ) -> anyhow::Result<()> {
         // Nodes that start together must not push together.
@@ -101,6 +104,8 @@ impl Collector {
         let mut reviews = time::interval(REVIEW);
         reviews.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let engine = &*running.engine;
+        let has_heap = self.mergers.iter().any(|(event, _)| event.is_heap());
+        let mut census = if has_heap { census::start()? } else { mpsc::channel(1).1 };
         loop {
             tokio::select! {
                 () = &mut stop => return Ok(()),
@@ -108,6 +113,9 @@ impl Collector {
                     last_round.get_or_insert(engine.cut());
                 }
                 _ = reviews.tick(), if self.labeller.ignores_any() => self.labeller.review(engine),
+                Some(residents) = census.recv() => {
+                    heap_targets.set_candidates(self.labeller.candidates(&residents), &running.engine);
+                }
                 Some(config) = reloader.next() => match self.reconfigure(&config, engine).await {
                     Ok(()) => reloader.applied(config),
                     Err(error) => reloader.postpone(config, &error),

@@ -1,5 +1,6 @@
 //! The profiler, as the daemon sees it.
 
+use std::collections::HashSet;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
@@ -16,6 +17,8 @@ pub trait Engine: Send + Sync {
     fn is_sampling(&self) -> bool;
     fn code_of(&self, pid: Pid) -> Option<Vec<Mapping>>;
     fn set_ignored(&self, key: u64, ignored: bool);
+    /// Blocks. See [`crate::profiler::probes::Probes::choose`].
+    fn follow_heaps(&self, all: HashSet<Pid>, asked: Vec<Pid>) -> Option<Vec<String>>;
     fn stop(&self);
 }
 
@@ -34,6 +37,10 @@ impl Engine for Profiler {
 
     fn set_ignored(&self, key: u64, ignored: bool) {
         self.set_ignored(key, ignored);
+    }
+
+    fn follow_heaps(&self, all: HashSet<Pid>, asked: Vec<Pid>) -> Option<Vec<String>> {
+        self.probes.as_ref()?.choose(all, asked)
     }
 
     fn stop(&self) {

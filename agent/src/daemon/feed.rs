@@ -10,6 +10,7 @@ use tokio::sync::broadcast;
 use tokio::time::sleep;
 
 use super::allowance::Lease;
+use super::deaths::Deaths;
 use super::engine::Engine;
 use super::history::History;
 use super::refusal::Refusal;
@@ -20,15 +21,21 @@ pub const BACKLOG: usize = 64;
 pub struct Feed {
     live: broadcast::Sender<Arc<Batch>>,
     history: Mutex<History>,
+    pub deaths: Mutex<Deaths>,
 }
 
 impl Feed {
     pub fn new(history: History) -> Self {
-        Self { live: broadcast::Sender::new(BACKLOG * MAX_EVENTS), history: Mutex::new(history) }
+        Self {
+            live: broadcast::Sender::new(BACKLOG * MAX_EVENTS),
+            history: Mutex::new(history),
+            deaths: Mutex::default(),
+        }
     }
 
     pub fn publish(&self, batch: Arc<Batch>) {
         self.history().push(&batch, Instant::now());
+        self.deaths.lock().add(&batch);
         // This fails whenever nobody is reading.
         drop(self.live.send(batch));
     }

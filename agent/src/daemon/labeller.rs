@@ -5,10 +5,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use cairn_ebpf::sampling::key_slot;
+use cairn_profile::units::Pid;
 use cairn_profile::{Attributes, Batch, Dictionary, Id, Process};
 use prometheus::Registry;
 
+use super::census::Resident;
 use super::engine::Engine;
+use super::heap_targets::Candidate;
 use super::inspector::Inspector;
 use super::series::SeriesLabels;
 use crate::config::Context;
@@ -23,6 +26,8 @@ pub struct Labeller {
     dictionary: Dictionary,
     /// What the sampler's table holds, by slot.
     ignored: HashMap<u32, Ignored>,
+    /// What the rules made of each process in the last census, by its identity, and in which place.
+    judged: HashMap<u64, (Place, Option<Candidate>)>,
     /// Whether the rules have kept a process, or the log has said that they keep none.
     is_policy_proven: bool,
 }
@@ -50,6 +55,7 @@ impl Labeller {
             series,
             dictionary,
             ignored: HashMap::new(),
+            judged: HashMap::new(),
             is_policy_proven: false,
         })
     }
@@ -93,6 +99,33 @@ impl Labeller {
         dropped
     }
 
+    /// The processes that the rules keep.
+    pub fn candidates(&mut self, residents: &[Arc<Resident>]) -> HashMap<Pid, Candidate> {
+        let (mut before, mut kept) = (std::mem::take(&mut self.judged), HashMap::new());
+        let needs_details = !self.policy.wanted_details().is_empty();
+        for Resident { process, cgroup } in residents.iter().map(Arc::as_ref) {
+            let place = self.discovery.place_of(Arc::clone(cgroup));
+            let candidate = match (before.remove(&process.identity), self.inspector.of(process)) {
+                (Some((earlier, candidate)), _) if earlier == place => candidate,
+                (_, None) if needs_details => {
+                    // If there is no room, the next census asks again.
+                    let _ =
+                        self.inspector.new_processes().try_send((process.pid, process.identity));
+                    continue;
+                }
+                (_, findings) => {
+                    let details = findings.as_ref().map(|found| &found.details);
+                    self.policy.apply(process, details, &place).ok().map(|(labels, is_chosen)| {
+                        Candidate { service: labels.service_name().into(), is_chosen }
+                    })
+                }
+            };
+            kept.extend(candidate.clone().map(|candidate| (process.pid, candidate)));
+            self.judged.insert(process.identity, (place, candidate));
+        }
+        kept
+    }
+
     pub fn ignores_any(&self) -> bool {
         !self.ignored.is_empty()
     }
@@ -118,6 +151,7 @@ impl Labeller {
     pub fn set_policy(&mut self, policy: Policy, engine: &dyn Engine) {
         self.inspector.want(policy.wanted_details());
         (self.policy, self.is_policy_proven) = (policy, false);
+        self.judged.clear();
         for (_, ignored) in self.ignored.drain() {
             engine.set_ignored(ignored.key, false);
         }

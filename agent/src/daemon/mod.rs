@@ -1,9 +1,12 @@
 //! `cairn run`: profiles until it is told to stop, serves HTTP, and exports each interval.
 
 mod allowance;
+mod census;
 mod collector;
+mod deaths;
 mod engine;
 mod feed;
+mod heap_targets;
 mod history;
 mod host;
 mod inspector;
@@ -140,7 +143,7 @@ async fn serve<E: Engine + 'static>(
     info!("sampling {events}; the flame graph is at http://{address}/");
 
     let interval = config.interval(Mode::Daemon);
-    let outcome = collector.run(&running, interval, &mut reloader, stop).await;
+    let outcome = collector.run(&running, interval, &mut reloader, &site.heap_targets, stop).await;
     info!("stopping");
     collector.finish(running, config.shutdown_timeout.0).await;
     outcome

@@ -73,8 +73,9 @@ async fn readiness(State(site): State<Arc<Site>>) -> Result<&'static str, Refusa
 }
 
 async fn profiles(State(site): State<Arc<Site>>) -> String {
-    let line =
-        |event: &Event| format!("/debug/pprof/{}?seconds=30\t{}\n", event.name(), event.title());
+    let line = |event: &Event| {
+        format!("/debug/pprof/{}?seconds=30\t{}\n", event.short_name(), event.title())
+    };
     site.events.iter().map(line).collect()
 }
 
@@ -93,14 +94,22 @@ async fn profile(
         let why = "too many profiles are being taken (http.max_concurrent_profiles); try later";
         Refusal(StatusCode::TOO_MANY_REQUESTS, why.to_owned())
     })?;
+    let loan = match event.is_heap() {
+        true => site.heap_targets.borrow(&parameters, &engine).await?,
+        false => None,
+    };
     let mut merger = Merger::new(event.clone(), site.profile_bytes);
     let mut lease = site.allowance.lease();
     let capture = site.feed.capture(&*engine, event, duration, &mut merger, &mut lease);
     let captured = timeout(duration + PROFILE_GRACE, capture).await;
     site.left_out.inc_by(captured.map_err(|_| Refusal::overloaded())??);
+    let asked_for = loan.map(|loan| loan.pids.clone());
     let encoded = spawn_blocking(move || {
-        let _held = (turn, lease);
-        site.allowance.answer((), |out| pprof::write(&merger.finish(), out))
+        let (_held, mut profile) = ((turn, lease), merger.finish());
+        if let Some(pids) = asked_for {
+            profile.samples.retain(|sample| pids.contains(&sample.process().pid));
+        }
+        site.allowance.answer((), |out| pprof::write(&profile, out))
     });
     let disposition = r#"attachment; filename="profile.pb.gz""#;
     let headers = [

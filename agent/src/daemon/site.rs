@@ -12,6 +12,7 @@ use tokio::sync::Semaphore;
 use super::allowance::Allowance;
 use super::engine::Engine;
 use super::feed::Feed;
+use super::heap_targets::HeapTargets;
 use super::refusal::Refusal;
 use crate::budget::Part;
 use crate::config::{Config, EventChoice, Mode};
@@ -24,6 +25,7 @@ pub struct Site {
     /// Set once the profiler has started.
     pub engine: OnceLock<Arc<dyn Engine>>,
     pub feed: Arc<Feed>,
+    pub heap_targets: Arc<HeapTargets>,
     pub registry: Registry,
     pub events: Vec<Event>,
     max_duration: Duration,
@@ -46,6 +48,7 @@ impl Site {
         Ok(Self {
             engine: OnceLock::new(),
             feed,
+            heap_targets: Arc::default(),
             registry: registry.clone(),
             events: config.events(),
             max_duration: config.http.max_profile_duration.0,
@@ -65,6 +68,9 @@ impl Site {
 
     /// The sampled event that has this name, in any of its spellings.
     pub fn event(&self, name: &str) -> Result<&Event, Refusal> {
+        if let Some(event) = self.events.iter().find(|event| event.short_name() == name) {
+            return Ok(event);
+        }
         let not_found = |why: String| Refusal(StatusCode::NOT_FOUND, printable(&why).into_owned());
         let name = name.parse::<EventChoice>().map_err(not_found)?.resolve(1).name();
         let event = self.events.iter().find(|event| event.name() == name);

@@ -23,6 +23,10 @@ pub struct Usage {
     still_mapped: GaugeVec,
     /// Calls that map and that unmap, then the bytes of each.
     traffic: [CounterVec; 4],
+    heap: Services,
+    in_use: GaugeVec,
+    /// Crashes, then OOM kills.
+    deaths: [(Services, CounterVec); 2],
 }
 
 impl Usage {
@@ -38,7 +42,28 @@ impl Usage {
             "cairn_profiled_mapped_bytes",
             "Bytes that each service has mapped since Cairn started, and still has.",
         );
+        let in_use = Opts::new(
+            "cairn_profiled_heap_bytes",
+            "Bytes that each service has allocated since its heap has been followed, and still has.",
+        );
+        let deaths = |name, help| {
+            let counter = counter(name, help)?;
+            counter.with_label_values(&[OTHER]);
+            prometheus::Result::Ok((Services::new(max_services), counter))
+        };
         Ok(Self {
+            heap: Services::new(max_services),
+            in_use: register(registry, GaugeVec::new(in_use, &SERVICE)?)?,
+            deaths: [
+                deaths(
+                    "cairn_profiled_crashes_total",
+                    "Processes that a signal of a crash has killed.",
+                )?,
+                deaths(
+                    "cairn_profiled_oom_kills_total",
+                    "Processes that the OOM killer has killed.",
+                )?,
+            ],
             cpu: Services::new(max_services),
             seconds,
             memory: Services::new(max_services),
@@ -56,6 +81,8 @@ impl Usage {
         match batch.event {
             Event::Cpu { .. } => self.add_cpu(batch, now),
             Event::Mmap => self.add_mappings(batch, now),
+            Event::Heap { .. } => self.add_heap(batch, now),
+            Event::Crash | Event::Oom => self.add_deaths(batch, now),
             _ => {}
         }
     }
@@ -71,12 +98,30 @@ impl Usage {
         }
     }
 
+    fn add_heap(&mut self, batch: &Batch, now: Instant) {
+        for (series, totals) in self.heap.totals(batch, now) {
+            self.in_use.with_label_values(&[series]).set(totals.weight as f64);
+        }
+        for service in self.heap.take_idle(now) {
+            let _ = self.in_use.remove_label_values(&[service]);
+        }
+    }
+
+    fn add_deaths(&mut self, batch: &Batch, now: Instant) {
+        let (services, counter) = &mut self.deaths[usize::from(batch.event == Event::Oom)];
+        for (series, totals) in services.totals(batch, now) {
+            counter.with_label_values(&[series]).inc_by(totals.count as f64);
+        }
+        for service in services.take_idle(now) {
+            let _ = counter.remove_label_values(&[service]);
+        }
+    }
+
     fn add_mappings(&mut self, batch: &Batch, now: Instant) {
         for (series, Totals { count, weight, traffic }) in self.memory.totals(batch, now) {
             self.still_mapped.with_label_values(&[&series]).set(weight as f64);
-            let Traffic { mapped, unmapped, unmapping_calls, .. } = traffic;
-            let amounts =
-                [count.saturating_sub(unmapping_calls), unmapping_calls, mapped, unmapped];
+            let Traffic { added, removed, unmapping_calls, .. } = traffic;
+            let amounts = [count.saturating_sub(unmapping_calls), unmapping_calls, added, removed];
             for (counter, amount) in self.traffic.iter().zip(amounts) {
                 counter.with_label_values(&[&series]).inc_by(amount as f64);
             }
@@ -184,7 +229,7 @@ mod tests {
         let mut usage = Usage::new(&registry, 1).unwrap();
         let value =
             |name, service| Scrape::of(&registry).sum(name, &format!("service_name=\"{service}\""));
-        let traffic = Traffic { mapped: 9, unmapped: 2, unmapping_calls: 1, left_at_exit: 0 };
+        let traffic = Traffic { added: 9, removed: 2, unmapping_calls: 1, ..Traffic::default() };
         let of = |name, weight| {
             let mut sample = sample(name, &["f"], 3);
             sample.weight = weight;

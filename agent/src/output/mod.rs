@@ -4,6 +4,7 @@
 //! delivers one profile for each label set. `accounts` counts every sample on the way.
 
 pub mod accounts;
+pub mod death;
 pub mod discovery;
 pub mod export;
 pub mod label;

@@ -10,6 +10,7 @@ pub mod files;
 pub mod join;
 pub mod kernel;
 pub mod model;
+pub mod probes;
 pub mod runtimes;
 mod settings;
 mod stats;
@@ -32,7 +33,9 @@ pub use crate::profiler::kernel::{HookChoice, Limits, Scope, StartError};
 use crate::profiler::stats::Stats;
 use engine::Engine;
 use engine::mailbox::{MailSender, Mailbox, Message};
+pub use events::CGROUP_LABEL;
 pub use model::Mapping;
+use probes::{Prober, Probes};
 pub use settings::Settings;
 use symbols::{LateNames, Symbolizer};
 
@@ -44,6 +47,8 @@ pub struct Profiler {
     events: usize,
     ignored: KeySet,
     late: LateNames,
+    /// `None` unless an event has probes, or is that of crashes.
+    pub probes: Option<Probes>,
     sampling: Arc<AtomicBool>,
     engine: Mutex<Option<JoinHandle<()>>>,
     /// Kept here, so that no output waits for them to be detached.
@@ -66,7 +71,7 @@ impl Profiler {
             runtimes: ids.map(|id| 1 << id.0).sum(),
             context: settings.context.setup(&settings.events),
         };
-        let (kernel, hooks) = Kernel::load(
+        let (mut kernel, hooks) = Kernel::load(
             &settings.scope,
             &settings.events,
             &settings.limits,
@@ -97,9 +102,22 @@ impl Profiler {
             .map_err(during("start the engine"))?;
         let (late, events) = (symbolizer.late_names(), settings.events.len());
 
+        let needs_prober = settings.events.iter().any(|it| it.probes_processes() || it.is_fatal());
+        let (probes, orders) = needs_prober.then(Probes::channel).unzip();
+        let tools = probes::Tools {
+            kernel: kernel.probes.take(),
+            counters: counters.clone(),
+            files: files.clone(),
+            detached: Default::default(),
+            announce: Box::new(post.wrapping(Message::Interpreter)),
+            stats: Arc::clone(&stats),
+        };
+        let helpers = (files, probes.clone().map(|probes| (probes, Arc::clone(&tools.detached))));
+        let for_prober = settings.clone();
+
         let (started, outcome) = mpsc::channel();
         let run = move || match Engine::start(
-            &settings, kernel, files, symbolizer, mailbox, stats, deliver,
+            &settings, kernel, helpers, symbolizer, mailbox, stats, deliver,
         ) {
             Ok(engine) => {
                 let _ = started.send(Ok(engine.sampling()));
@@ -112,17 +130,28 @@ impl Profiler {
             .spawn(run)
             .map_err(during("start the engine"))?;
         let sampling = outcome.recv().map_err(during("start the engine"))??;
-        heap::release_code();
-        Ok(Self {
+        let profiler = Self {
             post,
             counters,
             events,
             ignored,
             late,
+            probes,
             sampling,
             engine: Mutex::new(Some(engine)),
             _hooks: hooks,
-        })
+        };
+        if let Some(orders) = orders {
+            let Settings { probes, scope, events, limits, .. } = &for_prober;
+            Prober::start(
+                probes,
+                (scope, events, limits.probed_processes as usize),
+                tools,
+                orders,
+            )?;
+        }
+        heap::release_code();
+        Ok(profiler)
     }
 
     /// Ends the current round, and returns at once. Every sample so far is in a batch of the
@@ -177,10 +206,12 @@ impl Profiler {
     }
 
     /// Stops sampling, and returns once the last batch has been delivered and `deliver` dropped.
-    pub fn stop(&self) {
+    /// Says why each event whose probes have failed in all targets has.
+    pub fn stop(&self) -> Vec<String> {
         self.post.send(Message::Stop);
         // A panic aborts the process, so this cannot fail.
         let _ = self.engine.lock().take().map(JoinHandle::join);
+        self.probes.as_ref().map(Probes::stop).unwrap_or_default()
     }
 }
 

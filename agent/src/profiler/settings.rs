@@ -6,7 +6,7 @@ use cairn_profile::units::Pid;
 use cairn_profile::{Cgroups, Event, Rate};
 
 use super::kernel::{HookChoice, Limits, Scope};
-use super::{context, files, runtimes};
+use super::{context, files, probes, runtimes};
 use crate::budget::MemoryMonitor;
 
 #[derive(Clone, Debug)]
@@ -19,6 +19,7 @@ pub struct Settings {
     /// Whether [`Profiler::name_late`] is going to be called.
     pub names_late: bool,
     pub context: context::Settings,
+    pub probes: probes::Settings,
     pub limits: Limits,
     pub hooks: HookChoice,
     pub dictionary: cairn_profile::Dictionary,
@@ -36,8 +37,11 @@ pub struct Settings {
 impl Settings {
     /// The events, and then that of wakers, whose samples are not delivered.
     pub(super) fn sampled_events(&self) -> Vec<Event> {
-        let waking =
-            || Event::Tracepoint { name: "sched:sched_waking".into(), rate: Rate::Period(1) };
+        let waking = || Event::Tracepoint {
+            name: "sched:sched_waking".into(),
+            rate: Rate::Period(1),
+            filter: None,
+        };
         self.events.iter().cloned().chain(self.context.wakers.then(waking)).collect()
     }
 }

@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cairn_profile::Truncation;
-use prometheus::{GaugeVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry};
+use prometheus::{
+    Counter, GaugeVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+};
 
 use crate::metrics::register;
 
@@ -53,6 +55,7 @@ label! {
     Shed {
         Wait = "wait",
         Mapping = "mapping",
+        Block = "block",
     }
 }
 
@@ -97,6 +100,16 @@ label! {
 }
 
 label! {
+    /// Why a target has no probes, or has lost them.
+    ProbeFailure {
+        Overhead = "overhead",
+        NoRoom = "no_room",
+        NotFound = "not_found",
+        Refused = "refused",
+    }
+}
+
+label! {
     /// The maps, rings and tables that can fill up.
     Fill {
         Counts = "counts",
@@ -111,6 +124,8 @@ label! {
         ColdRing = "cold_ring",
         WaitRing = "wait_ring",
         MappingRing = "mapping_ring",
+        HeapRing = "heap_ring",
+        VictimRing = "victim_ring",
         ContextRing = "context_ring",
         JitNames = "jit_names",
         Backlog = "backlog",
@@ -128,6 +143,7 @@ pub struct Stats {
     fallbacks: IntCounterVec,
     unnamed: IntCounterVec,
     jit_failures: IntCounterVec,
+    probe_failures: IntCounterVec,
     hooks: IntGaugeVec,
     fill: GaugeVec,
     /// The bits of each highest ratio in this round: positive floats sort as their bits do.
@@ -144,6 +160,8 @@ pub struct Stats {
     pub dictionary_bytes: IntGauge,
     pub reused_stacks: IntCounter,
     pub cpus: IntGauge,
+    pub probed_processes: IntGauge,
+    pub probe_seconds: Counter,
 }
 
 impl Stats {
@@ -199,7 +217,7 @@ impl Stats {
             )?,
             shed: counters(
                 "cairn_unfollowed_total",
-                "Waits and mappings that were sampled, and not followed to their end.",
+                "Waits, mappings and heap blocks that were sampled, and not followed to their end.",
                 "kind",
                 Shed::NAMES,
             )?,
@@ -238,6 +256,23 @@ impl Stats {
                 "Perf maps and jitdumps that were not used.",
                 "reason",
                 JitFailure::NAMES,
+            )?,
+            probe_failures: counters(
+                "cairn_probe_failures_total",
+                "Times that a target could not be probed, or had its probes taken out.",
+                "reason",
+                ProbeFailure::NAMES,
+            )?,
+            probed_processes: gauge(
+                "cairn_probed_processes",
+                "Processes that have probes in them.",
+            )?,
+            probe_seconds: register(
+                registry,
+                Counter::new(
+                    "cairn_probe_cost_seconds_total",
+                    "CPU time that probes have cost their targets.",
+                )?,
             )?,
             fill: register(registry, GaugeVec::new(fill, &["name"])?)?,
             hooks: register(registry, IntGaugeVec::new(hooks, &["hooks"])?)?,
@@ -329,6 +364,10 @@ impl Stats {
 
     pub fn count_jit_failure(&self, reason: JitFailure) {
         self.jit_failures.with_label_values(&[JitFailure::NAMES[reason as usize]]).inc();
+    }
+
+    pub fn count_probe_failure(&self, reason: ProbeFailure) {
+        self.probe_failures.with_label_values(&[ProbeFailure::NAMES[reason as usize]]).inc();
     }
 
     pub fn fill(&self, what: Fill, used: usize, capacity: usize) {

@@ -4,6 +4,7 @@ mod calls;
 mod contest;
 mod context;
 mod events;
+mod heap;
 mod meter;
 mod profilers;
 mod runtimes;
@@ -19,7 +20,7 @@ use anyhow::{Result, ensure};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 13] = [
+const SECTIONS: [(&str, Section); 14] = [
     ("node", contest::node),
     ("build", contest::build),
     ("profile", contest::profile),
@@ -29,6 +30,7 @@ const SECTIONS: [(&str, Section); 13] = [
     ("unwinding", unwinding::run),
     ("runtimes", runtimes::run),
     ("events", events::run),
+    ("heap", heap::run),
     ("context", context::run),
     ("spans", context::flood),
     ("wire", wire::run),

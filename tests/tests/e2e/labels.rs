@@ -300,3 +300,23 @@ fn rules_read_a_processs_command_line_user_and_directory() -> Result<()> {
     ensure!(receiver.profile()?.count_of(|it| it.label("uid") != "65534") == 0);
     Ok(())
 }
+
+#[test]
+fn an_annotation_has_a_pods_heap_followed_for_as_long_as_it_is_there() -> Result<()> {
+    let parent = Cgroup::new()?;
+    let web = cgroups_of(1, &parent)?;
+    let (sandbox, receiver, api) = (Sandbox::new()?, Receiver::start()?, Api::start()?);
+    let mut annotated = pod(1, "web", "yes");
+    annotated["metadata"]["annotations"] = json!({"cairn/heap": "true"});
+    api.lists.send(json!([annotated]))?;
+    let leaker = sandbox.spawn(&web.0.around(&[&crate::heap::leaker().build()?, "drip", "1"]))?;
+    let more = "interval: 500ms\nevents: [heap/period=1/]";
+    let daemon = daemon(&sandbox, &api.server.url, &receiver, "60s", more)?;
+    await_service(&receiver, "shop/web", "leak")?;
+    api.announce(&[("MODIFIED", pod(1, "web", "yes"))])?;
+    eventually(|| {
+        ensure!(!crate::heap::has_probes(&sandbox, &leaker)?, "probes are left");
+        Ok(())
+    })?;
+    daemon.stop()
+}

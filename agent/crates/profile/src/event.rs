@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use cairn_ebpf::sampling::Tag;
 
+use crate::columns;
+use crate::probe::Probe;
+
 /// What is sampled, and so what a sample's weight measures.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Event {
@@ -22,6 +25,14 @@ pub enum Event {
     },
     /// Every call that maps or unmaps memory. The weight is the bytes still mapped.
     Mmap,
+    /// Blocks from `malloc` and its like, one sample for so many bytes. The weight is the bytes in use.
+    Heap {
+        period: u32,
+    },
+    /// A signal that kills a process.
+    Crash,
+    /// A process that the kernel kills for lack of memory.
+    Oom,
     Counter {
         counter: Counter,
         rate: Rate,
@@ -29,6 +40,12 @@ pub enum Event {
     /// `name` is `category:name`.
     Tracepoint {
         name: Arc<str>,
+        rate: Rate,
+        /// As for perf's `--filter`.
+        filter: Option<Arc<str>>,
+    },
+    Probe {
+        probe: Arc<Probe>,
         rate: Rate,
     },
     /// A sample type in a file, which is none of those.
@@ -78,8 +95,20 @@ impl Event {
             Self::OffCpu { .. } => "off-cpu".to_owned(),
             Self::Wall { .. } => "wall".to_owned(),
             Self::Mmap => "mmap".to_owned(),
+            Self::Heap { .. } => "heap".to_owned(),
+            Self::Crash => "crash".to_owned(),
+            Self::Oom => "oom".to_owned(),
             Self::Counter { counter, .. } => counter.to_string(),
+            Self::Probe { probe, .. } => probe.to_string(),
             Self::Tracepoint { name, .. } | Self::Other { name, .. } => name.to_string(),
+        }
+    }
+
+    /// The same, fit for a file's name or a URL.
+    pub fn short_name(&self) -> String {
+        match self {
+            Self::Probe { probe, .. } => probe.identifier(),
+            _ => self.name(),
         }
     }
 
@@ -90,6 +119,9 @@ impl Event {
             Self::OffCpu { .. } => "Time off the CPU".to_owned(),
             Self::Wall { .. } => "Wall time".to_owned(),
             Self::Mmap => "Bytes still mapped".to_owned(),
+            Self::Heap { .. } => "Bytes in use".to_owned(),
+            Self::Crash => "Crashes".to_owned(),
+            Self::Oom => "OOM kills".to_owned(),
             _ => self.name(),
         }
     }
@@ -100,7 +132,8 @@ impl Event {
         match self {
             Self::Cpu { .. } => "process_cpu".to_owned(),
             Self::OffCpu { .. } => "offcpu".to_owned(),
-            _ => self.name().replace(['-', ':'], "_"),
+            Self::Heap { .. } => "memory".to_owned(),
+            _ => self.short_name().replace(['-', ':'], "_"),
         }
     }
 
@@ -109,6 +142,7 @@ impl Event {
         match self {
             Self::Cpu { .. } => "cpu".to_owned(),
             Self::Mmap => "still_mapped".to_owned(),
+            Self::Heap { .. } => "inuse_space".to_owned(),
             _ => self.profile_name(),
         }
     }
@@ -117,8 +151,12 @@ impl Event {
         match self {
             Self::Cpu { .. } | Self::OffCpu { .. } | Self::Wall { .. } => Unit::Nanoseconds,
             Self::Other { unit, .. } => *unit,
-            Self::Mmap => Unit::Bytes,
-            Self::Counter { .. } | Self::Tracepoint { .. } => Unit::Count,
+            Self::Mmap | Self::Heap { .. } => Unit::Bytes,
+            Self::Crash
+            | Self::Oom
+            | Self::Counter { .. }
+            | Self::Tracepoint { .. }
+            | Self::Probe { .. } => Unit::Count,
         }
     }
 
@@ -129,14 +167,30 @@ impl Event {
                 1_000_000_000 / u64::from(frequency.max(1))
             }
             Self::Counter { rate: Rate::Period(period), .. }
-            | Self::Tracepoint { rate: Rate::Period(period), .. } => period.into(),
+            | Self::Tracepoint { rate: Rate::Period(period), .. }
+            | Self::Probe { rate: Rate::Period(period), .. }
+            | Self::Heap { period } => period.into(),
             _ => 0,
         }
     }
 
     /// Whether its weight is a state at a profile's end, so that profiles do not add up.
     pub fn is_gauge(&self) -> bool {
-        *self == Self::Mmap
+        matches!(self, Self::Mmap | Self::Heap { .. })
+    }
+
+    pub fn is_heap(&self) -> bool {
+        matches!(self, Self::Heap { .. })
+    }
+
+    /// Whether each sample is the end of a process.
+    pub fn is_fatal(&self) -> bool {
+        matches!(self, Self::Crash | Self::Oom)
+    }
+
+    /// Whether it puts probes into the targets' code.
+    pub fn probes_processes(&self) -> bool {
+        self.is_heap() || matches!(self, Self::Probe { probe, .. } if probe.path().is_some())
     }
 
     /// The samples a second on each CPU, if the BPF programs see every occurrence and sample some
@@ -144,7 +198,8 @@ impl Event {
     /// bursts.
     pub fn subsampled_frequency(&self) -> Option<u32> {
         match *self {
-            Self::Tracepoint { rate: Rate::Frequency(each), .. } => Some(each),
+            Self::Tracepoint { rate: Rate::Frequency(each), .. }
+            | Self::Probe { rate: Rate::Frequency(each), .. } => Some(each),
             Self::Counter { counter, rate: Rate::Frequency(each) } if counter.is_software() => {
                 Some(each)
             }
@@ -163,7 +218,12 @@ impl Event {
 
     /// Whether some of its weights build up after their samples were taken.
     pub fn is_deferred(&self) -> bool {
-        self.wait_frequency().is_some() || *self == Self::Mmap
+        self.wait_frequency().is_some() || self.is_gauge()
+    }
+
+    /// Whether records of its own refer to its samples by their stack IDs.
+    pub fn has_records(&self) -> bool {
+        self.is_deferred() || *self == Self::Oom
     }
 
     pub fn is_fault(&self) -> bool {
@@ -176,11 +236,26 @@ impl Event {
     pub fn ends_alike(&self, tag: Option<Tag>) -> bool {
         match self {
             Self::Wall { .. } => tag != Some(Tag::Running),
-            Self::OffCpu { .. } | Self::Mmap | Self::Tracepoint { .. } => true,
             Self::Counter { counter, .. } => {
                 matches!(counter, Counter::ContextSwitches | Counter::CpuMigrations)
             }
-            Self::Cpu { .. } | Self::Other { .. } => false,
+            Self::Cpu { .. } => false,
+            Self::Other { .. } => self.is_of_allocations() || self.is_of_one_function(),
+            _ => true,
+        }
+    }
+
+    /// Also for a sample type of a file.
+    pub(crate) fn is_of_allocations(&self) -> bool {
+        self.is_heap() || matches!(self, Self::Other { name, .. } if columns::is_of_heap(name))
+    }
+
+    /// Whether each of its stacks has the same function at the leaf.
+    pub(crate) fn is_of_one_function(&self) -> bool {
+        match self {
+            Self::Probe { probe, .. } => matches!(**probe, Probe::Function { .. }),
+            Self::Other { name, .. } => name.starts_with("uprobe_"),
+            _ => false,
         }
     }
 }

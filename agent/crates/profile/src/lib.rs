@@ -9,7 +9,9 @@
 #![doc(hidden)]
 
 mod accounts;
+pub mod backtrace;
 mod builds;
+pub mod columns;
 mod context;
 mod dictionary;
 mod event;
@@ -27,6 +29,7 @@ mod merge;
 mod names;
 pub mod noise;
 pub mod pprof;
+mod probe;
 mod rewriter;
 mod sample;
 pub mod speedscope;
@@ -54,6 +57,7 @@ pub use idle::hide_idle;
 pub use labels::LabelSet;
 pub use merge::{Batch, Merger, Profile, Round};
 pub use names::{Name, Names};
+pub use probe::Probe;
 pub use rewriter::StackRewriter;
 pub use sample::{Attributes, Cgroups, Process, Sample, Thread, Traffic, count};
 pub use stack::{Function, Location, SourceLine, Stack};

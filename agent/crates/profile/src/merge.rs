@@ -124,7 +124,7 @@ impl Merger {
         self.start.get_or_insert(start);
         self.duration += duration;
         if self.event.is_gauge() {
-            self.samples.iter_mut().for_each(|it| it.weight = it.lasting_weight(&self.event));
+            self.samples.iter_mut().for_each(|it| it.outdate(&self.event));
         }
         samples.into_iter().map(|sample| self.add_sample(sample)).sum()
     }

@@ -31,7 +31,7 @@ pub struct Sample {
 
 #[derive(Clone, Debug, Default)]
 struct Extra {
-    traffic: Traffic,
+    traffic: Option<Box<Traffic>>,
     context: Context,
 }
 
@@ -60,23 +60,35 @@ pub struct Thread {
     pub name: Text,
 }
 
-/// For [`Event::Mmap`], what a stack's calls did, in bytes unless it says otherwise.
+/// For [`Event::Mmap`] and [`Event::Heap`], what a stack's calls did, in bytes unless it says
+/// otherwise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
-    pub mapped: u64,
-    pub unmapped: u64,
+    pub added: u64,
+    pub removed: u64,
     /// Of the sample's count, the calls that could only unmap.
     pub unmapping_calls: u64,
     /// The part of the weight that belongs to a process which has exited, and so is final.
     pub left_at_exit: u64,
+    /// The heap's blocks in `added`, in the weight, and in `left_at_exit`.
+    pub objects_added: u64,
+    pub objects: u64,
+    pub objects_left_at_exit: u64,
 }
 
 impl AddAssign for Traffic {
     fn add_assign(&mut self, more: Self) {
-        self.mapped = self.mapped.saturating_add(more.mapped);
-        self.unmapped = self.unmapped.saturating_add(more.unmapped);
-        self.unmapping_calls += more.unmapping_calls;
-        self.left_at_exit = self.left_at_exit.saturating_add(more.left_at_exit);
+        for (sum, more) in [
+            (&mut self.added, more.added),
+            (&mut self.removed, more.removed),
+            (&mut self.unmapping_calls, more.unmapping_calls),
+            (&mut self.left_at_exit, more.left_at_exit),
+            (&mut self.objects_added, more.objects_added),
+            (&mut self.objects, more.objects),
+            (&mut self.objects_left_at_exit, more.objects_left_at_exit),
+        ] {
+            *sum = sum.saturating_add(more);
+        }
     }
 }
 
@@ -97,8 +109,8 @@ impl Sample {
     }
 
     pub fn set_context(&mut self, context: Context) {
-        let traffic = self.traffic();
-        let is_needed = context != Context::NONE || traffic != Traffic::default();
+        let traffic = self.extra.take().and_then(|extra| extra.traffic);
+        let is_needed = context != Context::NONE || traffic.is_some();
         self.extra = is_needed.then(|| Box::new(Extra { traffic, context }));
     }
 
@@ -111,12 +123,12 @@ impl Sample {
     }
 
     pub fn traffic(&self) -> Traffic {
-        self.extra.as_ref().map(|extra| extra.traffic).unwrap_or_default()
+        self.extra.as_ref().and_then(|extra| extra.traffic.as_deref().copied()).unwrap_or_default()
     }
 
     pub fn add_traffic(&mut self, traffic: Traffic) {
         if traffic != Traffic::default() {
-            self.extra.get_or_insert_default().traffic += traffic;
+            **self.extra.get_or_insert_default().traffic.get_or_insert_default() += traffic;
         }
     }
 
@@ -133,6 +145,14 @@ impl Sample {
         if event.is_gauge() { self.traffic().left_at_exit } else { self.weight }
     }
 
+    /// Keeps only that, since a later batch has come.
+    pub fn outdate(&mut self, event: &Event) {
+        self.weight = self.lasting_weight(event);
+        if let Some(traffic) = self.extra.as_mut().and_then(|extra| extra.traffic.as_mut()) {
+            traffic.objects = traffic.objects_left_at_exit;
+        }
+    }
+
     pub fn is_blank(&self) -> bool {
         self.count == 0 && self.weight == 0 && self.traffic() == Traffic::default()
     }
@@ -140,7 +160,8 @@ impl Sample {
     /// The frame whose own cost the sample is, which is usually the leaf.
     ///
     /// For an event whose stacks all end in the same system calls, it is the innermost interpreted
-    /// function, or else the innermost function outside the kernel and the C library.
+    /// function, or else the innermost function outside the kernel and the C library. A probed
+    /// function, and one that only allocates for its caller, are passed over too.
     pub fn self_frame(&self, event: &Event) -> Option<&Id<Location>> {
         let kind = |location: &&Id<Location>| location.function().kind;
         let mut frames = self.stack.leaf_first();
@@ -148,9 +169,13 @@ impl Sample {
         let user = event
             .ends_alike(self.attributes.tag)
             .then(|| code.clone().filter(|it| kind(it) != FrameKind::Kernel));
+        let is_passed_over = |location: &Location| {
+            location.is_in_c_library() || event.is_of_allocations() && location.only_allocates()
+        };
         let caller = user.and_then(|mut user| {
-            (user.clone().find(|it| kind(it) == FrameKind::Interpreted))
-                .or_else(|| user.clone().find(|it| !it.is_in_c_library()))
+            let mut callers = user.clone().skip(event.is_of_one_function().into());
+            (callers.clone().find(|it| kind(it) == FrameKind::Interpreted))
+                .or_else(|| callers.find(|it| !is_passed_over(it)))
                 .or_else(|| user.next())
         });
         caller.or_else(|| code.next()).or_else(|| frames.next())
@@ -158,7 +183,8 @@ impl Sample {
 
     /// Without the dictionary's entries.
     pub(crate) fn own_bytes(&self) -> u64 {
-        (size_of::<Self>() + self.extra.as_deref().map_or(0, size_of_val)) as u64
+        let bytes = |it: &Extra| size_of_val(it) + it.traffic.as_deref().map_or(0, size_of_val);
+        (size_of::<Self>() + self.extra.as_deref().map_or(0, bytes)) as u64
     }
 }
 

@@ -99,6 +99,25 @@ impl Location {
         let file = self.module.as_ref().map_or("", |module| module.file_name());
         starts.iter().any(|start| file.starts_with(start))
     }
+
+    /// Whether it is in a part of C++'s or Rust's library that allocates on behalf of its caller.
+    pub(crate) fn only_allocates(&self) -> bool {
+        let files = ["libstdc++", "libc++"];
+        let names = [
+            "operator new",
+            "std::_",
+            "std::vector<",
+            "__gnu_cxx::",
+            "__rust",
+            "__rdl_",
+            "alloc::",
+        ];
+        let file = self.module.as_ref().map_or("", |module| module.file_name());
+        let name = self.lines.last().map_or("", |line| &line.function.name);
+        let name = name.trim_start_matches("void ").trim_start_matches('<');
+        files.iter().any(|start| file.starts_with(start))
+            || names.iter().any(|it| name.starts_with(it))
+    }
 }
 
 /// A stack's innermost frames, and a link to the rest.

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 
+use cairn_profile::Probe;
 use cairn_profile::units::FileOffset;
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -11,6 +12,7 @@ use crate::formats::assembly::{Assembly, PeFile, place_in_method};
 use crate::formats::go::GoTable;
 pub use crate::formats::rows::fuzz as code;
 use crate::image::Image;
+use crate::protocol::Wanted;
 use crate::symbolizer::Symbolizer;
 use crate::text;
 
@@ -41,7 +43,13 @@ pub fn elf(bytes: &[u8]) {
         offsets.iter().step_by(4).for_each(|&at| _ = rows.chunk(bytes, ChunkIndex::containing(at)));
     }
     crate::formats::publishers::find(bytes);
-    let _ = Symbolizer::new(image).name(&offsets, true, |_| true);
+    let mut symbolizer = Symbolizer::new(image);
+    let function = Probe::Function { path: "".into(), symbol: "main+4".into() };
+    let usdt = Probe::Usdt { path: "".into(), provider: "a".into(), name: "b".into() };
+    for wanted in [Wanted::Allocators, Wanted::Probe(function), Wanted::Probe(usdt)] {
+        let _ = symbolizer.probe_sites(&wanted);
+    }
+    let _ = symbolizer.name(&offsets, true, |_| true);
     text::function(&String::from_utf8_lossy(bytes));
 }
 

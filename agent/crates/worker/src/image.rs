@@ -104,7 +104,7 @@ impl Image {
         self.rows()?.function_start(self.bytes(), offset)
     }
 
-    fn function_around(&self, offset: FileOffset) -> Option<Range<FileOffset>> {
+    pub fn function_around(&self, offset: FileOffset) -> Option<Range<FileOffset>> {
         let (start, mut last) = (self.function_start(offset)?, offset);
         for bit in (0..24).rev() {
             let further = FileOffset(last.0 + (1 << bit));

@@ -66,6 +66,11 @@ pub fn serve(agent: &Channel, detect: Detect) -> io::Result<()> {
                 agent.send(&publishers::find(file.whole.image().bytes()), &[])?;
                 memory.give_back(Some(file));
             }
+            Request::Sites(key, wanted) => {
+                let file = files.get(&key).ok_or(ErrorKind::NotFound)?;
+                agent.send(&file.whole.probe_sites(&wanted), &[])?;
+                memory.give_back(Some(file));
+            }
             Request::Close(keys) => {
                 files.retain(|key, _| !keys.contains(key));
                 agent.send(&(), &[])?;

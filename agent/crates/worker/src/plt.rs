@@ -46,7 +46,7 @@ fn slot(elf: &Elf, (name, index): (&str, SectionIndex), at: LinkedAddress) -> Op
 }
 
 /// A stub has `adrp x16, PAGE; ldr x17, [x16, OFFSET]`, perhaps after a `bti`, and ends in `br x17`.
-fn aarch64_slot(code: &[u8], address: u64, within: usize) -> Option<u64> {
+pub fn aarch64_slot(code: &[u8], address: u64, within: usize) -> Option<u64> {
     const BR_X17: [u8; 4] = 0xd61f_0220_u32.to_le_bytes();
     let (words, _) = code.as_chunks::<4>();
     let end = within / 4 + words.get(within / 4..)?.iter().take(5).position(|it| *it == BR_X17)?;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use cairn_ebpf::context::Publishers;
 use cairn_ebpf::unwind::{PackedRule, Row};
 use cairn_profile::units::FileOffset;
-use cairn_profile::{CodeSegment, Line};
+use cairn_profile::{CodeSegment, Line, Probe};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +15,7 @@ use crate::chunk::{Chunk, ChunkIndex};
 pub const MAX_TEXT_BYTES: usize = 1024;
 pub const MAX_READ_BYTES: usize = 256 << 10;
 pub const MAX_LINES: usize = 128;
+pub const MAX_SITES: usize = 1024;
 pub const MAX_BUILD_ID_BYTES: usize = 64;
 
 /// A worker's first message: it has given up what it must.
@@ -75,6 +76,8 @@ pub enum Request {
     Name { key: Key, offsets: Vec<FileOffset>, lines: bool },
     /// The reply is an `Option<Published>`.
     Publishers(Key),
+    /// The reply is [`Sites`].
+    Sites(Key, Wanted),
     /// The reply is `()`.
     Close(Vec<Key>),
 }
@@ -209,6 +212,30 @@ pub struct Published {
     /// Some of its code, which shows by its place in a process where all the rest is.
     pub code: (FileOffset, u64),
 }
+
+/// What to probe in a file.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Wanted {
+    /// This only has the file opened, and so its [`Summary`] made.
+    Nothing,
+    Allocators,
+    Probe(Probe),
+}
+
+/// An instruction to probe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Site {
+    pub offset: FileOffset,
+    /// A `cairn_ebpf::probe::Role`.
+    pub role: u8,
+    /// If not, the kernel must single-step it.
+    pub is_emulated: bool,
+    /// The counter by which a USDT probe knows that it is watched.
+    pub semaphore: Option<FileOffset>,
+}
+
+/// Or else why the file has none, as the end of a sentence.
+pub type Sites = Result<Vec<Site>, String>;
 
 pub fn is_build_id(bytes: &[u8]) -> bool {
     (2..=MAX_BUILD_ID_BYTES).contains(&bytes.len())

@@ -10,11 +10,12 @@ use super::dwarf::{self, Dwarf, Source};
 use super::image::{Elf, Image, LinkedAddress, linked_address};
 use super::naming::{self, Alias};
 use super::plt::Plt;
-use super::protocol::{MAX_LINES, Proof, SplitFile, Symbol};
+use super::protocol::{MAX_LINES, Proof, Sites, SplitFile, Symbol, Wanted};
 use super::resolver::Resolver;
 use super::text::{self, Demangler};
 use crate::formats::assembly::{Assembly, PeFile};
 use crate::formats::go::GoTable;
+use crate::formats::probes;
 
 /// The system call `rt_sigreturn`, as C libraries make it on x86-64 and on AArch64.
 const SIGNAL_RETURNS: [&[u8]; 3] = [
@@ -92,6 +93,11 @@ impl Symbolizer {
             || self.own.is_damaged()
             || self.debug.as_ref().is_some_and(Resolver::is_damaged)
             || self.has_damaged_dwarf
+    }
+
+    pub fn probe_sites(&self, wanted: &Wanted) -> Sites {
+        let (image, debug) = (self.image(), self.debug.as_ref().map(|it| it.image().bytes()));
+        probes::find(image.bytes(), debug, &|offset| image.function_around(offset), wanted)
     }
 
     /// Frees what the next request would hardly use.

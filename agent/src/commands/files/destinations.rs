@@ -95,6 +95,6 @@ impl Destinations {
 fn named_for(event: &Event, path: &Path) -> PathBuf {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let dot = name.find(".speedscope").or_else(|| name.rfind('.')).unwrap_or(name.len());
-    let event = event.name().replace(':', "-");
+    let event = event.short_name().replace(':', "-");
     path.with_file_name(format!("{}.{event}{}", &name[..dot], &name[dot..]))
 }

@@ -1,5 +1,6 @@
 //! `cairn record`: one profile of each event, written to files.
 
+mod deaths;
 mod progress;
 mod recording;
 mod sleepers;
@@ -14,7 +15,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use bytesize::ByteSize;
 use cairn_profile::{self as profile, Event, Profile};
 
@@ -60,10 +61,13 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     }
     let metrics_file = request.metrics_file.as_deref().map(Output::check).transpose()?;
     let timeline = request.timeline || destinations.has(Format::is_timeline);
-    ensure!(
-        !(timeline && request.events.contains(&Event::Mmap)),
-        "mmap is what is still mapped at the end, and has no timeline; record it by itself"
-    );
+    if let Some(event) = request.events.iter().find(|event| timeline && event.is_gauge()) {
+        let state = if event.is_heap() { "in use" } else { "mapped" };
+        bail!(
+            "{} is what is still {state} at the end, and has no timeline; record it by itself",
+            event.name()
+        );
+    }
     let mut watch = Watch::prepare(&request.target)?;
     if request.outputs.iter().chain(&request.metrics_file).any(|path| Output::is_stdout(path)) {
         watch.divert_output();
@@ -87,6 +91,7 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     let sleepers = Sleepers::find(&watch.scope, &request.events, &dictionary);
 
     let progress = Progress::begin(request);
+    watch.hold_for(&profiler, &request.events)?;
     if let Some(status) = watch.launch()? {
         profiler.stop();
         return Ok(status);
@@ -95,7 +100,7 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     let ending = sample(&profiler, interval, request, &watch, &progress);
     progress.show_naming();
     let stopped_itself = merging.is_finished();
-    profiler.stop();
+    let unattached = profiler.stop();
     let recording = merging.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     let (mut profiles, tallies) = recording.finish(sleepers);
     for profile in &mut profiles {
@@ -130,6 +135,7 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     summarize(&profiles, &tallies, &profiler, &watch);
     drop((profiler, profiles));
     ending.context("the recording ended early")?;
+    ensure!(unattached.is_empty(), unattached.join("\n"));
     ensure!(!broken, "the profiler failed, so the profile is partial; see the log for the cause");
     Ok(watch.finish()?)
 }
@@ -178,13 +184,16 @@ fn sample(
 }
 
 fn summarize(profiles: &[Profile], tallies: &[Tally], profiler: &Profiler, watch: &Watch) {
-    for (Profile { event, samples, .. }, tally) in profiles.iter().zip(tallies) {
+    for (profile @ Profile { event, samples, .. }, tally) in profiles.iter().zip(tallies) {
         if profiles.len() > 1 {
             watch.say(format!("event: {}", event.name()));
         }
         let is_clocked = matches!(event, Event::Cpu { .. } | Event::Wall { .. });
         let skipped = if is_clocked { profiler.skipped() } else { 0 };
         watch.say(Summary { event, taken: tally.taken, skipped, dropped: &tally.dropped, samples });
+        if event.is_fatal() {
+            deaths::describe(profile).into_iter().for_each(|text| watch.say(text));
+        }
         if let Some(caveat) = summary::caveat(event, tally.taken, profiler.subsampled()) {
             watch.say(format!("cairn: {caveat}"));
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use cairn_profile::text::shortened;
-use cairn_profile::{self as profile, Event, Names, Sample, Truncation};
+use cairn_profile::{self as profile, Event, Names, Sample, Traffic, Truncation};
 
 use crate::profiler::runtimes;
 
@@ -64,6 +64,18 @@ impl fmt::Display for Summary<'_> {
             |value: u64| if is_cpu { value.to_string() } else { self.event.unit().show(value) };
         if !is_cpu {
             write!(f, "\ntotal: {}", show(total))?;
+        }
+
+        if self.event.is_heap() {
+            let sum = |value: fn(Traffic) -> u64| {
+                self.samples.iter().map(|it| value(it.traffic())).fold(0, u64::saturating_add)
+            };
+            let (in_use, all) = (sum(|it| it.objects), sum(|it| it.objects_added));
+            write!(
+                f,
+                " in use in {in_use} blocks, of {} allocated in {all}",
+                show(sum(|it| it.added))
+            )?;
         }
 
         let hottest = names.all.iter().map(|name| &name.text).zip(own);

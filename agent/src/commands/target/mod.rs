@@ -1,6 +1,7 @@
 //! What a command in a terminal watches, from its start to the exit status that follows from it.
 
 mod find;
+mod hold;
 mod signals;
 mod watched;
 
@@ -14,11 +15,14 @@ use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use cairn_profile::Event;
 use cairn_profile::units::{Pid, Tid};
 use rustix::process::Signal;
 
 use crate::console::{has_room, say};
+use crate::profiler::Profiler;
 use crate::profiler::kernel::Scope;
+use hold::Extent;
 use signals::Signals;
 pub use watched::Wake;
 use watched::Watched;
@@ -90,6 +94,16 @@ impl Watch {
     /// Has the command write to Cairn's standard error, since the standard output is taken.
     pub fn divert_output(&mut self) {
         self.command.iter_mut().for_each(|command| _ = command.stdout(io::stderr()));
+    }
+
+    /// Has the command wait, as it starts, until the profiler is ready for these events in it.
+    pub fn hold_for(&mut self, profiler: &Profiler, events: &[Event]) -> io::Result<()> {
+        let Some((command, probes)) = self.command.as_mut().zip(profiler.probes.clone()) else {
+            return Ok(());
+        };
+        let has_probes = events.iter().any(Event::probes_processes);
+        let extent = if has_probes { Extent::Tree } else { Extent::FirstProgram };
+        hold::hold(command, extent, move |pid| probes.examine(pid))
     }
 
     /// Starts the command, if there is one. If it does not start, gives the status with which a

@@ -136,6 +136,10 @@ impl Watched {
     }
 
     pub fn has_running_command(&mut self) -> io::Result<bool> {
+        // Waiting for a command that is traced would take one of its stops for its end.
+        if self.child.is_some() && self.first_living().is_some() {
+            return Ok(true);
+        }
         let status = self.child.as_mut().map(Child::try_wait).transpose()?;
         self.is_reaped = matches!(status, Some(Some(_)));
         Ok(matches!(status, Some(None)))

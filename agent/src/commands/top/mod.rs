@@ -95,6 +95,7 @@ pub fn top(
     let profiler = Profiler::start(settings, &registry, move |batch| intake.offer(batch))?;
 
     let held = (keyboard.is_some() && io::stderr().is_terminal()).then(|| transcript.hold());
+    watch.hold_for(&profiler, std::slice::from_ref(&request.event))?;
     if let Some(status) = watch.launch()? {
         profiler.stop();
         return Ok(status);
@@ -118,9 +119,10 @@ pub fn top(
     if abandons {
         watch.terminate()?;
     }
-    profiler.stop();
+    let unattached = profiler.stop();
     let last = feed.finish();
     drop(held);
+    unattached.iter().for_each(|why| watch.say(format!("cairn: {why}")));
 
     let ending = ending?;
     ensure!(ending != Ending::ProfilerFailed, "the profiler failed; see the log for the cause");

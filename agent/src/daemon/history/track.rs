@@ -141,7 +141,7 @@ impl Track {
         self.joined = self.joined.min(self.slots.len());
         let mut slot = short.map_or_else(|| Slot::empty(part.start, arrival), Arc::unwrap_or_clone);
         (slot.duration, slot.arrival) = (slot.duration + part.duration, arrival);
-        slot.samples.iter_mut().for_each(|it| it.weight = it.lasting_weight(&self.event));
+        slot.samples.iter_mut().for_each(|it| it.outdate(&self.event));
         slot
     }
 

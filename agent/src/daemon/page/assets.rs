@@ -27,6 +27,7 @@ const FILES: &[(&str, &str)] = files![
     "panels.css",
     "api.js",
     "colours.js",
+    "deaths.js",
     "dom.js",
     "filters.js",
     "flame.js",

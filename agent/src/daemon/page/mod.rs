@@ -141,9 +141,9 @@ async fn view(
     State(reader): State<Arc<Reader>>,
     Query(parameters): Query<Parameters>,
 ) -> Result<Response, Refusal> {
-    let events = reader.site.events.clone();
+    let (events, deaths) = (reader.site.events.clone(), reader.site.feed.deaths.lock().recent());
     let json = reader.read(&parameters, Route::View, move |snapshot, choice, out| {
-        view::write(snapshot, choice, &events, out)
+        view::write(snapshot, choice, (&events, &deaths), out)
     });
     Ok(([(header::CONTENT_TYPE, "application/json")], json.await?).into_response())
 }

@@ -31,7 +31,7 @@ fn choice(query: &str) -> Result<Choice, Refusal> {
 
 fn view_of(snapshot: &Snapshot, query: &str) -> Value {
     let mut json = Vec::new();
-    view::write(snapshot, &choice(query).unwrap(), &[EVENT], &mut json).unwrap();
+    view::write(snapshot, &choice(query).unwrap(), (&[EVENT], &[]), &mut json).unwrap();
     serde_json::from_slice(&json).unwrap()
 }
 

@@ -14,6 +14,7 @@ use super::choice::Choice;
 use super::graph::Graph;
 use super::quality::Quality;
 use super::services::{self, Service};
+use crate::daemon::deaths::Death;
 use crate::daemon::history::{self, Gap, Millis, Snapshot, process_of, service_of};
 
 const MAX_SERVICES: usize = 500;
@@ -42,6 +43,7 @@ struct View<'a> {
     #[serde(flatten)]
     graph: Graph<'a>,
     quality: Quality<'a>,
+    deaths: &'a [Death],
 }
 
 /// The values that the filters could have.
@@ -84,7 +86,7 @@ struct Extent {
 pub fn write(
     snapshot: &Snapshot,
     choice: &Choice,
-    events: &[Event],
+    (events, deaths): (&[Event], &[Death]),
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let (event, service) = (&snapshot.event, choice.service.as_deref());
@@ -133,10 +135,11 @@ pub fn write(
         range: extent(&slots, &profile),
         range_gap: choice.gap(snapshot),
         baseline_gap: choice.baseline.as_ref().and_then(|range| snapshot.gap(range)),
-        without_stack: event.is_gauge().then(|| without_stack(snapshot, service)),
+        without_stack: (*event == Event::Mmap).then(|| without_stack(snapshot, service)),
         baseline: base_slots.as_ref().map(|slots| extent(slots, &base)),
         graph: Graph::new(event, &names, samples, service.is_some(), scale),
         quality: Quality::new(event, &profile.samples),
+        deaths,
     };
     Ok(serde_json::to_writer(out, &view)?)
 }

@@ -60,6 +60,10 @@ impl Engine for Arc<Mutex<Scripted>> {
 
     fn set_ignored(&self, _: u64, _: bool) {}
 
+    fn follow_heaps(&self, _: std::collections::HashSet<Pid>, _: Vec<Pid>) -> Option<Vec<String>> {
+        Some(Vec::new())
+    }
+
     fn stop(&self) {
         self.cut();
         self.lock().deliver = None;

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use cairn_profile::Cgroups;
+use cairn_profile::units::Pid;
 
 use super::path::Owner;
 
@@ -23,6 +24,34 @@ impl Cgroup {
     pub fn at(path: &str) -> Self {
         Self { path: path.to_owned(), owner: Owner::of(path) }
     }
+
+    /// As [`Hierarchies::find`] would choose, from what `/proc` says of a living process.
+    pub fn of_process(pid: Pid) -> Option<Self> {
+        let list = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+        let paths = list.lines().filter_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            matches!(controllers, "" | "pids").then_some(path)
+        });
+        Some(Self::best(paths, &home()).unwrap_or_default())
+    }
+
+    /// Of a task's cgroups, the one whose path best identifies its pod, container or service.
+    fn best<'a>(paths: impl Iterator<Item = &'a str>, home: &Owner) -> Option<Self> {
+        let mut cgroup =
+            paths.map(Self::at).max_by_key(|cgroup| (cgroup.owner.detail(), cgroup.path.len()))?;
+        // Processes in the agent's own unit were started beside it, as from a terminal or by a CI
+        // runner. They are unrelated, so the unit is not their service.
+        if cgroup.owner == *home && home.unit.is_some() {
+            cgroup.owner = Owner::default();
+        }
+        Some(cgroup)
+    }
+}
+
+/// The agent's own.
+fn home() -> Owner {
+    let own = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    own.lines().map(Owner::of).max_by_key(Owner::detail).unwrap_or_default()
 }
 
 pub struct Hierarchies {
@@ -40,12 +69,11 @@ impl Hierarchies {
             let paths = HashMap::new();
             root.join(proof).exists().then_some(Hierarchy { root, paths })
         };
-        let own = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         Self {
             unified: at(root.to_owned(), "cgroup.controllers")
                 .or_else(|| at(root.join("unified"), "cgroup.controllers")),
             pids: at(root.join("pids"), "tasks"),
-            home: own.lines().map(Owner::of).max_by_key(Owner::detail).unwrap_or_default(),
+            home: home(),
         }
     }
 
@@ -69,19 +97,11 @@ impl Hierarchies {
         }
     }
 
-    /// Of a task's cgroups, the one whose path best identifies its pod, container or service.
     pub fn find(&self, ids: Cgroups) -> Option<Cgroup> {
-        let mut cgroup = [(&self.pids, ids.pids), (&self.unified, ids.unified)]
+        let paths = [(&self.pids, ids.pids), (&self.unified, ids.unified)]
             .into_iter()
-            .filter_map(|(hierarchy, id)| hierarchy.as_ref()?.paths.get(&id))
-            .map(|path| Cgroup::at(path))
-            .max_by_key(|cgroup| (cgroup.owner.detail(), cgroup.path.len()))?;
-        // Processes in the agent's own unit were started beside it, as from a terminal or by a CI
-        // runner. They are unrelated, so the unit is not their service.
-        if cgroup.owner == self.home && self.home.unit.is_some() {
-            cgroup.owner = Owner::default();
-        }
-        Some(cgroup)
+            .filter_map(|(hierarchy, id)| hierarchy.as_ref()?.paths.get(&id));
+        Cgroup::best(paths.map(String::as_str), &self.home)
     }
 }
 

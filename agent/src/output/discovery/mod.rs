@@ -136,7 +136,10 @@ impl Discovery {
 
     pub fn place(&self, ids: Cgroups) -> Place {
         let known = self.shared.cgroups.lock().get(&ids).cloned();
-        let cgroup = known.map(|(cgroup, _)| cgroup).unwrap_or_default();
+        self.place_of(known.map(|(cgroup, _)| cgroup).unwrap_or_default())
+    }
+
+    pub fn place_of(&self, cgroup: Arc<Cgroup>) -> Place {
         let found =
             cgroup.owner.is_contained().then(|| self.shared.pods.lock().find(&cgroup.owner));
         let (pod, container) = found.flatten().unzip();

@@ -7,6 +7,9 @@ use super::relabel::Labels;
 use crate::output::discovery::{Place, Pod};
 
 const SERVICE_ANNOTATION: &str = "pyroscope.io/service_name";
+const HEAP_ANNOTATION: &str = "cairn/heap";
+/// The daemon follows the heaps of the processes for which this ends up as `true`.
+pub const HEAP: &str = "__heap__";
 /// As many digits of an ID as `docker ps` and `crictl ps` both show.
 const SHORT_ID: usize = 12;
 
@@ -49,6 +52,7 @@ fn add_pod(pod: &Pod, labels: &mut Labels) {
     let metadata = &pod.metadata;
     labels.set("namespace", &metadata.namespace);
     labels.set("pod", &metadata.name);
+    labels.set(HEAP, metadata.annotations.get(HEAP_ANNOTATION).cloned().unwrap_or_default());
     labels.set("__meta_kubernetes_namespace", &metadata.namespace);
     let mut set =
         |name: &str, value: &str| labels.set(&format!("__meta_kubernetes_pod_{name}"), value);

@@ -95,6 +95,17 @@ impl Policy {
 
     /// `details` is `None` until they have been read.
     pub fn judge(&self, process: &Process, details: Option<&Details>, place: &Place) -> Verdict {
+        self.apply(process, details, place)
+            .map_or_else(|dropped| dropped, |(set, _)| Verdict::Keep(set))
+    }
+
+    /// The labels of a process that the rules keep, and whether its heap is to be followed.
+    pub fn apply(
+        &self,
+        process: &Process,
+        details: Option<&Details>,
+        place: &Place,
+    ) -> Result<(LabelSet, bool), Verdict> {
         let mut labels = facts::of_place(place);
         let mut personal = Vec::new();
         for (name, value) in facts::of_process(process) {
@@ -127,17 +138,20 @@ impl Policy {
             is_provisional |=
                 may_be_renamed && process.service.is_none() && relabel::reads(rule, SERVICE_NAME);
             if relabel::apply(rule, &mut labels).is_break() {
-                return match (is_provisional, is_personal) {
+                return Err(match (is_provisional, is_personal) {
                     (true, _) => Verdict::DropForNow,
                     (_, true) => Verdict::DropProcess,
                     _ => Verdict::DropPlace,
-                };
+                });
             }
         }
         let service = match labels.get(SERVICE_NAME) {
             "" => &service,
             relabelled => relabelled,
         };
-        Verdict::Keep(LabelSet::new(service, labels.pairs()))
+        Ok((
+            LabelSet::new(service, labels.pairs()),
+            labels.get(facts::HEAP).eq_ignore_ascii_case("true"),
+        ))
     }
 }

@@ -3,19 +3,18 @@
 
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
-use std::os::unix::fs::MetadataExt;
 
 use bytemuck::Zeroable;
 use cairn_ebpf::context::Publishers;
 use cairn_ebpf::runtimes::ThreadLocal;
-use cairn_profile::units::{Address, Pid, Tid, Timestamp};
+use cairn_profile::units::{Address, Pid, Timestamp};
 use cairn_worker::procfs::read_maps;
 use cairn_worker::protocol::Published;
 use foldhash::HashMap;
 use lru::LruCache;
 
 use super::declaration::{Declaration, Declarations};
-use crate::profiler::files::{Files, ProcessHandle, SearchContext};
+use crate::profiler::files::{Files, ProcessHandle};
 use crate::profiler::kernel::PublisherMap;
 use crate::profiler::model::Mapping;
 use crate::profiler::runtimes::ProcessId;
@@ -120,15 +119,7 @@ impl Examiner {
 
     /// `None` if the file cannot be read now.
     fn ask(&self, pid: Pid, mapping: &Mapping) -> Option<Option<Published>> {
-        let context = SearchContext {
-            pid,
-            tid: Tid(pid.0),
-            sampled_at: Timestamp::now(),
-            parent: None,
-            mount_namespace: std::fs::metadata(format!("/proc/{pid}/ns/mnt")).ok()?.ino() as u32,
-            range: mapping.range.clone(),
-        };
-        self.files.publishers(&self.files.find_now(mapping.file.clone(), context)?)
+        self.files.publishers(&self.files.find_mapped(pid, mapping)?)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Connects the joiner to the kernel's maps, the workers and the runtimes.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use cairn_ebpf::unwind::ChunkKey;
@@ -10,6 +11,8 @@ use crate::profiler::context::PublishingProcesses;
 use crate::profiler::files::{Files, Reply};
 use crate::profiler::join::{Actions, Description, Joiner};
 use crate::profiler::kernel::KeySet;
+use crate::profiler::model::{Change, Record, SpaceChange};
+use crate::profiler::probes::Probes;
 use crate::profiler::runtimes::{self, GeneratedCode};
 use crate::profiler::stats::{Fill, Stats};
 use crate::profiler::track;
@@ -24,6 +27,8 @@ pub struct Join {
     pub generated: Vec<Arc<dyn GeneratedCode>>,
     /// `None` if applications' context is not wanted.
     pub publishing: Option<PublishingProcesses>,
+    /// With the processes that it has yet to be told of. `None` if no event needs a prober.
+    pub probes: Option<(Probes, HashSet<Pid>)>,
     pub stats: Arc<Stats>,
 }
 
@@ -70,9 +75,22 @@ impl Join {
                 .filter(|it| !track::has_ended(it.pid))
                 .for_each(|it| publishing.sampled(it));
         }
+        self.probes.iter_mut().for_each(|(probes, changed)| probes.report(changed));
         known.into_iter().for_each(|(id, is_known)| self.known.set(id.0, is_known));
         let backlog = &self.joiner.backlog;
         self.stats.fill(Fill::Backlog, backlog.bytes(), backlog.max_bytes());
+    }
+
+    pub fn note_for_probes(&mut self, Record { pid, change, .. }: &Record) {
+        let Some((_, changed)) = &mut self.probes else { return };
+        match change {
+            Change::Forked { .. }
+            | Change::Space(SpaceChange::Mapped(_) | SpaceChange::Loaded { .. }) => {
+                changed.insert(*pid)
+            }
+            Change::Ended => changed.remove(pid),
+            _ => false,
+        };
     }
 
     pub fn code_changed(&mut self, pid: Pid) {

@@ -12,7 +12,7 @@ use cairn_profile::Round;
 use cairn_profile::units::Pid;
 use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 
-use crate::profiler::files::Reply;
+use crate::profiler::files::{File, Reply};
 use crate::profiler::model::Mapping;
 use crate::profiler::track::Taken;
 
@@ -22,6 +22,8 @@ pub enum Message {
     Stop,
     CodeOf(Pid, Sender<Option<Vec<Mapping>>>),
     Files(Reply),
+    /// The mapping of an interpreter or a VM that may not have been sampled yet.
+    Interpreter((Pid, File, Mapping)),
     Snapshot(Taken),
     /// The counts of the round that has ended.
     Drained(Vec<(CountKey, Count)>),

@@ -15,16 +15,18 @@ use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use aya_log::EbpfLogger;
+use cairn_ebpf::setup::MAX_EVENTS;
 use cairn_profile::units::{Pid, Timestamp};
-use cairn_profile::{Batch, Cgroups};
+use cairn_profile::{Batch, Cgroups, Event};
 
 use super::context::{Declarations, PublishingProcesses};
-use super::events::DeferredReader;
-use crate::profiler::files::Files;
+use super::events::{DeferredReader, DeferredRings};
+use crate::profiler::files::{File, Files};
 use crate::profiler::join::{Description, Joiner, RawSample, RoundLimits};
 use crate::profiler::kernel::{Counters, Kernel, Ring, StartError, TargetCgroup, during};
 use crate::profiler::model::Mapping;
-use crate::profiler::runtimes::Vms;
+use crate::profiler::probes::{Detached, Probes};
+use crate::profiler::runtimes::{ProcessId, Vms};
 
 use crate::profiler::symbols::Symbolizer;
 use interpreters::Interpreters;
@@ -70,6 +72,10 @@ pub struct Engine {
     samples: Vec<RawSample>,
     snapshots: Vec<Taken>,
     questions: Vec<(Pid, Sender<Option<Vec<Mapping>>>)>,
+    interpreters: Vec<(Pid, File, Mapping)>,
+    fatal_events: [bool; MAX_EVENTS],
+    /// A crash or an OOM kill ends its round at the next tick, so that it is in the log at once.
+    has_seen_a_death: bool,
     /// When the last turn that left nothing waiting began.
     caught_up: Timestamp,
     tick: Duration,
@@ -90,7 +96,7 @@ impl Engine {
     pub fn start(
         settings: &Settings,
         kernel: Kernel,
-        files: Files,
+        (files, probes): (Files, Option<(Probes, Detached)>),
         symbolizer: Symbolizer,
         mailbox: Mailbox,
         stats: Arc<Stats>,
@@ -104,6 +110,8 @@ impl Engine {
             &kernel.contexts,
             &kernel.waits,
             &kernel.mappings,
+            &kernel.heap,
+            &kernel.victims,
         ] {
             mailbox.watch(ring, Wakeup::Rings).map_err(failed())?;
         }
@@ -125,12 +133,21 @@ impl Engine {
             PublishingProcesses::start(kernel.publishers, files.clone(), declarations.clone())
         });
         let publishing = publishing.transpose().map_err(failed())?;
-        let output = Output { settings: settings.clone(), symbolizer, declarations, deliver };
+        let blocks = kernel.blocks;
+        let output =
+            Output { settings: settings.clone(), symbolizer, declarations, blocks, deliver };
+        let rings = DeferredRings {
+            contexts: kernel.contexts,
+            waits: kernel.waits,
+            mappings: (kernel.mappings, kernel.mapping_losses),
+            heap: (kernel.heap, kernel.heap_losses),
+            victims: kernel.victims,
+        };
+        let (probes, detached) = probes.unzip();
         let deferred = DeferredReader::new(
-            (kernel.contexts, limits.context_bytes()),
-            kernel.waits,
-            kernel.mappings,
-            kernel.mapping_losses,
+            rings,
+            limits.context_bytes(),
+            detached.unwrap_or_default(),
             Arc::clone(&stats),
         );
         let events = settings.sampled_events();
@@ -139,7 +156,7 @@ impl Engine {
             has_stack_ids: from_fn(|index| {
                 events
                     .get(index)
-                    .is_some_and(|it| it.is_deferred() || index >= settings.events.len())
+                    .is_some_and(|it| it.has_records() || index >= settings.events.len())
             }),
             has_context: from_fn(|index| {
                 events.get(index).is_some_and(|it| settings.context.concerns(it))
@@ -171,6 +188,7 @@ impl Engine {
                 ),
                 generated,
                 publishing,
+                probes: probes.map(|probes| (probes, Default::default())),
                 stats: Arc::clone(&stats),
             },
             rounds: Rounds::start(
@@ -192,6 +210,9 @@ impl Engine {
             samples: Vec::new(),
             snapshots: Vec::new(),
             questions: Vec::new(),
+            interpreters: Vec::new(),
+            fatal_events: from_fn(|index| events.get(index).is_some_and(Event::is_fatal)),
+            has_seen_a_death: false,
             caught_up: now,
             tick: (settings.files.linger / TICKS).clamp(SHORTEST_TICK, LONGEST_TICK),
             maintained: now,
@@ -270,7 +291,9 @@ impl Engine {
         let needs_timer = self.maintained.since(self.last_activity) < 2 * LATE
             || self.join.joiner.backlog.bytes() > 0
             || self.cpus.lacks_one()
-            || self.cgroup.is_some();
+            || self.cgroup.is_some()
+            // Nor that a process has loaded a library.
+            || self.join.probes.is_some();
         if !needs_timer {
             // One more tick finds a stack that was sent just before the sampler saw this.
             self.counters.ask_to_be_woken();
@@ -292,6 +315,7 @@ impl Engine {
             }
             Message::CodeOf(pid, reply) => self.questions.push((pid, reply)),
             Message::Files(reply) => self.join.receive(reply),
+            Message::Interpreter(found) => self.interpreters.push(found),
             Message::Snapshot(taken) => self.snapshots.push(taken),
             Message::Drained(counts) => self.rounds.drained(counts),
             Message::Delivered => self.rounds.delivered(),
@@ -334,7 +358,18 @@ impl Engine {
         for taken in self.snapshots.drain(..) {
             self.spaces.restore(taken, &mut self.join);
         }
+        for (pid, file, mapping) in self.interpreters.drain(..) {
+            // The process may have loaded another program since.
+            let is_there =
+                |it: &Mapping| it.range == mapping.range && it.file.path == mapping.file.path;
+            if self.spaces.code_of(pid).is_some_and(|code| code.iter().any(is_there)) {
+                let process = ProcessId { pid, born: Timestamp::now() };
+                self.join.interpreters.announce(process, &file, &mapping, &self.stats);
+            }
+        }
         for sample in std::mem::take(&mut self.samples) {
+            self.has_seen_a_death |=
+                self.fatal_events[sample.header.key.event as usize % MAX_EVENTS];
             if let Some(new_cgroups) = &mut self.new_cgroups {
                 new_cgroups.note(sample.cgroups());
             }
@@ -356,6 +391,9 @@ impl Engine {
         self.spaces.maintain(now.minus(LATE), &mut self.join);
         self.join.maintain();
         self.log.flush();
+        if std::mem::take(&mut self.has_seen_a_death) {
+            self.rounds.cut(self.counters.round());
+        }
         if let Some(Err(error)) = self.cgroup.as_mut().map(TargetCgroup::follow) {
             tracing::debug!("waiting for the cgroup to return: {error}");
         }

@@ -17,7 +17,7 @@ use super::mailbox::{MailSender, Message};
 use crate::profiler::context::{Declarations, Splitter};
 use crate::profiler::events::{DeferredReader, DeferredRecords, DeferredWeights};
 use crate::profiler::join::{Joiner, RoundStacks};
-use crate::profiler::kernel::{Counters, Counts};
+use crate::profiler::kernel::{BlockMap, Counters, Counts};
 
 use crate::profiler::settings::Settings;
 use crate::profiler::stats::{Fill, Source, Stats};
@@ -69,6 +69,7 @@ pub struct Output<D> {
     pub settings: Settings,
     pub symbolizer: Symbolizer,
     pub declarations: Declarations,
+    pub blocks: BlockMap,
     pub deliver: D,
 }
 
@@ -241,7 +242,7 @@ fn name(
     post: &MailSender,
     stats: &Arc<Stats>,
 ) {
-    let mut weights = DeferredWeights::new(&output.settings);
+    let mut weights = DeferredWeights::new(&output.settings, output.blocks);
     let splitter = Splitter {
         settings: output.settings.context.clone(),
         declarations: output.declarations,
@@ -258,9 +259,10 @@ fn name(
         for ((event, named), index) in events.iter().zip(&mut by_event).zip(0..) {
             let records = deferred.contexts.iter().filter(|record| record.header.event == index);
             let is_referred_to =
-                event.is_deferred() || usize::from(index) >= output.settings.events.len();
+                event.has_records() || usize::from(index) >= output.settings.events.len();
             splitter.split(event, is_referred_to, records, named, (start, &span));
         }
+        weights.begin_round(&deferred);
         let wakers = by_event.split_off(output.settings.events.len()).pop();
         for ((event, mut named), accounts) in events.iter().zip(by_event).zip(accounts) {
             // A wait that is to get its waker's stack is kept whole until then.

@@ -78,6 +78,7 @@ impl Spaces {
 
     pub fn apply(&mut self, records: Vec<Record>, join: &mut Join) {
         for record in records {
+            join.note_for_probes(&record);
             match record.change {
                 Change::Ended => join.process_ended(record.pid),
                 Change::Exec

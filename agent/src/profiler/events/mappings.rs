@@ -22,6 +22,8 @@ pub struct Mappings {
     regions: usize,
     max_regions: usize,
     keeps_exits: bool,
+    /// Processes whose exits are kept all the same.
+    pub victims: Vec<Pid>,
     unfollowed: u64,
 }
 
@@ -57,6 +59,7 @@ impl Mappings {
             regions: 0,
             max_regions,
             keeps_exits,
+            victims: Vec::new(),
             unfollowed: 0,
         }
     }
@@ -80,7 +83,7 @@ impl Mappings {
             match record.step() {
                 Step::Entered => self.enter(&mut space, record, named, &mut found),
                 Step::Returned => leave(&mut space, record),
-                step => self.end(std::mem::take(&mut space), step, has_lost_records(pid)),
+                step => self.end(pid, std::mem::take(&mut space), step, has_lost_records(pid)),
             }
             while self.regions + space.regions.len() > self.max_regions {
                 space.regions.remove_last();
@@ -125,11 +128,11 @@ impl Mappings {
         space.calls.insert(Tid(record.tid), UnderWay { call, origin, tag, removed });
     }
 
-    fn end(&mut self, mut space: Space, step: Step, is_in_doubt: bool) {
+    fn end(&mut self, pid: Pid, mut space: Space, step: Step, is_in_doubt: bool) {
         for region in space.regions.remove_all() {
             if is_in_doubt {
                 self.unfollowed += 1;
-            } else if self.keeps_exits && step == Step::Ended {
+            } else if (self.keeps_exits || self.victims.contains(&pid)) && step == Step::Ended {
                 let left = &mut region.origin.traffic.borrow_mut().left_at_exit;
                 *left = left.saturating_add(region.bytes());
             }
@@ -151,8 +154,8 @@ fn leave(space: &mut Space, record: &MappingRecord) {
     let Some(origin) = origin else { return };
     let added = Region { range: effect.added, origin: Rc::clone(&origin), tag };
     let mut traffic = origin.traffic.borrow_mut();
-    traffic.mapped = traffic.mapped.saturating_add(added.bytes());
-    traffic.unmapped = traffic.unmapped.saturating_add(removed.iter().map(Region::bytes).sum());
+    traffic.added = traffic.added.saturating_add(added.bytes());
+    traffic.removed = traffic.removed.saturating_add(removed.iter().map(Region::bytes).sum());
     if added.bytes() > 0 {
         space.regions.insert(added);
     }

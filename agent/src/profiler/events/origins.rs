@@ -1,4 +1,4 @@
-//! The stacks that have mapped memory, kept for as long as any of it is mapped.
+//! The stacks that have mapped or allocated memory, kept for as long as any of it is there.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -9,11 +9,13 @@ use foldhash::HashMap;
 /// An origin and its slot in the table.
 const ORIGIN_BYTES: u64 = 160;
 
-/// An origin is a stack that maps memory. These are its totals, for one process and one kind of
+/// An origin is a stack that takes memory. These are its totals, for one process and one kind of
 /// mapping.
 #[derive(Default)]
 pub struct Origin {
-    pub still_mapped: Cell<u64>,
+    /// That are still mapped, or in use.
+    pub bytes: Cell<u64>,
+    pub objects: Cell<u64>,
     /// In this round.
     pub calls: Cell<u64>,
     pub traffic: RefCell<Traffic>,
@@ -48,8 +50,9 @@ impl Origins {
     /// Adds a sample for each origin that has anything to show, and forgets those that are unused.
     pub fn end_round(&mut self, samples: &mut Vec<Sample>) {
         self.known.retain(|(stack, attributes), origin| {
-            let (count, traffic) = (origin.calls.take(), origin.traffic.take());
-            let weight = origin.still_mapped.get().saturating_add(traffic.left_at_exit);
+            let (count, mut traffic) = (origin.calls.take(), origin.traffic.take());
+            traffic.objects = origin.objects.get() + traffic.objects_left_at_exit;
+            let weight = origin.bytes.get().saturating_add(traffic.left_at_exit);
             let mut sample = Sample::new(stack.clone(), attributes.clone(), count, weight);
             let is_used = Rc::strong_count(origin) > 1;
             if !is_used {

@@ -21,7 +21,7 @@ impl Region {
     }
 }
 
-/// Keeps each origin's `still_mapped` true.
+/// Keeps each origin's `bytes` true.
 #[derive(Default)]
 pub struct Regions(BTreeMap<Address, Region>);
 
@@ -38,7 +38,7 @@ impl Regions {
         self.split_at(range.start);
         self.split_at(range.end);
         let removed = self.0.extract_if(range.clone(), |_, _| true).map(|(_, region)| region);
-        let count = |gone: &Region| gone.origin.still_mapped.update(|bytes| bytes - gone.bytes());
+        let count = |gone: &Region| gone.origin.bytes.update(|bytes| bytes - gone.bytes());
         removed.inspect(count).collect()
     }
 
@@ -55,7 +55,7 @@ impl Regions {
     /// It replaces what it overlaps, and joins its neighbours of the same origin.
     pub fn insert(&mut self, mut region: Region) {
         self.remove(&region.range);
-        region.origin.still_mapped.update(|bytes| bytes + region.bytes());
+        region.origin.bytes.update(|bytes| bytes + region.bytes());
         let is_alike = |other: &Region| Rc::ptr_eq(&other.origin, &region.origin);
         let (start, mut end) = (region.range.start, region.range.end);
         if self.0.get(&end).is_some_and(is_alike) {

@@ -94,8 +94,8 @@ proptest! {
             let (samples, unfollowed) = round(&mut mappings, &records, false);
             let owned = [0, 1, 2].map(|n| owners.values().filter(|&&it| it == n).count() as u64);
             prop_assert_eq!((still_mapped(&samples), unfollowed), (owned, 0));
-            prop_assert_eq!(pages_by_caller(&samples, |it| it.traffic().mapped), mapped);
-            prop_assert_eq!(pages_by_caller(&samples, |it| it.traffic().unmapped), unmapped);
+            prop_assert_eq!(pages_by_caller(&samples, |it| it.traffic().added), mapped);
+            prop_assert_eq!(pages_by_caller(&samples, |it| it.traffic().removed), unmapped);
         }
     }
 }
@@ -107,7 +107,7 @@ fn a_removal_that_returns_late_spares_the_mapping_that_took_its_place() {
     round(&mut mappings, &[&map(0, 1, 4)[..], &[begun], &map(2, 1, 3)].concat(), false);
     let (samples, _) = round(&mut mappings, &[returned], false);
     assert_eq!(still_mapped(&samples), [0, 0, 3]);
-    assert_eq!(pages_by_caller(&samples, |sample| sample.traffic().unmapped), [0, 4, 0]);
+    assert_eq!(pages_by_caller(&samples, |sample| sample.traffic().removed), [0, 4, 0]);
     assert!(samples.iter().all(|sample| sample.attributes.tag == Some(Tag::Anonymous)));
 }
 

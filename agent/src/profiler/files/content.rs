@@ -23,6 +23,7 @@ pub enum Feature {
     Open,
     Rows,
     Publishers,
+    Sites,
     Symbols,
     DebugFile,
     Lines,

@@ -1,6 +1,7 @@
 //! Workloads' files: finding the one that was mapped, and having it parsed at arm's length.
 
 mod attach;
+mod by_path;
 mod content;
 mod context;
 mod debug_files;
@@ -22,6 +23,7 @@ mod reader;
 mod roots;
 mod rows;
 mod scope;
+mod sites;
 mod stamp;
 mod symbols;
 #[cfg(test)]
@@ -31,20 +33,22 @@ mod verify;
 
 use std::io;
 use std::num::NonZeroUsize;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
-use cairn_profile::units::FileOffset;
+use cairn_profile::units::{FileOffset, Pid, Tid, Timestamp};
 use cairn_worker::chunk::{Chunk, ChunkIndex};
-use cairn_worker::protocol::Published;
 pub use cairn_worker::protocol::Symbol;
+use cairn_worker::protocol::{Published, Sites, Wanted};
 use lru::LruCache;
 use parking_lot::Mutex;
 
 use crate::budget::{Detail, MemoryMonitor};
-use crate::profiler::model::MappedFile;
+use crate::profiler::model::{MappedFile, Mapping};
+pub use by_path::NamedFile;
 use cairn_profile::{Dictionary, Id, Location, Text};
 pub use context::SearchContext;
 use debuginfod::Downloads;
@@ -80,6 +84,11 @@ pub struct File(Arc<Pin>);
 impl File {
     pub fn id(&self) -> FileId {
         self.0.content.id
+    }
+
+    /// It is only a path: the file cannot be read through it.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.0.descriptor.as_fd()
     }
 
     pub fn is_known_to_be_raw_code(&self) -> bool {
@@ -240,6 +249,19 @@ impl Files {
         outcome.recv().ok()?
     }
 
+    /// Like [`Self::find_now`], for a mapping that a living process has at this moment.
+    pub fn find_mapped(&self, pid: Pid, mapping: &Mapping) -> Option<File> {
+        let context = SearchContext {
+            pid,
+            tid: Tid(pid.0),
+            sampled_at: Timestamp::now(),
+            parent: None,
+            mount_namespace: roots::namespace_of(pid)?,
+            range: mapping.range.clone(),
+        };
+        self.find_now(mapping.file.clone(), context)
+    }
+
     /// Asks for a chunk of a file's unwind rows. Returns at once.
     pub fn load_rows(&self, file: &File, index: ChunkIndex) {
         self.0.parsers.submit(ParseJob { file: file.clone(), question: Question::Rows(index) });
@@ -254,6 +276,16 @@ impl Files {
     /// read now. Blocks, for a bounded time.
     pub fn publishers(&self, file: &File) -> Option<Option<Published>> {
         file.0.content.published.get().copied().or_else(|| self.0.parsers.publishers(file))
+    }
+
+    /// Where to probe a file. `None` if it cannot be read now. Blocks, for a bounded time.
+    pub fn sites(&self, file: &File, wanted: Wanted) -> Option<Sites> {
+        self.0.parsers.sites(file, wanted)
+    }
+
+    /// Whether it has been written to since it was found.
+    pub fn has_changed(&self, file: &File) -> bool {
+        file.0.freshness(&self.0.shared.metrics) == content::Freshness::Changed
     }
 
     /// What the names of a file depend on. `None` if it may have changed.

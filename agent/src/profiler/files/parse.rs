@@ -10,12 +10,12 @@ use cairn_ebpf::unwind::Rule;
 use cairn_profile::units::FileOffset;
 use cairn_worker::chunk::{Chunk, ChunkIndex};
 
-use cairn_worker::protocol::Published;
+use cairn_worker::protocol::{Published, Sites, Wanted};
 
 use super::pool::{Holding, Job, Lane, Pool};
 use super::reader::Reader;
 use super::stamp::Device;
-use super::{File, Names, Reply, Shared, publishers, rows, symbols};
+use super::{File, Names, Reply, Shared, publishers, rows, sites, symbols};
 
 pub struct ParseJob {
     pub file: File,
@@ -28,6 +28,7 @@ pub enum Question {
     Rows(ChunkIndex),
     Names(Vec<FileOffset>, SyncSender<Names>),
     Publishers(SyncSender<Option<Option<Published>>>),
+    Sites(Wanted, SyncSender<Option<Sites>>),
 }
 
 /// Only the part that answers the question is filled in.
@@ -36,6 +37,7 @@ pub struct Answer {
     chunk: Option<Chunk>,
     names: Names,
     published: Option<Option<Published>>,
+    sites: Option<Sites>,
 }
 
 impl Pool<ParseJob> {
@@ -52,6 +54,13 @@ impl Pool<ParseJob> {
         self.submit(ParseJob { file: file.clone(), question: Question::Publishers(sender) });
         receiver.recv().ok()?
     }
+
+    /// Likewise.
+    pub fn sites(&self, file: &File, wanted: Wanted) -> Option<Sites> {
+        let (sender, receiver) = sync_channel(1);
+        self.submit(ParseJob { file: file.clone(), question: Question::Sites(wanted, sender) });
+        receiver.recv().ok()?
+    }
 }
 
 impl Job for ParseJob {
@@ -63,7 +72,7 @@ impl Job for ParseJob {
     fn kind(&self) -> &'static str {
         match self.question {
             Question::Rows(_) => "rows",
-            Question::Names(..) | Question::DebugFiles | Question::Publishers(_) => "names",
+            _ => "names",
         }
     }
 
@@ -79,7 +88,7 @@ impl Job for ParseJob {
         if outcome.is_none() {
             shared.report_hang(&self.file.0.origin.path);
         }
-        let Answer { chunk, names, published } = outcome.unwrap_or_default();
+        let Answer { chunk, names, published, sites } = outcome.unwrap_or_default();
         match &self.question {
             Question::DebugFiles => {}
             &Question::Rows(index) => {
@@ -89,6 +98,7 @@ impl Job for ParseJob {
             // The caller waits for this one message, so there is room and a receiver.
             Question::Names(_, sender) => _ = sender.try_send(names),
             Question::Publishers(sender) => _ = sender.try_send(published),
+            Question::Sites(_, sender) => _ = sender.try_send(sites),
         }
     }
 }
@@ -101,6 +111,7 @@ impl Lane<ParseJob> for Reader {
             Question::Rows(index) => answer.chunk = rows::fetch(self, file, *index),
             Question::Names(offsets, _) => answer.names = symbols::fetch(self, file, offsets),
             Question::Publishers(_) => answer.published = publishers::fetch(self, file),
+            Question::Sites(wanted, _) => answer.sites = sites::fetch(self, file, wanted),
         }
         answer
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use cairn_ebpf::fatal::INNERMOST_FRAMES;
 use cairn_ebpf::runtimes::{RuntimeId, VmFrame};
 use cairn_ebpf::sampling::MAX_FRAMES;
 use cairn_profile::{Attributes, Dictionary, Process, Tag, Truncation};
@@ -77,6 +78,9 @@ fn frames(
     {
         while let Some(frame) = vm.next_if(|(position, _)| *position <= depth) {
             native.push(of_vm(frame));
+        }
+        if depth == INNERMOST_FRAMES && sample.left_out != 0 {
+            native.push((RawFrame::LeftOut(sample.left_out), false));
         }
         let label = vm.next_if(|&&(position, frame)| position == depth + 1 && frame.is_label());
         let label = label.map(|(_, frame)| frame.code());

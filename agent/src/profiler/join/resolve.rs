@@ -1,5 +1,6 @@
 //! Finishes a cold sample's stack, and finds the file and offset of each frame.
 
+use cairn_ebpf::fatal::INNERMOST_FRAMES;
 use cairn_ebpf::runtimes::{CodeId, CodeKind, JitFrames};
 use cairn_ebpf::sampling::MAX_FRAMES;
 use cairn_ebpf::unwind::{Rule, Step, saved_registers_rule, trampoline_rule};
@@ -8,6 +9,10 @@ use cairn_profile::units::{Address, FileOffset};
 
 use super::sample::RawSample;
 use crate::profiler::model::{Layout, Mapping, Place};
+
+/// A stack that has overflowed keeps both its ends, and loses its middle in steps of so many frames.
+const LEFT_OUT_AT_ONCE: usize = 100;
+const MAX_CRASH_FRAMES: usize = 1 << 20;
 
 /// Unwinds the rest of a cold sample.
 ///
@@ -23,12 +28,18 @@ pub fn unwind<Missing>(
     mut rule: impl FnMut(&Mapping, FileOffset) -> Result<Rule, Missing>,
 ) -> Result<(), Missing> {
     let settled = sample.moment().generation.is_settled();
+    let keeps_root = sample.is_crash() && sample.interpreted.is_empty();
     let Some(rest) = &mut sample.rest else {
         return Ok(());
     };
     // A frame that adds nothing to the stack takes a turn too.
-    let mut turns = 0..2 * MAX_FRAMES;
+    let mut turns = 0..if keeps_root { MAX_CRASH_FRAMES } else { 2 * MAX_FRAMES };
     sample.truncation = loop {
+        // One place is for the marker that says so.
+        if keeps_root && sample.vm.is_empty() && sample.user.len() >= MAX_FRAMES - 1 {
+            sample.user.drain(INNERMOST_FRAMES..INNERMOST_FRAMES + LEFT_OUT_AT_ONCE);
+            sample.left_out += LEFT_OUT_AT_ONCE as u32;
+        }
         if sample.kernel.len() + sample.user.len() + sample.vm.len() >= MAX_FRAMES
             || turns.next().is_none()
         {

@@ -5,7 +5,7 @@ use cairn_ebpf::sampling::{ColdHeader, CountKey, SampleHeader};
 use cairn_ebpf::tracking::Generation;
 use cairn_profile::text::until_zero;
 use cairn_profile::units::{Address, KernelAddress, Pid, Timestamp};
-use cairn_profile::{Cgroups, Round, Truncation};
+use cairn_profile::{Cgroups, Round, Tag, Truncation};
 
 use crate::profiler::model::{Mapping, Moment};
 use crate::profiler::track::is_anonymous;
@@ -21,6 +21,8 @@ pub struct RawSample {
     pub user: Vec<Address>,
     /// A VM's frames, each with how many of `user` lie between it and the leaf.
     pub vm: Vec<(usize, VmFrame)>,
+    /// How many frames `user` lacks after its first `INNERMOST_FRAMES`.
+    pub left_out: u32,
     /// Addresses that the stack lacks, and whose ranges the sampler needs all the same.
     pub passed: Vec<Address>,
     /// Mappings that may hold the process's VM, and have yet to be looked at.
@@ -105,6 +107,7 @@ impl RawSample {
                 .collect(),
             interpreted: words(interpreted).map(InterpretedFrame).collect(),
             user: addresses,
+            left_out: 0,
             passed: Vec::new(),
             candidates: Vec::new(),
             vm,
@@ -117,6 +120,10 @@ impl RawSample {
 
     pub fn round(&self) -> Round {
         Round(self.header.round)
+    }
+
+    pub fn is_crash(&self) -> bool {
+        Tag::from_code(self.header.tag).is_some_and(Tag::is_signal)
     }
 
     pub fn has_user_stack(&self) -> bool {

@@ -23,6 +23,8 @@ pub enum RawFrame {
     Vm(CodeId),
     /// A position in [`Frames::generated`].
     Generated(u32),
+    /// In place of so many.
+    LeftOut(u32),
     Unknown,
 }
 

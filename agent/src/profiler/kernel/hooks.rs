@@ -4,8 +4,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::thread;
 use std::time::Duration;
 
+use aya::maps::Array;
 use aya::programs::{ProgramFd, RawTracePoint, RawTracePointRunOptions, TestRun, TracePoint};
-use cairn_profile::Event;
+use cairn_ebpf::filter::{MAX_PREDICATES, Predicate};
+use cairn_ebpf::probe::{Cookie, Role};
+use cairn_profile::{Event, Probe};
 
 use super::error::during;
 use super::object::{Object, loading};
@@ -45,6 +48,11 @@ const CODE_AT_SYSTEM_CALLS: &[Hook] = &[
 ];
 
 const WAITS: &[Hook] = &[Hook::Raw("woken", "sched_wakeup"), Hook::Raw("switched", "sched_switch")];
+
+const CRASHES: &[Hook] = &[Hook::Raw("signalled", "signal_deliver")];
+
+const OOM_KILLS: &[Hook] =
+    &[Hook::Raw("victim_marked", "mark_victim"), Hook::Raw("killing", "signal_generate")];
 
 const WAKERS: Hook = Hook::Raw("waking", "sched_waking");
 
@@ -166,6 +174,8 @@ impl Hooks {
         let of_events = events.iter().flat_map(|event| match event {
             Event::OffCpu { .. } | Event::Wall { .. } => WAITS,
             Event::Mmap => SAMPLED_MAPPINGS,
+            Event::Crash => CRASHES,
+            Event::Oom => OOM_KILLS,
             _ => &[],
         });
         let mut hooks = Self::attach(
@@ -173,12 +183,32 @@ impl Hooks {
             code.list().iter().chain(of_events).chain(has_wakers.then_some(&WAKERS)),
         )?;
         for (event, index) in events.iter().zip(0..) {
-            if let Event::Tracepoint { name, .. } = event {
+            if let Event::Tracepoint { name, filter, .. } = event {
                 let (id, program) = (hooks.tracefs()?.id_of_event(name)?, hooks.load("hit")?);
-                hooks.links.push(perf::attach_to_tracepoint(name, id, program.as_fd(), index)?);
+                filter.iter().try_for_each(|filter| hooks.set_filter(name, filter, index))?;
+                hooks.links.push(perf::attach_to_tracepoint(
+                    name,
+                    id,
+                    program.as_fd(),
+                    index.into(),
+                )?);
+            } else if let Event::Probe { probe, .. } = event
+                && let Probe::Kernel { symbol } = &**probe
+            {
+                let cookie = Cookie::new(Role::KernelHit, index, 0).0;
+                let program = hooks.object.probe_program()?;
+                hooks.links.push(perf::attach_to_kprobe(symbol, program.as_fd(), cookie)?);
             }
         }
         Ok(hooks)
+    }
+
+    fn set_filter(&mut self, tracepoint: &str, filter: &str, event: u8) -> Result<(), StartError> {
+        let first = u32::from(event) * MAX_PREDICATES as u32;
+        let predicates = self.tracefs()?.compile_filter(tracepoint, filter, first)?;
+        let mut map = self.object.borrowed_map::<Array<_, Predicate>>("PREDICATES")?;
+        let set = |(predicate, index)| map.set(index, predicate, 0);
+        predicates.into_iter().zip(first..).try_for_each(set).map_err(during("set a filter"))
     }
 
     pub(super) fn for_describing(object: Object) -> Result<Self, StartError> {

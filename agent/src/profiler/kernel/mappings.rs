@@ -26,8 +26,8 @@ pub struct Lost {
 }
 
 impl MappingLosses {
-    pub(super) fn open(object: &mut Object) -> Result<Self, StartError> {
-        let counters = SharedArray::open(object, "MAPPING_LOSSES")?;
+    pub(super) fn open(object: &mut Object, name: &str) -> Result<Self, StartError> {
+        let counters = SharedArray::open(object, name)?;
         Ok(Self { seen: vec![0; counters.words().len()], counters })
     }
 
@@ -77,7 +77,7 @@ impl MappingStream {
         let mut object = Object::load(scope, &[], &limits, Features::without_context(0))?;
         Ok(Self {
             ring: Ring::open(&mut object, "MAPPINGS")?,
-            losses: MappingLosses::open(&mut object)?,
+            losses: MappingLosses::open(&mut object, "MAPPING_LOSSES")?,
             followed: Followed::open(&mut object, scope)?,
             cgroup: TargetCgroup::select(&mut object, scope)?,
             counters: Counters::open(&mut object)?,

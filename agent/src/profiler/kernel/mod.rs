@@ -5,12 +5,14 @@ mod cgroup;
 mod counts;
 mod cpus;
 mod error;
+mod filter;
 mod hooks;
 mod interpreters;
 mod key_set;
 mod loader;
 mod machine;
 mod mappings;
+mod multi;
 mod object;
 mod offsets;
 mod perf;
@@ -18,9 +20,11 @@ pub mod preflight;
 mod processes;
 mod ring;
 mod settings;
+mod setups;
 mod shared;
 mod tables;
 mod tracefs;
+mod uprobes;
 
 use aya_log::EbpfLogger;
 use cairn_profile::Event;
@@ -30,6 +34,8 @@ pub use cgroup::TargetCgroup;
 pub use counts::{Counters, Counts};
 pub use cpus::{CpuEvents, Hotplug};
 pub use error::{StartError, during};
+#[cfg(any(test, fuzzing))]
+pub use filter::fuzz as fuzz_filter;
 pub use hooks::{CodeHooks, Hooks};
 pub use interpreters::{InterpreterMap, PublisherMap, VmMap};
 pub use key_set::KeySet;
@@ -40,6 +46,7 @@ pub use processes::{Followed, Generations};
 pub use ring::Ring;
 pub use settings::{Features, HookChoice, Scope};
 pub use tables::UnwindTables;
+pub use uprobes::{BlockMap, Breakpoint, ProbedMap, Uprobes};
 
 /// Cairn's maps and rings, and the means to open each CPU's events.
 ///
@@ -64,6 +71,12 @@ pub struct Kernel {
     pub waits: Ring,
     pub mappings: Ring,
     pub mapping_losses: MappingLosses,
+    /// `None` unless an event probes processes.
+    pub probes: Option<(Uprobes, ProbedMap)>,
+    pub heap: Ring,
+    pub heap_losses: MappingLosses,
+    pub blocks: BlockMap,
+    pub victims: Ring,
     pub counts: Counts,
     pub counters: Counters,
     pub tables: UnwindTables,
@@ -90,6 +103,9 @@ impl Kernel {
         let rings = crate::budget::Host::get().cpus
             * u64::from(machine::ring_bytes(limits.tracking_ring_bytes));
         let code_hooks = CodeHooks::choose(&mut object, hooks)?;
+        let has_probes = events.iter().any(Event::probes_processes);
+        let uprobes = has_probes.then(|| Uprobes::load(&mut object)).transpose()?;
+        let probed = ProbedMap::open(&mut object, "PROBED")?;
         let counters = Counters::open(&mut object)?;
         let kernel = Self {
             code_hooks,
@@ -107,7 +123,12 @@ impl Kernel {
             publishers: PublisherMap::open(&mut object, "PUBLISHERS")?,
             waits: Ring::open(&mut object, "WAITS")?,
             mappings: Ring::open(&mut object, "MAPPINGS")?,
-            mapping_losses: MappingLosses::open(&mut object)?,
+            mapping_losses: MappingLosses::open(&mut object, "MAPPING_LOSSES")?,
+            probes: uprobes.map(|uprobes| (uprobes, probed)),
+            heap: Ring::open(&mut object, "HEAP")?,
+            heap_losses: MappingLosses::open(&mut object, "HEAP_LOSSES")?,
+            blocks: object.map("BLOCKS")?,
+            victims: Ring::open(&mut object, "VICTIMS")?,
             counts: Counts::open(&mut object, limits.stacks)?,
             counters: counters.clone(),
             tables: UnwindTables::open(&mut object)?,

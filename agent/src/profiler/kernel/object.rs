@@ -1,25 +1,28 @@
 //! The compiled BPF programs, with their maps made to size.
 
 use std::collections::HashMap;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 
 use aya::Ebpf;
 use aya::maps::{Map, MapError};
-use aya::programs::{PerfEvent, Program, ProgramError, ProgramFd};
+use aya::programs::{PerfEvent, Program, ProgramError, ProgramFd, UProbe};
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable;
+use cairn_ebpf::filter::MAX_PREDICATES;
 use cairn_ebpf::mapping::{LOSS_SLOTS, MAPPINGS_DESCRIBED, MAPPINGS_OFF, MAPPINGS_SAMPLED};
+use cairn_ebpf::probe::{BREAKPOINT_SLOTS, SPARE_SCRATCHES};
 use cairn_ebpf::sampling::COLD_STACK_BYTES;
 use cairn_ebpf::setup::{
-    FOLLOWED_WORDS, LockLayout, RATE_SLOTS, RateSetup, SCOPE_ALL, SCOPE_CGROUP, SCOPE_FOLLOWED,
-    Setup,
+    FOLLOWED_WORDS, LockLayout, MAX_EVENTS, RATE_SLOTS, RateSetup, SCOPE_ALL, SCOPE_CGROUP,
+    SCOPE_FOLLOWED, Setup,
 };
 use cairn_ebpf::unwind::Cell;
 use cairn_profile::Event;
 
 use super::error::during;
 use super::machine::{read_list, ring_bytes};
-use super::{Features, Limits, Scope, StartError, btf, loader, offsets};
+use super::{Features, Limits, Scope, StartError, btf, loader, offsets, setups};
 
 /// Threads in the middle of a mapping call or a fork: so many for each CPU, and so many more. An LRU
 /// map sets up to 128 entries aside for each CPU, and evicts early if that leaves none.
@@ -28,6 +31,11 @@ const CALLING_THREADS: (u32, u32) = (128, 512);
 const LOG_BYTES: u32 = 16 << 10;
 /// The arena's cells for each entry in the index of chunks.
 const CELLS_PER_CHUNK: u32 = 64;
+
+/// Room for some dozens of kills between two turns of the engine.
+const VICTIM_RING_BYTES: u32 = 128 << 10;
+
+pub const PROBE_PROGRAM: &str = "probed";
 
 pub struct Object {
     ebpf: Ebpf,
@@ -43,8 +51,12 @@ impl Object {
         features: Features,
     ) -> Result<Self, StartError> {
         let Features { runtimes, context } = features.within(scope);
-        let (offsets, lock) =
-            btf::with_types(|types| Ok((offsets::read(types)?, offsets::lock_layout(types))))?;
+        let cpus = possible_cpus()?;
+        let (offsets, lock, probes, fatal) = btf::with_types(|types| {
+            let probes = setups::probes(types, events, scope, cpus)?;
+            let fatal = setups::fatal(types, events, limits)?;
+            Ok((offsets::read(types)?, offsets::lock_layout(types), probes, fatal))
+        })?;
         let namespace =
             std::fs::metadata("/proc/self/ns/pid").map_err(during("identify the PID namespace"))?;
         let index_of =
@@ -87,8 +99,18 @@ impl Object {
             runtimes,
             context,
             keys_per_round: limits.stacks.div_ceil(2),
+            probes,
+            fatal,
+            filtered_events: events
+                .iter()
+                .zip(0..)
+                .map(|(e, n)| u64::from(has_filter(e)) << n)
+                .sum(),
         };
-        let cpus = possible_cpus()?;
+        let only_if = |is_wanted: bool, size| if is_wanted { size } else { 1 };
+        let for_probes = |size| only_if(probes.first_spare != 0, size);
+        let for_heap = |size| only_if(probes.heap_event != u32::MAX, size);
+        let for_crashes = |size| only_if(fatal.crash_event != u32::MAX, size);
         let calling_threads = CALLING_THREADS.0 * cpus + CALLING_THREADS.1;
         let cells = limits.unwind_rows_bytes / size_of::<Cell>() as u32;
 
@@ -109,7 +131,11 @@ impl Object {
             ("EVEN_COUNTS", limits.stacks),
             ("ODD_COUNTS", limits.stacks),
             ("COUNTERS", cpus),
-            ("SCRATCH", cpus),
+            ("SCRATCH", cpus - 1 + for_probes(1 + SPARE_SCRATCHES)),
+            (
+                "PREDICATES",
+                only_if(setup.filtered_events != 0, (MAX_EVENTS * MAX_PREDICATES) as u32),
+            ),
             ("RATES", at_rate.map_or(1, |_| RATE_SLOTS)),
             ("CONTEXTS", ring_bytes(if has_context { limits.context_ring_bytes } else { 0 })),
             ("PUBLISHERS", if context.published == 1 { limits.processes.div_ceil(4) } else { 1 }),
@@ -117,6 +143,15 @@ impl Object {
             ("WAITS", ring_bytes(off_cpu.map_or(0, |_| limits.event_ring_bytes))),
             ("MAPPINGS", ring_bytes(for_mappings(limits.event_ring_bytes))),
             ("MAPPING_LOSSES", for_mappings(LOSS_SLOTS)),
+            ("PROBED", for_probes(limits.probed_processes)),
+            ("BREAKPOINTS", for_probes(BREAKPOINT_SLOTS)),
+            ("ALLOCATIONS", for_heap(8 * calling_threads)),
+            ("BLOCKS", for_heap(limits.blocks)),
+            ("HEAP", ring_bytes(for_heap(limits.event_ring_bytes))),
+            ("HEAP_LOSSES", for_heap(LOSS_SLOTS)),
+            ("FAULTS", for_crashes(calling_threads)),
+            ("CRASHED", for_crashes(calling_threads)),
+            ("VICTIMS", ring_bytes(only_if(fatal.oom_event != u32::MAX, VICTIM_RING_BYTES))),
             // Few processes run often enough to be sampled twice in the same code.
             ("HOT_RANGES", 32 * cpus + (limits.processes / 32).clamp(192, 4096)),
             ("INTERPRETERS", limits.processes.div_ceil(4)),
@@ -134,6 +169,14 @@ impl Object {
 
     pub fn map<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> Result<M, StartError> {
         self.untyped_map(name)?.try_into().map_err(during(format!("open the BPF map {name}")))
+    }
+
+    pub fn borrowed_map<'a, M>(&'a mut self, name: &str) -> Result<M, StartError>
+    where
+        M: TryFrom<&'a mut Map, Error = MapError>,
+    {
+        let map = self.ebpf.map_mut(name).ok_or_else(|| missing(name))?;
+        map.try_into().map_err(during(format!("open the BPF map {name}")))
     }
 
     pub fn untyped_map(&mut self, name: &str) -> Result<Map, StartError> {
@@ -154,6 +197,30 @@ impl Object {
         program.fd().map_err(loading("sample"))?.try_clone().map_err(loading("sample"))
     }
 
+    /// For a perf event that is a uprobe or a kprobe.
+    pub fn probe_program(&mut self) -> Result<ProgramFd, StartError> {
+        let program: &mut UProbe = self.program(PROBE_PROGRAM)?;
+        if program.fd().is_err() {
+            program.load().map_err(loading(PROBE_PROGRAM))?;
+        }
+        program.fd().map_err(loading(PROBE_PROGRAM))?.try_clone().map_err(loading(PROBE_PROGRAM))
+    }
+
+    /// `None` once the map has been taken.
+    pub fn map_descriptor(&self, name: &str) -> Option<BorrowedFd<'_>> {
+        let (Map::Array(map)
+        | Map::ArrayOfMaps(map)
+        | Map::CgroupArray(map)
+        | Map::HashMap(map)
+        | Map::LruHashMap(map)
+        | Map::PerCpuArray(map)
+        | Map::RingBuf(map)) = self.ebpf.map(name)?
+        else {
+            return None;
+        };
+        Some(map.fd().as_fd())
+    }
+
     pub fn logger(&mut self) -> Result<EbpfLogger<&'static dyn log::Log>, StartError> {
         EbpfLogger::init(&mut self.ebpf).map_err(during("open the BPF programs' log"))
     }
@@ -162,6 +229,10 @@ impl Object {
 /// The kernel puts a program's name at the top of its stack, and that near the top of its addresses.
 fn address_mask() -> u64 {
     u64::MAX >> (rustix::param::linux_execfn().as_ptr() as u64 | 1).leading_zeros()
+}
+
+fn has_filter(event: &Event) -> bool {
+    matches!(event, Event::Tracepoint { filter: Some(_), .. })
 }
 
 fn rate(event: Option<&Event>, cpus: u64) -> RateSetup {

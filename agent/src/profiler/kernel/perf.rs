@@ -1,10 +1,13 @@
 //! Opens perf events.
 
-use std::io;
+use std::ffi::{CStr, CString};
+use std::io::{self, BufRead};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use cairn_profile::units::Pid;
 use cairn_profile::{Counter, Event, Rate};
+use cairn_worker::formats::probes::suggest;
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr, perf_event_mmap_page};
 use perf_event_open_sys::{ioctls, perf_event_open};
@@ -63,6 +66,66 @@ pub fn attach_to_tracepoint(
     attach(name, &open(attributes(abi::PERF_TYPE_TRACEPOINT, id), any_cpu())?, program, cookie)
 }
 
+/// The type of the perf events that are `uprobe`s, or `kprobe`s.
+pub fn check_probes(kind: &str) -> Result<u32, StartError> {
+    let number = std::fs::read_to_string(format!("/sys/bus/event_source/devices/{kind}/type"));
+    number.ok().and_then(|number| number.trim().parse().ok()).ok_or_else(|| StartError::NoEvent {
+        name: format!("{kind}s"),
+        others: format!("tracepoints need no CONFIG_{}_EVENTS", kind.to_uppercase()),
+    })
+}
+
+/// Runs `program` in one process, at an offset of a file, with a semaphore or zero and a cookie.
+pub fn attach_to_uprobe(
+    program: BorrowedFd<'_>,
+    pid: Pid,
+    path: &CStr,
+    [offset, semaphore, cookie]: [u64; 3],
+) -> io::Result<OwnedFd> {
+    let mut attr = attributes(check_probes("uprobe").map_err(io::Error::other)?, semaphore << 32);
+    (attr.config1, attr.config2) = (path.as_ptr() as u64, offset);
+    let event = open_for(attr, pid.0 as i32, -1)?;
+    let link = link(&event, program, cookie)?;
+    enable(&event).map(|()| link).map_err(io::Error::other)
+}
+
+/// Runs `program` at a kernel function, or at `FUNCTION+OFFSET`, on every CPU.
+pub fn attach_to_kprobe(
+    symbol: &str,
+    program: BorrowedFd<'_>,
+    cookie: u64,
+) -> Result<OwnedFd, StartError> {
+    let refused = |cause: String| StartError::Failed { action: format!("probe {symbol}"), cause };
+    let (function, offset) = symbol.split_once('+').unwrap_or((symbol, "0"));
+    let offset = offset.strip_prefix("0x").map_or(offset.parse(), |it| u64::from_str_radix(it, 16));
+    let offset = offset.map_err(|_| refused("its offset is no number".to_owned()))?;
+    let name = CString::new(function).map_err(|error| refused(error.to_string()))?;
+    let mut attr = attributes(check_probes("kprobe")?, 0);
+    (attr.config1, attr.config2) = (name.as_ptr() as u64, offset);
+    match try_open(attr, any_cpu()) {
+        Ok(event) => attach(symbol, &event, program, cookie),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            Err(refusal(error, any_cpu()))
+        }
+        Err(error) if kernel_functions().any(|it| it == function) => {
+            Err(refused(format!("the kernel does not allow that there ({error})")))
+        }
+        Err(_) => Err(refused(format!(
+            "the kernel has no such function{}",
+            suggest(function, kernel_functions())
+        ))),
+    }
+}
+
+fn kernel_functions() -> impl Iterator<Item = String> {
+    let file = std::fs::File::open("/proc/kallsyms").into_iter();
+    file.flat_map(|it| io::BufReader::new(it).lines()).map_while(Result::ok).filter_map(|line| {
+        let mut words = line.split_whitespace().skip(1);
+        let (kind, name) = (words.next()?, words.next()?);
+        (kind.eq_ignore_ascii_case("t") && !name.starts_with("__pfx_")).then(|| name.to_owned())
+    })
+}
+
 fn any_cpu() -> u32 {
     rustix::thread::sched_getcpu() as u32
 }
@@ -109,6 +172,12 @@ fn attach(
     program: BorrowedFd<'_>,
     cookie: u64,
 ) -> Result<OwnedFd, StartError> {
+    let link = link(event, program, cookie);
+    let link = link.map_err(during(format!("attach a BPF program to {name}")))?;
+    enable(event).map(|()| link)
+}
+
+fn link(event: &OwnedFd, program: BorrowedFd<'_>, cookie: u64) -> io::Result<OwnedFd> {
     const BPF_LINK_CREATE: i32 = 28;
     const BPF_PERF_EVENT: u32 = 41;
 
@@ -127,20 +196,27 @@ fn attach(
     let result = unsafe {
         libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &raw const request, size_of::<Request>())
     };
-    let link = check(result as i32).map_err(during(format!("attach a BPF program to {name}")))?;
-    // SAFETY: the descriptor is new, and nobody else has it.
-    let link = unsafe { OwnedFd::from_raw_fd(link) };
-    enable(event).map(|()| link)
+    descriptor(result as i32)
 }
 
 fn open(attr: perf_event_attr, cpu: u32) -> Result<OwnedFd, StartError> {
     try_open(attr, cpu).map_err(|error| refusal(error, cpu))
 }
 
-fn try_open(mut attr: perf_event_attr, cpu: u32) -> io::Result<OwnedFd> {
-    // SAFETY: `attr` is as large as it says.
-    let result =
-        unsafe { perf_event_open(&mut attr, -1, cpu as i32, -1, abi::PERF_FLAG_FD_CLOEXEC.into()) };
+fn try_open(attr: perf_event_attr, cpu: u32) -> io::Result<OwnedFd> {
+    open_for(attr, -1, cpu as i32)
+}
+
+/// Either number may be -1, for any.
+fn open_for(mut attr: perf_event_attr, pid: i32, cpu: i32) -> io::Result<OwnedFd> {
+    // SAFETY: `attr` is as large as it says, and the callers keep alive what it points to.
+    descriptor(unsafe {
+        perf_event_open(&mut attr, pid, cpu, -1, abi::PERF_FLAG_FD_CLOEXEC.into())
+    })
+}
+
+/// Takes the result of a system call that makes a descriptor.
+pub fn descriptor(result: i32) -> io::Result<OwnedFd> {
     // SAFETY: the descriptor is new, and nobody else has it.
     check(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
 }

@@ -82,10 +82,18 @@ pub fn check_event(event: &Event) -> Result<(), StartError> {
         return Err(StartError::Frequency { asked: frequency, most });
     }
     match event {
-        Event::Tracepoint { name, .. } => Tracefs::open()?.id_of_event(name).map(drop),
+        Event::Tracepoint { name, filter, .. } => {
+            let tracefs = Tracefs::open()?;
+            tracefs.id_of_event(name)?;
+            filter.iter().try_for_each(|it| tracefs.compile_filter(name, it, 0).map(drop))
+        }
+        _ if event.probes_processes() => super::perf::check_probes("uprobe").map(drop),
+        Event::Probe { .. } => super::perf::check_probes("kprobe").map(drop),
         &Event::Counter { counter, .. } if !has_counter(counter)? => {
             let others = Vec::from_iter(counters()?.iter().map(Counter::to_string)).join(", ");
-            let others = format!("it has cpu, off-cpu, wall, mmap, {others} and tracepoints");
+            let others = format!(
+                "it has cpu, off-cpu, wall, mmap, heap, crash, oom, {others} and tracepoints"
+            );
             Err(StartError::NoEvent { name: format!("the counter {counter}"), others })
         }
         _ => Ok(()),

@@ -1,14 +1,15 @@
 //! Finds tracepoints.
 
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::OwnedFd;
 
+use cairn_ebpf::filter::Predicate;
 use rustix::fs::{Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
 
-use super::StartError;
 use super::error::during;
+use super::{StartError, filter};
 
 /// The most names that an error lists.
 const LISTED: usize = 150;
@@ -46,11 +47,7 @@ impl Tracefs {
     /// The ID of `category:name`, or `None` if the kernel has no such tracepoint.
     pub fn id(&self, tracepoint: &str) -> Result<Option<u64>, StartError> {
         let read = || -> io::Result<u64> {
-            let path = format!("{}/id", tracepoint.replace(':', "/"));
-            let file = rustix::fs::openat(&self.0, path, OFlags::CLOEXEC, Mode::empty())?;
-            let mut text = String::new();
-            std::fs::File::from(file).read_to_string(&mut text)?;
-            text.trim().parse().map_err(io::Error::other)
+            self.read(tracepoint, "id")?.trim().parse().map_err(io::Error::other)
         };
         match read() {
             Err(error)
@@ -82,6 +79,26 @@ impl Tracefs {
             let others = format!("{kind} are {}", names.join(", "));
             StartError::NoEvent { name: format!("the tracepoint {tracepoint}"), others }
         })
+    }
+
+    /// The predicates are for the indices from `first` on.
+    pub fn compile_filter(
+        &self,
+        tracepoint: &str,
+        text: &str,
+        first: u32,
+    ) -> Result<Vec<Predicate>, StartError> {
+        let format = self.read(tracepoint, "format").map_err(during("read tracefs"))?;
+        filter::compile(text, &format, first).map_err(|cause| StartError::Failed {
+            action: format!("filter {tracepoint} by {text:?}"),
+            cause,
+        })
+    }
+
+    fn read(&self, tracepoint: &str, file: &str) -> io::Result<String> {
+        let path = format!("{}/{file}", tracepoint.replace(':', "/"));
+        let file = rustix::fs::openat(&self.0, path, OFlags::CLOEXEC, Mode::empty())?;
+        io::read_to_string(std::fs::File::from(file))
     }
 
     fn list(&self, folder: &str) -> Vec<String> {

@@ -258,6 +258,12 @@ impl Symbolizer {
                 RawFrame::Generated(position) => {
                     known.generated.get(&frames.generated[position as usize])
                 }
+                RawFrame::LeftOut(count) => {
+                    stack.push(
+                        dictionary.location(&Frame::marker(&format!("[{count} frames left out]"))),
+                    );
+                    continue;
+                }
                 RawFrame::Unknown => None,
             };
             stack.push(location.cloned().unwrap_or_else(unknown));

@@ -31,6 +31,7 @@ pub fn decode(bytes: &[u8]) -> Option<(&'static str, Record)> {
             SpaceChange::Loaded { end_of_code: page_end(first.end.0), end_of_entry: second.end },
         ),
         ChangeKind::Vacated => space("unmap_any_code", SpaceChange::Vacated([first, second])),
+        ChangeKind::Nudge => return None,
         ChangeKind::Shared => ("vfork", Change::Shared),
         ChangeKind::Ended => ("process_end", Change::Ended),
     };

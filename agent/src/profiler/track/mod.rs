@@ -12,7 +12,7 @@ pub use calls::Call;
 pub use maps::{code as code_mapping, is_anonymous};
 pub use perf::KernelCodeChange;
 pub use procfs::{
-    descendants, follow_descendants, has_ended, processes, processes_in_cgroup, threads,
+    code, descendants, follow_descendants, has_ended, processes, processes_in_cgroup, threads,
 };
 pub use snapshots::{Outcome, Snapshots, Taken};
 pub use tracker::Tracker;

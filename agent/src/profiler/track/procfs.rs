@@ -82,13 +82,13 @@ pub(super) fn parent(pid: Pid) -> Option<Pid> {
     (parent != 0).then_some(Pid(parent))
 }
 
-pub(super) struct Code {
+pub struct Code {
     pub mappings: Vec<Mapping>,
     pub executable: Option<Arc<MappedFile>>,
 }
 
 /// `None` for a process with no address space: a kernel thread, or one that is ending.
-pub(super) fn code(pid: Pid, seen_at: Timestamp) -> io::Result<Option<Code>> {
+pub fn code(pid: Pid, seen_at: Timestamp) -> io::Result<Option<Code>> {
     let process = PathBuf::from(format!("/proc/{pid}"));
     if let Some(code) = code_of_thread(&process, seen_at)? {
         return Ok(Some(code));

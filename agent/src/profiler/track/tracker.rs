@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use cairn_profile::units::{Pid, Timestamp};
+use cairn_profile::units::Timestamp;
 
 use super::changes;
 use super::perf::{self, Content, KernelCodeChange};

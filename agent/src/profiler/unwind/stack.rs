@@ -11,6 +11,7 @@ use foldhash::HashMap;
 /// These are the workload's data, so the type has no `Debug`, and nothing keeps it.
 pub struct StackCopy {
     pub registers: Registers,
+    /// In the order of their addresses.
     pieces: Vec<Piece>,
     /// `None` unless the sampler knew of a VM in the process.
     scouted: Option<Vec<ScoutedFrame>>,
@@ -24,11 +25,11 @@ struct Piece {
     bytes: Box<[u8]>,
 }
 
-/// By CPU.
+/// By the index of the scratch that they were sent from.
 #[derive(Default)]
 pub struct StackPieces(HashMap<u32, Partial>);
 
-/// What has come of the sample that a CPU is sending.
+/// What has come of the sample that is being sent.
 #[derive(Default)]
 struct Partial {
     time: u64,
@@ -39,7 +40,7 @@ struct Partial {
 impl StackPieces {
     /// Takes a record of the cold ring, and returns the whole copy if that was a sample's last.
     pub fn add(&mut self, header: &ColdHeader, bytes: &[u8]) -> Option<StackCopy> {
-        let Partial { time, pieces, scouted } = self.0.entry(header.cpu).or_default();
+        let Partial { time, pieces, scouted } = self.0.entry(header.scratch).or_default();
         // The ring had no room for the last record of the sample before.
         if std::mem::replace(time, header.sample.time) != header.sample.time {
             pieces.clear();
@@ -52,9 +53,11 @@ impl StackPieces {
         }
         let ColdHeader { registers, stack_start: start, missing_pages, .. } = *header;
         pieces.push(Piece { start, missing_pages, bytes: bytes.into() });
-        let copy =
-            || StackCopy { registers, pieces: std::mem::take(pieces), scouted: scouted.take() };
-        (header.piece == 0).then(copy)
+        (header.piece == 0).then(|| {
+            // The first piece comes last.
+            pieces.rotate_right(1);
+            StackCopy { registers, pieces: std::mem::take(pieces), scouted: scouted.take() }
+        })
     }
 }
 
@@ -63,8 +66,9 @@ impl StackCopy {
     pub fn step(&mut self, rule: Rule) -> Result<Step, Truncation> {
         let mut beyond_copy = false;
         let result = step(&rule.pack(), &mut self.registers, |address| {
-            let word = self.pieces.iter().find_map(|piece| piece.read(address));
-            beyond_copy |= word.is_none() && !self.pieces.iter().any(|it| it.is_missing(address));
+            let piece = piece_at(&self.pieces, address);
+            let word = piece.and_then(|piece| piece.read(address));
+            beyond_copy |= word.is_none() && !piece.is_some_and(|it| it.is_missing(address));
             word
         });
         result.map_err(|reason| match reason {
@@ -76,7 +80,7 @@ impl StackCopy {
     /// Moves to the caller if the current frame is that of an interpreter's JIT, and returns whether it is.
     pub fn leave_jit_frame(&mut self, jit: &JitFrames, rule: Rule) -> bool {
         let mut registers = self.registers;
-        let read = |address| self.pieces.iter().find_map(|piece| piece.read(address));
+        let read = |address| piece_at(&self.pieces, address)?.read(address);
         let has_left = jit.step(&rule.pack(), &mut registers, read);
         if has_left {
             self.registers = registers;
@@ -102,6 +106,11 @@ impl StackCopy {
         let scouted = self.scouted.as_deref().map_or(0, size_of_val);
         scouted + self.pieces.iter().map(|piece| piece.bytes.len()).sum::<usize>()
     }
+}
+
+/// The only one that may hold `address`.
+fn piece_at(pieces: &[Piece], address: u64) -> Option<&Piece> {
+    pieces[..pieces.partition_point(|piece| piece.start <= address)].last()
 }
 
 impl Piece {

@@ -4,6 +4,7 @@ mod capabilities;
 mod clock;
 mod hotplug;
 mod node;
+mod probes;
 mod smoke;
 mod symbols;
 mod too_old;

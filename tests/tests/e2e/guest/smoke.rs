@@ -17,7 +17,8 @@ fn the_programs_of_the_other_events_and_of_maps_load() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let daemon = Daemon::configured(
         &sandbox,
-        "hooks: mmap_lock\nevents: [wall, mmap, faults, 'sched:sched_process_fork']\n\
+        "hooks: mmap_lock\nevents: [wall, mmap, faults, heap, crash, oom, \
+         {name: 'sched:sched_process_fork', filter: 'comm ~ a*'}]\n\
          context: {threads: true, traces: true, labels: [user]}",
     )?;
     daemon.stop()?;

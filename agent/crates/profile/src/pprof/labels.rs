@@ -10,7 +10,7 @@ use crate::sample::{Attributes, Process, Sample, Thread};
 use crate::units::{Pid, Tid};
 
 /// An application's label with one of these keys is written with `app_` before it.
-const OWN_KEYS: [&str; 10] = [
+const OWN_KEYS: [&str; 11] = [
     "process",
     "pid",
     "service_name",
@@ -18,6 +18,7 @@ const OWN_KEYS: [&str; 10] = [
     "tid",
     "thread_state",
     "mapping",
+    "signal",
     "timestamp",
     "trace_id",
     "span_id",

@@ -10,6 +10,7 @@ use prost::Message;
 
 use super::labels::Label;
 use super::messages::{self, Mapping, StringIndex, ValueType};
+use crate::columns;
 use crate::dictionary::Dictionary;
 use crate::frame::{FrameKind, Module};
 use crate::id::{Id, Text};
@@ -159,6 +160,7 @@ impl<'a> Reader<'a> {
         let own = format!("{name}_samples");
         let candidates = match &**name {
             "mapped" | "unmapped" | "still_mapped" | "calls" => ["calls"; 2],
+            name if columns::is_of_heap(name) => return None,
             name if name.ends_with("_samples") => [name; 2],
             _ => [&own, "samples"],
         };
@@ -167,7 +169,9 @@ impl<'a> Reader<'a> {
 
     /// An event's name, such as `off-cpu`, stands for its weight's type.
     pub fn position(&self, name: &str) -> Option<usize> {
-        let names = [name.to_owned(), name.replace('-', ""), name.replace(['-', ':'], "_")];
+        let spellings = [name.replace('-', ""), name.replace(['-', ':'], "_")];
+        let names =
+            [&[name.to_owned()], &spellings[..], &[name.replace("heap", "inuse_space")]].concat();
         names.iter().find_map(|name| self.sample_types.iter().rposition(|it| it.name == *name))
     }
 

@@ -36,7 +36,7 @@ impl Reader<'_> {
                 u64::try_from(value).map_err(|_| Corrupt("it has negative values"))
             };
             let (weight, count) = (value(Some(sample_type))?, value(counts)?.min(u32::MAX.into()));
-            let (mapped, unmapped) = (value(traffic[0])?, value(traffic[1])?);
+            let (added, removed) = (value(traffic[0])?, value(traffic[1])?);
             let (mut attributes, context) = labels::interpret(stored.labels(), dictionary);
             attributes.truncation = stored.frames.last().and_then(|root| {
                 let reason =
@@ -47,7 +47,7 @@ impl Reader<'_> {
             let (stack, attributes) = (dictionary.stack(frames), dictionary.intern(attributes));
             let mut sample =
                 Sample::new(stack, attributes, count, weight.saturating_mul(factor as u64));
-            sample.add_traffic(Traffic { mapped, unmapped, ..Traffic::default() });
+            sample.add_traffic(Traffic { added, removed, ..Traffic::default() });
             _ = merger.add_samples(start, Default::default(), [&sample.within(context)]);
             let has_room = merger.bytes().max(dictionary.bytes()) < max_bytes / 2;
             has_room.then_some(()).ok_or(Corrupt("it has too many samples"))
@@ -74,6 +74,8 @@ fn own_event(name: &str, unit: Unit, samples: &[Sample]) -> Option<Event> {
             }
         }
         "still_mapped" => Event::Mmap,
+        "crash" => Event::Crash,
+        "oom" => Event::Oom,
         name => Event::Counter {
             counter: Counter::named(&name.replace('_', "-"))?,
             rate: Rate::Frequency(0),

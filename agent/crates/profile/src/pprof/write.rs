@@ -11,6 +11,7 @@ use prost::Message;
 use super::labels;
 use super::messages::{self, Label, ValueType};
 use super::tables::Tables;
+use crate::columns;
 use crate::event::Event;
 use crate::frame::{FrameKind, Module};
 use crate::id::Id;
@@ -118,6 +119,7 @@ pub fn write_uncompressed<'a>(
         // It is empty and not absent, or Pyroscope before 2.2 loses profiles with Go's generics.
         period_type: Some(match first {
             Event::OffCpu { .. } => ValueType::default(),
+            Event::Heap { .. } => ValueType { r#type: tables.string("space"), ..weight_type },
             _ => weight_type,
         }),
         period: signed(first.period()),
@@ -129,11 +131,11 @@ pub fn write_uncompressed<'a>(
 
 /// Names and units. No two of a file's types may have one name.
 fn sample_types(event: &Event, is_first: bool) -> Vec<(String, &'static str)> {
+    if let Some(columns) = columns::of(event) {
+        return columns.iter().map(|column| (column.name.to_owned(), column.unit.name())).collect();
+    }
     let weight = event.weight_name();
     let mut types = match event {
-        Event::Mmap => [("calls", "count"), ("mapped", "bytes"), ("unmapped", "bytes")]
-            .map(|(name, unit)| (name.to_owned(), unit))
-            .into(),
         Event::Other { .. } => Vec::new(),
         _ if is_first => vec![("samples".to_owned(), "count")],
         _ => vec![(format!("{weight}_samples"), "count")],
@@ -143,9 +145,10 @@ fn sample_types(event: &Event, is_first: bool) -> Vec<(String, &'static str)> {
 }
 
 fn values(event: &Event, sample: &Sample) -> impl Iterator<Item = u64> {
-    let count = (!matches!(event, Event::Other { .. })).then_some(sample.count);
-    let traffic = event.is_gauge().then(|| [sample.traffic().mapped, sample.traffic().unmapped]);
-    count.into_iter().chain(traffic.into_iter().flatten()).chain([sample.weight])
+    let own = columns::of(event);
+    let count = (own.is_none() && !matches!(event, Event::Other { .. })).then_some(sample.count);
+    let own_values = own.into_iter().flatten().map(|column| (column.value)(sample));
+    own_values.chain(count).chain(own.is_none().then_some(sample.weight))
 }
 
 /// One total for each stack and set of labels.

@@ -5,6 +5,7 @@ pub mod elf;
 #[cfg(test)]
 pub mod fixtures;
 pub mod go;
+pub mod probes;
 pub mod publishers;
 pub mod rows;
 pub mod symbols;

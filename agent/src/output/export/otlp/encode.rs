@@ -68,15 +68,12 @@ struct Column {
 fn columns(event: &Event) -> Vec<Column> {
     let column = |name: &str, unit, value| Column { name: name.to_owned(), unit, value };
     let weight = |name: &str| column(name, event.unit().name(), |it: &Sample| it.weight);
+    if let Some(own) = cairn_profile::columns::of(event) {
+        return own.iter().map(|it| column(it.name, it.unit.name(), it.value)).collect();
+    }
     match event {
         Event::Cpu { .. } => vec![column("samples", "count", |it| it.count)],
         Event::OffCpu { .. } => vec![weight("off_cpu")],
-        Event::Mmap => vec![
-            column("calls", "count", |it| it.count),
-            column("mapped", "bytes", |it| it.traffic().mapped),
-            column("unmapped", "bytes", |it| it.traffic().unmapped),
-            weight(&event.weight_name()),
-        ],
         _ => vec![weight(&event.weight_name())],
     }
 }

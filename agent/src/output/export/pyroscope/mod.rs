@@ -66,7 +66,10 @@ fn id(piece: &Piece) -> String {
 
 fn series(piece: &Piece) -> RawProfileSeries {
     let profile_name = piece.event.profile_name();
-    let labels = [("__name__", profile_name.as_str())].into_iter().chain(piece.labels.pairs());
+    // Without this, the v1 storage takes allocations for totals since the process began, as Go's are.
+    let delta = piece.event.is_heap().then_some(("__delta__", "false"));
+    let labels = [("__name__", profile_name.as_str())].into_iter().chain(delta);
+    let labels = labels.chain(piece.labels.pairs());
     RawProfileSeries {
         labels: labels.map(|(k, v)| LabelPair { name: k.into(), value: v.into() }).collect(),
         samples: vec![RawSample { raw_profile: piece.gzip.to_vec(), id: id(piece) }],

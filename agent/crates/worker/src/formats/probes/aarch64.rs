@@ -1,0 +1,42 @@
+//! What probes need to know of an AArch64 instruction.
+
+use super::code::{Flow, Instruction};
+
+const RET: u32 = 0xd65f_03c0;
+const NOP: u32 = 0xd503_201f;
+
+pub fn decode(bytes: &[u8], address: u64) -> Option<Instruction> {
+    let word = u32::from_le_bytes(*bytes.first_chunk().filter(|word| **word != [0; 4])?);
+    // A signed number of instructions, in so many bits from that one on.
+    let target = |bits: u32, lowest: u32| {
+        let distance = (word << (32 - bits - lowest)).cast_signed() >> (32 - bits);
+        address.wrapping_add_signed(i64::from(distance) * 4)
+    };
+    let is = |mask: u32, value: u32| word & mask == value;
+    let flow = match word {
+        RET => Flow::Return,
+        // b
+        _ if is(0xfc00_0000, 0x1400_0000) => Flow::Jump(target(26, 0)),
+        // bl, blr
+        _ if is(0xfc00_0000, 0x9400_0000) || is(0xffff_fc1f, 0xd63f_0000) => Flow::Call,
+        // b.cond, cbz and cbnz
+        _ if is(0xff00_0000, 0x5400_0000) || is(0x7e00_0000, 0x3400_0000) => {
+            Flow::Branch(target(19, 5))
+        }
+        // tbz, tbnz
+        _ if is(0x7e00_0000, 0x3600_0000) => Flow::Branch(target(14, 5)),
+        // The other jumps to a register, and brk
+        _ if is(0xfe00_0000, 0xd600_0000) || is(0xffe0_001f, 0xd420_0000) => Flow::Stop,
+        _ => plt_slot(bytes, address).map_or(Flow::Next, Flow::JumpThrough),
+    };
+    let is_emulated = word == NOP || !matches!(flow, Flow::Next | Flow::JumpThrough(_));
+    // `bti` is a hint that changes no register.
+    let keeps_arguments = is(0xffff_ff3f, 0xd503_241f);
+    Some(Instruction { bytes: 4, flow, is_emulated, keeps_arguments })
+}
+
+/// If `bytes` begin with `adrp x16` of a stub in the PLT.
+fn plt_slot(bytes: &[u8], address: u64) -> Option<u64> {
+    let is_page_in_x16 = u32::from_le_bytes(*bytes.first_chunk()?) & 0x9f00_001f == 0x9000_0010;
+    crate::plt::aarch64_slot(bytes.get(..20).filter(|_| is_page_in_x16)?, address, 0)
+}
