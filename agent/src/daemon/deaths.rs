@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use cairn_profile::text::{printable, shortened};
 use cairn_profile::units::Pid;
-use cairn_profile::{Batch, Event, Round, Sample, backtrace};
+use cairn_profile::{Batch, Event, FrameKind, Round, Sample, backtrace};
 use foldhash::HashMap;
 use serde::Serialize;
 
@@ -67,16 +67,17 @@ impl Deaths {
 
     fn add_death(&mut self, sample: &Sample, batch: &Batch) {
         let service = printable(label::of(sample.process()).service_name()).into_owned();
-        let (headline, stack) =
-            (death::headline(sample), |most| backtrace::lines(&sample.stack, most));
-        tracing::warn!("{service}: {headline}: {}", stack(LINES_IN_THE_LOG).join(" < "));
+        let (headline, frames) = (death::headline(sample), sample.stack.leaf_first());
+        let own = frames.clone().filter(|frame| frame.function().kind != FrameKind::Kernel);
+        let line = backtrace::lines(own, LINES_IN_THE_LOG).join(" < ");
+        tracing::warn!("{service}: {headline}: {line}");
         let end = (batch.start + batch.duration).duration_since(UNIX_EPOCH).unwrap_or_default();
         self.recent.truncate(KEPT - 1);
         self.recent.push_front(Death {
             time: sample.context().time.map_or(end, Duration::from_nanos).as_millis() as u64,
             service,
             headline,
-            stack: stack(LINES_ON_THE_PAGE),
+            stack: backtrace::lines(frames, LINES_ON_THE_PAGE),
             holders: Vec::new(),
             pid: sample.process().pid,
             round: batch.round,

@@ -175,8 +175,8 @@ fn the_daemon_logs_counts_lists_and_pushes_each_death() -> Result<()> {
         let (log, metrics, pushed) =
             (daemon.process.stderr()?, daemon.metrics()?, receiver.profile()?);
         for part in [
-            "was killed by SIGSEGV: fault (crasher",
-            " < die (",
+            "was killed by SIGSEGV: fault (<b>faulty) < die (",
+            "hoard (crasher)",
             "by the OOM killer",
             "MiB mapped by hoard",
         ] {

@@ -1,6 +1,6 @@
 //! V8's frames, from a Node.js that has no flags for a profiler.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use cairn_tests::pace::{frequency, rates_hold};
 use cairn_tests::profile::{Frame, Profile, Sample};
 use cairn_tests::sandbox::Sandbox;
@@ -114,9 +114,12 @@ fn collected_and_moved_functions_lend_no_names() -> Result<()> {
         let frequency = if rates_hold() { 9973 } else { frequency() }.to_string();
         let command = [node, "--expose-gc", "--stress-compaction", &script(), "collect", &time];
         let arguments = [&["-F", &frequency, "--"], &command[..]].concat();
-        let profile = Sandbox::new()?.start_recorder(&arguments)?.finish()?.profile;
+        let recording = Sandbox::new()?.start_recorder(&arguments)?.finish()?;
+        let (profile, cold) =
+            (recording.profile, recording.metrics.count("cairn_cold_samples_total")?);
         ensure!(!is_long || profile.count() > 50_000, "{} samples", profile.count());
         ensure_callers_match(&profile, "call", "gen")
+            .with_context(|| format!("{}cold: {cold}", recording.stderr))
     })
 }
 

@@ -56,8 +56,13 @@ fn counts_by_caller_are_exact_in_threads_and_a_child_under_seccomp() -> Result<(
 
 #[test]
 fn other_events_have_true_stacks_while_threads_pass_breakpoints() -> Result<()> {
-    let command = [&leaker().build()?, "churn", &scaled(3000).to_string()];
-    let profile = record(&Sandbox::new()?, &["-F", "997", "-e", "cpu,heap"], &command)?.profile;
+    let (program, turns) = (leaker().build()?, scaled(3000).to_string());
+    let command = [&program, "churn", &turns];
+    let flags = [&["-F", "997", "-e", "cpu,heap", "--"][..], &command].concat();
+    let Recording { profile, metrics, .. } = Sandbox::new()?.start_recorder(&flags)?.finish()?;
+    // A tick that lands inside the sample of a block is dropped.
+    let busy = metrics.count(r#"cairn_samples_dropped_total{reason="sampler_busy"}"#)?;
+    ensure!(metrics.accounts()?.dropped == busy);
     let is_true = |it: &Sample| it.root() == "_start" && it.has_chain(&["main", "churn"]);
     profile.only(|it| it.count > 0).ensure_share("whole", 95, is_true)
 }
@@ -123,8 +128,7 @@ fn what_cannot_be_probed_is_refused_before_the_command_runs() -> Result<()> {
 
 #[test]
 fn a_filter_passes_the_hits_that_it_describes() -> Result<()> {
-    let script =
-        "for n in 1 2 3; do printf a; printf abc; printf abc >&2; /bin/true; done; /bin/echo";
+    let script = "for n in 1 2 3; do printf a; printf abc; cd /nowhere; /bin/true; done; /bin/echo";
     for (event, filter, expected) in [
         ("syscalls:sys_enter_write", "fd == 1 && count > 1 || comm == echo", 4),
         ("sched:sched_process_exec", "filename ~ '/bin/t*e' && !(common_pid == 1)", 3),

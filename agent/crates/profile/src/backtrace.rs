@@ -1,14 +1,15 @@
 //! One stack as lines of text, as a debugger prints it.
 
-use crate::stack::{Location, SourceLine, Stack};
+use crate::Id;
+use crate::stack::{Location, SourceLine};
 use crate::text::{printable, shortened};
 
 const MAX_NAME_BYTES: usize = 200;
 
-/// Leaf first, with inlined calls. A frame that repeats is one line, and of more than `most` lines
-/// those in the middle are left out.
-pub fn lines(stack: &Stack, most: usize) -> Vec<String> {
-    let frames = stack.leaf_first().flat_map(|at| at.lines.iter().map(move |line| frame(at, line)));
+/// With inlined calls. A frame that repeats is one line, and of more than `most` lines those in the
+/// middle are left out.
+pub fn lines<'a>(leaf_first: impl Iterator<Item = &'a Id<Location>>, most: usize) -> Vec<String> {
+    let frames = leaf_first.flat_map(|at| at.lines.iter().map(move |line| frame(at, line)));
     let frames = Vec::from_iter(frames);
     let mut lines = Vec::from_iter(frames.chunk_by(PartialEq::eq).map(|run| match run {
         [one] => one.clone(),

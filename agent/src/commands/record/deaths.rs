@@ -9,7 +9,7 @@ const MAX_LINES: usize = 100;
 
 pub fn describe(Profile { samples, .. }: &Profile) -> Vec<String> {
     let one = |sample: &Sample| {
-        let stack = backtrace::lines(&sample.stack, MAX_LINES);
+        let stack = backtrace::lines(sample.stack.leaf_first(), MAX_LINES);
         format!("cairn: {}:\n    {}", death::headline(sample), stack.join("\n    "))
     };
     let more = samples.len().checked_sub(MAX_DEATHS).filter(|&more| more > 0);

@@ -103,9 +103,10 @@ impl Kernel {
         let rings = crate::budget::Host::get().cpus
             * u64::from(machine::ring_bytes(limits.tracking_ring_bytes));
         let code_hooks = CodeHooks::choose(&mut object, hooks)?;
-        let has_probes = events.iter().any(Event::probes_processes);
-        let uprobes = has_probes.then(|| Uprobes::load(&mut object)).transpose()?;
-        let probed = ProbedMap::open(&mut object, "PROBED")?;
+        let probes = match events.iter().any(Event::probes_processes) {
+            true => Some((Uprobes::load(&mut object)?, ProbedMap::open(&mut object, "PROBED")?)),
+            false => None,
+        };
         let counters = Counters::open(&mut object)?;
         let kernel = Self {
             code_hooks,
@@ -124,7 +125,7 @@ impl Kernel {
             waits: Ring::open(&mut object, "WAITS")?,
             mappings: Ring::open(&mut object, "MAPPINGS")?,
             mapping_losses: MappingLosses::open(&mut object, "MAPPING_LOSSES")?,
-            probes: uprobes.map(|uprobes| (uprobes, probed)),
+            probes,
             heap: Ring::open(&mut object, "HEAP")?,
             heap_losses: MappingLosses::open(&mut object, "HEAP_LOSSES")?,
             blocks: object.map("BLOCKS")?,

@@ -20,8 +20,6 @@ const MAX_FILE_BYTES: u64 = 256 << 20;
 /// A file that takes longer is then left alone, so that it gets a tenth of the thread at most.
 const SLOW_READ: Duration = Duration::from_millis(200);
 const REST_FACTOR: u32 = 9;
-/// A process that has ended cannot be checked, so its last check stands for this long.
-const LAST_CHECK: Duration = Duration::from_millis(500);
 const MAX_CHECKED: usize = 16_384;
 
 pub struct Source {
@@ -39,9 +37,8 @@ pub struct Source {
     written: Timestamp,
     resting_until: Instant,
     failure: Option<JitFailure>,
-    /// For an incomplete map, when each of the table's entries was last seen to be there, and when it
-    /// was last looked for.
-    checked: HashMap<u64, (Timestamp, Timestamp)>,
+    /// For an incomplete map, by the table's entries.
+    checked: HashMap<u64, v8::Checks>,
 }
 
 impl Source {
@@ -163,10 +160,7 @@ impl Source {
                 function.line.file.is_none() && function.line.function.starts_with("Builtin:")
                     || v8::holds_code(&function.range, |at| owner.read(at))
             };
-            let (seen, sought) = self.checked.entry(*order).or_default();
-            if std::mem::replace(sought, now) != now && is_there() {
-                *seen = now;
-            }
+            self.checked.entry(*order).or_default().add(now, is_there);
         }
     }
 
@@ -177,10 +171,7 @@ impl Source {
         let is_known = during.start <= known && self.parser.is_complete_at(during.end);
         let Entry { order, function, .. } =
             self.table.find(frame.address, &during, frame.vacancy).filter(|_| is_known)?;
-        let is_checked = self.checked.get(order).is_some_and(|&(seen, sought)| {
-            seen >= during.start
-                || (has_ended && seen == sought && seen >= during.start.minus(LAST_CHECK))
-        });
+        let is_checked = self.checked.get(order).is_some_and(|it| it.vouch_for(&during, has_ended));
         let is_sure = is_checked || !self.parser.coverage.is_incomplete();
         (is_sure && !function.line.function.is_empty()).then(|| Line::clone(&function.line))
     }

@@ -4,11 +4,16 @@
 //! functions were, and lists none of them. A listed function is still there if the header in front
 //! of its code is: V8 fills free memory from its start, so a header goes before the code after it.
 
-use cairn_profile::units::{Address, AddressRange};
+use std::ops::Range;
+use std::time::Duration;
+
+use cairn_profile::units::{Address, AddressRange, Timestamp};
 
 const HEADER_BYTES: usize = 128;
 /// The low bit of a pointer to one of V8's objects.
 const OBJECT_TAG: u64 = 1;
+/// A process that has ended cannot be checked, so its last check stands for this long.
+const LAST_CHECK: Duration = Duration::from_millis(500);
 
 /// What a perf map has shown of itself so far.
 #[derive(Clone, Copy, Default)]
@@ -28,6 +33,28 @@ impl Coverage {
 
     pub fn is_incomplete(self) -> bool {
         self.has_javascript && !self.has_bytecode_handlers
+    }
+}
+
+/// When a listed function was last looked for, and when it was last there.
+#[derive(Default)]
+pub struct Checks {
+    sought: Timestamp,
+    seen: Timestamp,
+}
+
+impl Checks {
+    pub fn add(&mut self, now: Timestamp, is_there: impl FnOnce() -> bool) {
+        if std::mem::replace(&mut self.sought, now) != now && is_there() {
+            self.seen = now;
+        }
+    }
+
+    /// Whether the function was there for all the samples of a time. If it was seen within that
+    /// time and has gone since, some of them may be in its successor.
+    pub fn vouch_for(&self, during: &Range<Timestamp>, has_ended: bool) -> bool {
+        let earliest = if has_ended { during.start.minus(LAST_CHECK) } else { during.start };
+        self.seen >= during.end || self.seen == self.sought && self.seen >= earliest
     }
 }
 
@@ -54,4 +81,21 @@ pub fn holds_code(
         let start = object[..8].iter().position(|&word| word == code.start.0);
         start.is_some_and(|at| has_size(&object[at + 1..at + 3]))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_that_has_gone_vouches_only_for_times_that_it_outlived() {
+        let mut checks = Checks::default();
+        let (earlier, then) = (Timestamp(100)..Timestamp(200), Timestamp(200)..Timestamp(300));
+        checks.add(Timestamp(210), || true);
+        assert!(checks.vouch_for(&then, false));
+        checks.add(Timestamp(400), || false);
+        for has_ended in [false, true] {
+            assert!(checks.vouch_for(&earlier, has_ended) && !checks.vouch_for(&then, has_ended));
+        }
+    }
 }
