@@ -65,7 +65,9 @@ fn a_sound_host_passes_and_nothing_is_changed_or_stored() -> Result<()> {
     report.ensure("perf_event_max_sample_rate", "ok", " Hz")?;
     report.ensure("counters", "ok", "page-faults")?;
     let server = receiver.url().replace("http://", "pyroscope ");
-    for name in ["btf", "bpf", "tracepoints", "event sched:sched_switch", "output_dir", &server] {
+    for name in
+        ["btf", "lockdown", "bpf", "tracepoints", "event sched:sched_switch", "output_dir", &server]
+    {
         report.ensure(name, "ok", "")?;
     }
     ensure!(receiver.requests() == 1);

@@ -23,6 +23,8 @@ pub const SMOKE: &str = "guest::smoke::";
 const GUEST_ONLY: &str = "guest::";
 /// The tests for a kernel that is too old, and the only ones that it gets.
 const TOO_OLD: &str = "guest::too_old::";
+/// The test that changes a guest for good, and so is run in a guest of its own.
+const LOCKDOWN: &str = "guest::lockdown::";
 
 /// By the start of their names, with the reason.
 const SKIPPED: &[(&str, &str)] = &[
@@ -78,7 +80,10 @@ pub fn run(arch: Arch, kernels: &[Kernel], filters: &[String]) -> Result<()> {
         let names = without_skipped(arch, names.iter().filter(suits));
         if !names.is_empty() {
             eprintln!("testing on Linux {kernel}");
-            outcomes.push((kernel, tests.run(kernel, &names)));
+            let (apart, rest): (Vec<_>, _) = names.iter().partition(|it| it.starts_with(LOCKDOWN));
+            let boots = [rest, apart].into_iter().filter(|names| !names.is_empty());
+            let boots = Vec::from_iter(boots.map(|names| tests.run(kernel, &names)));
+            outcomes.push((kernel, boots.into_iter().collect::<Result<()>>()));
         }
     }
     ensure!(!outcomes.is_empty(), "no test is left to run; choose another filter or kernel");

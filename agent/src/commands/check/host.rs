@@ -22,11 +22,21 @@ pub fn examine(config: &Config) -> Vec<Finding> {
 
     let mut findings = vec![version(config), Finding::of("btf", btf, NEWER_KERNEL), namespaces()];
     findings.extend(privileges::examine());
-    let programs = (is_privileged && has_btf).then(|| programs(config));
+    let lockdown = preflight::check_lockdown();
+    let obstacle = match lockdown {
+        Err(_) => Some("needs a kernel without that lockdown"),
+        _ if !is_privileged => Some(UNPRIVILEGED),
+        _ => (!has_btf).then_some("needs BTF"),
+    };
+    findings.push(match lockdown {
+        Ok(()) if !is_privileged => Finding::skipped("lockdown", UNPRIVILEGED),
+        _ => Finding::of("lockdown", lockdown.map(|()| "BPF may read kernel memory"), SEE_THE_LOG),
+    });
+    let programs = obstacle.is_none().then(|| programs(config));
     let hooks = programs.as_ref().and_then(|outcome| outcome.as_ref().ok().copied());
     findings.push(tracepoints(config, hooks, is_privileged));
     findings.push(match programs {
-        None => Finding::skipped("bpf", if is_privileged { "needs BTF" } else { UNPRIVILEGED }),
+        None => Finding::skipped("bpf", obstacle.unwrap_or_default()),
         Some(outcome) => {
             let accepted = outcome.map(|_| "the kernel accepts the maps and the sampler");
             Finding::of("bpf", accepted, SEE_THE_LOG)

@@ -15,6 +15,11 @@ pub enum StartError {
         "this kernel lacks {0}; use Linux 5.17 or later, built with BTF and system call tracepoints"
     )]
     Lacking(String),
+    #[error(
+        "the kernel is in lockdown=confidentiality, which forbids BPF to read kernel memory; \
+         boot with lockdown=integrity"
+    )]
+    Lockdown,
     #[error("cannot follow mappings at this kernel's mmap_lock; set hooks to auto or syscalls")]
     NoLockHooks,
     #[error(

@@ -21,6 +21,7 @@ mod settings;
 mod shared;
 mod tables;
 mod tracefs;
+mod version;
 
 use aya_log::EbpfLogger;
 use cairn_profile::Event;

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use aya::programs::ProgramType;
+use aya::sys::{BpfHelper, is_helper_supported};
 use cairn_profile::{Counter, Event, Rate};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
@@ -12,11 +14,13 @@ use super::machine::sysctl;
 use super::object::Object;
 use super::perf::has_counter;
 use super::tracefs::Tracefs;
+use super::version::Version;
 use super::{CodeHooks, Features, HookChoice, Limits, Scope, StartError};
 
 pub fn check(events: &[Event], allow_unsafe_kernel: bool) -> Result<(), StartError> {
     check_capabilities()?;
     check_proc()?;
+    check_lockdown()?;
     if !allow_unsafe_kernel {
         check_version()?;
     }
@@ -35,12 +39,20 @@ pub fn check_proc() -> Result<(), StartError> {
     is_own.then_some(()).ok_or(StartError::ForeignProc)
 }
 
+/// A container seldom has the file that shows the mode, so this also asks the verifier. Lockdown
+/// takes away the helper that reads kernel memory, and leaves the one that reads user memory.
+pub fn check_lockdown() -> Result<(), StartError> {
+    let modes = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
+    let allows = |helper| is_helper_supported(ProgramType::TracePoint, helper).ok();
+    let is_locked = modes.contains("[confidentiality]")
+        || (allows(BpfHelper::BPF_FUNC_probe_read_kernel) == Some(false)
+            && allows(BpfHelper::BPF_FUNC_probe_read_user) == Some(true));
+    if is_locked { Err(StartError::Lockdown) } else { Ok(()) }
+}
+
 pub fn check_version() -> Result<(), StartError> {
-    let uname = rustix::system::uname();
-    match real_version(&uname.release().to_string_lossy(), &uname.version().to_string_lossy()) {
-        Some(version @ [major, minor, patch]) if can_freeze(version) => {
-            Err(StartError::UnsafeKernel(format!("{major}.{minor}.{patch}")))
-        }
+    match Version::running() {
+        Some(version) if version.can_freeze() => Err(StartError::UnsafeKernel(version.to_string())),
         _ => Ok(()),
     }
 }
@@ -117,39 +129,9 @@ fn missing_capabilities(held: CapabilitySet) -> Option<String> {
     (!missing.is_empty()).then(|| missing.join(" and "))
 }
 
-/// Debian's release says `6.1.0-18-amd64`, and its version string `... Debian 6.1.76-1 ...`.
-fn real_version(release: &str, version: &str) -> Option<[u32; 3]> {
-    let text = version.split_once("Debian ").map_or(release, |(_, rest)| rest);
-    let mut numbers = text.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().ok());
-    Some([numbers.next()??, numbers.next()??, numbers.next().flatten().unwrap_or(0)])
-}
-
-/// On these kernels, hardened usercopy takes a lock that the interrupted code may hold.
-fn can_freeze(version: [u32; 3]) -> bool {
-    ([5, 19, 0]..[6, 1, 36]).contains(&version) || ([6, 2, 0]..[6, 3, 10]).contains(&version)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn refuses_exactly_the_kernels_that_can_freeze() {
-        for (release, version, refused) in [
-            ("5.18.19", "#1 SMP", false),
-            ("5.19.0-46-generic", "#47-Ubuntu SMP", true),
-            ("6.1.35", "#1 SMP", true),
-            ("6.1.36", "#1 SMP", false),
-            ("6.1.0-9-amd64", "#1 SMP PREEMPT_DYNAMIC Debian 6.1.27-1 (2023-05-08)", true),
-            ("6.1.0-18-amd64", "#1 SMP PREEMPT_DYNAMIC Debian 6.1.76-1 (2024-02-01)", false),
-            ("6.2.16", "#1 SMP", true),
-            ("6.3.9-arch1-1", "#1 SMP", true),
-            ("6.3.10", "#1 SMP", false),
-            ("6.4", "#1 SMP", false),
-        ] {
-            assert_eq!(can_freeze(real_version(release, version).unwrap()), refused, "{release}");
-        }
-    }
 
     #[test]
     fn names_the_capabilities_that_are_missing() {

@@ -3,6 +3,7 @@
 mod capabilities;
 mod clock;
 mod hotplug;
+mod lockdown;
 mod node;
 mod smoke;
 mod symbols;
