@@ -14,6 +14,7 @@ mod config;
 mod profiler;
 
 mod budget;
+mod capabilities;
 mod console;
 mod metrics;
 

@@ -23,9 +23,10 @@ use cairn_worker as worker;
 use cairn_worker::heap;
 use clap::CommandFactory;
 
+use crate::commands::target::Target;
 use crate::commands::top::Transcript;
 use crate::profiler::runtimes;
-use crate::{commands, daemon, log_queue};
+use crate::{capabilities, commands, daemon, log_queue};
 use command::Command;
 
 /// Runs the command that the process's arguments name. Call it on the main thread, before any
@@ -56,25 +57,36 @@ fn abort_on_panic() {
     }));
 }
 
+/// A command that Cairn launches must get the privileges that it would have had without Cairn.
+fn drop_capabilities(target: &Target) -> anyhow::Result<()> {
+    if matches!(target, Target::Command(..)) { Ok(()) } else { capabilities::drop_unused() }
+}
+
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(flags) => {
             let config = flags.resolve()?;
-            log::init(config.log)?;
-            daemon::run(&config, flags.into_source()).map(|()| ExitCode::SUCCESS)
+            let once_bound = || {
+                capabilities::drop_unused()?;
+                Ok(log::init(config.log)?)
+            };
+            daemon::run(&config, flags.into_source(), once_bound).map(|()| ExitCode::SUCCESS)
         }
         Command::Maps(flags) => {
             let (config, request) = flags.resolve()?;
+            drop_capabilities(&request.target)?;
             log::init(config.log)?;
             commands::maps::maps(&config, &request)
         }
         Command::Record(flags) => {
             let (config, request) = flags.resolve()?;
+            drop_capabilities(&request.target)?;
             log::init(config.log)?;
             commands::record::record(&config, &request)
         }
         Command::Top(flags) => {
             let (config, request) = flags.resolve()?;
+            drop_capabilities(&request.target)?;
             let transcript = Transcript::default();
             let writer = transcript.clone();
             log::init_with(config.log, move || writer.clone())?;

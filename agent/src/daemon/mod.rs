@@ -47,16 +47,24 @@ use server::Server;
 pub use server::bound_socket;
 use site::Site;
 
-pub fn run(config: &Config, source: Option<Source>) -> anyhow::Result<()> {
+/// Calls `once_bound` when it has its ports, which can take a privilege, and has started no thread.
+pub fn run(
+    config: &Config,
+    source: Option<Source>,
+    once_bound: impl FnOnce() -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         let (first, second) = (stop_signals(1)?, stop_signals(2)?);
         let listener = server::bind(config.listen.0, "--listen")?;
+        let probes = config.metrics_listen.map(|it| server::bind(it.0, "--metrics-listen"));
+        let probes = probes.transpose()?;
+        once_bound()?;
         let start = |settings, registry: Registry, deliver| {
             Ok(Profiler::start(settings, &registry, deliver)?)
         };
         tokio::select! {
-            outcome = serve(config, source, listener, start, first) => outcome,
+            outcome = serve(config, source, listener, probes, start, first) => outcome,
             () = second => anyhow::bail!("stopped by a second signal, before the flush had ended"),
         }
     });
@@ -84,6 +92,7 @@ async fn serve<E: Engine + 'static>(
     config: &Config,
     source: Option<Source>,
     listener: TcpListener,
+    probes: Option<TcpListener>,
     start: impl FnOnce(Settings, Registry, Deliver) -> anyhow::Result<E> + Send + 'static,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
@@ -124,8 +133,7 @@ async fn serve<E: Engine + 'static>(
     let router = routes::router(site.clone(), address, config.token_file.as_deref());
     tokio::spawn(server.clone().serve(listener, router));
     info!("listening on http://{address}");
-    if let Some(address) = config.metrics_listen {
-        let listener = server::bind(address.0, "--metrics-listen")?;
+    if let Some(listener) = probes {
         info!("metrics and probes are also on {}", listener.local_addr()?);
         tokio::spawn(server.serve(listener, routes::probes(site.clone())));
     }

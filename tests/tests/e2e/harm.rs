@@ -48,7 +48,7 @@ fn parsers_are_confined_and_workers_are_replaced_when_killed() -> Result<()> {
     let mut parsers = 0;
     for worker in workers(&sandbox, &daemon)? {
         let status = sandbox.read(&format!("/proc/{worker}/status"))?;
-        // The opener keeps the agent's privileges, and reads nothing.
+        // The opener may open any file, and parses none.
         if !status.starts_with("Name:\tcairn-opener") {
             ensure_confined(&sandbox, &worker)?;
             parsers += 1;

@@ -38,6 +38,7 @@ mod page_over_time;
 mod perf;
 mod perl;
 mod php;
+mod privileges;
 mod processes;
 mod provenance;
 mod py_spy;

@@ -1,7 +1,7 @@
-//! The functions for which blazesym's choice of symbol will not do.
+//! The functions for which the nearest symbol in `.symtab` will not do.
 //!
-//! Among aliases it takes any. And it lets a symbol of no size in `.symtab` hide the functions
-//! after it that only `.dynsym` lists, as is the rule with MiniDebugInfo.
+//! Of several names for one function, the best must be chosen. And a symbol of no size in `.symtab`
+//! would hide the functions after it that only `.dynsym` lists, as is the rule with MiniDebugInfo.
 
 use std::cmp::Reverse;
 

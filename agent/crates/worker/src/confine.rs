@@ -10,6 +10,10 @@ use super::Role;
 
 const NOBODY: u32 = 65534;
 
+const TO_READ: CapabilitySet = CapabilitySet::DAC_READ_SEARCH;
+/// To connect to another user's socket, and to replace another user's file in `/tmp`.
+const TO_WRITE: CapabilitySet = CapabilitySet::DAC_OVERRIDE.union(CapabilitySet::FOWNER);
+
 pub fn enter(role: Role) -> io::Result<()> {
     let agent = process::getppid();
     // SAFETY: the process has opened nothing yet, so no object owns a descriptor in this range.
@@ -17,9 +21,18 @@ pub fn enter(role: Role) -> io::Result<()> {
         close_listed_descriptors()?;
     }
     lower(Resource::Core, 0)?;
-    thread::set_no_new_privs(true)?;
     match role {
-        Role::Opener => thread::set_name(c"cairn-opener")?,
+        Role::Opener { may_write } => {
+            thread::set_name(c"cairn-opener")?;
+            empty_bounding_set()?;
+            // `DAC_OVERRIDE` lets it read too, and may be all that the agent was given.
+            let held = thread::capabilities(None)?.permitted;
+            keep_capabilities(match held.contains(CapabilitySet::DAC_READ_SEARCH) {
+                _ if may_write => TO_READ | TO_WRITE,
+                true => TO_READ,
+                false => CapabilitySet::DAC_OVERRIDE,
+            })?;
+        }
         Role::Parser { memory_bytes } => {
             thread::set_name(c"cairn-parser")?;
             // Under memory pressure the kernel should take a parser before any workload.
@@ -61,10 +74,7 @@ fn lower(resource: Resource, to: u64) -> io::Result<()> {
 
 /// These calls act on one thread, which is all that a worker has.
 fn drop_privileges() -> io::Result<()> {
-    for bit in 0..u64::BITS {
-        let capability = CapabilitySet::from_bits_retain(1 << bit);
-        where_allowed(thread::remove_capability_from_bounding_set(capability))?;
-    }
+    empty_bounding_set()?;
     // An agent without CAP_KILL could not stop a worker that belongs to another user.
     let held = thread::capabilities(None)?.effective;
     if held.contains(CapabilitySet::KILL) {
@@ -73,12 +83,27 @@ fn drop_privileges() -> io::Result<()> {
         where_allowed(thread::set_thread_res_gid(group, group, group))?;
         where_allowed(thread::set_thread_res_uid(user, user, user))?;
     }
-    let none = CapabilitySets {
-        effective: CapabilitySet::empty(),
-        permitted: CapabilitySet::empty(),
-        inheritable: CapabilitySet::empty(),
+    keep_capabilities(CapabilitySet::empty())
+}
+
+fn empty_bounding_set() -> io::Result<()> {
+    (0..u64::BITS).try_for_each(|bit| {
+        let capability = CapabilitySet::from_bits_retain(1 << bit);
+        where_allowed(thread::remove_capability_from_bounding_set(capability))
+    })
+}
+
+/// Gives up all others, for the calling thread and for the threads and programs that it starts.
+pub fn keep_capabilities(kept: CapabilitySet) -> io::Result<()> {
+    // Otherwise user 0 would get them all back with the next program.
+    thread::set_no_new_privs(true)?;
+    let held = thread::capabilities(None)?;
+    let sets = CapabilitySets {
+        effective: held.effective & kept,
+        permitted: held.permitted & kept,
+        inheritable: held.inheritable & kept,
     };
-    Ok(thread::set_capabilities(None, none)?)
+    Ok(thread::set_capabilities(None, sets)?)
 }
 
 /// `EINVAL` is a capability that this kernel lacks, or a user that this namespace lacks.

@@ -1,10 +1,12 @@
 //! Gives back memory that nothing uses. Of allocators, only glibc's needs telling.
 
+use std::fs::File;
+use std::io::Seek;
 use std::ops::ControlFlow;
 
 use cairn_profile::units::FileOffset;
 
-use crate::procfs::read_maps;
+use crate::procfs::read_open_maps;
 
 /// Call it before any other thread exists.
 pub fn configure() {
@@ -39,24 +41,28 @@ pub fn trim() {
 /// Unmaps the pages of this program's code and constants, most of which were used only at its start.
 /// Those that it needs come back from the page cache.
 pub fn release_code() {
+    // Without `/proc`, the pages only stay mapped.
+    let Ok(maps) = File::open("/proc/self/maps") else { return };
     // The dynamic linker has written to a later read-only mapping, which must therefore stay.
-    release(|permissions, at, is_program| {
+    release(&maps, |permissions, at, is_program| {
         permissions == "r-xp" || (permissions == "r--p" && is_program && at == FileOffset(0))
     });
 }
 
-/// Likewise for the files that it has mapped to read, also through libraries.
-pub fn release_files() {
-    release(|permissions, _, is_program| {
+/// Likewise for the files that it has mapped to read, also through libraries. `maps` is its
+/// `/proc/self/maps`, which a parser cannot open anew.
+pub fn release_files(maps: &File) {
+    release(maps, |permissions, _, is_program| {
         permissions == "r--s" || (permissions == "r--p" && !is_program)
     });
 }
 
 /// `is_wanted` gets a mapping's permissions and offset, and whether its file is also mapped as code.
-fn release(is_wanted: impl Fn(&str, FileOffset, bool) -> bool) {
+fn release(mut maps: &File, is_wanted: impl Fn(&str, FileOffset, bool) -> bool) {
     let (mut mappings, mut programs) = (Vec::new(), Vec::new());
-    // Without `/proc`, the pages only stay mapped.
-    let _ = read_maps("/proc/self", |line| {
+    // If the list cannot be read, the pages only stay mapped.
+    let _ = maps.rewind();
+    let _ = read_open_maps(maps, |line| {
         if line.name.starts_with(b"/") {
             programs.extend((line.permissions == "r-xp").then_some(line.inode));
             mappings.push((line.range, line.permissions.to_owned(), line.offset, line.inode));

@@ -55,9 +55,12 @@ impl Image {
     }
 
     fn new(file: Rc<File>, start: u64) -> io::Result<Self> {
+        // memmap2 would ask for the size with a system call that a parser may not make.
+        let size = rustix::fs::fstat(&*file)?.st_size as u64;
+        let length = size.checked_sub(start).ok_or(io::ErrorKind::InvalidData)? as usize;
         // SAFETY: not sound if the workload changes or truncates the file meanwhile. That is why
         // this is a process of its own, and why the agent drops answers about a file that changed.
-        let bytes = unsafe { MmapOptions::new().offset(start).map(&*file) }?;
+        let bytes = unsafe { MmapOptions::new().offset(start).len(length).map(&*file) }?;
         let mut image =
             Self { file, start, bytes, summary: Summary::default(), rows: OnceCell::new() };
         image.summary = image.summarize();
@@ -113,10 +116,6 @@ impl Image {
             }
         }
         Some(start..FileOffset(last.0 + 1))
-    }
-
-    pub fn whole_file(&self) -> Option<&File> {
-        (self.start == 0).then_some(&self.file)
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -201,14 +200,14 @@ impl Image {
     }
 
     fn checksum(&self, parts: impl IntoIterator<Item = Range<u64>>) -> u32 {
-        let (mut crc, mut block) = (flate2::Crc::new(), [0; 32 << 10]);
+        let (mut crc, mut block) = (crc32fast::Hasher::new(), [0; 32 << 10]);
         for part in parts {
             for start in part.clone().step_by(block.len()) {
                 let length = block.len().min((part.end - start) as usize);
                 self.read(start, &mut block[..length]).inspect(|()| crc.update(&block[..length]));
             }
         }
-        crc.sum()
+        crc.finalize()
     }
 }
 

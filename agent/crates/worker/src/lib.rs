@@ -1,7 +1,7 @@
 //! The processes that touch workloads' files, so that the agent never has to.
 //!
-//! The *opener* keeps the agent's privileges and reads nothing: it makes the calls that a hung file
-//! system never returns from. The *parser* has no privileges, and reads the files that it is given.
+//! The *opener* may open any file, and parses none: it makes the calls that a hung file system never
+//! returns from. The *parser* can open nothing, and reads the files that the opener sends it.
 
 #![doc(hidden)]
 
@@ -23,7 +23,9 @@ mod plt;
 pub mod procfs;
 pub mod protocol;
 mod resolver;
+mod symbol_table;
 mod symbolizer;
+mod system_calls;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -33,6 +35,7 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 
 use channel::Channel;
+pub use confine::keep_capabilities;
 pub use image::{Detect, FunctionAround};
 
 /// The first argument that makes the `cairn` binary a worker.
@@ -40,15 +43,20 @@ pub const SUBCOMMAND: &str = "worker";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    Opener,
-    Parser { memory_bytes: u64 },
+    /// Only with `may_write` can it create and remove other users' files, and use their sockets.
+    Opener {
+        may_write: bool,
+    },
+    Parser {
+        memory_bytes: u64,
+    },
 }
 
 impl Role {
     /// What follows [`SUBCOMMAND`] on the command line.
     pub fn arguments(self) -> Vec<String> {
         match self {
-            Self::Opener => vec!["opener".to_owned()],
+            Self::Opener { may_write } => vec!["opener".to_owned(), may_write.to_string()],
             Self::Parser { memory_bytes } => vec!["parser".to_owned(), memory_bytes.to_string()],
         }
     }
@@ -56,7 +64,7 @@ impl Role {
     fn from_command_line() -> Option<Self> {
         let mut arguments = std::env::args_os().skip(2);
         match arguments.next()?.to_str()? {
-            "opener" => Some(Self::Opener),
+            "opener" => Some(Self::Opener { may_write: arguments.next()?.to_str()?.parse().ok()? }),
             "parser" => {
                 Some(Self::Parser { memory_bytes: arguments.next()?.to_str()?.parse().ok()? })
             }
@@ -83,10 +91,17 @@ pub fn main(detect: Detect) -> ExitCode {
 fn serve(role: Role, detect: Detect) -> io::Result<()> {
     confine::enter(role)?;
     let channel = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
-    channel.send(&protocol::Ready, &[])?;
     heap::release_code();
     match role {
-        Role::Opener => opener::serve(&channel),
-        Role::Parser { .. } => parser::serve(&channel, detect),
+        Role::Opener { .. } => {
+            channel.send(&protocol::Ready, &[])?;
+            opener::serve(&channel)
+        }
+        Role::Parser { .. } => {
+            let memory = parser::Memory::new()?;
+            system_calls::restrict().map_err(io::Error::other)?;
+            channel.send(&protocol::Ready, &[])?;
+            parser::serve(&channel, detect, memory)
+        }
     }
 }

@@ -74,7 +74,7 @@ fn connect(pinned: &OwnedFd) -> rustix::io::Result<OwnedFd> {
 }
 
 /// Opening a device or a FIFO has effects, as has opening some of the empty files in `/proc`.
-pub fn open_for_reading(pinned: &OwnedFd) -> rustix::io::Result<OwnedFd> {
+fn open_for_reading(pinned: &OwnedFd) -> rustix::io::Result<OwnedFd> {
     let status = fs::fstat(pinned)?;
     if FileType::from_raw_mode(status.st_mode) != FileType::RegularFile || status.st_size == 0 {
         return Err(Errno::INVAL);

@@ -3,17 +3,14 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use cairn_ebpf::unwind::Rule;
 use cairn_profile::units::FileOffset;
-use rustix::fs::OFlags;
 
 use super::archive::{self, Archive};
 use super::channel::{Channel, MAX_MESSAGE_BYTES};
 use super::image::{Detect, Image};
-use super::opener::open_for_reading;
 use super::protocol::{Key, Request, Rows, Symbol, Symbols};
 use super::symbolizer::Symbolizer;
 use crate::chunk::{Chunk, ChunkIndex};
@@ -31,13 +28,12 @@ struct Opened {
     archive: Option<Archive>,
 }
 
-pub fn serve(agent: &Channel, detect: Detect) -> io::Result<()> {
+pub fn serve(agent: &Channel, detect: Detect, mut memory: Memory) -> io::Result<()> {
     let mut files: HashMap<Key, Opened> = HashMap::new();
-    let mut memory = Memory::new()?;
     heap::keep_until_trimmed();
     loop {
         let (request, mut descriptors) = agent.receive_with_descriptors(None)?;
-        let image = descriptors.pop().and_then(|file| Image::map(readable(file)?).ok());
+        let image = descriptors.pop().and_then(|file| Image::map(file).ok());
         match request {
             Request::Open(key) => {
                 let file = image.map(|image| Opened::new(image, detect));
@@ -115,27 +111,18 @@ impl Opened {
     }
 }
 
-/// Opens a file that came as an `O_PATH` descriptor.
-fn readable(file: OwnedFd) -> Option<OwnedFd> {
-    if !rustix::fs::fcntl_getfl(&file).ok()?.contains(OFlags::PATH) {
-        return Some(file);
-    }
-    let file = open_for_reading(&file).ok()?;
-    // If closing the file hangs, as it can on FUSE, let it hang in the request about this file.
-    drop(file.try_clone());
-    Some(file)
-}
-
 /// Keeps the process's resident memory near what it needs at rest.
-struct Memory {
+pub struct Memory {
     statm: File,
+    maps: File,
     files_at_rest: u64,
     heap_at_rest: u64,
 }
 
 impl Memory {
-    fn new() -> io::Result<Self> {
-        Ok(Self { statm: File::open("/proc/self/statm")?, files_at_rest: 0, heap_at_rest: 0 })
+    pub fn new() -> io::Result<Self> {
+        let (statm, maps) = (File::open("/proc/self/statm")?, File::open("/proc/self/maps")?);
+        Ok(Self { statm, maps, files_at_rest: 0, heap_at_rest: 0 })
     }
 
     /// Gives back what has grown beyond its slack, after a request about the file `used`.
@@ -146,7 +133,7 @@ impl Memory {
             // Requests come in bursts about one file, and finding all mappings costs far more.
             used.inspect(|file| file.whole.image().release_pages());
             if measure().of_files() > self.files_at_rest + FILE_SLACK_BYTES / 2 {
-                heap::release_files();
+                heap::release_files(&self.maps);
                 self.files_at_rest = measure().of_files();
             }
         }

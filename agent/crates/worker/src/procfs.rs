@@ -41,9 +41,17 @@ impl<'a> MapsLine<'a> {
 /// Calls `each` with the lines of the `maps` file in a process's or a thread's `directory`.
 pub fn read_maps(
     directory: impl AsRef<Path>,
+    each: impl FnMut(MapsLine<'_>) -> ControlFlow<()>,
+) -> io::Result<()> {
+    read_open_maps(&File::open(directory.as_ref().join("maps"))?, each)
+}
+
+/// Likewise for a `maps` file that is open already, from its present position on.
+pub fn read_open_maps(
+    maps: &File,
     mut each: impl FnMut(MapsLine<'_>) -> ControlFlow<()>,
 ) -> io::Result<()> {
-    for line in BufReader::new(File::open(directory.as_ref().join("maps"))?).split(b'\n') {
+    for line in BufReader::new(maps).split(b'\n') {
         if MapsLine::parse(&line?).is_some_and(|line| each(line).is_break()) {
             break;
         }

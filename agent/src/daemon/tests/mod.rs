@@ -92,7 +92,9 @@ impl Daemon {
         let stopped = async { stopped.await.unwrap_or_default() };
         Self {
             address: listener.local_addr().unwrap(),
-            task: tokio::spawn(async move { serve(&config, None, listener, start, stopped).await }),
+            task: tokio::spawn(async move {
+                serve(&config, None, listener, None, start, stopped).await
+            }),
             engine,
             gate: Some(gate),
             stop,

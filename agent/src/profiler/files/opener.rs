@@ -22,13 +22,22 @@ const IDLE: Duration = Duration::from_secs(10);
 pub struct Opener {
     shared: Arc<Shared>,
     process: Option<Process>,
+    /// Once a request has needed it, every later process may write.
+    may_write: bool,
     deadline: Duration,
+    max_idle: Duration,
     used_at: Instant,
 }
 
 impl Opener {
     pub fn new(shared: &Arc<Shared>, deadline: Duration) -> Self {
-        Self { shared: Arc::clone(shared), process: None, deadline, used_at: Instant::now() }
+        let (shared, used_at) = (Arc::clone(shared), Instant::now());
+        Self { shared, process: None, may_write: false, deadline, max_idle: IDLE, used_at }
+    }
+
+    #[must_use]
+    pub fn with_max_idle(self, max_idle: Duration) -> Self {
+        Self { max_idle, ..self }
     }
 
     /// Pins `path` under `root`. The agent itself only consults the kernel's cache of paths, and
@@ -83,8 +92,11 @@ impl Opener {
         self.ask(&OpenerRequest::Read(offset), &[pinned.as_fd()], Operation::Read(device)).ok()?.0
     }
 
-    /// Makes a request about `subject`. If it works, returns the descriptors of the reply.
+    /// Makes a request that writes to `subject`. If it works, returns the descriptors of the reply.
     pub fn act(&mut self, request: &OpenerRequest, subject: &OwnedFd) -> Option<Vec<OwnedFd>> {
+        if !std::mem::replace(&mut self.may_write, true) {
+            self.process = None;
+        }
         let operation = Operation::LookUpOn(Stamp::of(subject)?.device);
         let (worked, descriptors): (bool, _) =
             self.ask(request, &[subject.as_fd()], operation).ok()?;
@@ -92,7 +104,7 @@ impl Opener {
     }
 
     pub fn tidy(&mut self) -> Holding {
-        self.process.take_if(|_| self.used_at.elapsed() > IDLE);
+        self.process.take_if(|_| self.used_at.elapsed() > self.max_idle);
         self.process.as_mut().map_or(Holding::Nothing, Process::tidy)
     }
 
@@ -107,7 +119,7 @@ impl Opener {
         }
         let process = match self.process.take() {
             Some(process) => process,
-            None => Process::start(&self.shared, Role::Opener)?,
+            None => Process::start(&self.shared, Role::Opener { may_write: self.may_write })?,
         };
         self.used_at = Instant::now();
         let (channel, deadline) = (&process.channel, self.used_at.checked_add(self.deadline));

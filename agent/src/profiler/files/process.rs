@@ -100,7 +100,8 @@ impl Process {
             WARNING.call_once(|| {
                 tracing::warn!(
                     "cannot start a worker process: {error}; stacks will be short and unnamed \
-                     until one starts, so check the limits on processes, files and memory"
+                     until one starts, so check the limits on processes, files and memory, and \
+                     that seccomp filters are allowed"
                 );
             });
             Failure::NoWorker

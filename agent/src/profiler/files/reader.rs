@@ -49,13 +49,14 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(shared: &Arc<Shared>, lane: usize) -> Self {
+        let max_idle = if lane == 0 { IDLE } else { SPARE_IDLE };
         Self {
             shared: Arc::clone(shared),
-            opener: Opener::new(shared, shared.settings.worker_deadline),
+            opener: Opener::new(shared, shared.settings.worker_deadline).with_max_idle(max_idle),
             parser: None,
             is_cramped: false,
             has_read_lines: false,
-            max_idle: if lane == 0 { IDLE } else { SPARE_IDLE },
+            max_idle,
             loaded: HashMap::new(),
             used_at: Instant::now(),
         }
@@ -133,7 +134,7 @@ impl Reader {
 
     /// As `ask`, for a request that comes with a file. `None` if the file cannot be opened.
     ///
-    /// The parser opens what any user may read. Only for the other files is the opener needed.
+    /// A parser can open nothing, so the request goes by way of the opener.
     pub fn ask_about<R: DeserializeOwned>(
         &mut self,
         request: Request,
@@ -146,10 +147,6 @@ impl Reader {
             return Err(Failure::Hung);
         }
         let check = |reply: Option<R>| reply.as_ref().is_none_or(&is_valid).then_some(reply);
-        let sent = self.parser.as_ref().ok_or(Failure::NoWorker)?.channel.send(&request, &[pinned]);
-        if let Some(reply) = self.receive(sent, Some(operation), check)? {
-            return Ok(Some(reply));
-        }
         let parser = self.parser.as_ref().ok_or(Failure::NoWorker)?;
         match self.opener.forward(request, pinned, parser, device) {
             Ok(true) => self.receive(Ok(()), Some(operation), check),

@@ -35,20 +35,20 @@ fn the_parser_is_confined_and_ends_with_the_stage() {
     for expected in [
         "Uid: 65534 65534 65534 65534",
         "CapPrm: 0000000000000000 CapEff: 0000000000000000 CapBnd: 0000000000000000",
-        "NoNewPrivs: 1",
+        "NoNewPrivs: 1 Seccomp: 2",
         "Max data size 268435456 268435456",
         "Max core file size 0 0",
         &format!("NSpgid: {pid} "),
     ] {
         assert!(status.contains(expected), "{expected} in {status}");
     }
-    // After a request it may read its own maps for a moment.
     eventually(|| {
         let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
         descriptors.flat_map(|descriptor| fs::read_link(descriptor.path())).all(|target| {
             let is_socket = target.to_str().unwrap().starts_with("socket:");
             is_socket
                 || target.ends_with("statm")
+                || target.ends_with("maps")
                 || target == path
                 || target == Path::new("/dev/null")
         })

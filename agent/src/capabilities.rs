@@ -1,0 +1,36 @@
+//! Gives up the capabilities that the agent does not use once it has started.
+
+use anyhow::Context;
+use rustix::thread::{self, CapabilitySet};
+
+/// `docs/security.md` says what each is for. Perf events are opened again for each CPU that comes
+/// online, so the capabilities for those are needed to the end.
+const USED: [CapabilitySet; 14] = [
+    CapabilitySet::BPF,
+    CapabilitySet::PERFMON,
+    CapabilitySet::SYS_ADMIN,
+    CapabilitySet::IPC_LOCK,
+    CapabilitySet::SYSLOG,
+    CapabilitySet::SYS_PTRACE,
+    CapabilitySet::CHECKPOINT_RESTORE,
+    CapabilitySet::DAC_READ_SEARCH,
+    CapabilitySet::DAC_OVERRIDE,
+    CapabilitySet::FOWNER,
+    CapabilitySet::KILL,
+    CapabilitySet::SETUID,
+    CapabilitySet::SETGID,
+    CapabilitySet::SETPCAP,
+];
+
+/// Each thread has its own capabilities, and inherits them. So call this before any other thread
+/// exists, and not in a process that is to launch the user's command.
+pub fn drop_unused() -> anyhow::Result<()> {
+    let held = thread::capabilities(None).context("cannot read the capabilities")?;
+    // Without `SYS_PTRACE`, the agent can look into a process only if it has all of that process's
+    // capabilities. Then each that it has may be of use.
+    if !held.effective.contains(CapabilitySet::SYS_PTRACE) {
+        return Ok(());
+    }
+    cairn_worker::keep_capabilities(CapabilitySet::from_iter(USED))
+        .context("cannot give up the capabilities that Cairn does not use")
+}
