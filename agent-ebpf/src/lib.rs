@@ -21,6 +21,14 @@ pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../objects/aarch64.o");
 #[cfg(all(feature = "user", target_arch = "x86_64"))]
 pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../objects/x86_64.o");
 
+/// The same programs without the helpers that Linux 5.15 lacks. That release cannot compile their
+/// atomic operations for arm64, so only x86-64 has them.
+#[cfg(all(feature = "user", target_arch = "aarch64"))]
+pub static OBJECT_FOR_5_15: Option<&[u8]> = None;
+#[cfg(all(feature = "user", target_arch = "x86_64"))]
+pub static OBJECT_FOR_5_15: Option<&[u8]> =
+    Some(aya::include_bytes_aligned!("../objects/x86_64-5.15.o"));
+
 #[cfg(feature = "user")]
 mod user {
     use crate::{context, runtimes, sampling, setup, tracking, unwind};

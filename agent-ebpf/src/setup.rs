@@ -54,6 +54,7 @@ pub struct Setup {
     pub rates: [RateSetup; MAX_EVENTS],
     pub offsets: Offsets,
     pub lock: LockLayout,
+    pub lookup: LookupLayout,
     /// The sampler wakes the agent when a round has this many keys, which is half of the room.
     pub keys_per_round: u32,
     /// Bit `n` is set if the frames of the runtime with that ID are walked.
@@ -109,6 +110,22 @@ pub struct LockLayout {
     /// Values of `enum maple_type`.
     pub leaf_kind: u32,
     pub branch_kind: u32,
+}
+
+/// What the programs for Linux 5.15 need in order to find a mapping. All but the first are offsets.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct LookupLayout {
+    /// 1 if the mappings are in a red-black tree, as before Linux 6.1.
+    pub is_red_black: u32,
+    pub mm_lock_count: u32,
+    pub mm_map_count: u32,
+    /// Of a number that changes when a mapping is removed.
+    pub mm_sequence: u32,
+    pub mm_root: u32,
+    pub vma_node: u32,
+    pub node_left: u32,
+    pub node_right: u32,
 }
 
 /// Where the running kernel keeps the fields that the programs read, named `struct_field`.

@@ -15,6 +15,11 @@ use tempfile::TempDir;
 
 use crate::process::Process;
 
+/// Whether every agent that the tests start is kept from what Linux 5.15 lacks.
+pub fn is_as_linux_5_15() -> bool {
+    env::var_os("CAIRN_TEST_LINUX_5_15").is_some()
+}
+
 /// Has a folder for the test's files, and no tracefs. Everything in it ends with it.
 #[derive(Clone)]
 pub struct Sandbox(Arc<Namespaces>);
@@ -103,6 +108,7 @@ impl Sandbox {
             }
         }
         command.envs(env::var_os("CAIRN_TEST_HOOKS").map(|hooks| ("CAIRN_HOOKS", hooks)));
+        command.envs(is_as_linux_5_15().then_some(("CAIRN_AS_LINUX_5_15", "1")));
         command
     }
 

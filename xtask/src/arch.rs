@@ -9,7 +9,6 @@ pub enum Arch {
 }
 
 impl Arch {
-    pub const ALL: [Self; 2] = [Self::Amd64, Self::Arm64];
     pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
 
     /// As Rust, QEMU and `uname` call it.

@@ -17,19 +17,37 @@ pub const TARGET: &str = "bpfel-unknown-none";
 pub const PACKAGE: [&str; 4] = ["--package=cairn-ebpf", "--features=programs", "--target", TARGET];
 pub const RUSTFLAGS: [&str; 2] = ["-Ctarget-cpu=v3", "-Clink-arg=--btf"];
 
-pub fn object(arch: Arch) -> String {
-    format!("agent-ebpf/objects/{}.o", arch.machine())
+/// One of the committed objects.
+#[derive(Clone, Copy)]
+pub struct Build {
+    arch: Arch,
+    /// Without the helpers that Linux 5.15 lacks.
+    is_for_5_15: bool,
+}
+
+impl Build {
+    pub const FOR_5_15: Self = Self { arch: Arch::Amd64, is_for_5_15: true };
+    pub const ALL: [Self; 3] = [Self::usual(Arch::Amd64), Self::FOR_5_15, Self::usual(Arch::Arm64)];
+
+    pub const fn usual(arch: Arch) -> Self {
+        Self { arch, is_for_5_15: false }
+    }
+
+    pub fn object(self) -> String {
+        let suffix = if self.is_for_5_15 { "-5.15" } else { "" };
+        format!("agent-ebpf/objects/{}{suffix}.o", self.arch.machine())
+    }
 }
 
 pub fn run() -> Result<()> {
-    Arch::ALL.into_iter().try_for_each(build)?;
+    Build::ALL.into_iter().try_for_each(build)?;
     stamp::write()
 }
 
-fn build(arch: Arch) -> Result<()> {
+fn build(build: Build) -> Result<()> {
     let mut linker = OsString::from("-Clinker=");
     linker.push(rust::bpf_linker()?);
-    cargo_for_bpf("build", arch, &[linker])?.run()?;
+    cargo_for_bpf("build", build, &[linker])?.run()?;
 
     let built = paths::release()?.with_file_name(TARGET).join("bpf");
     let stripped = built.join("cairn-ebpf.stripped");
@@ -43,7 +61,7 @@ fn build(arch: Arch) -> Result<()> {
         );
     }
 
-    let object = object(arch);
+    let object = build.object();
     fs::write(paths::workspace().join(&object), &bytes)
         .with_context(|| format!("cannot write {object}"))?;
     eprintln!("wrote {object} ({} KiB)", bytes.len().div_ceil(1024));
@@ -52,9 +70,9 @@ fn build(arch: Arch) -> Result<()> {
 
 /// A cargo subcommand on the BPF programs. Their target has no prebuilt `core`, and building one
 /// is unstable.
-pub fn cargo_for_bpf(subcommand: &str, arch: Arch, more_flags: &[OsString]) -> Result<Command> {
+pub fn cargo_for_bpf(subcommand: &str, build: Build, more_flags: &[OsString]) -> Result<Command> {
     let mut flags: Vec<OsString> = RUSTFLAGS.iter().map(OsString::from).collect();
-    flags.push(format!("--cfg=bpf_target_arch=\"{}\"", arch.machine()).into());
+    flags.push(format!("--cfg=bpf_target_arch=\"{}\"", build.arch.machine()).into());
     flags.extend_from_slice(more_flags);
     for (local, name) in remapped_paths()? {
         flags.push(format!("--remap-path-prefix={}={name}", local.display()).into());
@@ -65,7 +83,8 @@ pub fn cargo_for_bpf(subcommand: &str, arch: Arch, more_flags: &[OsString]) -> R
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", rust::library_source()?)
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f".as_ref()))
         .args([subcommand, "--profile=bpf", "-Zbuild-std=core"])
-        .args(PACKAGE);
+        .args(PACKAGE)
+        .args(build.is_for_5_15.then_some("--features=linux-5-15"));
     Ok(command)
 }
 

@@ -44,6 +44,13 @@ enum Task {
         /// Only the tests whose names contain one of these
         filters: Vec<OsString>,
     },
+    /// Run the end-to-end tests with only what Linux 5.15 has
+    #[command(name = "test-5.15")]
+    AsLinux5_15 {
+        /// Filters and flags for the test binary
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Run the page's tests in Firefox
     Firefox,
     /// Check the modules' structure, formatting, types, packaging, clippy's warnings and deploy/
@@ -97,6 +104,7 @@ fn main() -> ExitCode {
         Task::Run { arguments } => run::run(&arguments),
         Task::Test { arguments } => test::run(&arguments),
         Task::Versions { filters } => test::with_all_versions(&filters),
+        Task::AsLinux5_15 { arguments } => test::as_linux_5_15(&arguments),
         Task::Firefox => test::in_firefox(),
         Task::Lint { checks } => lint::run(&checks),
         Task::BuildEbpf => build_ebpf::run(),

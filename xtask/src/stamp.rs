@@ -10,8 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use sha1_smol::Sha1;
 
-use crate::arch::Arch;
-use crate::build_ebpf::{PACKAGE, RUSTFLAGS, object};
+use crate::build_ebpf::{Build, PACKAGE, RUSTFLAGS};
 use crate::command::{Checked, cargo};
 use crate::paths;
 use crate::tools::rust::BPF_LINKER_VERSION;
@@ -32,7 +31,7 @@ fn current() -> Result<String> {
         ("flags", flags()?),
         ("dependencies", dependencies()?),
         ("sources", digests(sources)?),
-        ("objects", digests(Arch::ALL.map(|arch| object(arch).into()))?),
+        ("objects", digests(Build::ALL.map(|build| build.object().into()))?),
     ];
     Ok(inputs.map(|(name, text)| format!("{}  {name}\n", Sha1::from(text).digest())).concat())
 }

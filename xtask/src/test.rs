@@ -66,6 +66,13 @@ pub fn with_all_versions(filters: &[OsString]) -> Result<()> {
     Suite::with(Versions::All)?.run_end_to_end(if filters.is_empty() { &all } else { filters })
 }
 
+/// The end-to-end tests, with the agent kept from whatever Linux 5.15 lacks.
+pub fn as_linux_5_15(arguments: &[OsString]) -> Result<()> {
+    let mut suite = Suite::prepare()?;
+    suite.environment.push(("CAIRN_TEST_LINUX_5_15", "1".into()));
+    suite.run_end_to_end(arguments)
+}
+
 /// The page's main tests, in Firefox.
 pub fn in_firefox() -> Result<()> {
     apt::install(&[Package::with_program("firefox-esr", "firefox-esr")])?;

@@ -117,6 +117,9 @@ impl Memory for UserMemory {
 }
 
 /// Runs `body` up to `limit` times. The verifier checks it as one turn, not as `limit` of them.
+///
+/// `limit` must be at most 8,192, which is all that the form for Linux 5.15 can count to.
+#[cfg(not(feature = "linux-5-15"))]
 #[inline(always)]
 pub fn repeat<F: FnMut(u32) -> ControlFlow<()>>(limit: u32, body: F) {
     unsafe extern "C" fn turn<F: FnMut(u32) -> ControlFlow<()>>(index: u32, body: *mut F) -> i64 {
@@ -128,6 +131,33 @@ pub fn repeat<F: FnMut(u32) -> ControlFlow<()>>(limit: u32, body: F) {
     let mut body = body;
     // SAFETY: the callback has the signature that `bpf_loop` calls, and its context is on the stack.
     unsafe { bpf::bpf_loop(limit, turn::<F> as *mut c_void, ptr::from_mut(&mut body).cast(), 0) };
+}
+
+/// A map whose entries are only counted: the kernel calls a function for each, with its index.
+#[cfg(feature = "linux-5-15")]
+#[aya_ebpf::macros::btf_map]
+static TURNS: aya_ebpf::btf_maps::Array<u64, 8192> = aya_ebpf::btf_maps::Array::new();
+
+/// The same loop without `bpf_loop`.
+#[cfg(feature = "linux-5-15")]
+#[inline(always)]
+pub fn repeat<F: FnMut(u32) -> ControlFlow<()>>(limit: u32, body: F) {
+    unsafe extern "C" fn turn<F: FnMut(u32) -> ControlFlow<()>>(
+        _map: *mut c_void,
+        index: *const u32,
+        _value: *mut c_void,
+        state: *mut (u64, F),
+    ) -> i64 {
+        // SAFETY: the key is an index, and `state` is the variable below, which outlives the loop.
+        let (index, (limit, body)) = unsafe { (*index, &mut *state) };
+        let is_done = u64::from(index) >= *limit || body(index).is_break();
+        // An old verifier cannot always tell that this is zero or one.
+        core::hint::black_box(i64::from(is_done)) & 1
+    }
+    let mut state = (u64::from(limit), body);
+    let (map, state) = (ptr::from_ref(&TURNS).cast_mut().cast(), ptr::from_mut(&mut state).cast());
+    // SAFETY: the callback has the signature that the helper calls, and its context is on the stack.
+    unsafe { bpf::bpf_for_each_map_elem(map, turn::<F> as *mut c_void, state, 0) };
 }
 
 /// A word of a map that other CPUs, or the agent, use at the same time.

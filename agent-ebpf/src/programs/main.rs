@@ -37,6 +37,8 @@ mod functions;
 mod helpers;
 mod interpreter;
 mod lifecycle;
+#[cfg(feature = "linux-5-15")]
+mod lookup;
 mod mappings;
 mod maps;
 mod object;

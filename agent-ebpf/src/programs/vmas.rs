@@ -1,19 +1,18 @@
 //! Looks at the current task's mappings, to tell calls that concern code from the rest.
 
-use core::ffi::c_void;
 use core::ops::ControlFlow;
-use core::ptr;
 
-use aya_ebpf::helpers::generated::{bpf_find_vma, bpf_get_current_task_btf};
 use cairn_ebpf::tracking::Span;
 
 use crate::helpers::{opaque, repeat};
+#[cfg(feature = "linux-5-15")]
+pub use crate::lookup::find;
 use crate::maps::setup;
 use crate::task::field;
 
 const VM_EXEC: u64 = 0x4;
 pub const ENOENT: i64 = 2;
-const EBUSY: i64 = 16;
+pub const EBUSY: i64 = 16;
 
 #[repr(u32)]
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -102,6 +101,24 @@ pub struct VmaAddress(pub u64);
 
 impl VmaAddress {
     #[inline(always)]
+    pub fn read(self) -> Vma {
+        let file = self.file();
+        Vma {
+            start: self.start(),
+            end: self.end(),
+            flags: self.flags(),
+            first_page: field(self.0, setup!(offsets.vma_pgoff)),
+            file,
+            backing: file | self.operations(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn start(self) -> u64 {
+        field(self.0, setup!(offsets.vma_start))
+    }
+
+    #[inline(always)]
     pub fn end(self) -> u64 {
         field(self.0, setup!(offsets.vma_end))
     }
@@ -187,19 +204,16 @@ extern "C" fn await_lock(address: u64) -> u32 {
     opaque(free) as u32
 }
 
+#[cfg(not(feature = "linux-5-15"))]
 #[inline(always)]
 pub fn find(address: u64) -> Result<Vma, i64> {
+    use core::ffi::c_void;
+    use core::ptr;
+
+    use aya_ebpf::helpers::generated::{bpf_find_vma, bpf_get_current_task_btf};
+
     unsafe extern "C" fn copy(_task: *mut c_void, vma: *mut c_void, out: *mut Vma) -> i64 {
-        let vma = VmaAddress(opaque(vma as u64));
-        let file = vma.file();
-        let found = Vma {
-            start: field(vma.0, setup!(offsets.vma_start)),
-            end: vma.end(),
-            flags: vma.flags(),
-            first_page: field(vma.0, setup!(offsets.vma_pgoff)),
-            file,
-            backing: file | vma.operations(),
-        };
+        let found = VmaAddress(opaque(vma as u64)).read();
         // SAFETY: `out` is the variable below.
         unsafe { out.write(found) };
         0

@@ -8,7 +8,7 @@ use cairn_tests::cgroup::Cgroup;
 use cairn_tests::daemon::Daemon;
 use cairn_tests::footprint::Footprint;
 use cairn_tests::pace::eventually;
-use cairn_tests::sandbox::Sandbox;
+use cairn_tests::sandbox::{Sandbox, is_as_linux_5_15};
 use rustix::process::Signal;
 
 /// The tracepoints that a daemon's programs are attached to without a perf event, and the number
@@ -31,9 +31,14 @@ fn no_system_call_is_hooked_where_the_lock_is_cheap_to_watch() -> Result<()> {
 
     let [auto, lock, syscalls] =
         ["auto", "mmap_lock", "syscalls"].map(|it| attachments(&sandbox, it));
-    let (auto, lock, syscalls) = (auto?, lock?, syscalls?);
-    ensure!(lock.0.contains("mmap_lock_released") && lock.1 == 0, "{lock:?}");
+    let (auto, syscalls) = (auto?, syscalls?);
     ensure!(!syscalls.0.contains("mmap_lock_released") && syscalls.1 > 8, "{syscalls:?}");
+    if is_as_linux_5_15() {
+        ensure!(lock.is_err() && auto == syscalls, "{lock:?}, {auto:?}");
+        return Ok(());
+    }
+    let lock = lock?;
+    ensure!(lock.0.contains("mmap_lock_released") && lock.1 == 0, "{lock:?}");
     ensure!(auto == if is_cheap { lock } else { syscalls }, "{auto:?}");
     Ok(())
 }

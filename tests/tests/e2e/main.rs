@@ -25,6 +25,8 @@ mod java;
 mod jit;
 mod labels;
 mod layouts;
+#[cfg(target_arch = "x86_64")]
+mod linux_5_15;
 mod mappings;
 mod maps;
 mod model;

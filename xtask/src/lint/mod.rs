@@ -1,6 +1,7 @@
 //! `cargo xtask lint`.
 
 mod imports;
+mod linux_5_15;
 mod packaging;
 mod runtimes;
 mod structure;
@@ -9,8 +10,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::arch::Arch;
-use crate::build_ebpf::cargo_for_bpf;
+use crate::build_ebpf::{Build, cargo_for_bpf};
 use crate::command::{Checked, cargo};
 use crate::tools::apt::{self, Package};
 use crate::tools::npm;
@@ -22,9 +22,10 @@ const DENY_WARNINGS: [&str; 2] = ["--", "-Dwarnings"];
 type Check = fn() -> Result<()>;
 
 /// The quickest come first.
-pub const CHECKS: [(&str, Check); 7] = [
+pub const CHECKS: [(&str, Check); 8] = [
     ("structure", structure::check),
     ("runtimes", runtimes::check),
+    ("linux-5.15", linux_5_15::check),
     ("format", format),
     ("types", types),
     ("packaging", packaging::check),
@@ -63,8 +64,8 @@ fn clippy() -> Result<()> {
         .args(["--workspace", "--all-targets"])
         .args(DENY_WARNINGS)
         .run()?;
-    for arch in Arch::ALL {
-        cargo_for_bpf("clippy", arch, &[])?.args(DENY_WARNINGS).run()?;
+    for build in Build::ALL {
+        cargo_for_bpf("clippy", build, &[])?.args(DENY_WARNINGS).run()?;
     }
     Ok(())
 }

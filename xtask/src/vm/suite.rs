@@ -178,7 +178,10 @@ impl Tests {
             .env("TMPDIR", "/var/tmp")
             .env("CAIRN_TEST_EMULATED", "1")
             .env("CAIRN_TEST_BUILDER", format!("{HOST_ADDRESS}:{BUILDER_PORT}"));
-        let is_passed = |name: &str| name.starts_with("RUST_TEST_") || name == "CAIRN_TEST_HOOKS";
+        let is_passed = |name: &str| {
+            name.starts_with("RUST_TEST_")
+                || ["CAIRN_TEST_HOOKS", "CAIRN_TEST_LINUX_5_15"].contains(&name)
+        };
         command.envs(env::vars().filter(|(name, _)| is_passed(name)));
         command
     }

@@ -9,9 +9,8 @@ use super::finding::Finding;
 use super::privileges;
 use crate::config::{Config, Mode};
 use crate::output::discovery;
-use crate::profiler::kernel::{CodeHooks, Scope, StartError, preflight};
+use crate::profiler::kernel::{CodeHooks, NEWER_KERNEL, Scope, StartError, preflight};
 
-const NEWER_KERNEL: &str = "use Linux 5.17 or later, built with BTF and system call tracepoints";
 const SEE_THE_LOG: &str = "check again with --log-level debug for the kernel's own words";
 const UNPRIVILEGED: &str = "needs CAP_BPF and CAP_PERFMON";
 
@@ -28,10 +27,12 @@ pub fn examine(config: &Config) -> Vec<Finding> {
         _ if !is_privileged => Some(UNPRIVILEGED),
         _ => (!has_btf).then_some("needs BTF"),
     };
+    let may_load = is_privileged && lockdown.is_ok();
     findings.push(match lockdown {
         Ok(()) if !is_privileged => Finding::skipped("lockdown", UNPRIVILEGED),
         _ => Finding::of("lockdown", lockdown.map(|()| "BPF may read kernel memory"), SEE_THE_LOG),
     });
+    findings.extend(may_load.then(|| fallbacks(config)).flatten());
     let programs = obstacle.is_none().then(|| programs(config));
     let hooks = programs.as_ref().and_then(|outcome| outcome.as_ref().ok().copied());
     findings.push(tracepoints(config, hooks, is_privileged));
@@ -92,6 +93,14 @@ fn namespaces() -> Finding {
         _ => "only the processes of this PID namespace are in view",
     };
     Finding::of("namespaces", preflight::check_proc().map(|()| scope), "mount /proc")
+}
+
+fn fallbacks(config: &Config) -> Option<Finding> {
+    let settings = config.profiler(Mode::Daemon, Scope::All, config.events());
+    let outcome = preflight::check_fallback(&settings.limits)?;
+    let outcome =
+        outcome.map(|()| "the programs for Linux 5.15 find the mappings that /proc shows");
+    Some(Finding::of("fallbacks", outcome, SEE_THE_LOG))
 }
 
 fn programs(config: &Config) -> Result<CodeHooks, StartError> {

@@ -112,6 +112,11 @@ impl<'a> Types<'a> {
         values.find_map(|&[name, value]| (self.string(name) == wanted.as_bytes()).then_some(value))
     }
 
+    /// Whether the kernel knows a helper, such as `bpf_loop`.
+    pub fn has_helper(&self, helper: &str) -> bool {
+        self.enumerator("bpf_func_id", &helper.replacen("bpf", "BPF_FUNC", 1)).is_some()
+    }
+
     /// How many arguments a tracepoint has.
     pub fn arguments(&self, tracepoint: &str) -> Option<usize> {
         let alias = self.by_name(TYPEDEF, &format!("btf_trace_{tracepoint}"))?;

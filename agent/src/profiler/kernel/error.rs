@@ -4,6 +4,12 @@ use std::path::PathBuf;
 
 use cairn_profile::units::Pid;
 
+pub const NEWER_KERNEL: &str = if cfg!(target_arch = "aarch64") {
+    "use Linux 5.18 or later, built with BTF and system call tracepoints"
+} else {
+    "use Linux 5.15 or later, built with BTF and system call tracepoints"
+};
+
 /// Why profiling cannot start, in one sentence that says what to do.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -11,10 +17,10 @@ pub enum StartError {
     Capabilities(String),
     #[error("cannot {action}: permission denied; {remedy}")]
     Denied { action: String, remedy: &'static str },
-    #[error(
-        "this kernel lacks {0}; use Linux 5.17 or later, built with BTF and system call tracepoints"
-    )]
+    #[error("this kernel lacks {0}; {NEWER_KERNEL}")]
     Lacking(String),
+    #[error("Linux {0} may call the wrong function in a BPF loop; upgrade to 5.15.100 or later")]
+    EarlyKernel(String),
     #[error(
         "the kernel is in lockdown=confidentiality, which forbids BPF to read kernel memory; \
          boot with lockdown=integrity"

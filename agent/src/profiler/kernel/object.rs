@@ -18,8 +18,9 @@ use cairn_ebpf::unwind::Cell;
 use cairn_profile::Event;
 
 use super::error::during;
+use super::fallback::{self, Layouts, check_helpers};
 use super::machine::{read_list, ring_bytes};
-use super::{Features, Limits, Scope, StartError, btf, loader, offsets};
+use super::{Features, Limits, Scope, StartError, btf, loader};
 
 /// Threads in the middle of a mapping call or a fork: so many for each CPU, and so many more. An LRU
 /// map sets up to 128 entries aside for each CPU, and evicts early if that leaves none.
@@ -31,6 +32,7 @@ const CELLS_PER_CHUNK: u32 = 64;
 
 pub struct Object {
     ebpf: Ebpf,
+    /// `None` if the `mmap_lock` hooks cannot be used.
     pub lock: Option<LockLayout>,
 }
 
@@ -42,9 +44,20 @@ impl Object {
         limits: &Limits,
         features: Features,
     ) -> Result<Self, StartError> {
+        let layouts =
+            btf::with_types(|types| check_helpers(types).and_then(|()| Layouts::read(types)))?;
+        Self::load_with(layouts, scope, events, limits, features)
+    }
+
+    /// Also on a kernel that lacks helpers, where only some of the programs will load.
+    pub fn load_with(
+        Layouts { offsets, lock, fallback }: Layouts,
+        scope: &Scope,
+        events: &[Event],
+        limits: &Limits,
+        features: Features,
+    ) -> Result<Self, StartError> {
         let Features { runtimes, context } = features.within(scope);
-        let (offsets, lock) =
-            btf::with_types(|types| Ok((offsets::read(types)?, offsets::lock_layout(types))))?;
         let namespace =
             std::fs::metadata("/proc/self/ns/pid").map_err(during("identify the PID namespace"))?;
         let index_of =
@@ -84,6 +97,7 @@ impl Object {
             rates: std::array::from_fn(|index| rate(events.get(index), online)),
             offsets,
             lock: lock.unwrap_or_else(LockLayout::zeroed),
+            lookup: fallback.map_or_else(Zeroable::zeroed, |it| it.layout),
             runtimes,
             context,
             keys_per_round: limits.stacks.div_ceil(2),
@@ -128,8 +142,14 @@ impl Object {
         ] {
             loader.map_max_entries(name, entries);
         }
-        let ebpf = loader.load(cairn_ebpf::OBJECT).map_err(during("create the BPF maps"))?;
-        Ok(Self { ebpf, lock })
+        let bytes = fallback.map_or(cairn_ebpf::OBJECT, |it| it.object);
+        let ebpf = loader.load(bytes).map_err(during("create the BPF maps"))?;
+        // Linux 5.15 has no tree that the `mmap_lock` hooks can read.
+        let mut object = Self { ebpf, lock: lock.filter(|_| fallback.is_none()) };
+        if fallback.is_some() {
+            fallback::prove(object.program("probe_lookup")?)?;
+        }
+        Ok(object)
     }
 
     pub fn map<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> Result<M, StartError> {

@@ -1,21 +1,15 @@
 //! Where the kernel keeps things. Rust emits no CO-RE relocations, so the programs are given offsets.
 
-use cairn_ebpf::setup::{BRANCH_PIVOTS, LEAF_PIVOTS, LockLayout, Offsets};
+use bytemuck::Zeroable;
+use cairn_ebpf::setup::{BRANCH_PIVOTS, LEAF_PIVOTS, LockLayout, LookupLayout, Offsets};
 
 use super::StartError;
 use super::btf::Types;
-
-/// The helpers that the programs call and that the oldest kernels lack.
-const HELPERS: [&str; 3] = ["bpf_loop", "bpf_find_vma", "bpf_task_pt_regs"];
 
 /// The field of `thread_struct` that holds it, or begins with it.
 const THREAD_POINTER: &str = if cfg!(target_arch = "aarch64") { "uw" } else { "fsbase" };
 
 pub fn read(types: &Types) -> Result<Offsets, StartError> {
-    let id = |helper: &str| types.enumerator("bpf_func_id", &helper.replacen("bpf", "BPF_FUNC", 1));
-    if let Some(helper) = HELPERS.into_iter().find(|helper| id(helper).is_none()) {
-        return Err(StartError::Lacking(format!("the BPF helper {helper}")));
-    }
     let task = |field| types.offset("task_struct", field);
     let mm = |field| types.offset("mm_struct", field);
     let vma = |field| types.offset("vm_area_struct", field);
@@ -32,7 +26,7 @@ pub fn read(types: &Types) -> Result<Offsets, StartError> {
         task_self_exec_id: task("self_exec_id")?,
         task_signal: task("signal")?,
         task_start_time: task("start_time")?,
-        task_state: task("__state")?,
+        task_state: task("__state").or_else(|_| task("state"))?,
         task_thread_pid: task("thread_pid")?,
         task_thread_pointer: task("thread")? + types.offset("thread_struct", THREAD_POINTER)?,
         signal_live: types.offset("signal_struct", "live")?,
@@ -74,6 +68,30 @@ pub fn read(types: &Types) -> Result<Offsets, StartError> {
         mount_mnt: types.offset("mount", "mnt")?,
         mount_parent: types.offset("mount", "mnt_parent")?,
         mount_mountpoint: types.offset("mount", "mnt_mountpoint")?,
+    })
+}
+
+pub fn lookup_layout(types: &Types) -> Result<LookupLayout, StartError> {
+    let mm = |field| types.offset("mm_struct", field);
+    let mm_map_count = mm("map_count")?;
+    let common = LookupLayout {
+        mm_lock_count: mm("mmap_lock")? + types.offset("rw_semaphore", "count")?,
+        mm_map_count,
+        // From Linux 6.1 to 6.3, and on kernels without locks for single mappings, there is none.
+        mm_sequence: mm("mm_lock_seq").unwrap_or(mm_map_count),
+        ..Zeroable::zeroed()
+    };
+    if lock_layout(types).is_some() {
+        return Ok(common);
+    }
+    Ok(LookupLayout {
+        is_red_black: 1,
+        mm_sequence: mm("vmacache_seqnum")?,
+        mm_root: mm("mm_rb")? + types.offset("rb_root", "rb_node")?,
+        vma_node: types.offset("vm_area_struct", "vm_rb")?,
+        node_left: types.offset("rb_node", "rb_left")?,
+        node_right: types.offset("rb_node", "rb_right")?,
+        ..common
     })
 }
 

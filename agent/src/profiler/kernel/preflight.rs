@@ -10,12 +10,13 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
 
 use super::error::during;
+use super::fallback::{Layouts, check_helpers};
 use super::machine::sysctl;
 use super::object::Object;
 use super::perf::has_counter;
 use super::tracefs::Tracefs;
 use super::version::Version;
-use super::{CodeHooks, Features, HookChoice, Limits, Scope, StartError};
+use super::{CodeHooks, Features, HookChoice, Limits, Scope, StartError, btf};
 
 pub fn check(events: &[Event], allow_unsafe_kernel: bool) -> Result<(), StartError> {
     check_capabilities()?;
@@ -58,7 +59,16 @@ pub fn check_version() -> Result<(), StartError> {
 }
 
 pub fn check_btf() -> Result<(), StartError> {
-    super::btf::with_types(super::offsets::read).map(drop)
+    btf::with_types(|types| check_helpers(types).and_then(|()| Layouts::read(types))).map(drop)
+}
+
+/// Tries how the programs for Linux 5.15 find mappings. `None` if Cairn would not use them here.
+pub fn check_fallback(limits: &Limits) -> Option<Result<(), StartError>> {
+    let layouts = btf::with_types(Layouts::read).ok().filter(|it| it.fallback.is_some())?;
+    Some(
+        Object::load_with(layouts, &Scope::All, &[], limits, Features::without_context(0))
+            .map(drop),
+    )
 }
 
 /// A kernel has the tracepoints of all its system calls, or of none.

@@ -30,6 +30,13 @@ impl Version {
     pub fn can_freeze(self) -> bool {
         ([5, 19, 0]..[6, 1, 36]).contains(&self.0) || ([6, 2, 0]..[6, 3, 10]).contains(&self.0)
     }
+
+    /// The first releases of 5.15 numbered a program's functions before they removed the unused
+    /// ones, and could then hand a helper the wrong function as its callback. 5.15.100 is the
+    /// earliest release that is known not to.
+    pub fn may_mix_up_callbacks(self) -> bool {
+        self.0 < [5, 15, 100]
+    }
 }
 
 impl fmt::Display for Version {
@@ -59,6 +66,17 @@ mod tests {
         ] {
             let found = Version::of(release, version, "").unwrap();
             assert_eq!(found.can_freeze(), refused, "{release}");
+        }
+    }
+
+    #[test]
+    fn an_early_5_15_is_told_from_a_late_one() {
+        for (signature, is_early) in [
+            ("Ubuntu 5.15.0-25.25-generic 5.15.30", true),
+            ("Ubuntu 5.15.0-91.101-generic 5.15.131", false),
+        ] {
+            let found = Version::of("5.15.0-1-generic", "#1-Ubuntu SMP", signature).unwrap();
+            assert_eq!(found.may_mix_up_callbacks(), is_early);
         }
     }
 

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use cairn_tests::colours::swap;
 use cairn_tests::daemon::Daemon;
 use cairn_tests::record::cairn;
-use cairn_tests::sandbox::Sandbox;
+use cairn_tests::sandbox::{Sandbox, is_as_linux_5_15};
 use cairn_tests::workload::NO_FRAME_POINTERS;
 
 use super::Guest;
@@ -15,10 +15,13 @@ use super::Guest;
 fn the_programs_of_the_other_events_and_of_maps_load() -> Result<()> {
     Guest::new()?;
     let sandbox = Sandbox::new()?;
+    let hooks = if is_as_linux_5_15() { "syscalls" } else { "mmap_lock" };
     let daemon = Daemon::configured(
         &sandbox,
-        "hooks: mmap_lock\nevents: [wall, mmap, faults, 'sched:sched_process_fork']\n\
-         context: {threads: true, traces: true, labels: [user]}",
+        &format!(
+            "hooks: {hooks}\nevents: [wall, mmap, faults, 'sched:sched_process_fork']\n\
+         context: {{threads: true, traces: true, labels: [user]}}"
+        ),
     )?;
     daemon.stop()?;
     sandbox.run(&[&cairn()?, "record", "-e", "off-cpu", "--wakers", "--", "true"])?;
