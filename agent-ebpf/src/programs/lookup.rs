@@ -41,6 +41,12 @@ pub fn find(address: u64) -> Result<Vma, i64> {
     if is_locked(mm) || changes(mm) != before { Err(EBUSY) } else { found }
 }
 
+/// Whether a writer has the lock now. This takes less stack than a search.
+#[inline(always)]
+pub fn is_busy(_address: u64) -> bool {
+    is_locked(Task::current().mm())
+}
+
 #[inline(always)]
 fn is_locked(mm: u64) -> bool {
     field::<u64>(mm, setup!(lookup.mm_lock_count)) & WRITER_LOCKED != 0

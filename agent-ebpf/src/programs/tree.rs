@@ -19,8 +19,12 @@ use crate::vmas::{self, Contents, Search, Stretch, VmaAddress};
 const TAG_BITS: u64 = 0xff;
 /// Enough for millions of mappings.
 const MAX_HEIGHT: usize = 10;
-/// A node's parent and pivots are read in two parts, since a program's calls share a small stack.
-const HALF: usize = LEAF_PIVOTS.div_ceil(2);
+/// A node's parent and pivots are read in parts, since a program's calls share a small stack.
+#[cfg(not(feature = "linux-5-15"))]
+const PART_STARTS: [usize; 2] = [0, 8];
+#[cfg(feature = "linux-5-15")]
+const PART_STARTS: [usize; 4] = [0, 4, 8, 12];
+const PART: usize = (1 + LEAF_PIVOTS) / PART_STARTS.len();
 /// Above every user address, and below every kernel address.
 const TOP: u64 = 1 << 62;
 
@@ -90,8 +94,8 @@ extern "C" fn descend(mm: u64, address: u64) -> u64 {
             _ => break,
         };
         let mut slot = pivots;
-        'node: for first in [0, HALF] {
-            let words: [u64; HALF] = read_kernel(node.wrapping_add(first as u64 * 8));
+        'node: for first in PART_STARTS {
+            let words: [u64; PART] = read_kernel(node.wrapping_add(first as u64 * 8));
             for (place, &word) in words.iter().enumerate() {
                 let index = first + place;
                 if index == 0 && (word ^ parent) & !TAG_BITS != 0 {

@@ -6,7 +6,7 @@ use cairn_ebpf::tracking::Span;
 
 use crate::helpers::{opaque, repeat};
 #[cfg(feature = "linux-5-15")]
-pub use crate::lookup::find;
+pub use crate::lookup::{find, is_busy};
 use crate::maps::setup;
 use crate::task::field;
 
@@ -198,10 +198,16 @@ extern "C" fn await_lock(address: u64) -> u32 {
     const TRIES: u32 = 128;
     let mut free = 0;
     repeat(TRIES, |_| {
-        free = opaque((!matches!(find(address), Err(EBUSY))).into());
+        free = opaque((!is_busy(address)).into());
         if free == 1 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
     opaque(free) as u32
+}
+
+#[cfg(not(feature = "linux-5-15"))]
+#[inline(always)]
+fn is_busy(address: u64) -> bool {
+    matches!(find(address), Err(EBUSY))
 }
 
 #[cfg(not(feature = "linux-5-15"))]

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use aya_obj::generated::bpf_insn;
 use aya_obj::{Object, ProgramSection};
 
+use super::bpf_stack;
 use crate::build_ebpf::Build;
 use crate::paths;
 
@@ -49,6 +50,7 @@ fn lacking(build: Build) -> Result<BTreeSet<String>> {
         };
         let function = object.functions.get(&program.function_key()).context("it has no code")?;
         let faults = function.instructions.iter().filter_map(|it| fault(it, own_helpers));
+        let faults = faults.chain(bpf_stack::excess(&function.instructions));
         lacking.extend(faults.map(|fault| format!("{fault}, in {name}")));
     }
     Ok(lacking)

@@ -1,5 +1,6 @@
 //! `cargo xtask lint`.
 
+mod bpf_stack;
 mod imports;
 mod linux_5_15;
 mod packaging;
