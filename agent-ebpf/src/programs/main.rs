@@ -42,6 +42,8 @@ mod heap;
 mod helpers;
 mod interpreter;
 mod lifecycle;
+#[cfg(feature = "linux-5-15")]
+mod lookup;
 mod mappings;
 mod maps;
 mod object;

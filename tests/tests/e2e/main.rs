@@ -27,6 +27,8 @@ mod java;
 mod jit;
 mod labels;
 mod layouts;
+#[cfg(target_arch = "x86_64")]
+mod linux_5_15;
 mod mappings;
 mod maps;
 mod model;
@@ -40,6 +42,7 @@ mod page_over_time;
 mod perf;
 mod perl;
 mod php;
+mod privileges;
 mod probes;
 mod processes;
 mod provenance;

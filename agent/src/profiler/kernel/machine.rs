@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::{fs, io};
 
+use super::{StartError, during};
+
 /// The size that the kernel accepts for a ring.
 pub fn ring_bytes(at_least: u32) -> u32 {
     at_least.clamp(rustix::param::page_size() as u32, 1 << 30).next_power_of_two()
@@ -10,6 +12,12 @@ pub fn ring_bytes(at_least: u32) -> u32 {
 
 pub fn sysctl(name: &str) -> Option<u32> {
     fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+}
+
+/// One more than the highest number that a CPU can ever have.
+pub fn possible_cpus() -> Result<u32, StartError> {
+    let list = read_list("possible").map_err(during("list the CPUs"))?;
+    Ok(list.last().map_or(1, |cpu| cpu + 1))
 }
 
 pub fn read_list(name: &str) -> io::Result<BTreeSet<u32>> {

@@ -5,6 +5,7 @@ mod cgroup;
 mod counts;
 mod cpus;
 mod error;
+mod fallback;
 mod filter;
 mod hooks;
 mod interpreters;
@@ -25,6 +26,7 @@ mod shared;
 mod tables;
 mod tracefs;
 mod uprobes;
+mod version;
 
 use aya_log::EbpfLogger;
 use cairn_profile::Event;
@@ -33,7 +35,7 @@ pub use crate::budget::Limits;
 pub use cgroup::TargetCgroup;
 pub use counts::{Counters, Counts};
 pub use cpus::{CpuEvents, Hotplug};
-pub use error::{StartError, during};
+pub use error::{NEWER_KERNEL, StartError, during};
 #[cfg(any(test, fuzzing))]
 pub use filter::fuzz as fuzz_filter;
 pub use hooks::{CodeHooks, Hooks};

@@ -21,8 +21,10 @@ use cairn_ebpf::unwind::Cell;
 use cairn_profile::Event;
 
 use super::error::during;
-use super::machine::{read_list, ring_bytes};
-use super::{Features, Limits, Scope, StartError, btf, loader, offsets, setups};
+use super::fallback::{self, check_helpers};
+use super::machine::{possible_cpus, ring_bytes};
+use super::setups::Layouts;
+use super::{Features, Limits, Scope, StartError, btf, loader};
 
 /// Threads in the middle of a mapping call or a fork: so many for each CPU, and so many more. An LRU
 /// map sets up to 128 entries aside for each CPU, and evicts early if that leaves none.
@@ -39,7 +41,10 @@ pub const PROBE_PROGRAM: &str = "probed";
 
 pub struct Object {
     ebpf: Ebpf,
+    /// `None` if the `mmap_lock` hooks cannot be used.
     pub lock: Option<LockLayout>,
+    /// Whether these are the programs for Linux 5.15.
+    pub is_fallback: bool,
 }
 
 impl Object {
@@ -50,13 +55,22 @@ impl Object {
         limits: &Limits,
         features: Features,
     ) -> Result<Self, StartError> {
+        let layouts = btf::with_types(|types| {
+            check_helpers(types).and_then(|()| Layouts::read(types, scope, events, limits))
+        })?;
+        Self::load_with(layouts, scope, events, limits, features)
+    }
+
+    /// Also on a kernel that lacks helpers, where only some of the programs will load.
+    pub fn load_with(
+        Layouts { offsets, lock, fallback, probes, fatal }: Layouts,
+        scope: &Scope,
+        events: &[Event],
+        limits: &Limits,
+        features: Features,
+    ) -> Result<Self, StartError> {
         let Features { runtimes, context } = features.within(scope);
         let cpus = possible_cpus()?;
-        let (offsets, lock, probes, fatal) = btf::with_types(|types| {
-            let probes = setups::probes(types, events, scope, cpus)?;
-            let fatal = setups::fatal(types, events, limits)?;
-            Ok((offsets::read(types)?, offsets::lock_layout(types), probes, fatal))
-        })?;
         let namespace =
             std::fs::metadata("/proc/self/ns/pid").map_err(during("identify the PID namespace"))?;
         let index_of =
@@ -96,6 +110,7 @@ impl Object {
             rates: std::array::from_fn(|index| rate(events.get(index), online)),
             offsets,
             lock: lock.unwrap_or_else(LockLayout::zeroed),
+            lookup: fallback.map_or_else(Zeroable::zeroed, |it| it.layout),
             runtimes,
             context,
             keys_per_round: limits.stacks.div_ceil(2),
@@ -163,8 +178,15 @@ impl Object {
         ] {
             loader.map_max_entries(name, entries);
         }
-        let ebpf = loader.load(cairn_ebpf::OBJECT).map_err(during("create the BPF maps"))?;
-        Ok(Self { ebpf, lock })
+        let bytes = fallback.map_or(cairn_ebpf::OBJECT, |it| it.object);
+        let ebpf = loader.load(bytes).map_err(during("create the BPF maps"))?;
+        // Linux 5.15 has no tree that the `mmap_lock` hooks can read.
+        let is_fallback = fallback.is_some();
+        let mut object = Self { ebpf, lock: lock.filter(|_| !is_fallback), is_fallback };
+        if is_fallback {
+            fallback::prove(object.program("probe_lookup")?)?;
+        }
+        Ok(object)
     }
 
     pub fn map<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> Result<M, StartError> {
@@ -246,12 +268,6 @@ fn rate(event: Option<&Event>, cpus: u64) -> RateSetup {
 
 pub fn loading<E: std::error::Error + 'static>(program: &str) -> impl FnOnce(E) -> StartError {
     during(format!("load the BPF program {program}"))
-}
-
-/// One more than the highest number that a CPU can ever have.
-fn possible_cpus() -> Result<u32, StartError> {
-    let list = read_list("possible").map_err(during("list the CPUs"))?;
-    Ok(list.last().map_or(1, |cpu| cpu + 1))
 }
 
 /// What the kernel holds for all of this process's maps.

@@ -1,25 +1,49 @@
-//! What the programs of probes, crashes and OOM kills are told. A kernel need have the fields that
-//! they read only if their event is wanted.
+//! What the programs must be told about the running kernel. It need have the fields that probes,
+//! crashes and OOM kills read only if their event is wanted.
 
 use bytemuck::Zeroable;
 use cairn_ebpf::fatal::FatalSetup;
 use cairn_ebpf::probe::ProbeSetup;
 use cairn_ebpf::sampling::COLD_STACK_BYTES;
+use cairn_ebpf::setup::{LockLayout, Offsets};
 use cairn_profile::Event;
 
 use super::btf::Types;
-use super::{Limits, Scope, StartError};
+use super::fallback::Fallback;
+use super::machine::possible_cpus;
+use super::{Limits, Scope, StartError, offsets};
+
+pub struct Layouts {
+    pub offsets: Offsets,
+    pub lock: Option<LockLayout>,
+    /// `None` if the usual programs will do.
+    pub fallback: Option<Fallback>,
+    pub probes: ProbeSetup,
+    pub fatal: FatalSetup,
+}
+
+impl Layouts {
+    pub fn read(
+        types: &Types,
+        scope: &Scope,
+        events: &[Event],
+        limits: &Limits,
+    ) -> Result<Self, StartError> {
+        Ok(Self {
+            offsets: offsets::read(types)?,
+            lock: offsets::lock_layout(types),
+            fallback: Fallback::choose(types)?,
+            probes: probes(types, events, scope)?,
+            fatal: fatal(types, events, limits)?,
+        })
+    }
+}
 
 fn index_of(events: &[Event], is_wanted: impl Fn(&Event) -> bool) -> u32 {
     events.iter().position(is_wanted).map_or(u32::MAX, |index| index as u32)
 }
 
-pub fn probes(
-    types: &Types,
-    events: &[Event],
-    scope: &Scope,
-    cpus: u32,
-) -> Result<ProbeSetup, StartError> {
+fn probes(types: &Types, events: &[Event], scope: &Scope) -> Result<ProbeSetup, StartError> {
     let is_urgent = events.iter().any(|it| it.probes_processes() || it.is_fatal());
     let setup = ProbeSetup {
         heap_event: index_of(events, Event::is_heap),
@@ -30,7 +54,7 @@ pub fn probes(
         return Ok(setup);
     }
     Ok(ProbeSetup {
-        first_spare: cpus,
+        first_spare: possible_cpus()?,
         task_utask: types.offset("task_struct", "utask")?,
         utask_active: types.offset("uprobe_task", "active_uprobe")?,
         utask_address: types.offset("uprobe_task", "vaddr")?,
@@ -39,7 +63,7 @@ pub fn probes(
     })
 }
 
-pub fn fatal(types: &Types, events: &[Event], limits: &Limits) -> Result<FatalSetup, StartError> {
+fn fatal(types: &Types, events: &[Event], limits: &Limits) -> Result<FatalSetup, StartError> {
     let setup = FatalSetup {
         crash_event: index_of(events, |it| *it == Event::Crash),
         oom_event: index_of(events, |it| *it == Event::Oom),

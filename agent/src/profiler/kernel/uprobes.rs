@@ -36,6 +36,9 @@ impl Uprobes {
     /// The object must still have all its maps.
     pub(super) fn load(object: &mut Object) -> Result<Self, StartError> {
         perf::check_probes("uprobe")?;
+        if object.is_fallback {
+            return object.probe_program().map(Self::PerfEvents);
+        }
         match multi::load(object) {
             Ok(program) => Ok(Self::Linked(program)),
             Err(error) => {
