@@ -6,6 +6,8 @@
 
 _Static_assert(ZEND_CALL_TOP == 1 << 17 && ZEND_INTERNAL_FUNCTION == 1, "the sampler knows these");
 
+_Static_assert(offsetof(zend_string, val) == offsetof(zend_string, len) + 8, "it reads both at once");
+
 int main(void) {
   printf("(\"%d.%d\", %d)\n", PHP_MAJOR_VERSION, PHP_MINOR_VERSION, ZEND_MODULE_API_NO);
   FIELD(globals_frame, zend_executor_globals, current_execute_data);
@@ -23,5 +25,4 @@ int main(void) {
   VALUE(op_bytes, sizeof(zend_op));
   FIELD(op_line, zend_op, lineno);
   FIELD(string_length, zend_string, len);
-  FIELD(string_text, zend_string, val);
 }

@@ -13,5 +13,6 @@ fn main() {
     fields!(zend_class_entry: class_name = name);
     value("op_bytes", size_of::<zend_op>());
     fields!(zend_op: op_line = lineno);
-    fields!(zend_string: string_length = len, string_text = val);
+    fields!(zend_string: string_length = len);
+    assert_eq!(std::mem::offset_of!(zend_string, val), std::mem::offset_of!(zend_string, len) + 8);
 }

@@ -11,6 +11,7 @@ use cairn_ebpf::runtimes::{
 };
 use cairn_ebpf::sampling::mix;
 
+use crate::block::Block;
 use crate::helpers::{copy_from_user, repeat};
 use crate::runtimes::describe;
 use crate::scratch::own_scratch;
@@ -24,6 +25,8 @@ pub struct Function {
     /// The objects that the names are from. Within one sample they cannot change.
     sources: [u64; 3],
     hashes: [u64; 3],
+    /// The last string that was read. [`read_name`] takes a text from here if it can.
+    pub string: Block,
     header: DescriptionHeader,
     pub record: FunctionRecord,
 }
@@ -32,6 +35,7 @@ impl Function {
     #[inline(always)]
     pub fn begin(&mut self, runtime: RuntimeId, round: u64) {
         self.sources = [1; 3];
+        self.string.clear();
         (self.header.mark, self.header.runtime, self.header.round) =
             (DESCRIPTION_MARK, runtime, round);
     }
@@ -46,10 +50,16 @@ impl Function {
 /// `part` is a [`Part`].
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn read_name(part: u32, address: u64, mut bytes: u64) -> u32 {
-    const WORDS: usize = NAME_BYTES / 8;
+pub extern "C" fn read_name(part: u32, address: u64, bytes: u64) -> u32 {
     let Some(scratch) = own_scratch() else { return 0 };
-    let (function, part) = (&mut scratch.interpreter.function, black_box(part as usize).min(2));
+    take_name(&mut scratch.interpreter.function, part, address, bytes);
+    0
+}
+
+#[inline(always)]
+fn take_name(function: &mut Function, part: u32, address: u64, mut bytes: u64) {
+    const WORDS: usize = NAME_BYTES / 8;
+    let part = black_box(part as usize).min(2);
     let (name, hash) = (&mut function.record.names[part], &mut function.hashes[part]);
     if bytes == TO_FIRST_ZERO {
         let words = name.words.as_mut_ptr().cast();
@@ -57,7 +67,10 @@ pub extern "C" fn read_name(part: u32, address: u64, mut bytes: u64) -> u32 {
         let copied =
             unsafe { bpf_probe_read_user_str(words, NAME_BYTES as u32, address as *const _) };
         bytes = copied.max(1) as u64 - 1;
-    } else if !copy_from_user(&mut name.words, bytes, address) {
+    } else if bytes != 0
+        && !function.string.copy_text(&mut name.words, address, bytes)
+        && !copy_from_user(&mut name.words, bytes, address)
+    {
         bytes = 0;
     }
     (name.bytes, *hash) = (bytes, bytes);
@@ -69,6 +82,18 @@ pub extern "C" fn read_name(part: u32, address: u64, mut bytes: u64) -> u32 {
         *hash = mix(*hash, name.words[black_box(index as usize) % WORDS]);
         ControlFlow::Continue(())
     });
+}
+
+/// For a text that follows a word which has its length from bit `shift` on. `address` is that word's.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn read_counted_name(part: u32, address: u64, shift: u32) -> u32 {
+    let Some(scratch) = own_scratch() else { return 0 };
+    let string = &mut scratch.interpreter.function.string;
+    string.read_ahead(address, 0);
+    // The longest length would stand for a C string.
+    let bytes = (string.field(0) >> (shift % 64)).min(TO_FIRST_ZERO - 1);
+    take_name(&mut scratch.interpreter.function, part, address.wrapping_add(8), bytes);
     0
 }
 

@@ -6,6 +6,7 @@ use core::ops::ControlFlow;
 use cairn_ebpf::runtimes::{InterpreterEntry, MAX_INTERPRETED_FRAMES};
 use cairn_ebpf::unwind::{HotRange, PackedRule, Registers, Truncation, saved_registers_rule};
 
+use crate::block::Block;
 use crate::functions::Function;
 use crate::helpers::{copy_words, repeat};
 use crate::maps::{INTERPRETERS, setup};
@@ -24,6 +25,8 @@ pub struct Interpreter {
     has_met_foreign_code: u64,
     has_ended: u64,
     pub object: Object,
+    /// For the list of frames, and for another kind of object that has its like as neighbours.
+    pub blocks: [Block; 2],
     pub function: Function,
     /// A step out of the JIT's code, and the registers from before it.
     rule: PackedRule,
@@ -65,6 +68,7 @@ pub extern "C" fn walk_interpreter() -> u32 {
     let interpreter = &mut scratch.interpreter;
     copy_words(&mut interpreter.entry, entry);
     (interpreter.is_present, interpreter.may_run_jit, interpreter.has_met_foreign_code) = (1, 1, 0);
+    interpreter.blocks.iter_mut().for_each(Block::clear);
     interpreter.function.begin(interpreter.entry.runtime, scratch.header.sample.round);
     runtimes::walk_interpreter(scratch);
     0

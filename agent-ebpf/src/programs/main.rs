@@ -27,6 +27,7 @@
 #[cfg_attr(bpf_target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(bpf_target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
+mod block;
 mod calls;
 mod changes;
 mod cold;

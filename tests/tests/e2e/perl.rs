@@ -1,6 +1,9 @@
 //! The frames of Perl.
 
-use anyhow::Result;
+use std::env;
+
+use anyhow::{Result, ensure};
+use cairn_tests::sandbox::Sandbox;
 use cairn_tests::versions::with_each;
 
 use crate::scripts::{Language, ensure_no_name_is_lent, is_interpreted};
@@ -9,14 +12,34 @@ use crate::vms::ensure_equal;
 pub const PERL: Language =
     Language { program: "perl", others: "CAIRN_TEST_PERLS", script: "spinner.pl" };
 
+fn ensure_as_caller(perl: &str) -> Result<()> {
+    let (profile, expected) = PERL.record_chain(&[perl])?;
+    ensure_equal(perl, &profile, is_interpreted, &expected)?;
+    let order = ["perl_run", "(main)", "main::__ANON__", "Perl_call_sv", "Stairs::TIESCALAR"];
+    profile.ensure_share("in order", 85, |it| it.passes(&order))
+}
+
+fn ensure_freed_subs_lend_no_names(perl: &str) -> Result<()> {
+    ensure_no_name_is_lent(
+        &format!("{perl} {} collect $0", PERL.script()),
+        "main::call",
+        "main::gen",
+    )
+}
+
 #[test]
 fn stacks_are_those_of_caller_among_the_native_frames() -> Result<()> {
-    with_each(PERL.program, PERL.others, |perl| {
-        let (profile, expected) = PERL.record_chain(&[perl])?;
-        ensure_equal(perl, &profile, is_interpreted, &expected)?;
-        let order = ["perl_run", "(main)", "main::__ANON__", "Perl_call_sv", "Stairs::TIESCALAR"];
-        profile.ensure_share("in order", 85, |it| it.passes(&order))
-    })
+    with_each(PERL.program, PERL.others, ensure_as_caller)
+}
+
+#[test]
+#[ignore = "needs CAIRN_TEST_UNTHREADED_PERL"]
+fn an_unthreaded_build_is_read_as_any_other() -> Result<()> {
+    let perl = env::var("CAIRN_TEST_UNTHREADED_PERL")?;
+    let threads = Sandbox::new()?.run(&[&perl, "-V:useithreads"])?;
+    ensure!(threads.contains("undef"), "{perl} has threads");
+    ensure_as_caller(&perl)?;
+    ensure_freed_subs_lend_no_names(&perl)
 }
 
 #[test]
@@ -29,7 +52,7 @@ fn threads_have_their_own_frames() -> Result<()> {
 
 #[test]
 fn freed_subs_lend_no_names() -> Result<()> {
-    ensure_no_name_is_lent(&format!("perl {} collect $0", PERL.script()), "main::call", "main::gen")
+    ensure_freed_subs_lend_no_names(PERL.program)
 }
 
 #[test]

@@ -1,8 +1,11 @@
 //! The frames of PHP.
 
+use std::env;
+
 use anyhow::{Result, ensure};
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::versions::{with_each, with_some};
+use cairn_tests::workload::SOURCES;
 
 use crate::scripts::{Language, ensure_no_name_is_lent, is_interpreted};
 use crate::vms::ensure_equal;
@@ -33,21 +36,55 @@ fn stacks_are_those_of_its_backtrace_among_the_native_frames() -> Result<()> {
     with_each(PHP.program, PHP.others, |php| ensure_as_backtrace(&[php]))
 }
 
+fn ensure_so_under_each_jit(php: &str) -> Result<()> {
+    let modes = if version(php)? < 80_000 { &[][..] } else { &["function", "tracing"] };
+    modes.iter().try_for_each(|mode| {
+        let (cache, jit) = ("-dopcache.enable_cli=1", &format!("-dopcache.jit={mode}"));
+        ensure_as_backtrace(&[
+            php,
+            cache,
+            "-dopcache.file_update_protection=0",
+            "-dopcache.jit_buffer_size=8M",
+            jit,
+        ])
+    })
+}
+
 #[test]
 fn so_they_are_under_each_jit() -> Result<()> {
-    with_some(PHP.program, PHP.others, |php| {
-        let modes = if version(php)? < 80_000 { &[][..] } else { &["function", "tracing"] };
-        modes.iter().try_for_each(|mode| {
-            let (cache, jit) = ("-dopcache.enable_cli=1", &format!("-dopcache.jit={mode}"));
-            ensure_as_backtrace(&[
-                php,
-                cache,
-                "-dopcache.file_update_protection=0",
-                "-dopcache.jit_buffer_size=8M",
-                jit,
-            ])
-        })
-    })
+    with_some(PHP.program, PHP.others, ensure_so_under_each_jit)
+}
+
+#[test]
+#[ignore = "needs CAIRN_TEST_ZTS_PHP"]
+fn a_zts_build_is_read_as_any_other() -> Result<()> {
+    let (sandbox, php) = (Sandbox::new()?, format!("{}/bin/php", env::var("CAIRN_TEST_ZTS_PHP")?));
+    let question = "echo PHP_ZTS && extension_loaded('Zend OPcache');";
+    ensure!(sandbox.run(&[&php, "-r", question])? == "1", "{php} lacks threads or opcache");
+    let stripped = sandbox.path("php");
+    sandbox.run(&["strip", &php, "-o", &stripped])?;
+    ensure_as_backtrace(&[&php])?;
+    ensure_as_backtrace(&[&stripped])?;
+    ensure_so_under_each_jit(&stripped)
+}
+
+#[test]
+#[ignore = "needs CAIRN_TEST_ZTS_PHP"]
+fn a_zts_library_gives_each_thread_its_own_frames() -> Result<()> {
+    let (sandbox, prefix) = (Sandbox::new()?, env::var("CAIRN_TEST_ZTS_PHP")?);
+    let build = r#"strip "$0"/lib/libphp.so -o libphp.so
+        cc -Wall -Werror -D_GNU_SOURCE $("$0"/bin/php-config --includes) "$1" -pthread -L. -lphp -o server"#;
+    sandbox.run(&["sh", "-ec", build, &prefix, &format!("{SOURCES}/php_threads.c")])?;
+    for folder in [format!("{prefix}/lib"), sandbox.path("")] {
+        let command = ["env", &format!("LD_LIBRARY_PATH={folder}"), "./server", "2000"];
+        let profile = sandbox.record(&command)?.profile;
+        for (thread, own, other) in [("thread0", "in0", "in1"), ("thread1", "in1", "in0")] {
+            let profile = profile.only(|it| it.has(thread));
+            ensure!(profile.count_of(|it| it.has(other)) == 0, "{profile}");
+            profile.ensure_share(thread, 85, |it| it.passes(&[thread, "{main}", own]))?;
+        }
+    }
+    Ok(())
 }
 
 #[test]
@@ -75,12 +112,16 @@ fn a_fiber_has_its_own_frames() -> Result<()> {
 #[test]
 fn scripts_that_fpm_serves_by_turns_lend_each_other_no_names() -> Result<()> {
     let pool = "[global]\nerror_log=log\n[a]\nlisten=$PWD/socket\npm=static\npm.max_children=1";
-    let command = format!(
-        "echo \"{pool}\" >fpm.conf; /usr/sbin/php-fpm?.? -nFR -p $PWD -y fpm.conf &
-        php {} request $0 socket; kill $!; wait",
-        PHP.script()
-    );
-    ensure_no_name_is_lent(&command, "call", "gen")
+    ["", "-dzend_extension=opcache -dopcache.file_update_protection=0"].iter().try_for_each(
+        |flags| {
+            let command = format!(
+                "echo \"{pool}\" >fpm.conf; /usr/sbin/php-fpm?.? -nFR {flags} -p $PWD -y fpm.conf &
+            php {} request $0 socket; kill $!; wait",
+                PHP.script()
+            );
+            ensure_no_name_is_lent(&command, "call", "gen")
+        },
+    )
 }
 
 #[test]

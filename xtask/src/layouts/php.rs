@@ -1,6 +1,6 @@
 //! The table of PHP's fields, by each version's name and the date of its API.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::Source::{self, Conda, Debian};
 use crate::tools::runtimes::PHP;
@@ -20,11 +20,11 @@ pub fn run() -> Result<()> {
         vec![super::probe_bindings("php", "8.3", "ext-php-rs@0.13.1", "docsrs_bindings.rs")?];
     for source in SOURCES {
         let root = source.headers(&PHP, "zend_compile.h")?.with_file_name("");
-        outputs.push(super::probe(
-            "php",
-            &["", "main", "Zend", "TSRM"].map(|it| root.join(it)),
-            &[],
-        )?);
+        let headers = ["", "main", "Zend", "TSRM"].map(|it| root.join(it));
+        let fields = super::probe("php", &headers, &[])?;
+        let with_threads = super::probe("php", &headers, &["-DZTS=1", "-DPTHREADS=1"])?;
+        ensure!(fields == with_threads, "threads change the fields:\n{fields}\n{with_threads}");
+        outputs.push(fields);
     }
     outputs.sort();
     let row =

@@ -7,7 +7,7 @@ use cairn_ebpf::runtimes::{CodeId, InterpretedFrame, Memory, Part};
 
 use cairn_ebpf::tracking::Span;
 
-use crate::functions::{TO_FIRST_ZERO, add_function, read_name};
+use crate::functions::{TO_FIRST_ZERO, add_function, read_counted_name, read_name};
 use crate::helpers::{UserMemory, is_main_thread};
 use crate::interpreter::{Next, walk_list};
 use crate::scratch::Scratch;
@@ -87,11 +87,12 @@ fn step(scratch: &mut Scratch) -> Next {
     }
     walk.left -= 1;
     let context = walk.contexts.wrapping_add(walk.left * u64::from(at.context_bytes));
-    if !object.read_to(context, at.context_sub) {
+    let [contexts, _] = &mut interpreter.blocks;
+    if !contexts.read_to(context, at.context_sub) {
         return Next::Broken;
     }
-    let (kind, caller) = (object.field(0) as u8, object.field(at.context_statement));
-    let (sub, is_entry) = (object.field(at.context_sub), object.field(at.context_return) == 0);
+    let (kind, caller) = (contexts.field(0) as u8, contexts.field(at.context_statement));
+    let (sub, is_entry) = (contexts.field(at.context_sub), contexts.field(at.context_return) == 0);
     // Until its first statement begins, a call counts as its caller.
     let is_innermost = scratch.header.sample.interpreted_frames == 0;
     let has_begun = walk.left < walk.calls && !(is_innermost && caller == walk.statement);
@@ -148,15 +149,19 @@ fn add(scratch: &mut Scratch, kind: u32, is_entry: bool) {
 /// Reads a sub's names, and returns whether it is one.
 #[inline(never)]
 fn read_sub(scratch: &mut Scratch, sub: u64) -> bool {
-    let (interpreter, memory) = (&mut scratch.interpreter, &mut UserMemory);
+    let interpreter = &mut scratch.interpreter;
     let (at, object) = (&interpreter.entry.state.get::<Perl>().layout, &mut interpreter.object);
-    let [body, flags, ..] = memory.piece(sub, 16);
+    // A sub and its glob were made together, and so are mostly in one block of values.
+    let [_, values] = &mut interpreter.blocks;
+    values.read_to(sub, 8);
+    let (body, flags) = (values.field(0), values.field(8));
     if !CODE_TYPES.contains(&((flags >> 32) as u8)) || !object.read_to(body, at.sub_flags) {
         return false;
     }
     let (mut name, mut stash) = (object.field(at.sub_glob), object.field(at.sub_stash));
     if object.field(at.sub_flags) & IS_NAMED == 0 {
-        object.read_to(memory.word(name), at.glob_name.max(at.glob_stash));
+        values.read_to(name, 0);
+        object.read_to(values.field(0), at.glob_name.max(at.glob_stash));
         (name, stash) = (object.field(at.glob_name), object.field(at.glob_stash));
     }
     read_key(scratch, Part::Function, name);
@@ -192,5 +197,5 @@ fn read_key(scratch: &mut Scratch, part: Part, key: u64) {
 /// A name is the key of a hash: its own hash, its length, and its text.
 #[inline(always)]
 fn read_key_anew(part: Part, key: u64) {
-    read_name(part as u32, key.wrapping_add(8), UserMemory.word(key) >> 32);
+    read_counted_name(part as u32, key, 32);
 }

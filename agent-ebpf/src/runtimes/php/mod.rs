@@ -6,7 +6,7 @@ mod step;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::RuntimeId;
+use super::{Memory, RuntimeId, ThreadLocal};
 
 pub const ID: RuntimeId = RuntimeId(3);
 
@@ -31,15 +31,39 @@ pub struct Layout {
     pub class_name: u16,
     pub op_bytes: u16,
     pub op_line: u16,
+    /// A string's text follows its length.
     pub string_length: u16,
-    pub string_text: u16,
 }
 
 /// One process's interpreter.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Php {
-    /// The address of `executor_globals`.
-    pub globals: u64,
+    /// `executor_globals` or, in a build with threads (ZTS), `executor_globals_offset`.
+    pub globals: Global,
+    /// With threads, `executor_globals_id`.
+    pub globals_id: Global,
+    /// With threads, the first of the words that may point to the thread's storage, and how many there
+    /// are. A stripped file does not say which it is. Without threads there are none.
+    pub storage: ThreadLocal,
+    pub candidates: u64,
     pub layout: Layout,
+    pub padding: u16,
+}
+
+/// A variable that the interpreter exports.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Global {
+    pub place: u64,
+    /// 1 if `place` is the library's own pointer to it. A program that links the library in may have the
+    /// variable itself, and the library's copy is then unused.
+    pub is_indirect: u64,
+}
+
+impl Global {
+    #[inline(always)]
+    pub fn address(&self, memory: &mut impl Memory) -> u64 {
+        if self.is_indirect == 1 { memory.word(self.place) } else { self.place }
+    }
 }

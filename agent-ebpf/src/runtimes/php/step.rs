@@ -1,13 +1,17 @@
 //! Walks the frames of PHP, from the innermost to each one's caller.
 
+use core::ops::ControlFlow;
+
 use cairn_ebpf::runtimes::php::{Php, USER_CODE};
 use cairn_ebpf::runtimes::{Memory, Part};
+use cairn_ebpf::setup::PAGE_BYTES;
 
 use crate::arch::HAS_LINK_REGISTER;
-use crate::functions::{add_function, read_name};
-use crate::helpers::UserMemory;
+use crate::functions::{add_function, read_counted_name};
+use crate::helpers::{UserMemory, repeat};
 use crate::interpreter::{Next, walk_list};
 use crate::scratch::Scratch;
+use crate::task::Task;
 
 /// A function's first byte, if it is written in C.
 const INTERNAL_FUNCTION: u8 = 1;
@@ -21,31 +25,75 @@ pub struct Walk {
     frame: u64,
     /// The op in its register, until the innermost frame has been left.
     live_op: u64,
+    /// The interpreter's globals for this thread, or zero.
+    globals: u64,
+    /// With threads: where this one's candidates for its storage begin, and which was last found to be it.
+    candidates: u64,
+    candidate: u64,
+    /// Where any thread's storage has the globals, and their index in its table.
+    offset: u64,
+    index: u64,
 }
 
 #[inline(never)]
 pub fn walk(scratch: &mut Scratch) {
-    let php: &Php = scratch.interpreter.entry.state.get();
-    let frame = UserMemory.field(php.globals, php.layout.globals_frame);
-    scratch.runtimes.php = Walk { frame, live_op: scratch.saved.general(REGISTERS[1]) };
+    find_globals(scratch);
+    let (php, walk): (&Php, _) = (scratch.interpreter.entry.state.get(), &mut scratch.runtimes.php);
+    let frame = if walk.globals == 0 {
+        0
+    } else {
+        UserMemory.field(walk.globals, php.layout.globals_frame)
+    };
+    (walk.frame, walk.live_op) = (frame, scratch.saved.general(REGISTERS[1]));
     // The code of a regular expression has the subject's end there.
     let distance = scratch.saved.general(REGISTERS[0]).abs_diff(frame);
     scratch.interpreter.may_run_jit = (distance < 4096).into();
     walk_list(scratch, step);
 }
 
+/// With threads, each has a storage that holds its globals, and that begins with a pointer to a table
+/// of what it holds. So a word points to the storage if both ways lead to the same globals.
+#[inline(never)]
+fn find_globals(scratch: &mut Scratch) {
+    let (php, walk): (&Php, _) = (scratch.interpreter.entry.state.get(), &mut scratch.runtimes.php);
+    walk.globals = php.globals.address(&mut UserMemory);
+    if php.candidates == 0 {
+        return;
+    }
+    (walk.offset, walk.globals) = (UserMemory.word(walk.globals), 0);
+    let id = php.globals_id.address(&mut UserMemory);
+    walk.index = (UserMemory.word(id) as u32).wrapping_sub(1).into();
+    walk.candidates = php.storage.address(&mut UserMemory, Task::current().thread_pointer());
+    let [_, thread_locals] = &mut scratch.interpreter.blocks;
+    repeat(php.candidates as u32, |_| {
+        walk.candidate = walk.candidate.checked_rem(php.candidates).unwrap_or(0);
+        thread_locals.read_to(walk.candidates.wrapping_add(8 * walk.candidate), 0);
+        let storage = thread_locals.field(0);
+        if storage >= PAGE_BYTES {
+            let listed = UserMemory.word(storage).wrapping_add(8 * walk.index);
+            if UserMemory.word(listed) == storage.wrapping_add(walk.offset) {
+                walk.globals = storage.wrapping_add(walk.offset);
+                return ControlFlow::Break(());
+            }
+        }
+        walk.candidate += 1;
+        ControlFlow::Continue(())
+    });
+}
+
 #[inline(always)]
 fn step(scratch: &mut Scratch) -> Next {
     let (interpreter, walk) = (&mut scratch.interpreter, &mut scratch.runtimes.php);
     let (at, object) = (&interpreter.entry.state.get::<Php>().layout, &mut interpreter.object);
+    let [frames, _] = &mut interpreter.blocks;
     if walk.frame == 0 {
         return Next::End;
-    } else if !object.read_to(walk.frame, at.frame_previous) {
+    } else if !frames.read_to(walk.frame, at.frame_previous) {
         return Next::Broken;
     }
-    let (function, mut op) = (object.field(at.frame_function), object.field(at.frame_op));
-    let is_entry = object.field(at.frame_flags) & CALL_TOP != 0;
-    walk.frame = object.field(at.frame_previous);
+    let (function, mut op) = (frames.field(at.frame_function), frames.field(at.frame_op));
+    let is_entry = frames.field(at.frame_flags) & CALL_TOP != 0;
+    walk.frame = frames.field(at.frame_previous);
     // Such a frame stands for the generators that have delegated to the next.
     if function == 0 {
         return Next::Caller;
@@ -86,11 +134,10 @@ fn step(scratch: &mut Scratch) -> Next {
     Next::Caller
 }
 
-#[inline(never)]
+#[inline(always)]
 fn read_string(scratch: &mut Scratch, part: Part, string: u64) {
     let at = &scratch.interpreter.entry.state.get::<Php>().layout;
     if scratch.interpreter.function.needs(part, string) {
-        let length = UserMemory.field(string, at.string_length);
-        read_name(part as u32, string.wrapping_add(at.string_text.into()), length);
+        read_counted_name(part as u32, string.wrapping_add(at.string_length.into()), 0);
     }
 }

@@ -28,9 +28,9 @@ pub struct Walk {
     candidates: u64,
     candidate: u64,
     context: u64,
-    /// How far the search for a frame's method has got, and what it has found.
+    /// How far the search for a frame's method has got, and whether it has found one.
     environment: u64,
-    entry: u64,
+    has_method: u64,
 }
 
 #[inline(always)]
@@ -69,26 +69,34 @@ fn find_frames(scratch: &mut Scratch) {
 #[inline(always)]
 fn step(scratch: &mut Scratch) -> Next {
     let (interpreter, walk) = (&mut scratch.interpreter, &mut scratch.runtimes.ruby);
-    let (at, object) = (&interpreter.entry.state.get::<Ruby>().layout, &mut interpreter.object);
+    let at = &interpreter.entry.state.get::<Ruby>().layout;
+    let [frames, environments] = &mut interpreter.blocks;
     if walk.frame >= walk.end {
         return Next::End;
-    } else if !object.read_to(walk.frame, at.frame_jit_return) {
+    } else if !frames.read_to(walk.frame, at.frame_jit_return) {
         return Next::Broken;
     }
     walk.frame = walk.frame.wrapping_add(at.frame_bytes.into());
-    walk.environment = object.field(at.frame_environment);
-    let (code, mut pc) = (object.field(at.frame_code), object.field(at.frame_pc));
+    walk.environment = frames.field(at.frame_environment);
+    let (code, mut pc) = (frames.field(at.frame_code), frames.field(at.frame_pc));
     // Compiled code stores its place only before a call.
-    if scratch.header.sample.interpreted_frames == 0 && object.field(at.frame_jit_return) != 0 {
+    if scratch.header.sample.interpreted_frames == 0 && frames.field(at.frame_jit_return) != 0 {
         pc = 0;
     }
-    let flags = UserMemory.word(walk.environment);
+    environments.read_to(walk.environment.wrapping_sub(16), 16);
+    let flags = environments.field(16);
     if flags & KIND == C_FUNCTION {
         if names::of_c_function(scratch) {
             add_function(0, 0);
         }
     } else if flags & IS_C == 0 && flags & KIND != DUMMY {
-        names::of_class(scratch);
+        if at.class_path == 0 {
+            // The method would only lead to a class whose name cannot be read.
+            interpreter.function.record.kind = 0;
+            names::read(scratch, Part::Scope, 0);
+        } else {
+            names::of_class(scratch);
+        }
         add_function(read_code(scratch, code, pc), (flags & IS_ENTRY != 0).into());
     }
     Next::Caller

@@ -57,18 +57,21 @@ pub fn of_c_function(scratch: &mut Scratch) -> bool {
 pub fn of_class(scratch: &mut Scratch) -> u64 {
     find_method(scratch);
     let (at, memory) = (&scratch.interpreter.entry.state.get::<Ruby>().layout, &mut UserMemory);
-    let object = &mut scratch.interpreter.object;
-    object.read_to(scratch.runtimes.ruby.entry, at.entry_owner);
-    let (definition, mut class) = (object.field(at.entry_definition), object.field(at.entry_owner));
-    if at.class_path == 0 || memory.word(definition) & OTHER_DEFINITIONS != 0 {
-        class = 0;
+    let (mut definition, mut class) = (0, 0);
+    if scratch.runtimes.ruby.has_method == 1 {
+        definition = scratch.interpreter.object.field(at.entry_definition);
+        if at.class_path != 0 && memory.word(definition) & OTHER_DEFINITIONS == 0 {
+            class = scratch.interpreter.object.field(at.entry_owner);
+        }
     }
     if scratch.interpreter.function.needs(Part::Scope, class) {
-        let is_singleton = memory.word(class) & u64::from(at.singleton_flag) != 0;
+        let mut flags = if class == 0 { 0 } else { memory.word(class) };
+        let is_singleton = flags & u64::from(at.singleton_flag) != 0;
         if is_singleton {
             class = memory.field(class, at.class_attached);
+            flags = memory.word(class);
         }
-        let is_class = CLASSES.contains(&(memory.word(class) & TYPE));
+        let is_class = CLASSES.contains(&(flags & TYPE));
         let name = if is_class { memory.field(class, at.class_path) } else { 0 };
         scratch.interpreter.function.record.kind = if is_singleton { SINGLETON } else { 0 };
         read_anew(scratch, Part::Scope, name);
@@ -77,20 +80,28 @@ pub fn of_class(scratch: &mut Scratch) -> u64 {
 }
 
 /// An environment has the method two words below it, and that of the enclosing code one word below.
+/// The method's entry is left in the interpreter's `object`.
 #[inline(always)]
 fn find_method(scratch: &mut Scratch) {
-    let walk = &mut scratch.runtimes.ruby;
+    scratch.runtimes.ruby.has_method = 0;
     repeat(MAX_NESTED_BLOCKS, |_| {
-        let [entry, outer, flags, _] = UserMemory.piece(walk.environment.wrapping_sub(16), 24);
-        let [kind, within, ..] = UserMemory.piece(entry, 16);
-        walk.entry = if is_internal(kind, SPECIAL_VARIABLES) { within } else { entry };
-        if is_internal(
-            if walk.entry == entry { kind } else { UserMemory.word(within) },
-            METHOD_ENTRY,
-        ) {
-            return ControlFlow::Break(());
+        let (interpreter, walk) = (&mut scratch.interpreter, &mut scratch.runtimes.ruby);
+        let (at, object) = (&interpreter.entry.state.get::<Ruby>().layout, &mut interpreter.object);
+        let [_, environments] = &mut interpreter.blocks;
+        environments.read_to(walk.environment.wrapping_sub(16), 16);
+        let entry = environments.field(0);
+        if entry != 0 {
+            object.read_to(entry, at.entry_owner);
+            if is_internal(object.field(0), SPECIAL_VARIABLES) && object.field(8) != 0 {
+                object.read_to(object.field(8), at.entry_owner);
+            }
+            if is_internal(object.field(0), METHOD_ENTRY) {
+                walk.has_method = 1;
+                return ControlFlow::Break(());
+            }
         }
-        (walk.entry, walk.environment) = (0, outer & !3);
+        walk.environment = environments.field(8) & !3;
+        let flags = environments.field(16);
         if flags & IS_OUTERMOST == 0 && flags != 0 {
             ControlFlow::Continue(())
         } else {
@@ -121,12 +132,12 @@ pub fn read(scratch: &mut Scratch, part: Part, string: u64) {
 /// A path may be an array, of itself and of where its links lead.
 #[inline(never)]
 fn read_anew(scratch: &mut Scratch, part: Part, mut string: u64) {
-    let (at, object) =
-        (&scratch.interpreter.entry.state.get::<Ruby>().layout, &mut scratch.interpreter.object);
-    object.read_to(string, at.string_pointer);
+    let at = &scratch.interpreter.entry.state.get::<Ruby>().layout;
+    let object = &mut scratch.interpreter.function.string;
+    object.read_ahead(string, at.string_pointer);
     if object.field(0) & TYPE == ARRAY {
         string = element(string, 0);
-        object.read_to(string, at.string_pointer);
+        object.read_ahead(string, at.string_pointer);
     }
     let flags = object.field(0);
     let (mut text, mut length) = (object.field(at.string_pointer), object.field(at.string_length));

@@ -46,6 +46,11 @@ impl Runtime for Perl {
         else {
             return Some(Interpreter::without_loops(ID.0, Err(format!("Perl 5.{minor}"))));
         };
+        // A build with several interpreters and no threads has neither.
+        if !has_threads && address("PL_curcop") == 0 {
+            let name = format!("Perl 5.{minor} in an unknown build");
+            return Some(Interpreter::without_loops(ID.0, Err(name)));
+        }
         let current = symbols.exported("PL_current_context");
         let current = current.and_then(|it| thread_locals::find(&symbols, it.address()));
         let size =

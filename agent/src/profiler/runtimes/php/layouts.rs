@@ -21,7 +21,6 @@ pub const VERSIONS: &[((&str, u32), Layout)] = &[
             op_bytes: 32,
             op_line: 24,
             string_length: 16,
-            string_text: 24,
         },
     ),
     (
@@ -42,7 +41,6 @@ pub const VERSIONS: &[((&str, u32), Layout)] = &[
             op_bytes: 32,
             op_line: 24,
             string_length: 16,
-            string_text: 24,
         },
     ),
     (
@@ -63,7 +61,6 @@ pub const VERSIONS: &[((&str, u32), Layout)] = &[
             op_bytes: 32,
             op_line: 24,
             string_length: 16,
-            string_text: 24,
         },
     ),
     (
@@ -84,7 +81,6 @@ pub const VERSIONS: &[((&str, u32), Layout)] = &[
             op_bytes: 32,
             op_line: 24,
             string_length: 16,
-            string_text: 24,
         },
     ),
     (
@@ -105,7 +101,6 @@ pub const VERSIONS: &[((&str, u32), Layout)] = &[
             op_bytes: 32,
             op_line: 24,
             string_length: 16,
-            string_text: 24,
         },
     ),
     (
@@ -126,7 +121,6 @@ pub const VERSIONS: &[((&str, u32), Layout)] = &[
             op_bytes: 32,
             op_line: 24,
             string_length: 16,
-            string_text: 24,
         },
     ),
     (
@@ -147,7 +141,6 @@ pub const VERSIONS: &[((&str, u32), Layout)] = &[
             op_bytes: 32,
             op_line: 24,
             string_length: 16,
-            string_text: 24,
         },
     ),
 ];

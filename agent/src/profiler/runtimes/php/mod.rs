@@ -1,5 +1,6 @@
-//! PHP, without threads.
+//! PHP, with or without threads.
 
+mod globals;
 mod layouts;
 
 use cairn_ebpf::runtimes::php::{self, ID, USER_CODE};
@@ -8,7 +9,6 @@ use cairn_profile::units::FileOffset;
 use cairn_profile::units::{Address, Pid};
 use cairn_worker::FunctionAround;
 use cairn_worker::protocol::{Interpreter, JitFrame};
-use object::ObjectSymbol;
 
 use super::Settings;
 use super::arguments::Options;
@@ -44,18 +44,21 @@ impl Runtime for Php {
         else {
             return refuse(format!("PHP with the API of {api}"));
         };
-        let Some(globals) = symbols.exported("executor_globals") else {
-            return refuse(format!("PHP {name} with threads"));
+        let Some(state) = globals::find(&symbols, layout) else {
+            return refuse(format!("PHP {name} in an unknown build"));
         };
         let loops = with_cold_parts(&symbols.elf, main.clone(), function_around)?;
         let middle = FileOffset(loops.first()?.start.0.midpoint(loops.first()?.end.0));
-        let state = php::Php { globals: globals.address(), layout };
         Some(function::interpreter(ID, loops, Some(JitFrame::OfLoop(middle)), main.start, &state))
     }
 
     fn sampler_state(&self, layout: &[u8], first_loop: Address) -> Option<State> {
-        let (php, relocate) = function::loaded::<php::Php>(layout, first_loop)?;
-        Some(State::new(&php::Php { globals: relocate(php.globals), ..php }))
+        let (mut php, relocate) = function::loaded::<php::Php>(layout, first_loop)?;
+        for address in [&mut php.globals.place, &mut php.globals_id.place, &mut php.storage.slot] {
+            *address = relocate(*address);
+        }
+        php.candidates = php.candidates.min(globals::MAX_CANDIDATES);
+        Some(State::new(&php))
     }
 
     fn symbolize(&self, description: &[u8], position: Option<u32>) -> Symbolized {
