@@ -5,6 +5,7 @@ pub mod browser;
 pub mod cgroup;
 pub mod colours;
 pub mod daemon;
+pub mod dotnet;
 pub mod elf;
 pub mod footprint;
 pub mod http;

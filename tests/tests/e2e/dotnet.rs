@@ -1,6 +1,7 @@
 //! The frames of .NET, from runtimes that have no flags for a profiler.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use cairn_tests::dotnet::{NO_ICU, SDK, compiler, write_settings};
 use cairn_tests::profile::{Frame, Sample};
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::versions;
@@ -9,29 +10,21 @@ use cairn_tests::workload::SOURCES;
 use crate::scripts::ensure_no_name_is_lent;
 use crate::vms::{Place, ensure_equal};
 
+const CORE_LIBRARY: &str = "System.Private.CoreLib.dll";
+
 /// Compiles the workload for the oldest runtime, and gives the test a shell command for each one.
 fn with_each(test: impl Fn(&Sandbox, &[String]) -> Result<()>) -> Result<()> {
     let runtimes = versions::others("CAIRN_TEST_DOTNETS");
-    let (Some(oldest), Some(sdk)) =
-        (runtimes.first(), versions::others("CAIRN_TEST_DOTNET_SDK").pop())
-    else {
+    let (Some(oldest), Some(sdk)) = (runtimes.first(), versions::others(SDK).pop()) else {
         return Ok(());
     };
     let sandbox = Sandbox::new()?;
-    let script = r#"references=$(printf ' -r:%s' "${1%/*}"/shared/*/*/System.*.dll | sed 's/ -r:[^ ]*Native[^ ]*//g')
-        "$0" "${0%/*}"/sdk/*/Roslyn/bincore/csc.dll -o+ -debug:portable -warnaserror $references "$2""#;
-    let globalization = "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1";
-    let source = format!("{SOURCES}/Spinner.cs");
-    sandbox.run(&["env", globalization, "sh", "-ec", script, &sdk, oldest, &source])?;
-    let framework = r#""framework": {"name": "Microsoft.NETCore.App", "version": "6.0.0"}"#;
-    let options = format!(r#"{{"runtimeOptions": {{{framework}, "rollForward": "Major"}}}}"#);
-    sandbox.write("Spinner.runtimeconfig.json", options)?;
+    sandbox.run(&[&compiler(&sdk, oldest)[..], &[&format!("{SOURCES}/Spinner.cs")]].concat())?;
+    write_settings(&sandbox, "Spinner")?;
     let program = sandbox.path("Spinner.exe");
     test(
         &sandbox,
-        &Vec::from_iter(
-            runtimes.iter().map(|it| format!("exec env {globalization} {it} {program}")),
-        ),
+        &Vec::from_iter(runtimes.iter().map(|it| format!("exec env {NO_ICU} {it} {program}"))),
     )
 }
 
@@ -43,20 +36,61 @@ fn is_in_main(sample: &Sample) -> bool {
     !sample.reaches_its_threads_start() || sample.has("Shop.Spinner.Main")
 }
 
+/// `library` is the file that has the precompiled code of the class library.
+fn ensure_as_stack_trace(
+    sandbox: &Sandbox,
+    command: &str,
+    library: &str,
+    has_lines: bool,
+) -> Result<()> {
+    let recording = sandbox.record(&["sh", "-c", &format!("{command} chain 600 500")])?;
+    let mut expected = Place::reported(&recording.stdout);
+    ensure!(expected.len() == 509, "{expected:?}");
+    for place in expected.iter_mut().filter(|_| !has_lines) {
+        (place.source, place.line) = (String::new(), 0);
+    }
+    let profile = recording.profile.of_process("busy");
+    let is_precompiled = |it: &Frame| is_method(it) && it.file_name() == library;
+    ensure!(profile.frames().any(is_precompiled), "{command}:\n{profile}");
+    ensure_equal(command, &profile.only(is_in_main), is_method, &expected)
+}
+
 #[test]
 fn stacks_are_those_of_its_own_stack_trace() -> Result<()> {
     with_each(|sandbox, commands| {
-        commands.iter().try_for_each(|command| {
-            let recording = sandbox.record(&["sh", "-c", &format!("{command} chain 600 500")])?;
-            let expected = Place::reported(&recording.stdout);
-            ensure!(expected.len() == 509, "{expected:?}");
-            let profile = recording.profile.of_process("busy");
-            let is_precompiled =
-                |it: &Frame| is_method(it) && it.file_name() == "System.Private.CoreLib.dll";
-            ensure!(profile.frames().any(is_precompiled), "{command}:\n{profile}");
-            ensure_equal(command, &profile.only(is_in_main), is_method, &expected)
-        })
+        commands.iter().try_for_each(|it| ensure_as_stack_trace(sandbox, it, CORE_LIBRARY, true))
     })
+}
+
+#[test]
+fn so_they_are_in_a_self_contained_application_and_in_a_single_file() -> Result<()> {
+    let Some(sdk) = versions::others(SDK).pop() else { return Ok(()) };
+    let (sandbox, root) = (Sandbox::new()?, sdk.strip_suffix("/dotnet").context("no SDK")?);
+    let prepare = r#"mkdir folder
+        cp "$0"/shared/Microsoft.NETCore.App/*/*.so "$0"/shared/Microsoft.NETCore.App/*/*.dll folder
+        cp "$0"/host/fxr/*/libhostfxr.so folder
+        cp "$0"/sdk/*/Microsoft.NET.HostModel.dll ."#;
+    sandbox.run(&["sh", "-ec", prepare, root])?;
+    let (spinner, packer) = (format!("{SOURCES}/Spinner.cs"), format!("{SOURCES}/Packer.cs"));
+    for arguments in
+        [["-out:folder/Spinner.dll", &spinner], ["-r:Microsoft.NET.HostModel.dll", &packer]]
+    {
+        sandbox.run(&[&compiler(&sdk, &sdk)[..], &arguments].concat())?;
+    }
+    write_settings(&sandbox, "Packer")?;
+    let framework = r#"{"name": "Microsoft.NETCore.App", "version": "8.0.0"}"#;
+    let settings = format!(r#"{{"runtimeOptions": {{"includedFrameworks": [{framework}]}}}}"#);
+    sandbox.write("folder/Spinner.runtimeconfig.json", settings)?;
+    let pack = r#""$0"/dotnet exec Packer.exe "$0"/packs/*.App.Host.*/*/runtimes/*/native folder"#;
+    sandbox.run(&["env", NO_ICU, "sh", "-ec", pack, root])?;
+
+    ensure_as_stack_trace(
+        &sandbox,
+        &format!("exec env {NO_ICU} folder/Spinner"),
+        CORE_LIBRARY,
+        true,
+    )?;
+    ensure_as_stack_trace(&sandbox, &format!("exec env {NO_ICU} single/Spinner"), "Spinner", false)
 }
 
 #[test]

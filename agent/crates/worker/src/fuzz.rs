@@ -7,7 +7,7 @@ use cairn_profile::units::FileOffset;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::chunk::ChunkIndex;
-use crate::formats::assembly::{Assembly, PeFile, place_in_method};
+use crate::formats::assembly::{Assembly, Bundle, PeFile, place_in_method};
 use crate::formats::go::GoTable;
 pub use crate::formats::rows::fuzz as code;
 use crate::image::Image;
@@ -21,15 +21,26 @@ pub fn go(bytes: &[u8]) {
     }
 }
 
-/// Takes the bytes for an assembly, and for its PDB.
+/// Takes the bytes for an assembly, for its PDB, and for a bundle's manifest.
 pub fn assembly(bytes: &[u8]) {
     let assembly = Assembly::default();
     PeFile::parse(bytes).map(|file| file.is_described_by(bytes));
-    crate::formats::rows::assembly_chunk(bytes, ChunkIndex(0));
+    crate::formats::rows::assembly_chunk([(FileOffset(0), bytes)], ChunkIndex(0));
+    let bundle = Bundle::from_manifest(bytes);
     let symbols = bytes.windows(4).rposition(|it| it == b"BSJB").map(|at| &bytes[at..]);
     for part in 0..16 {
         assembly.line(bytes, symbols, FileOffset(bytes.len() as u64 * part / 16));
         assembly.line(bytes, symbols, place_in_method(part as u32, Some(4)));
+        if let Some(bundle) = &bundle {
+            let offset = bytes.len() as u64 * part / 16;
+            bundle.line(bytes, FileOffset(offset));
+            bundle.line(bytes, place_in_method(1, Some(offset as u32)));
+            let index = ChunkIndex::containing(FileOffset(offset));
+            crate::formats::rows::assembly_chunk(
+                bundle.assemblies_in(bytes, index.offsets()),
+                index,
+            );
+        }
     }
 }
 

@@ -17,7 +17,7 @@ use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSegment, SectionFlags};
 
 use super::protocol::{Interpreter, Proof, Summary, Supplement, is_build_id, is_file_name};
-use crate::formats::assembly::PeFile;
+use crate::formats::assembly::{Bundle, PeFile};
 use crate::formats::rows::RowSource;
 
 const FINGERPRINTED_BYTES: u64 = 128 << 10;
@@ -192,6 +192,7 @@ impl Image {
             may_be_split: has(".debug_addr") || has(".zdebug_addr"),
             build_id: build_id.filter(|id| is_build_id(id)).map(<[u8]>::to_vec),
             code: code_segment(&elf),
+            bundle_start: Bundle::parse(&self.bytes).and_then(|bundle| bundle.start()),
             debuglink: link.filter(|name| is_file_name(name)).map(str::to_owned),
             supplement: supplement
                 .or_else(|| supplement_section(&elf))

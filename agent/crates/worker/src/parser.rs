@@ -91,8 +91,19 @@ impl Opened {
         let image = self.whole.image();
         match &mut self.archive {
             Some(archive) => Some(archive.chunk(image, index)),
-            None if image.summary().is_elf => Some(image.rows()?.chunk(image.bytes(), index)),
-            None if image.summary().is_assembly => rows::assembly_chunk(image.bytes(), index),
+            None if image.summary().is_elf => match self.whole.bundle_at(index.offsets().end) {
+                // A small program's own code may share a chunk with its first assembly.
+                Some(bundle) if !image.rows()?.has_code_from(index.offsets().start) => {
+                    rows::assembly_chunk(
+                        bundle.assemblies_in(image.bytes(), index.offsets()),
+                        index,
+                    )
+                }
+                _ => Some(image.rows()?.chunk(image.bytes(), index)),
+            },
+            None if image.summary().is_assembly => {
+                rows::assembly_chunk([(FileOffset(0), image.bytes())], index)
+            }
             None => Some(Chunk::uniform(Rule::FramePointer)),
         }
     }

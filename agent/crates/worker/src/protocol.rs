@@ -129,6 +129,8 @@ pub struct Summary {
     pub is_archive: bool,
     /// Whether it is a PE file of .NET.
     pub is_assembly: bool,
+    /// Where its assemblies begin, if it is a single-file application of .NET.
+    pub bundle_start: Option<FileOffset>,
     pub has_symtab: bool,
     pub has_dwarf: bool,
     /// Whether its DWARF may need a [`SplitFile`].

@@ -13,7 +13,7 @@ use super::plt::Plt;
 use super::protocol::{MAX_LINES, Proof, SplitFile, Symbol};
 use super::resolver::Resolver;
 use super::text::{self, Demangler};
-use crate::formats::assembly::{Assembly, PeFile};
+use crate::formats::assembly::{Assembly, Bundle, PeFile};
 use crate::formats::go::GoTable;
 
 /// The system call `rt_sigreturn`, as C libraries make it on x86-64 and on AArch64.
@@ -33,6 +33,7 @@ pub struct Symbolizer {
     go: OnceCell<Option<GoTable>>,
     plt: Plt,
     assembly: Assembly,
+    bundle: OnceCell<Option<Bundle>>,
 }
 
 impl Symbolizer {
@@ -46,11 +47,18 @@ impl Symbolizer {
             go: OnceCell::new(),
             plt: Plt::default(),
             assembly: Assembly::default(),
+            bundle: OnceCell::new(),
         }
     }
 
     pub fn image(&self) -> &Rc<Image> {
         self.own.image()
+    }
+
+    /// The assemblies that are appended to the file, if they begin no later than this offset.
+    pub fn bundle_at(&self, offset: FileOffset) -> Option<&Bundle> {
+        self.image().summary().bundle_start.filter(|&start| start <= offset)?;
+        self.bundle.get_or_init(|| Bundle::parse(self.image().bytes())).as_ref()
     }
 
     /// The file in which to look for DWARF.
@@ -110,14 +118,15 @@ impl Symbolizer {
         let elves = image.elf().zip(debug.elf());
         let mut demangler = Demangler::default();
         for &offset in offsets {
-            let found = match (self.go(offset), &elves) {
+            let bundled = self.bundle_at(offset).and_then(|it| it.line(image.bytes(), offset));
+            let found = match (bundled.map(|line| vec![line]).or_else(|| self.go(offset)), &elves) {
                 (None, Some(elves)) => self.native(elves, offset, lines, &mut demangler)?,
                 (None, None) => {
                     let symbols =
                         self.debug.as_ref().filter(|_| lines).map(|it| it.image().bytes());
                     self.assembly.line(image.bytes(), symbols, offset).map(|line| vec![line])
                 }
-                (go, _) => go,
+                (found, _) => found,
             };
             let symbol = match found.and_then(within_limits) {
                 Some(lines) => Symbol::Named(lines),

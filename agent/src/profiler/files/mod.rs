@@ -89,6 +89,11 @@ impl File {
             .is_some_and(|summary| !summary.is_elf && !summary.is_archive && !summary.is_assembly)
     }
 
+    /// Where the assemblies begin that are appended to it. That is known once it has given any rows.
+    pub fn bundle_start(&self) -> Option<FileOffset> {
+        self.0.content.summary()?.bundle_start
+    }
+
     /// The interpreter that it holds. That is known once it has given any rows.
     pub fn interpreter(&self) -> Option<&cairn_worker::protocol::Interpreter> {
         self.0.content.summary()?.interpreter.as_ref()

@@ -343,7 +343,11 @@ impl Joiner {
                 Place::File(mapping) => {
                     let file = match self.found.get(&mapping.file, moment.pid) {
                         Lookup::Found(file) => {
-                            if file.interpreter().is_some() {
+                            // An appended assembly's mapping does not say where the VM is.
+                            let is_appended = (file.bundle_start()).is_some_and(|it| {
+                                mapping.offset.0 / PAGE_BYTES >= it.0 / PAGE_BYTES
+                            });
+                            if file.interpreter().is_some() && !is_appended {
                                 let process = ProcessId { pid: moment.pid, born: moment.born };
                                 let interpreter = (process, file.clone(), mapping.clone());
                                 self.actions.interpreters.push(interpreter);

@@ -154,6 +154,12 @@ impl<'a> Elf<'a> {
         !self.sections.is_empty()
     }
 
+    /// Whether anything follows the section headers, with which a linker ends a file.
+    pub fn has_appendix(&self) -> bool {
+        let bytes = self.sections.len() as u64 * u64::from(self.header.e_shentsize(LE));
+        self.header.e_shoff(LE).saturating_add(bytes) < self.data.len() as u64
+    }
+
     /// The addresses of a section that is loaded.
     pub fn section_addresses(&self, name: &str) -> Option<Range<u64>> {
         let section = self.section(name)?;

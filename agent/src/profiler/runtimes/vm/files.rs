@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use cairn_profile::Line;
 use cairn_profile::units::{Address, FileOffset, Pid, Tid, Timestamp};
+use cairn_worker::formats::assembly::place_in_bundle;
 use cairn_worker::procfs::MapsLine;
 use lru::LruCache;
 
@@ -28,7 +29,8 @@ pub struct PlaceInFile {
 
 pub struct MappedFiles {
     pid: Pid,
-    found: LruCache<(Address, u64), Option<File>>,
+    /// Each with the offset that is mapped at its address.
+    found: LruCache<(Address, u64), Option<(File, FileOffset)>>,
 }
 
 impl MappedFiles {
@@ -44,22 +46,36 @@ impl MappedFiles {
         is_current: impl FnOnce() -> bool,
     ) -> Option<Vec<Line>> {
         let find = || find(files, self.pid, place.address).filter(|_| is_current());
-        let file = self.found.get_or_insert((place.address, place.stamp), find).as_ref()?;
-        match files.name(file, &[place.offset]).symbols.pop()? {
-            Symbol::Named(lines) => Some(lines),
-            Symbol::Unnamed { .. } => None,
+        let (file, within) =
+            self.found.get_or_insert((place.address, place.stamp), find).as_ref()?;
+        // Whether the file is a bundle is known only once a parser has opened it.
+        if file.bundle_start().is_none() {
+            let symbol = files.name(file, &[place.offset]).symbols.pop()?;
+            if file.bundle_start().is_none() {
+                return lines(symbol);
+            }
         }
+        lines(files.name(file, &[place_in_bundle(place.offset, *within)?]).symbols.pop()?)
+    }
+}
+
+fn lines(symbol: Symbol) -> Option<Vec<Line>> {
+    match symbol {
+        Symbol::Named(lines) => Some(lines),
+        Symbol::Unnamed { .. } => None,
     }
 }
 
 /// The model has only code, and this file may be mapped as data.
-fn find(files: &Files, pid: Pid, address: Address) -> Option<File> {
+fn find(files: &Files, pid: Pid, address: Address) -> Option<(File, FileOffset)> {
     let mut maps = BufReader::new(fs::File::open(format!("/proc/{pid}/maps")).ok()?).split(b'\n');
     let line = maps.find_map(|line| {
         line.ok().filter(|it| MapsLine::parse(it).is_some_and(|it| it.range.contains(&address)))
     })?;
-    let MapsLine { range, device: (device_major, device_minor), inode: number, name, .. } =
-        MapsLine::parse(&line)?;
+    let MapsLine {
+        range, device: (device_major, device_minor), inode: number, name, offset, ..
+    } = MapsLine::parse(&line)?;
+    let within = FileOffset(offset.0.checked_add(address.0 - range.start.0)?);
     let (now, inode) =
         (Timestamp::now(), Inode { device_major, device_minor, number, generation: None });
     let path =
@@ -73,5 +89,5 @@ fn find(files: &Files, pid: Pid, address: Address) -> Option<File> {
         mount_namespace,
         range,
     };
-    files.find_now(Arc::new(MappedFile { path, inode, seen_at: now }), context)
+    Some((files.find_now(Arc::new(MappedFile { path, inode, seen_at: now }), context)?, within))
 }

@@ -1,5 +1,6 @@
 //! An assembly of .NET: a PE file with ECMA-335's metadata, and perhaps with precompiled code.
 
+mod bundle;
 mod lines;
 mod metadata;
 mod precompiled;
@@ -11,6 +12,7 @@ use std::ops::Range;
 use cairn_profile::Line;
 use cairn_profile::units::FileOffset;
 
+pub use bundle::{Bundle, place_in_bundle};
 use metadata::Metadata;
 use precompiled::Owners;
 use reader::{Reader, word};

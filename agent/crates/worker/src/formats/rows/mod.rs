@@ -32,22 +32,32 @@ type Native = x86_64::X86_64;
 /// How far beyond a chunk its undescribed code is followed.
 const INFERENCE_MARGIN: u64 = 8 << 10;
 
-/// A chunk of an assembly. Its smallest precompiled methods have no frame pointer.
-pub fn assembly_chunk(data: &[u8], index: ChunkIndex) -> Option<Chunk> {
+/// A chunk of an assembly, or of a bundle's assemblies in order, each with where it starts. Their smallest
+/// precompiled methods have no frame pointer.
+pub fn assembly_chunk<'a>(
+    assemblies: impl IntoIterator<Item = (FileOffset, &'a [u8])>,
+    index: ChunkIndex,
+) -> Option<Chunk> {
     const MAX_FUNCTION_BYTES: usize = 256 << 10;
-    let (file, wanted) = (PeFile::parse(data)?, index.offsets());
-    let (mut chunk, mut done) = (ChunkBuilder::new(index), FileOffset(0));
-    for Range { start, end } in
-        file.functions_from(wanted.start).take(1 << 14).take_while(|it| it.start < wanted.end)
-    {
-        let code =
-            data.get(start.0 as usize..end.0 as usize).filter(|it| it.len() <= MAX_FUNCTION_BYTES);
-        let Some(code) = code.filter(|_| start >= done && end > wanted.start) else { continue };
-        let mut spans = Spans::new(start.max(wanted.start).0..end.min(wanted.end).0);
-        Native::infer(code, start.0, 0, &mut spans);
-        spans.starts().for_each(|(offset, rule)| chunk.push(FileOffset(offset), rule));
-        chunk.push(end, Rule::FramePointer);
-        done = end;
+    const MAX_ASSEMBLIES: usize = 64;
+    let mut chunk = ChunkBuilder::new(index);
+    for (FileOffset(base), data) in assemblies.into_iter().take(MAX_ASSEMBLIES) {
+        let within = |offset: FileOffset| FileOffset(offset.0.saturating_sub(base));
+        let wanted = within(index.offsets().start)..within(index.offsets().end);
+        let (file, mut done) = (PeFile::parse(data)?, FileOffset(0));
+        for Range { start, end } in
+            file.functions_from(wanted.start).take(1 << 14).take_while(|it| it.start < wanted.end)
+        {
+            let code = data
+                .get(start.0 as usize..end.0 as usize)
+                .filter(|it| it.len() <= MAX_FUNCTION_BYTES);
+            let Some(code) = code.filter(|_| start >= done && end > wanted.start) else { continue };
+            let mut spans = Spans::new(start.max(wanted.start).0..end.min(wanted.end).0);
+            Native::infer(code, start.0, 0, &mut spans);
+            spans.starts().for_each(|(offset, rule)| chunk.push(FileOffset(base + offset), rule));
+            chunk.push(FileOffset(base + end.0), Rule::FramePointer);
+            done = end;
+        }
     }
     Some(chunk.finish())
 }
@@ -93,6 +103,10 @@ impl RowSource {
 
     pub fn holds_code(&self, offset: FileOffset) -> bool {
         self.layout.code_address(offset).is_some()
+    }
+
+    pub fn has_code_from(&self, offset: FileOffset) -> bool {
+        self.layout.code().any(|segment| segment.offset_of(segment.addresses.end) > offset)
     }
 
     pub fn chunk(&self, data: &[u8], index: ChunkIndex) -> Chunk {
