@@ -47,6 +47,10 @@ const OF_THE_HOOKS: [&str; 5] = ["model::", "names::", "processes::", "swaps::",
 const OF_RUNTIMES: [&str; 7] =
     ["dotnet::", "erlang::", "java::", "node::", "perl::", "php::", "ruby::"];
 
+/// Builds that neither Debian nor conda-forge has: the variable that names one, and its tests.
+const OF_OWN_BUILDS: [(&str, &str); 2] =
+    [("CAIRN_TEST_ZTS_PHP", "php::a_zts_"), ("CAIRN_TEST_UNTHREADED_PERL", "perl::an_unthreaded_")];
+
 pub fn run(arguments: &[OsString]) -> Result<()> {
     let mut suite = Suite::prepare()?;
     // Those of files, workers and kernel symbols need root too.
@@ -62,8 +66,26 @@ pub fn run(arguments: &[OsString]) -> Result<()> {
 
 /// The tests of runtimes, with every version that can be had.
 pub fn with_all_versions(filters: &[OsString]) -> Result<()> {
-    let all = OF_RUNTIMES.map(OsString::from);
-    Suite::with(Versions::All)?.run_end_to_end(if filters.is_empty() { &all } else { filters })
+    let mut suite = Suite::with(Versions::All)?;
+    suite.environment.push(("CAIRN_TEST_ELIXIR", runtimes::elixir()?.into()));
+    let mut arguments = match filters {
+        [] => OF_RUNTIMES.map(OsString::from).into(),
+        _ => filters.to_vec(),
+    };
+    // Other modules' ignored tests belong to other tasks.
+    let is_of_runtime = |filter: &OsString| {
+        OF_RUNTIMES.iter().any(|module| filter.to_string_lossy().starts_with(module))
+    };
+    if filters.iter().all(is_of_runtime) {
+        arguments.push("--include-ignored".into());
+    }
+    for (variable, tests) in OF_OWN_BUILDS {
+        if env::var_os(variable).is_none() {
+            eprintln!("tests {tests}* ... skipped, {variable} is not set");
+            arguments.push(format!("--skip={tests}").into());
+        }
+    }
+    suite.run_end_to_end(&arguments)
 }
 
 /// The page's main tests, in Firefox.

@@ -1,5 +1,7 @@
 //! The frames of Erlang, from emulators that have no flags for a profiler.
 
+use std::env;
+
 use anyhow::{Result, ensure};
 use cairn_tests::profile::{Profile, Sample};
 use cairn_tests::sandbox::Sandbox;
@@ -9,13 +11,14 @@ use cairn_tests::workload::SOURCES;
 use crate::scripts::{ensure_no_name_is_lent, is_interpreted};
 use crate::vms::{Place, step_time};
 
-const OTHERS: &str = "CAIRN_TEST_ERLANGS";
+pub const OTHERS: &str = "CAIRN_TEST_ERLANGS";
+/// Idle schedulers would otherwise spin for a while.
+pub const FLAGS: &str = "-noshell +sbwt none +sbwtdcpu none +sbwtdio none";
 
-/// A shell command. Idle schedulers would otherwise spin for a while.
+/// A shell command.
 fn command(sandbox: &Sandbox, erl: &str, step: &str) -> Result<String> {
     sandbox.run(&["erlc", "-Werror", &format!("{SOURCES}/spinner.erl")])?;
-    let flags = "-noshell +sbwt none +sbwtdcpu none +sbwtdio none";
-    Ok(format!("exec {erl} {flags} -pa {} -run spinner main {step}", sandbox.path("")))
+    Ok(format!("exec {erl} {FLAGS} -pa {} -run spinner main {step}", sandbox.path("")))
 }
 
 fn record(erl: &str, config: &str) -> Result<(Profile, Vec<Place>)> {
@@ -35,18 +38,21 @@ fn record(erl: &str, config: &str) -> Result<(Profile, Vec<Place>)> {
     Ok((recording.profile.of_process("busy"), Place::reported(&recording.stdout)))
 }
 
+/// Whether these are its outermost frames.
+fn has_places(sample: &Sample, expected: &[Place]) -> bool {
+    let own = sample.frames.iter().filter(|it| is_interpreted(it));
+    let own = own.skip_while(|it| it.function != expected[0].function);
+    let own = own.map(|it| (&it.function, &it.source, it.line));
+    own.eq(expected.iter().map(|it| (&it.function, &it.source, it.line)))
+        && is_interpreted(&sample.frames[sample.frames.len() - 1])
+}
+
 #[test]
 fn stacks_are_those_of_its_backtrace_in_erlang_and_in_built_in_functions() -> Result<()> {
     with_each("erl", OTHERS, |erl| {
         let (profile, expected) = record(erl, "")?;
         ensure!(expected.len() == 53, "{expected:?}");
-        let is_right = |sample: &Sample| {
-            let own = sample.frames.iter().filter(|it| is_interpreted(it));
-            let own = own.skip_while(|it| it.function != "spinner:leaf/1");
-            let own = own.map(|it| (&it.function, &it.source, it.line));
-            own.eq(expected.iter().map(|it| (&it.function, &it.source, it.line)))
-                && is_interpreted(&sample.frames[sample.frames.len() - 1])
-        };
+        let is_right = |sample: &Sample| has_places(sample, &expected);
         let in_c = profile.count_of(|it| is_right(it) && !is_interpreted(&it.frames[0]));
         let in_erlang = profile
             .count_of(|it| is_right(it) && it.passes(&["spinner:spin/2", "spinner:count/1"]));
@@ -54,6 +60,17 @@ fn stacks_are_those_of_its_backtrace_in_erlang_and_in_built_in_functions() -> Re
         // A process that only computes is scheduled anew many times each millisecond.
         profile.only(|it| it.root() != "erts_schedule").ensure_share(erl, 85, is_right)
     })
+}
+
+#[test]
+#[ignore = "needs Elixir; run `cargo xtask versions`"]
+fn elixir_has_the_names_of_its_own_backtrace() -> Result<()> {
+    let (elixir, script) = (env::var("CAIRN_TEST_ELIXIR")?, format!("{SOURCES}/spinner.exs"));
+    let recording = Sandbox::new()?.record(&[&elixir, "--erl", FLAGS, &script])?;
+    let expected = Place::reported(&recording.stdout);
+    ensure!(expected.len() == 4 && expected[2].function.starts_with("Enum."), "{expected:?}");
+    let profile = recording.profile.of_process("busy").only(|it| it.root() != "erts_schedule");
+    profile.ensure_share("as its backtrace", 85, |it| has_places(it, &expected))
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::conda;
+use crate::vm::debian;
 
 pub struct Runtime {
     /// Lists the programs for the tests.
@@ -93,6 +94,12 @@ const RUBY: Runtime = Runtime {
     versions: &["3.2", "3.3", "3.4", "4.0"],
     usual: &["4.0"],
 };
+
+/// Debian's, for the system's Erlang.
+pub fn elixir() -> Result<PathBuf> {
+    let root = debian::cached("elixir", |into| debian::unpack_with_libraries(&["elixir"], into))?;
+    Ok(root.join("usr/lib/elixir/bin/elixir"))
+}
 
 impl Runtime {
     /// The folder that it is installed in. `None` without micromamba.
