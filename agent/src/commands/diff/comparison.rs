@@ -37,6 +37,7 @@ pub struct Comparison {
     pub files: [String; 2],
     pub names: Names,
     sides: [Stacks; 2],
+    sums: Pair,
     /// What sums of the first file's values are multiplied by. One stack's is too small to round.
     scale: Option<f64>,
 }
@@ -87,7 +88,8 @@ pub fn read(
 impl Comparison {
     pub fn new(kind: Kind, files: [String; 2], sides: [Stacks; 2]) -> Self {
         let stacks = (0..2).flat_map(|side| sides[side].keys().map(move |stack| (side, stack)));
-        Self { kind, files, names: Names::of_sides(stacks), sides, scale: None }
+        let sums = sides.each_ref().map(|it| it.values().map(|amount| amount.value).sum());
+        Self { kind, files, names: Names::of_sides(stacks), sides, sums, scale: None }
     }
 
     /// Each stack has a value on one side only, which is yet to be scaled, and its scaled variance.
@@ -97,7 +99,7 @@ impl Comparison {
     }
 
     pub fn totals(&self) -> Pair {
-        self.scaled(self.sides.each_ref().map(|it| it.values().map(|amount| amount.value).sum()))
+        self.scaled(self.sums)
     }
 
     pub fn scaled(&self, [before, after]: Pair) -> Pair {
