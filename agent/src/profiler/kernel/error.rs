@@ -19,7 +19,9 @@ pub enum StartError {
     Denied { action: String, remedy: &'static str },
     #[error("this kernel lacks {0}; {NEWER_KERNEL}")]
     Lacking(String),
-    #[error("Linux {0} may call the wrong function in a BPF loop; upgrade to 5.15.100 or later")]
+    #[error(
+        "the verifier of Linux {0} is too old for Cairn; upgrade to 5.15.167 or a later 5.15, or to 6.1"
+    )]
     EarlyKernel(String),
     #[error(
         "the kernel is in lockdown=confidentiality, which forbids BPF to read kernel memory; \

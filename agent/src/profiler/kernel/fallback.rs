@@ -66,7 +66,7 @@ pub fn check_helpers(types: &Types) -> Result<(), StartError> {
         return Err(StartError::Lacking(format!("the BPF helper {helper}")));
     }
     match Version::running() {
-        Some(version) if !types.has_helper("bpf_loop") && version.may_mix_up_callbacks() => {
+        Some(version) if !types.has_helper("bpf_loop") && !version.can_verify_fallbacks() => {
             Err(StartError::EarlyKernel(version.to_string()))
         }
         _ => Ok(()),

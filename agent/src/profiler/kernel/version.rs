@@ -31,11 +31,11 @@ impl Version {
         ([5, 19, 0]..[6, 1, 36]).contains(&self.0) || ([6, 2, 0]..[6, 3, 10]).contains(&self.0)
     }
 
-    /// The first releases of 5.15 numbered a program's functions before they removed the unused
-    /// ones, and could then hand a helper the wrong function as its callback. 5.15.100 is the
-    /// earliest release that is known not to.
-    pub fn may_mix_up_callbacks(self) -> bool {
-        self.0 < [5, 15, 100]
+    /// Whether the verifier can check the programs for Linux 5.15. That of 5.15.100 compares too
+    /// many of their states, and spins for a long time, so trying would not do. Later releases of
+    /// 5.15 took the cure from 6.2, and 5.16 never did. 5.15.167 is the earliest that is known to.
+    pub fn can_verify_fallbacks(self) -> bool {
+        ([5, 15, 167]..[5, 16, 0]).contains(&self.0)
     }
 }
 
@@ -73,10 +73,10 @@ mod tests {
     fn an_early_5_15_is_told_from_a_late_one() {
         for (signature, is_early) in [
             ("Ubuntu 5.15.0-25.25-generic 5.15.30", true),
-            ("Ubuntu 5.15.0-91.101-generic 5.15.131", false),
+            ("Ubuntu 5.15.0-130.140-generic 5.15.168", false),
         ] {
             let found = Version::of("5.15.0-1-generic", "#1-Ubuntu SMP", signature).unwrap();
-            assert_eq!(found.may_mix_up_callbacks(), is_early);
+            assert_eq!(found.can_verify_fallbacks(), !is_early);
         }
     }
 
