@@ -54,6 +54,7 @@ pub struct Record {
 impl Record {
     pub fn resolve(self) -> anyhow::Result<(Config, Request)> {
         let (config, target) = (self.common.resolve()?, self.target.resolve());
+        let holds_children = self.sampling.hold_children;
         let events = self.sampling.events(&config, &target)?;
         ensure!(
             !(self.wakers || self.hide_idle)
@@ -66,6 +67,7 @@ impl Record {
         );
         let request = Request {
             target,
+            holds_children,
             events,
             duration: self.duration.map(|span| span.0),
             outputs: self.output,

@@ -20,6 +20,10 @@ pub struct Sampling {
     /// Sample only those hits of a tracepoint whose fields pass, as in perf: 'fd == 2 && count > 99'
     #[arg(long, value_name = "EXPRESSION")]
     filter: Option<String>,
+    /// Hold each child of the command, with ptrace, until it has its probes, so that none of its
+    /// first calls is missed
+    #[arg(long, requires = "command")]
+    pub hold_children: bool,
 }
 
 impl Sampling {

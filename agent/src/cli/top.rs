@@ -51,12 +51,13 @@ impl Top {
         let node = self.node_name.or(config.kubernetes.node);
         config.kubernetes.node = node.filter(|name| !name.is_empty());
         let search = self.search.unwrap_or_default();
-        let target = self.target.resolve();
+        let (target, holds_children) = (self.target.resolve(), self.sampling.hold_children);
         let Ok([event]) = <[_; 1]>::try_from(self.sampling.events(&config, &target)?) else {
             anyhow::bail!("top shows one event; give one, or use `cairn record`");
         };
         let request = Request {
             target,
+            holds_children,
             event,
             duration: self.duration.map(|span| span.0),
             interval: self.interval.0,

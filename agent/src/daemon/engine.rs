@@ -19,6 +19,8 @@ pub trait Engine: Send + Sync {
     fn set_ignored(&self, key: u64, ignored: bool);
     /// Blocks. See [`crate::profiler::probes::Probes::choose`].
     fn follow_heaps(&self, all: HashSet<Pid>, asked: Vec<Pid>) -> Option<Vec<String>>;
+    /// Blocks. See [`crate::profiler::probes::Probes::losses`].
+    fn lost_probes(&self, pids: Vec<Pid>) -> Vec<String>;
     fn stop(&self);
 }
 
@@ -41,6 +43,10 @@ impl Engine for Profiler {
 
     fn follow_heaps(&self, all: HashSet<Pid>, asked: Vec<Pid>) -> Option<Vec<String>> {
         self.probes.as_ref()?.choose(all, asked)
+    }
+
+    fn lost_probes(&self, pids: Vec<Pid>) -> Vec<String> {
+        self.probes.as_ref().map(|probes| probes.losses(pids)).unwrap_or_default()
     }
 
     fn stop(&self) {

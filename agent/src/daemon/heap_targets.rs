@@ -48,7 +48,7 @@ impl Wanted {
 
 /// Its processes are targets until it is dropped.
 pub struct Loan {
-    pub pids: Vec<Pid>,
+    pids: Vec<Pid>,
     targets: Arc<HeapTargets>,
     engine: Arc<dyn Engine>,
 }
@@ -128,6 +128,17 @@ impl HeapTargets {
         let _turn = self.telling.lock();
         let all = self.wanted.lock().all();
         engine.follow_heaps(all, asked)
+    }
+}
+
+impl Loan {
+    /// Its processes, unless one has lost its probes. That one would seem to have freed everything.
+    pub async fn end(self) -> Result<Vec<Pid>, Refusal> {
+        let (engine, pids) = (Arc::clone(&self.engine), self.pids.clone());
+        match spawn_blocking(move || engine.lost_probes(pids)).await?.first() {
+            Some(why) => Err(Refusal(StatusCode::CONFLICT, printable(why).into())),
+            None => Ok(self.pids.clone()),
+        }
     }
 }
 

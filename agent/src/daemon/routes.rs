@@ -103,7 +103,10 @@ async fn profile(
     let capture = site.feed.capture(&*engine, event, duration, &mut merger, &mut lease);
     let captured = timeout(duration + PROFILE_GRACE, capture).await;
     site.left_out.inc_by(captured.map_err(|_| Refusal::overloaded())??);
-    let asked_for = loan.map(|loan| loan.pids.clone());
+    let asked_for = match loan {
+        Some(loan) => Some(loan.end().await?),
+        None => None,
+    };
     let encoded = spawn_blocking(move || {
         let (_held, mut profile) = ((turn, lease), merger.finish());
         if let Some(pids) = asked_for {

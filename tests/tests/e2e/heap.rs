@@ -148,13 +148,21 @@ fn sampled_totals_are_within_their_error_and_blame_only_the_leak() -> Result<()>
 #[test]
 fn a_fork_and_an_exec_begin_heaps_of_their_own() -> Result<()> {
     let program = leaker().build()?;
-    let profile = record(EVERY_BLOCK, &[&program, "share", "30"])?.profile;
+    let words = ["--hold-children", "-e", EVERY_BLOCK, "--", &program, "share", "30"];
+    let profile = Sandbox::new()?.start_recorder(&words)?.finish()?.profile;
     ensure!(under("leak_in_child", &profile) == [30, 1440, 30, 1440], "{profile}");
     let shared = totals(&profile.only(|it| it.frames[0].function == "share"));
     ensure!(shared == [100, 100_000, 50, 50_000], "{shared:?}");
     let profile =
         record(EVERY_BLOCK, &[&program, "leak", "100", "exec", "-", "leak", "7"])?.profile;
     ensure!(under("leak", &profile) == [107, 107 * 48, 7, 7 * 48], "{profile}");
+    Ok(())
+}
+
+#[test]
+fn a_command_is_not_traced_once_it_runs() -> Result<()> {
+    let status = record("heap", &["grep", "TracerPid", "/proc/self/status"])?.stdout;
+    ensure!(status.trim() == "TracerPid:\t0", "{status}");
     Ok(())
 }
 
@@ -264,6 +272,11 @@ fn the_daemon_follows_what_a_rule_or_a_request_chooses_and_nothing_else() -> Res
     eventually(|| (!has_probes(&sandbox, &other)?).then_some(()).context("probes are left"))?;
     let refusal = http::request(&daemon.url("/debug/pprof/heap?seconds=1&pid=99999"))?.text()?;
     ensure!(refusal.contains("process 99999 is not among"), "{refusal}");
+    let mut costly = sandbox.spawn(&[&program, "pause", "0", "storm", "10"])?;
+    costly.resume()?;
+    let url = daemon.url(&format!("/debug/pprof/heap?seconds=2&pid={}", costly.pid()));
+    let refusal = http::request(&url)?.text()?;
+    ensure!(refusal.contains("and have been taken out"), "{refusal}");
     ensure!(daemon.metrics()?.count(r#"cairn_profiled_heap_bytes{service_name="chosen"}"#)? > 0);
     daemon.stop()
 }

@@ -43,8 +43,11 @@ fn counts_by_caller_are_exact_in_threads_and_a_child_under_seccomp() -> Result<(
         format!("uprobe:{program}:0x{address}"),
         format!("usdt:{program}:shop:sold"),
     ] {
-        let Recording { profile, stdout, .. } =
-            record(&sandbox, &["-c", "1", "-e", &event], &[&program, &turns.to_string()])?;
+        let Recording { profile, stdout, .. } = record(
+            &sandbox,
+            &["--hold-children", "-c", "1", "-e", &event],
+            &[&program, &turns.to_string()],
+        )?;
         ensure!(
             calls(&profile) == [15 * turns, turns] && profile.count() == 16 * turns,
             "{event}:\n{profile}"

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use cairn_ebpf::sampling::Tag;
 
-use crate::columns;
 use crate::probe::Probe;
 
 /// What is sampled, and so what a sample's weight measures.
@@ -247,7 +246,9 @@ impl Event {
 
     /// Also for a sample type of a file.
     pub(crate) fn is_of_allocations(&self) -> bool {
-        self.is_heap() || matches!(self, Self::Other { name, .. } if columns::is_of_heap(name))
+        let is_column =
+            |name| ["alloc_objects", "alloc_space", "inuse_objects", "inuse_space"].contains(&name);
+        self.is_heap() || matches!(self, Self::Other { name, .. } if is_column(&**name))
     }
 
     /// Whether each of its stacks has the same function at the leaf.

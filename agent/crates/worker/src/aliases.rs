@@ -1,7 +1,7 @@
-//! The functions for which the nearest symbol in `.symtab` will not do.
+//! The functions for which blazesym's choice of symbol will not do.
 //!
-//! Of several names for one function, the best must be chosen. And a symbol of no size in `.symtab`
-//! would hide the functions after it that only `.dynsym` lists, as is the rule with MiniDebugInfo.
+//! Among aliases it takes any. And it lets a symbol of no size in `.symtab` hide the functions
+//! after it that only `.dynsym` lists, as is the rule with MiniDebugInfo.
 
 use std::cmp::Reverse;
 
@@ -25,7 +25,8 @@ struct Entry {
 pub struct Aliases(Vec<Entry>);
 
 impl Aliases {
-    pub fn new(elf: &Elf) -> Self {
+    /// With `wants_all`, every function.
+    pub fn new(elf: &Elf, wants_all: bool) -> Self {
         // Without segments, a symbol counts from its section, and the file's offsets are addresses.
         let is_linked = elf.segments().next().is_some();
         let symbols = elf.symbols().map(|symbol| (symbol, 1));
@@ -44,7 +45,7 @@ impl Aliases {
             .collect();
         all.sort_unstable_by_key(|entry| entry.start);
         let groups = all.chunk_by(|a, b| a.start == b.start);
-        let kept = groups.filter(|group| !matches!(group, [only] if only.index > 0 && is_linked));
+        let kept = groups.filter(|group| !matches!(group, [only] if only.index > 0 && !wants_all));
         let mut kept = Vec::from_iter(kept.flatten().copied());
         kept.shrink_to_fit();
         Self(kept)

@@ -118,6 +118,10 @@ impl Image {
         Some(start..FileOffset(last.0 + 1))
     }
 
+    pub fn whole_file(&self) -> Option<&File> {
+        (self.start == 0).then_some(&self.file)
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }

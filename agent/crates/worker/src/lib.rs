@@ -19,11 +19,11 @@ mod itanium;
 mod naming;
 mod opener;
 mod parser;
+mod path_calls;
 mod plt;
 pub mod procfs;
 pub mod protocol;
 mod resolver;
-mod symbol_table;
 mod symbolizer;
 mod system_calls;
 #[cfg(test)]

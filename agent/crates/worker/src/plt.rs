@@ -8,6 +8,7 @@ use object::{
     SectionIndex, SymbolIndex,
 };
 
+use super::formats::probes::aarch64_slot;
 use super::image::{Elf, LinkedAddress};
 
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
@@ -43,23 +44,6 @@ fn slot(elf: &Elf, (name, index): (&str, SectionIndex), at: LinkedAddress) -> Op
         Architecture::Aarch64 => aarch64_slot(code, section.address(), within),
         _ => x86_64_slot(name, code, section.address(), within),
     }
-}
-
-/// A stub has `adrp x16, PAGE; ldr x17, [x16, OFFSET]`, perhaps after a `bti`, and ends in `br x17`.
-pub fn aarch64_slot(code: &[u8], address: u64, within: usize) -> Option<u64> {
-    const BR_X17: [u8; 4] = 0xd61f_0220_u32.to_le_bytes();
-    let (words, _) = code.as_chunks::<4>();
-    let end = within / 4 + words.get(within / 4..)?.iter().take(5).position(|it| *it == BR_X17)?;
-    (end.saturating_sub(4)..end.checked_sub(1)?).find_map(|at| {
-        let [adrp, ldr] = [at, at + 1].map(|at| u32::from_le_bytes(words[at]));
-        if adrp & 0x9f00_001f != 0x9000_0010 || ldr & 0xffc0_03ff != 0xf940_0211 {
-            return None;
-        }
-        let pages = i64::from((adrp << 8).cast_signed() >> 13 << 2) | i64::from(adrp >> 29 & 3);
-        let page =
-            (address.checked_add(4 * at as u64)? & !0xfff).checked_add_signed(pages << 12)?;
-        page.checked_add(u64::from(ldr >> 10 & 0xfff) * 8)
-    })
 }
 
 fn x86_64_slot(name: &str, code: &[u8], address: u64, within: usize) -> Option<u64> {

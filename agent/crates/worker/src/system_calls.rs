@@ -11,10 +11,16 @@ use seccompiler::{
     SeccompFilter, SeccompRule,
 };
 
+use super::path_calls;
+
+type Rules = BTreeMap<libc::c_long, Vec<SeccompRule>>;
+type Failure = Box<dyn Error + Send + Sync>;
+
 /// The calls that are allowed with any arguments.
 const ALLOWED: &[libc::c_long] = &[
     // Descriptors that it has. Unlike `fstat`, the newer `statx` and `newfstatat` also take paths.
     libc::SYS_close,
+    libc::SYS_dup,
     libc::SYS_fstat,
     libc::SYS_lseek,
     libc::SYS_pread64,
@@ -49,8 +55,8 @@ const ALLOWED: &[libc::c_long] = &[
 
 /// Every other call then fails with `EPERM`. It does not kill the parser, because C libraries try
 /// calls that they can do without, and those differ by version.
-pub fn restrict() -> Result<(), Box<dyn Error + Send + Sync>> {
-    let mut rules = BTreeMap::from_iter(ALLOWED.iter().map(|&call| (call, Vec::new())));
+pub fn restrict() -> Result<(), Failure> {
+    let mut rules = any_arguments(ALLOWED);
     let no_code = only_if(2, SeccompCmpOp::MaskedEq(libc::PROT_EXEC as u64), 0)?;
     let to_itself = only_if(0, SeccompCmpOp::Eq, std::process::id().into())?;
     rules.extend([
@@ -61,8 +67,18 @@ pub fn restrict() -> Result<(), Box<dyn Error + Send + Sync>> {
         // A debug build checks each descriptor before it closes it.
         (libc::SYS_fcntl, only_if(1, SeccompCmpOp::Eq, libc::F_GETFD as u64)?),
     ]);
-    let (refusal, machine) = (SeccompAction::Errno(libc::EPERM as u32), std::env::consts::ARCH);
-    let filter = SeccompFilter::new(rules, refusal, SeccompAction::Allow, machine.try_into()?)?;
+    path_calls::install_handler()?;
+    // Of two filters' answers to a call, the trap counts.
+    apply(any_arguments(path_calls::TRAPPED), SeccompAction::Trap, SeccompAction::Allow)?;
+    apply(rules, SeccompAction::Allow, SeccompAction::Errno(libc::EPERM as u32))
+}
+
+fn any_arguments(calls: &[libc::c_long]) -> Rules {
+    calls.iter().map(|&call| (call, Vec::new())).collect()
+}
+
+fn apply(rules: Rules, listed: SeccompAction, others: SeccompAction) -> Result<(), Failure> {
+    let filter = SeccompFilter::new(rules, others, listed, std::env::consts::ARCH.try_into()?)?;
     Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
 }
 

@@ -71,7 +71,7 @@ fn damaged_tables_give_no_panic() {
         let image = Image::map(file.into()).unwrap();
         prop_assert!(image.summary().is_valid());
         if let Some(elf) = image.elf() {
-            let (aliases, plt) = (Aliases::new(&elf), Plt::default());
+            let (aliases, plt) = (Aliases::new(&elf, false), Plt::default());
             for at in code.clone().step_by(7).filter_map(|at| linked_address(&elf, FileOffset(at))) {
                 let aliases = aliases.covering(&elf, at);
                 let name = plt.target(&elf, at).or(aliases.first().map(|it| it.name.as_bytes()));

@@ -34,6 +34,7 @@ use summary::Summary;
 #[derive(Debug)]
 pub struct Request {
     pub target: Target,
+    pub holds_children: bool,
     pub events: Vec<Event>,
     pub duration: Option<Duration>,
     pub outputs: Vec<PathBuf>,
@@ -91,7 +92,7 @@ pub fn record(config: &Config, request: &Request) -> anyhow::Result<ExitCode> {
     let sleepers = Sleepers::find(&watch.scope, &request.events, &dictionary);
 
     let progress = Progress::begin(request);
-    watch.hold_for(&profiler, &request.events)?;
+    watch.hold_for(&profiler, request.holds_children)?;
     if let Some(status) = watch.launch()? {
         profiler.stop();
         return Ok(status);

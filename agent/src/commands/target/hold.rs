@@ -1,7 +1,7 @@
 //! Holds a launched command still while its probes go in, so that they miss no call.
 //!
-//! This uses ptrace, since nothing else stops a process unnoticed and lets it go on if Cairn is
-//! killed. Only each process's main thread is traced. It is stopped after a fork, after an exec, and
+//! This uses ptrace, since nothing else stops a process unseen by its parent and lets it go on if
+//! Cairn is killed. Only each process's main thread is traced. It is stopped after a fork, after an exec, and
 //! after each library that the dynamic linker maps before the program starts.
 
 use std::collections::HashMap;
@@ -24,7 +24,8 @@ const SYSCALL_STOP: i32 = libc::SIGTRAP | 0x80;
 pub enum Extent {
     /// Until the command's own program is loaded.
     FirstProgram,
-    /// For as long as it runs, and its descendants too.
+    /// For as long as it runs, and its descendants too. They can tell: a signal that they ignore
+    /// still interrupts their calls, and nothing else can trace them.
     Tree,
 }
 

@@ -15,7 +15,6 @@ use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use cairn_profile::Event;
 use cairn_profile::units::{Pid, Tid};
 use rustix::process::Signal;
 
@@ -96,13 +95,12 @@ impl Watch {
         self.command.iter_mut().for_each(|command| _ = command.stdout(io::stderr()));
     }
 
-    /// Has the command wait, as it starts, until the profiler is ready for these events in it.
-    pub fn hold_for(&mut self, profiler: &Profiler, events: &[Event]) -> io::Result<()> {
+    /// Has the command wait, as it starts, until the profiler is ready for its probes and its crash.
+    pub fn hold_for(&mut self, profiler: &Profiler, children_too: bool) -> io::Result<()> {
         let Some((command, probes)) = self.command.as_mut().zip(profiler.probes.clone()) else {
             return Ok(());
         };
-        let has_probes = events.iter().any(Event::probes_processes);
-        let extent = if has_probes { Extent::Tree } else { Extent::FirstProgram };
+        let extent = if children_too { Extent::Tree } else { Extent::FirstProgram };
         hold::hold(command, extent, move |pid| probes.examine(pid))
     }
 

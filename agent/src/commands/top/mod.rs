@@ -38,6 +38,7 @@ const TICK: Duration = Duration::from_millis(100);
 #[derive(Debug)]
 pub struct Request {
     pub target: Target,
+    pub holds_children: bool,
     pub event: Event,
     pub duration: Option<Duration>,
     /// The time between two updates.
@@ -95,7 +96,7 @@ pub fn top(
     let profiler = Profiler::start(settings, &registry, move |batch| intake.offer(batch))?;
 
     let held = (keyboard.is_some() && io::stderr().is_terminal()).then(|| transcript.hold());
-    watch.hold_for(&profiler, std::slice::from_ref(&request.event))?;
+    watch.hold_for(&profiler, request.holds_children)?;
     if let Some(status) = watch.launch()? {
         profiler.stop();
         return Ok(status);

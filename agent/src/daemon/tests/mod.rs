@@ -64,6 +64,10 @@ impl Engine for Arc<Mutex<Scripted>> {
         Some(Vec::new())
     }
 
+    fn lost_probes(&self, _: Vec<Pid>) -> Vec<String> {
+        Vec::new()
+    }
+
     fn stop(&self) {
         self.cut();
         self.lock().deliver = None;

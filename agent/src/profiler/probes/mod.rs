@@ -44,6 +44,7 @@ enum Order {
         asked: Vec<Pid>,
         answer: Sender<Vec<String>>,
     },
+    Explain(Vec<Pid>, Sender<Vec<String>>),
     /// The answer says why each event that has failed in all targets has.
     Stop(Sender<Vec<String>>),
 }
@@ -79,6 +80,11 @@ impl Probes {
     /// they were too costly. Returns why each of these has no probes, or `None` without an answer.
     pub fn choose(&self, all: HashSet<Pid>, asked: Vec<Pid>) -> Option<Vec<String>> {
         self.ask(|answer| Order::Choose { all, asked, answer })
+    }
+
+    /// Why each of these processes that has lost its probes has.
+    pub fn losses(&self, pids: Vec<Pid>) -> Vec<String> {
+        self.ask(|answer| Order::Explain(pids, answer)).unwrap_or_default()
     }
 
     /// Takes all probes out. Returns why each event that has failed in all targets has.

@@ -95,7 +95,7 @@ pub fn path_of(event: &Event) -> Option<&Path> {
     probe.path().map(Path::new)
 }
 
-/// `libc` stands for `libc.so.6` and `libc-2.31.so`, and `python3` for `python3.11`.
+/// `libc` stands for `libc.so.6` and `libc-2.31.so`, and `lua5` for `lua5.4`.
 fn is_called(path: &Path, name: &Path) -> bool {
     let file = path.file_name().unwrap_or_default().as_encoded_bytes();
     let rest = file.strip_prefix(name.as_os_str().as_encoded_bytes());

@@ -57,6 +57,8 @@ pub struct Prober {
     chosen: Option<HashSet<Pid>>,
     /// If the scope is a cgroup, those in it.
     members: Option<HashSet<Pid>>,
+    /// The first process that it has looked at.
+    first: Option<Pid>,
     targets: HashMap<Pid, Target>,
     /// Since when each of these has gone without probes, and why.
     paused: HashMap<Pid, (Instant, String)>,
@@ -93,6 +95,7 @@ impl Prober {
             max_targets,
             chosen: settings.heap_is_chosen.then(HashSet::new),
             members: None,
+            first: None,
             targets: HashMap::new(),
             paused: HashMap::new(),
             second_looks: BTreeSet::new(),
@@ -170,6 +173,10 @@ impl Prober {
                 Ok(Order::Choose { all, asked, answer }) => {
                     _ = answer.send(self.choose(all, &asked))
                 }
+                Ok(Order::Explain(pids, answer)) => {
+                    let paused = pids.iter().filter_map(|pid| self.paused.get(pid));
+                    _ = answer.send(paused.map(|(_, why)| why.clone()).collect());
+                }
                 Ok(Order::Stop(answer)) => return drop(answer.send(self.stop())),
                 Err(RecvTimeoutError::Disconnected) => return drop(self.stop()),
                 Err(RecvTimeoutError::Timeout) => {}
@@ -225,7 +232,7 @@ impl Prober {
                         .push(printable(&format!("cannot probe {subject}: {why}")).into_owned());
                 }
                 (None, Some(path)) => tracing::warn!("no target has mapped {}", path.display()),
-                (None, None) if self.chosen.is_none() => {
+                (None, None) if self.chosen.is_none() && self.first.is_some() => {
                     tracing::warn!("no target has {NO_ALLOCATOR}")
                 }
                 (None, None) => {}
@@ -283,6 +290,7 @@ impl Prober {
             return;
         }
         let Ok(Some(code)) = track::code(pid, Timestamp::now()) else { return };
+        self.first.get_or_insert(pid);
         for mapping in &code.mappings {
             if let Some(file) = self.places.interpreter(pid, mapping) {
                 (self.announce)((pid, file, mapping.clone()));
@@ -303,10 +311,12 @@ impl Prober {
         let is_chosen = self.chosen.as_ref().is_none_or(|chosen| chosen.contains(&pid));
         for probing in self.events.iter_mut().filter(|it| is_chosen || !it.event.is_heap()) {
             let selected = self.places.select(&probing.event, pid, mappings);
-            // A launched command has its probes in a library even before it loads that.
+            // A launched command has its probes in a file even before it loads that, and its
+            // children in a library.
             let awaited = path_of(&probing.event)
                 .filter(|_| selected.is_empty() && self.scope == Scope::Launched)
-                .filter(|path| path.is_absolute() && path.to_string_lossy().contains(".so"))
+                .filter(|path| path.is_absolute())
+                .filter(|path| self.first == Some(pid) || path.to_string_lossy().contains(".so"))
                 .and_then(|path| self.places.open(Some(pid), path));
             if selected.is_empty() && awaited.is_none() {
                 continue;
@@ -342,6 +352,10 @@ impl Prober {
                     Err(_) if probing.event.is_heap() => {}
                     Err(why) => {
                         self.stats.count_probe_failure(ProbeFailure::NotFound);
+                        // Otherwise the start has said so, or another target may have the symbol.
+                        if probing.failure.is_none() && self.scope == Scope::Launched {
+                            tracing::warn!("{}: {}", probing.event.name(), printable(&why));
+                        }
                         probing.failure.get_or_insert(why);
                     }
                 }

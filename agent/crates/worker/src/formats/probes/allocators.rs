@@ -7,7 +7,8 @@ use object::elf::{R_AARCH64_IRELATIVE, R_X86_64_IRELATIVE, SHF_ALLOC};
 use object::read::elf::SectionHeader as _;
 use object::{Endianness, Object, ObjectSymbol, ObjectSymbolTable, SymbolIndex};
 
-use super::code::{Code, Flow};
+use super::code::Code;
+use super::instruction::Flow;
 use crate::protocol::Site;
 
 /// Those of jemalloc within C and within Rust programs, of tcmalloc and of mimalloc.

@@ -7,33 +7,10 @@ use cairn_profile::units::FileOffset;
 use object::elf::{STT_FUNC, STT_GNU_IFUNC};
 use object::{Architecture, Object, ObjectSymbol};
 
+use super::instruction::Instruction;
 use super::{aarch64, x86_64};
 use crate::formats::symbols::Symbols;
 use crate::protocol::Site;
-
-pub struct Instruction {
-    pub bytes: u64,
-    pub flow: Flow,
-    /// Whether the kernel emulates it under a probe. It must single-step any other, at several
-    /// times the cost.
-    pub is_emulated: bool,
-    /// Whether it leaves the first three arguments and the stack pointer as they are.
-    pub keeps_arguments: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flow {
-    Next,
-    Call,
-    Return,
-    /// To that address, or to the next instruction.
-    Branch(u64),
-    Jump(u64),
-    /// To the address that is stored at this one.
-    JumpThrough(u64),
-    /// A jump to somewhere unknown, or a trap.
-    Stop,
-}
 
 pub struct Function<'a> {
     /// Mangled, and without a version.

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use cairn_ebpf::probe::Role;
 
-use super::code::{Code, Flow, Function};
+use super::code::{Code, Function};
+use super::instruction::Flow;
 use super::nearest::suggest;
 use crate::formats::go::GoTable;
 use crate::protocol::Site;

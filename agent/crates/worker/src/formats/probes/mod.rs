@@ -7,6 +7,7 @@ mod aarch64;
 mod allocators;
 mod code;
 mod functions;
+mod instruction;
 mod nearest;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ use cairn_profile::units::FileOffset;
 
 use super::symbols::Symbols;
 use crate::protocol::{MAX_SITES, Sites, Wanted};
+pub use aarch64::stub_slot as aarch64_slot;
 use code::Code;
 pub use nearest::suggest;
 

@@ -2,7 +2,7 @@
 
 use iced_x86::{Code, Decoder, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, Register};
 
-use super::code::{Flow, Instruction};
+use super::instruction::{Flow, Instruction};
 
 const ARGUMENTS: [Register; 4] = [Register::RDI, Register::RSI, Register::RDX, Register::RSP];
 
