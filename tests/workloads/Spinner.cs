@@ -102,6 +102,21 @@ public static class Spinner {
         }
     }
 
+    interface IPrice { int Of(int count); }
+
+    /// Its method is too small to get a frame pointer.
+    class Price<T> : IPrice {
+        [MethodImpl(Apart | MethodImplOptions.AggressiveOptimization)]
+        public int Of(int count) => count / 7 % (count | 1);
+    }
+
+    [MethodImpl(Apart | MethodImplOptions.AggressiveOptimization)]
+    static int Dispatch(params IPrice[] prices) {
+        int sum = 0;
+        for (int n = 0; !isDone; n++) sum += prices[n & 1].Of(n);
+        return sum;
+    }
+
     [MethodImpl(Apart)]
     static void Doze() { while (!isDone) Thread.Sleep(2); }
 
@@ -113,6 +128,7 @@ public static class Spinner {
         switch (words[0]) {
             case "chain": Chain(milliseconds, int.Parse(words[2])); break;
             case "collect": Collect(); break;
+            case "dispatch": Dispatch(new Price<int>(), new Price<long>()); break;
             case "doze": Doze(); break;
         }
         isDone = true;

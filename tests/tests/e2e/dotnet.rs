@@ -55,10 +55,23 @@ fn ensure_as_stack_trace(
     ensure_equal(command, &profile.only(is_in_main), is_method, &expected)
 }
 
+/// Neither that method nor the stub that leads to it has a frame pointer.
+fn ensure_an_interfaces_method_has_its_caller(sandbox: &Sandbox, command: &str) -> Result<()> {
+    let profile = sandbox.record(&["sh", "-c", &format!("{command} dispatch 300")])?.profile;
+    let profile = profile.of_process("busy").only(is_in_main);
+    let in_method = profile.only(|it| it.has("Shop.Spinner+Price`1.Of"));
+    let in_loop = |it: &Sample| it.has("Shop.Spinner.Dispatch");
+    ensure!(in_method.count() > 0 && in_method.samples.iter().all(in_loop), "{in_method}");
+    profile.ensure_share("in the loop", 85, |it| in_loop(it) && !it.has("[unknown]"))
+}
+
 #[test]
 fn stacks_are_those_of_its_own_stack_trace() -> Result<()> {
     with_each(|sandbox, commands| {
-        commands.iter().try_for_each(|it| ensure_as_stack_trace(sandbox, it, CORE_LIBRARY, true))
+        commands.iter().try_for_each(|command| {
+            ensure_as_stack_trace(sandbox, command, CORE_LIBRARY, true)?;
+            ensure_an_interfaces_method_has_its_caller(sandbox, command)
+        })
     })
 }
 

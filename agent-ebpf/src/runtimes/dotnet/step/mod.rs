@@ -18,6 +18,8 @@ use crate::vm::{Outcome, describe, follow_frame_pointer};
 const LAST_STUB: u64 = 15;
 /// `mov (%rbp), %rax`, with which optimised code begins that takes over a running method's frame.
 const TAKES_OVER: u32 = 0x0045_8b48;
+/// `call *(%r11)`
+const CALLS_INTERFACE: u64 = 0x13_ff41;
 const PUSH_RBP: u8 = 0x55;
 const HAS_FRAME_POINTER: u64 = u64::MAX;
 
@@ -54,7 +56,7 @@ fn leave_code(scratch: &mut Scratch, start: u64) -> Outcome {
         core::mem::replace(&mut walk.has_taken_over, (code as u32 == TAKES_OVER).into()) == 1;
     if header <= LAST_STUB {
         scratch.vm.frame = VmFrame::NATIVE;
-        if !has_called && leave(scratch, 0) {
+        if !has_called && (leave(scratch, 0) || is_resolving(scratch) && leave(scratch, 8)) {
             name(scratch, 0, 0);
             return Ok(());
         }
@@ -81,6 +83,16 @@ fn leave_code(scratch: &mut Scratch, start: u64) -> Outcome {
     }
 }
 
+/// Whether this is the stub that looks an interface's method up in a cache, which pushes one register.
+#[inline(always)]
+fn is_resolving(scratch: &mut Scratch) -> bool {
+    if HAS_LINK_REGISTER {
+        return false;
+    }
+    let caller = scratch.window.word(scratch.header.registers.stack_pointer().wrapping_add(8));
+    UserMemory.word(caller.wrapping_sub(8)) >> 40 == CALLS_INTERFACE
+}
+
 #[inline(never)]
 fn name(scratch: &mut Scratch, header: u64, offset: u64) {
     let mut frame = Description { header, identity: 0, offset, build: 0, padding: 0 };
@@ -100,10 +112,14 @@ fn name(scratch: &mut Scratch, header: u64, offset: u64) {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn frame_bytes(start: u64, interrupted: u64, is_linked: u32) -> u64 {
-    // An epilogue pops registers and returns.
-    let (end, popped) = skip_registers(interrupted, 0x58, 0);
-    if UserMemory.word(end) as u8 == 0xc3 && (is_linked == 0 || popped == 0) {
-        return popped;
+    if interrupted != 0 {
+        // An epilogue pops registers and returns.
+        let (end, popped) = skip_registers(interrupted, 0x58, 0);
+        if UserMemory.word(end) as u8 == 0xc3 && (is_linked == 0 || popped == 0) {
+            return popped;
+        }
+    } else if is_linked != 0 {
+        return HAS_FRAME_POINTER;
     }
     // A prologue pushes registers, and then may subtract from the stack pointer.
     let (end, pushed) = skip_registers(start, 0x50, interrupted);
@@ -146,9 +162,25 @@ fn leave(scratch: &mut Scratch, bytes: u64) -> bool {
         true => [scratch.register(LINK_REGISTER), sp, fp],
         false => [scratch.window.word(slot), slot.wrapping_add(8), fp],
     };
-    let is_return = ends_in_call(UserMemory.word(caller[0].wrapping_sub(8)));
+    let before = UserMemory.word(caller[0].wrapping_sub(8));
+    let is_return = ends_in_call(before) || !HAS_LINK_REGISTER && ends_in_other_call(before) == 1;
     if is_return {
         scratch.header.registers.step_to(caller);
     }
     is_return
+}
+
+/// The forms of `call` on x86-64 that other VMs do not generate. An interface's method is called by
+/// `call *(%r11)`, and an address in `r12` takes an extra byte. Returns 1 if the code ends with one.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn ends_in_other_call(before: u64) -> u32 {
+    matches!(
+        before.to_le_bytes(),
+        [.., 0xff, 0x10..=0x13 | 0x16 | 0x17]
+            | [.., 0xff, 0x14, _]
+            | [.., 0xff, 0x54, _, _]
+            | [_, 0xff, 0x94, ..]
+    )
+    .into()
 }
