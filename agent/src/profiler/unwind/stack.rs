@@ -14,6 +14,8 @@ pub struct StackCopy {
     pieces: Vec<Piece>,
     /// `None` unless the sampler knew of a VM in the process.
     scouted: Option<Vec<ScoutedFrame>>,
+    /// The note after the last that was used. The walk mostly needs that one next.
+    next_note: usize,
 }
 
 /// What one record has of a stack.
@@ -52,8 +54,12 @@ impl StackPieces {
         }
         let ColdHeader { registers, stack_start: start, missing_pages, .. } = *header;
         pieces.push(Piece { start, missing_pages, bytes: bytes.into() });
-        let copy =
-            || StackCopy { registers, pieces: std::mem::take(pieces), scouted: scouted.take() };
+        let copy = || StackCopy {
+            registers,
+            pieces: std::mem::take(pieces),
+            scouted: scouted.take(),
+            next_note: 0,
+        };
         (header.piece == 0).then(copy)
     }
 }
@@ -93,7 +99,10 @@ impl StackCopy {
     pub fn step_as_scouted(&mut self, kind: CodeKind) -> Option<(VmFrame, bool)> {
         let notes = self.scouted.as_deref()?;
         let position = |note: &ScoutedFrame| [note.ip, note.sp, note.fp];
-        let at = notes.iter().position(|it| it.is(kind) && self.registers.is_at(position(it)))?;
+        let mut likeliest_first = (self.next_note..notes.len()).chain(0..self.next_note);
+        let at = likeliest_first
+            .find(|&at| notes[at].is(kind) && self.registers.is_at(position(&notes[at])))?;
+        self.next_note = at + 1;
         let caller = notes.get(at + 1).inspect(|caller| self.registers.resume_at(position(caller)));
         Some((notes[at].frame(), caller.is_some()))
     }
