@@ -1,8 +1,8 @@
 //! Whether two profilers agree on a function's share.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::profile::{Frame, Profile};
 
@@ -28,6 +28,41 @@ pub fn innermost(profile: &Profile, key: impl Fn(&Frame) -> Option<String>) -> C
         }
     }
     counts
+}
+
+/// Each function's samples with its callees', and the number of all.
+pub type Totals = (Counts, usize);
+
+pub fn totals(profile: &Profile, is_wanted: fn(&Frame) -> bool) -> Totals {
+    let mut totals = Totals::default();
+    for sample in &profile.samples {
+        let frames = sample.frames.iter().filter(|it| is_wanted(it));
+        add_stack(&mut totals, frames.map(|it| it.function.as_str()), sample.count as usize);
+    }
+    totals
+}
+
+/// The same from folded stacks.
+pub fn folded_totals(folded: &str, is_wanted: fn(&str) -> bool) -> Result<Totals> {
+    let mut totals = Totals::default();
+    for line in folded.lines() {
+        let (stack, count) = line.rsplit_once(' ').context("no count")?;
+        add_stack(&mut totals, stack.split(';').filter(|it| is_wanted(it)), count.parse()?);
+    }
+    Ok(totals)
+}
+
+fn add_stack<'a>((counts, all): &mut Totals, stack: impl Iterator<Item = &'a str>, count: usize) {
+    for function in HashSet::<_>::from_iter(stack) {
+        *counts.entry(function.to_owned()).or_default() += count;
+    }
+    *all += count;
+}
+
+/// Compares the functions to which the peer gives from a tenth to nine tenths of its samples.
+pub fn ensure_totals_agree(peer: &str, (mut theirs, all): Totals, ours: Totals) -> Result<()> {
+    theirs.retain(|_, count| (all / 10..all * 9 / 10).contains(count));
+    ensure_agreement_among(peer, (&theirs, all), (&ours.0, ours.1))
 }
 
 /// Prints and compares the shares of the peer's hottest functions.

@@ -11,8 +11,20 @@ use crate::paths;
 use crate::test::Suite;
 use crate::tools::apt::{self, Package};
 use crate::tools::{conda, npm, publishers};
+use crate::vm::debian;
 
-pub const PEERS: [&str; 6] = ["perf", "py-spy", "async-profiler", "cpu-prof", "context", "gate"];
+pub const PEERS: [&str; 10] = [
+    "perf",
+    "py-spy",
+    "async-profiler",
+    "cpu-prof",
+    "excimer",
+    "rbspy",
+    "nytprof",
+    "perf-map",
+    "context",
+    "gate",
+];
 
 pub fn run(peer: Option<String>) -> Result<()> {
     let peers = peer.as_deref().map_or(PEERS.into(), |peer| vec![peer]);
@@ -29,6 +41,20 @@ pub fn run(peer: Option<String>) -> Result<()> {
     if peers.contains(&"cpu-prof") {
         let [tsc, library] = npm::script_and_input()?.map(OsString::from);
         suite.environment.extend([("CAIRN_TEST_TSC", tsc), ("CAIRN_TEST_TS_LIBRARY", library)]);
+    }
+    // Installed, these would change the system's interpreters.
+    for (peer, variable, packages) in [
+        ("excimer", "CAIRN_TEST_EXCIMER", &["php-excimer", "php-parser"][..]),
+        ("nytprof", "CAIRN_TEST_NYTPROF", &["libdevel-nytprof-perl"]),
+    ] {
+        if peers.contains(&peer) {
+            let root = debian::cached(peer, |into| debian::unpack_with_libraries(packages, into))?;
+            suite.environment.push((variable, root.into()));
+        }
+    }
+    if peers.contains(&"rbspy") {
+        let rbspy = conda::program("rbspy", "rbspy", "rbspy")?;
+        suite.environment.push(("CAIRN_TEST_RBSPY", rbspy.into()));
     }
     if peers.contains(&"context") {
         suite.environment.push(("CAIRN_TEST_CUSTOM_LABELS", publishers::custom_labels()?.into()));

@@ -7,6 +7,7 @@ use cairn_tests::daemon::Daemon;
 use cairn_tests::footprint::mebibytes;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::Workload;
+use cairn_tests::{dotnet, versions};
 
 use crate::meter::{Meter, time_bpf_programs};
 use crate::spread::spread;
@@ -41,7 +42,22 @@ const JAVA: Chain = Chain {
     command: "java -Xint A",
 };
 
-const CHAINS: [Chain; 8] = [
+const DOTNET: Chain = Chain {
+    name: ".NET",
+    depth: 30,
+    file: "a.cs",
+    link: "[MethodImpl(MethodImplOptions.NoInlining)] static long fN() => fM() + 1;",
+    program: "using System.Runtime.CompilerServices; class A { LINKS
+        static long fN() {
+            long sum = 0, end = System.Environment.TickCount64 + 3000;
+            while (System.Environment.TickCount64 < end) for (int n = 0; n < 99999; n++) sum = sum * 31 + n;
+            return sum;
+        }
+        static void Main() => f1(); }",
+    command: "dotnet a.exe",
+};
+
+const CHAINS: [Chain; 9] = [
     Chain {
         name: "Python",
         depth: 30,
@@ -50,13 +66,44 @@ const CHAINS: [Chain; 8] = [
         program: "import time\nLINKS\ndef fN():\n while time.process_time() < 3: sum(range(2000))\nf1()",
         command: "/usr/bin/python3 a.py",
     },
-    Chain { name: "Erlang", depth: 30, file: "a.erl", link: "fN() -> fM() + 1.", program: "-module(a). -export([f1/0]).\nLINKS\nfN() -> spin(2000000000).\nspin(0) -> 0; spin(N) -> spin(N - 1).", command: "erlc a.erl && erl -noshell -s a f1 -s init stop" },
-Chain { name: "Perl", depth: 30, file: "a.pl", link: "sub fN { fM() + 1 }", program: "LINKS sub fN { while ((times)[0] < 3) { $sum += $_ for 1 .. 9999 } } f1();", command: "perl a.pl" },
-Chain { name: "PHP", depth: 30, file: "a.php", link: "function fN() { return fM() + 1; }", program: "<?php LINKS function fN() {
+    DOTNET,
+    Chain {
+        name: "Erlang",
+        depth: 30,
+        file: "a.erl",
+        link: "fN() -> fM() + 1.",
+        program: "-module(a). -export([f1/0]).\nLINKS\nfN() -> spin(2000000000).
+            spin(0) -> 0; spin(N) -> spin(N - 1).",
+        command: "erl -noshell -s a f1 -s erlang halt",
+    },
+    Chain {
+        name: "Perl",
+        depth: 30,
+        file: "a.pl",
+        link: "sub fN { fM() + 1 }",
+        program: "LINKS sub fN { while ((times)[0] < 3) { $sum += $_ for 1 .. 9999 } } f1();",
+        command: "perl a.pl",
+    },
+    Chain {
+        name: "PHP",
+        depth: 30,
+        file: "a.php",
+        link: "function fN() { return fM() + 1; }",
+        program: "<?php LINKS function fN() {
             for ($end = microtime(true) + 3; microtime(true) < $end; ) for ($n = 0; $n < 9999; $n++);
-        } f1();", command: "php a.php" },
-Chain { name: "Ruby", depth: 30, file: "a.rb", link: "def fN = fM + 1", program: "LINKS\ndef fN(n = 0) = (n += 1 while n < 100_000_000; n)\nf1", command: "ruby a.rb" },
-JAVA, Chain { name: "Java, compiled, no inlining", command: "java -XX:-Inline A", ..JAVA },
+        } f1();",
+        command: "php a.php",
+    },
+    Chain {
+        name: "Ruby",
+        depth: 30,
+        file: "a.rb",
+        link: "def fN = fM + 1",
+        program: "LINKS\ndef fN(n = 0) = (n += 1 while n < 100_000_000; n)\nf1",
+        command: "ruby a.rb",
+    },
+    JAVA,
+    Chain { name: "Java, compiled, no inlining", command: "java -XX:-Inline A", ..JAVA },
     Chain {
         name: "Node.js",
         depth: 30,
@@ -85,11 +132,19 @@ fn time_sampler(chain: &Chain) -> Result<()> {
     let links = Vec::from_iter((1..chain.depth).map(|n| number(chain.link, n))).join("\n");
     let sandbox = Sandbox::new()?;
     sandbox.write(chain.file, number(chain.program, chain.depth).replace("LINKS", &links))?;
-    if chain.file == JAVA.file {
-        sandbox.run(&["javac", chain.file])?;
+    let mut command = chain.command.to_owned();
+    match chain.file.rsplit('.').next() {
+        Some("java") => _ = sandbox.run(&["javac", chain.file])?,
+        Some("erl") => _ = sandbox.run(&["erlc", chain.file])?,
+        Some("cs") => {
+            let Some(sdk) = versions::others(dotnet::SDK).pop() else { return Ok(()) };
+            sandbox.run(&[&dotnet::compiler(&sdk, &sdk)[..], &[chain.file]].concat())?;
+            dotnet::write_settings(&sandbox, "a")?;
+            command = command.replace("dotnet", &format!("{} {sdk}", dotnet::NO_ICU));
+        }
+        _ => {}
     }
-    let (recording, time) =
-        record_timed(&sandbox, &sandbox.write("cairn.yaml", "")?, chain.command)?;
+    let (recording, time) = record_timed(&sandbox, &sandbox.write("cairn.yaml", "")?, &command)?;
     let profile = recording.profile;
     let frames: u64 = profile.samples.iter().map(|it| it.count * it.frames.len() as u64).sum();
     println!("| {} | {} | {} | {time:.1} µs |", chain.name, chain.depth, frames / profile.count());
