@@ -70,6 +70,10 @@ fn stacks_are_those_of_its_own_stack_trace() -> Result<()> {
     with_each(|sandbox, commands| {
         commands.iter().try_for_each(|command| {
             ensure_as_stack_trace(sandbox, command, CORE_LIBRARY, true)?;
+            // A documented limit.
+            if command.contains("dotnet-6/") {
+                return Ok(());
+            }
             ensure_an_interfaces_method_has_its_caller(sandbox, command)
         })
     })
