@@ -5,9 +5,7 @@ use std::env;
 use anyhow::{Context, Result};
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::shares::{Counts, ensure_agreement, innermost};
-use cairn_tests::versions;
 
-use crate::ruby::RUBY;
 use crate::scripts::is_interpreted;
 use crate::vms::is_whole_and_named;
 
@@ -22,18 +20,14 @@ fn key(label: &str, path: &str) -> String {
 #[ignore = "takes 20 seconds of CPU time; run `cargo xtask compare`"]
 fn agrees_on_rdoc_as_it_documents_rubygems() -> Result<()> {
     let (sandbox, rbspy) = (Sandbox::new()?, env::var("CAIRN_TEST_RBSPY")?);
-    let ruby = versions::others(RUBY.others).pop().context("no Ruby")?;
-    let library = sandbox.run(&[&ruby, "-e", "print RbConfig::CONFIG['rubylibdir']"])?;
-    let rdoc = "3.times { RDoc::RDoc.new.document(['--quiet', %(--op=pages#{_1}), ARGV[0]]) }";
-    // It refuses a patch release that is newer than itself.
-    let version = sandbox.run(&[&ruby, "-e", "print RbConfig::CONFIG['ruby_version']"])?;
+    // The system's Ruby, since rbspy does not know the newest.
+    let rdoc = "2.times { RDoc::RDoc.new.document(['-q', %(--op=#{_1}), %(#{Gem::RUBYGEMS_DIR}/rubygems)]) }";
     // It may not notice that a command of its own has ended.
-    let script = r#"version=$1; shift; "$@" 2>/dev/null & ruby=$!
-        "$0" record --pid $ruby --force-version $version --rate 601 --silent \
+    let script = r#"ruby -rrdoc/rdoc -e "$1" 2>/dev/null & ruby=$!
+        "$0" record --pid $ruby --nonblocking --rate 301 --silent \
             --format collapsed --file spied --raw-file raw & spy=$!
         wait $ruby; kill -INT $spy; wait $spy"#;
-    let program = [&ruby, "-rrdoc/rdoc", "-e", rdoc, &format!("{library}/rubygems")];
-    let command = [&["sh", "-c", script, &rbspy, &version], &program[..]].concat();
+    let command = ["sh", "-c", script, &rbspy, rdoc];
     let profile = sandbox.record(&command)?.profile.of_process("ruby");
     profile.ensure_share("whole and named", 98, is_whole_and_named)?;
 
