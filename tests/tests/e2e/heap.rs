@@ -22,7 +22,17 @@ pub fn leaker() -> Workload {
 }
 
 fn record(event: &str, command: &[&str]) -> Result<Recording> {
-    let recording = Sandbox::new()?.record_event(event, command)?;
+    record_with(&["-e", event], command)
+}
+
+/// For a command whose children, or later programs, allocate at once.
+fn record_held(command: &[&str]) -> Result<Recording> {
+    record_with(&["--hold-children", "-e", EVERY_BLOCK], command)
+}
+
+fn record_with(flags: &[&str], command: &[&str]) -> Result<Recording> {
+    let words = [flags, &["--"], command].concat();
+    let recording = Sandbox::new()?.start_recorder(&words)?.finish()?;
     ensure!(recording.metrics.accounts()?.dropped == 0, "{}", recording.stderr);
     ensure!(recording.metrics.count("cairn_unfollowed_total")? == 0);
     Ok(recording)
@@ -119,7 +129,7 @@ fn every_allocator_has_exact_totals_shared_or_static_and_may_throw() -> Result<(
         let failures = if library.contains("mimalloc") { "0" } else { "3" };
         let preload = format!("LD_PRELOAD={library}");
         let command = ["env", &preload, &program, "fail", failures, "leak", "100", "churn", "20"];
-        let Recording { profile, stdout, .. } = record(EVERY_BLOCK, &command)?;
+        let Recording { profile, stdout, .. } = record_held(&command)?;
         let expected = [reported(&stdout, "blocks")?, reported(&stdout, "bytes")?, 0, 0];
         let (churned, leaked) = (under("churn", &profile), under("leak", &profile));
         ensure!(churned == expected, "{command:?}: {churned:?}, not {expected:?}:\n{profile}");
@@ -148,8 +158,7 @@ fn sampled_totals_are_within_their_error_and_blame_only_the_leak() -> Result<()>
 #[test]
 fn a_fork_and_an_exec_begin_heaps_of_their_own() -> Result<()> {
     let program = leaker().build()?;
-    let words = ["--hold-children", "-e", EVERY_BLOCK, "--", &program, "share", "30"];
-    let profile = Sandbox::new()?.start_recorder(&words)?.finish()?.profile;
+    let profile = record_held(&[&program, "share", "30"])?.profile;
     ensure!(under("leak_in_child", &profile) == [30, 1440, 30, 1440], "{profile}");
     let shared = totals(&profile.only(|it| it.frames[0].function == "share"));
     ensure!(shared == [100, 100_000, 50, 50_000], "{shared:?}");
