@@ -9,6 +9,8 @@ frequency: 19                   # samples a second on each CPU
 events: [cpu]                   # also off-cpu, heap, crash, oom and more: see docs/events.md
 #  - name: page-faults
 #    period: 100                # or `frequency`
+#  - name: syscalls:sys_enter_write
+#    filter: fd == 2            # only the hits of a tracepoint whose fields pass
 cgroup: null                    # profile only this cgroup v2 directory and those below it
 memory_budget: null             # 256MiB and 1MiB for each CPU, within the cgroup's limit
 max_overhead: null              # 25%: a process loses its probes above this share of its CPU time
