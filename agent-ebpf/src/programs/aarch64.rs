@@ -86,6 +86,6 @@ impl SavedRegisters {
 
     #[inline(always)]
     pub fn to_registers(&self) -> Registers {
-        Registers::interrupted(self.ip, self.sp, self.fp, self.lr, setup!(address_mask))
+        Registers::interrupted(self.ip, self.sp, self.fp, self.lr, setup!(address_mask)).with_x20(self.general(20))
     }
 }

@@ -34,7 +34,7 @@ const SKIPPED: &[(&str, &str)] = &[
     ("node::collected", "takes minutes under emulation"),
     ("ruby::so_they_are_in_a_stripped", "a guest does not see the other versions"),
     ("dotnet::", "Debian has no .NET, and a guest does not see conda-forge's"),
-    ("erlang::", "takes minutes under emulation"),
+    ("erlang::a_module", "takes minutes under emulation"),
     ("java::a_virtual", "a guest does not see the other versions"),
     ("java::unloaded", "takes minutes under emulation"),
     ("jit::node", "takes minutes under emulation"),
@@ -58,7 +58,7 @@ const SKIPPED: &[(&str, &str)] = &[
 ];
 
 /// What an arm64 guest runs unless it is given filters: all that depends on the machine.
-const OF_THE_MACHINE: &str = "accounts:: context:: distribution:: go:: guest::smoke:: hooks:: java:: jit:: layouts:: \
+const OF_THE_MACHINE: &str = "accounts:: context:: distribution:: erlang:: go:: guest::smoke:: hooks:: java:: jit:: layouts:: \
     mappings:: model:: names:: node:: perl:: php:: processes:: python:: ruby:: swaps:: unwinding::";
 
 const SKIPPED_ON_ARM64: &[(&str, &str)] = &[

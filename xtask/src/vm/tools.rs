@@ -50,7 +50,7 @@ pub fn accelerator(arch: Arch) -> Result<&'static str> {
 
 /// The programs that the tests run, for a guest that cannot run the host's.
 pub fn system(arch: Arch) -> Result<PathBuf> {
-    const PACKAGES: &str = "base-files bash binutils coreutils dash findutils grep libpython3-dev \
+    const PACKAGES: &str = "base-files bash binutils coreutils dash erlang-base findutils grep libpython3-dev \
         libstdc++6 mount musl-dev nodejs openjdk-17-jdk-headless openssl perl php-cli php-fpm procps python3 ruby \
         redis-tools sed strace util-linux xz-utils";
     debian::cached(&format!("system-{}", arch.name()), |root| {

@@ -1,5 +1,6 @@
-//! What the sampler needs to step through the stacks of Erlang's processes, on x86-64.
+//! What the sampler needs to step through the stacks of Erlang's processes.
 
+pub mod aarch64;
 // A part of the BPF programs, which declare it. Naming it here lets rustfmt find it.
 #[cfg(false)]
 mod step;

@@ -2,7 +2,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::PackedRule;
 
-/// One frame's registers. Zero stands for an `fp` or an `lr` that is not known.
+/// One frame's registers. Zero stands for an `fp`, an `lr` or an `x20` that is not known.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Registers {
@@ -12,6 +12,7 @@ pub struct Registers {
     pub(super) fp: u64,
     /// `x30`. Only an interrupted frame has it.
     pub(super) lr: u64,
+    pub(super) x20: u64,
     /// The bits of an address. Pointer authentication keeps its signature in the others.
     pub(super) address_mask: u64,
     /// 1 if `ip` is a return address, 0 if it is the instruction that was interrupted.
@@ -23,7 +24,17 @@ pub struct Registers {
 impl Registers {
     #[inline(always)]
     pub const fn interrupted(ip: u64, sp: u64, fp: u64, lr: u64, address_mask: u64) -> Self {
-        Self { ip, sp, fp, lr, address_mask, returns: 0, sp_is_lower_bound: 0 }
+        Self { ip, sp, fp, lr, x20: 0, address_mask, returns: 0, sp_is_lower_bound: 0 }
+    }
+
+    #[inline(always)]
+    pub const fn with_x20(self, x20: u64) -> Self {
+        Self { x20, ..self }
+    }
+
+    #[inline(always)]
+    pub const fn x20(&self) -> u64 {
+        self.x20
     }
 
     /// An address inside the instruction that the frame is executing.

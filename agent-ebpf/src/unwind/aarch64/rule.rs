@@ -16,7 +16,9 @@ pub enum Rule {
     /// The registers are in the kernel's `rt_sigframe` at `sp`.
     Signal,
     /// `sp = cfa`, and the return address is the caller's `lr`.
-    Frame { cfa: Cfa, lr: Saved, fp: Saved },
+    ///
+    /// No rule needs `x20`, but a VM's code may keep a stack of its own there while it calls C.
+    Frame { cfa: Cfa, lr: Saved, fp: Saved, x20: Saved },
 }
 
 /// The canonical frame address: the stack pointer at the call. Each has its distance from a base.
@@ -43,28 +45,30 @@ pub enum Saved {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct PackedRule {
-    kind: u16,
+    kind: u8,
     lr_kind: u8,
     fp_kind: u8,
+    /// In words from `lr_offset`, since a function saves its registers together.
+    x20: i8,
     offset: i32,
     lr_offset: i32,
     fp_offset: i32,
 }
 
-const UNSUPPORTED: u16 = 0;
-const UNREADABLE: u16 = 1;
-const OUTERMOST: u16 = 2;
-const FRAME_POINTER: u16 = 3;
-const SIGNAL: u16 = 4;
-const CFA_SP: u16 = 5;
-const CFA_FP: u16 = 6;
-const CFA_GOROUTINE: u16 = 7;
-const SWITCHED_STACK: u16 = 8;
+const UNSUPPORTED: u8 = 0;
+const UNREADABLE: u8 = 1;
+const OUTERMOST: u8 = 2;
+const FRAME_POINTER: u8 = 3;
+const SIGNAL: u8 = 4;
+const CFA_SP: u8 = 5;
+const CFA_FP: u8 = 6;
+const CFA_GOROUTINE: u8 = 7;
+const SWITCHED_STACK: u8 = 8;
 
 impl Rule {
     /// The rule at a function's first instruction, and throughout a leaf that has no frame.
     pub const LEAF: Self =
-        Self::Frame { cfa: Cfa::Sp(0), lr: Saved::Unchanged, fp: Saved::Unchanged };
+        Self::Frame { cfa: Cfa::Sp(0), lr: Saved::Unchanged, fp: Saved::Unchanged, x20: Saved::Unchanged };
 
     #[inline(always)]
     pub fn pack(self) -> PackedRule {
@@ -76,14 +80,15 @@ impl Rule {
             Self::FramePointer => bare(FRAME_POINTER),
             Self::SwitchedStack => bare(SWITCHED_STACK),
             Self::Signal => bare(SIGNAL),
-            Self::Frame { cfa, lr, fp } => {
+            Self::Frame { cfa, lr, fp, x20 } => {
                 let (kind, offset) = match cfa {
                     Cfa::Sp(offset) => (CFA_SP, offset),
                     Cfa::Fp(offset) => (CFA_FP, offset),
                     Cfa::Goroutine(offset) => (CFA_GOROUTINE, offset),
                 };
                 let ((lr_kind, lr_offset), (fp_kind, fp_offset)) = (lr.pack(), fp.pack());
-                PackedRule { kind, lr_kind, fp_kind, offset, lr_offset, fp_offset }
+                let x20 = x20.pack_near(lr_offset);
+                PackedRule { kind, lr_kind, fp_kind, x20, offset, lr_offset, fp_offset }
             }
         }
     }
@@ -118,15 +123,18 @@ impl PackedRule {
             SIGNAL => return Rule::Signal,
             _ => return Rule::Unsupported,
         };
+        let lr = Saved::unpack(self.lr_kind, self.lr_offset);
         Rule::Frame {
             cfa,
-            lr: Saved::unpack(self.lr_kind, self.lr_offset),
+            lr,
             fp: Saved::unpack(self.fp_kind, self.fp_offset),
+            x20: Saved::unpack_near(self.x20, lr.pack().1),
         }
     }
 }
 
 impl Saved {
+    #[inline(always)]
     fn pack(self) -> (u8, i32) {
         match self {
             Self::Unchanged => (0, 0),
@@ -141,6 +149,26 @@ impl Saved {
             0 => Self::Unchanged,
             1 => Self::AtCfa(offset),
             _ => Self::Lost,
+        }
+    }
+
+    /// A slot that is too far from `base` is lost.
+    fn pack_near(self, base: i32) -> i8 {
+        match self {
+            Self::Unchanged => 0,
+            Self::AtCfa(offset) if offset != base && offset.wrapping_sub(base) % 8 == 0 => {
+                (offset.wrapping_sub(base) / 8).try_into().unwrap_or(i8::MIN)
+            }
+            _ => i8::MIN,
+        }
+    }
+
+    #[inline(always)]
+    fn unpack_near(words: i8, base: i32) -> Self {
+        match words {
+            0 => Self::Unchanged,
+            i8::MIN => Self::Lost,
+            _ => Self::AtCfa(base.wrapping_add(8 * i32::from(words))),
         }
     }
 }

@@ -19,7 +19,7 @@ pub fn step(
         Rule::Signal => {
             leave_signal_handler(registers, &mut read).ok_or(Truncation::UnreadableStack)
         }
-        Rule::Frame { cfa, lr, fp } => {
+        Rule::Frame { cfa, lr, fp, x20 } => {
             let cfa = match cfa {
                 Cfa::Sp(offset) => above_sp(offset, lr, fp, registers),
                 Cfa::Fp(_) if registers.fp == 0 => return Err(Truncation::LostRegister),
@@ -38,15 +38,22 @@ pub fn step(
             if follow(return_address, registers.returns != 0)? == Step::Outermost {
                 return Ok(Step::Outermost);
             }
-            // A frame pointer that is lost stops the walk only when a later rule needs it.
-            let fp = match fp {
-                Saved::Unchanged => registers.fp,
-                Saved::AtCfa(offset) => read(cfa.wrapping_add_signed(offset.into())).unwrap_or(0),
-                Saved::Lost => 0,
-            };
+            // A register that is lost stops the walk only when a later step needs it.
+            let fp = restore(fp, registers.fp, cfa, &mut read);
+            let x20 = restore(x20, registers.x20, cfa, &mut read);
             registers.return_to(return_address, cfa, fp);
+            registers.x20 = x20;
             Ok(Step::Caller)
         }
+    }
+}
+
+#[inline(always)]
+fn restore(saved: Saved, value: u64, cfa: u64, read: &mut impl FnMut(u64) -> Option<u64>) -> u64 {
+    match saved {
+        Saved::Unchanged => value,
+        Saved::AtCfa(offset) => read(cfa.wrapping_add_signed(offset.into())).unwrap_or(0),
+        Saved::Lost => 0,
     }
 }
 

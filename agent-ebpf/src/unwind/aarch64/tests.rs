@@ -25,7 +25,7 @@ fn walk(rules: &[Rule], stack: &[(u64, u64)]) -> Result<(u64, u64), Truncation> 
 }
 
 fn with_record(cfa: Cfa, record: i32) -> Rule {
-    Rule::Frame { cfa, lr: Saved::AtCfa(record + 8), fp: Saved::AtCfa(record) }
+    Rule::Frame { cfa, lr: Saved::AtCfa(record + 8), fp: Saved::AtCfa(record), x20: Saved::Lost }
 }
 
 #[test]
@@ -52,6 +52,18 @@ fn after_a_frame_pointer_the_callers_frame_is_found_by_its_record() {
 }
 
 #[test]
+fn x20_is_kept_restored_or_lost() {
+    let after = |x20| {
+        let rule = Rule::Frame { cfa: Cfa::Sp(48), lr: Saved::AtCfa(-40), fp: Saved::AtCfa(-48), x20 };
+        let mut registers = leaf().with_x20(7);
+        let read = |address| Some(if address == SP + 24 { 9 } else { OUTER });
+        step(&rule.pack(), &mut registers, read).map(|_| registers.x20())
+    };
+    let places = [Saved::Unchanged, Saved::AtCfa(-24), Saved::Lost, Saved::AtCfa(-4000)];
+    assert_eq!(places.map(after), [7, 9, 0, 0].map(Ok));
+}
+
+#[test]
 fn a_signal_frame_gives_back_the_link_register() {
     let stack = [(SP + 544, 0), (SP + 552, OUTER), (SP + 560, 0x9000), (SP + 568, CALLER)];
     assert_eq!(walk(&[Rule::Signal], &stack), Ok((CALLER, 0x9000)));
@@ -75,7 +87,7 @@ proptest! {
     fn any_bits_are_a_rule_that_steps_over_any_stack(
         kind in 0..9_u8, mut bits: [u8; 16], words: [u64; 4], word: Option<u64>,
     ) {
-        bits[..4].copy_from_slice(&[kind, 0, word.unwrap_or(0) as u8 % 3, words[0] as u8 % 3]);
+        bits[..4].copy_from_slice(&[kind, word.unwrap_or(0) as u8 % 3, words[0] as u8 % 3, words[1] as u8]);
         let rule = bytemuck::cast::<_, PackedRule>(bits).unpack();
         prop_assert_eq!(rule.pack().unpack(), rule);
         let mut registers = Registers::interrupted(words[0], words[1], words[2], words[3], u64::MAX >> 16);

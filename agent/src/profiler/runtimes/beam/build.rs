@@ -41,8 +41,6 @@ impl Build {
             Err(refusal(""))
         } else if contents("etp_beamasm").and_then(<[u8]>::first) != Some(&1) {
             Err(refusal(" without its JIT"))
-        } else if cfg!(target_arch = "aarch64") {
-            Err(refusal(" on arm64"))
         } else {
             Self::new(symbols, release).ok_or_else(|| refusal(" in an unknown build"))
         })
@@ -95,7 +93,25 @@ impl Build {
     }
 }
 
+/// What each `adrp` loads, with the next `add` to that register.
+#[cfg(target_arch = "aarch64")]
+fn loaded_addresses(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
+    let mut pages = [None; 32];
+    let words = code.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
+    words.zip((0_u64..).step_by(4)).filter_map(move |(word, at)| {
+        if word & 0x9f00_0000 == 0x9000_0000 {
+            let distance = i64::from(word.cast_signed() << 8 >> 13 << 2) | i64::from(word >> 29 & 3);
+            let page = address.wrapping_add(at) & !0xfff;
+            pages[word as usize % 32] = Some(page.wrapping_add_signed(distance << 12));
+        }
+        let is_add = word >> 22 == 0x244;
+        let page = pages[(word >> 5) as usize % 32].take_if(|_| is_add)?;
+        Some(page | u64::from(word >> 10 & 0xfff))
+    })
+}
+
 /// What each `lea n(%rip)` loads.
+#[cfg(target_arch = "x86_64")]
 fn loaded_addresses(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
     code.windows(7).zip(7_u64..).filter_map(move |(bytes, end)| match *bytes {
         [0x48 | 0x4c, 0x8d, operand, a, b, c, d] if operand & 0xc7 == 5 => Some(

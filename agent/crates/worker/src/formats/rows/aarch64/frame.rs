@@ -27,9 +27,11 @@ impl Frame {
 
     pub fn rule(self) -> Rule {
         let cfa = self.sp_depth.map(Cfa::Sp).or(self.fp_depth.map(Cfa::Fp));
+        // A function cannot use `x20` before it has a frame to save it in.
+        let x20 = if self.sp_depth == Some(0) { Saved::Unchanged } else { Saved::Lost };
         match cfa {
             _ if self.is_outermost => Rule::Outermost,
-            Some(cfa) if self.lr != Saved::Lost => Rule::Frame { cfa, lr: self.lr, fp: self.fp },
+            Some(cfa) if self.lr != Saved::Lost => Rule::Frame { cfa, lr: self.lr, fp: self.fp, x20 },
             _ => Rule::FramePointer,
         }
     }

@@ -33,8 +33,8 @@ pub fn describe(function: &Function, code: &[u8], spans: &mut Spans) {
             let at = ((address - start) / 4) as usize;
             let Some(rest @ [word, ..]) = words.get(at..) else { break };
             let own_stack = match frame(Cfa::Sp, depth) {
-                Rule::Frame { cfa, lr, .. } if *word == SAVE_FP => {
-                    Rule::Frame { cfa, lr, fp: Saved::Unchanged }
+                Rule::Frame { cfa, lr, x20, .. } if *word == SAVE_FP => {
+                    Rule::Frame { cfa, lr, fp: Saved::Unchanged, x20 }
                 }
                 rule => rule,
             };
@@ -106,7 +106,7 @@ fn frame(base: fn(i32) -> Cfa, depth: i32) -> Rule {
     match depth {
         0 => Rule::LEAF,
         1..0x4000_0000 => {
-            Rule::Frame { cfa: base(depth), lr: Saved::AtCfa(-depth), fp: Saved::AtCfa(-depth - 8) }
+            Rule::Frame { cfa: base(depth), lr: Saved::AtCfa(-depth), fp: Saved::AtCfa(-depth - 8), x20: Saved::Lost }
         }
         _ => Rule::Unsupported,
     }

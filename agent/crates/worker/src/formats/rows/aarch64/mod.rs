@@ -58,6 +58,7 @@ impl Architecture for Aarch64 {
             cfa,
             lr: saved(AArch64::X30),
             fp: saved(AArch64::X29),
+            x20: saved(AArch64::X20),
         })
     }
 

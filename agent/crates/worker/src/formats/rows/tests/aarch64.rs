@@ -26,8 +26,8 @@ fn each_row(path: &str, hides_tables: bool, mut compare: impl FnMut(&Expected, R
     }
 }
 
-fn texts(rule: Rule) -> Option<[String; 3]> {
-    let Rule::Frame { cfa, lr, fp } = rule else { return None };
+fn texts(rule: Rule) -> Option<[String; 4]> {
+    let Rule::Frame { cfa, lr, fp, x20 } = rule else { return None };
     let cfa = match cfa {
         Cfa::Sp(offset) => format!("sp{offset:+}"),
         Cfa::Fp(offset) => format!("x29{offset:+}"),
@@ -37,7 +37,7 @@ fn texts(rule: Rule) -> Option<[String; 3]> {
         Saved::AtCfa(offset) => format!("c{offset:+}"),
         _ => "u".to_owned(),
     };
-    Some([cfa, saved(lr), saved(fp)])
+    Some([cfa, saved(lr), saved(fp), saved(x20)])
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn the_tables_agree() {
         let mut exceptions = 0;
         each_row(path, false, |row, rule| match texts(rule) {
             Some(texts) if !row.return_address.starts_with('r') => {
-                assert_eq!(texts, [row.cfa, row.return_address, row.bp], "{row:x?}");
+                assert_eq!(texts, [row.cfa, row.return_address, row.bp, row.bx], "{row:x?}");
             }
             _ => exceptions += 1,
         });
@@ -59,7 +59,7 @@ fn the_resolvers_frame_holds_what_the_plt_has_pushed() {
     let mut rules = Vec::new();
     each_row("/usr/aarch64-linux-gnu/lib/ld-linux-aarch64.so.1", false, |_, rule| rules.push(rule));
     // It saves ten integer registers and eight vector ones, below the PLT's pair.
-    let body = Rule::Frame { cfa: Cfa::Sp(224), lr: Saved::AtCfa(-8), fp: Saved::Unchanged };
+    let body = Rule::Frame { cfa: Cfa::Sp(224), lr: Saved::AtCfa(-8), fp: Saved::Unchanged, x20: Saved::Unchanged };
     assert!(rules.contains(&body));
 }
 
@@ -72,7 +72,7 @@ fn inferred_rules_agree_with_the_compilers() {
             all += length;
             // A frame can be described from either of two registers.
             match texts(rule) {
-                Some([cfa, lr, _])
+                Some([cfa, lr, ..])
                     if lr == row.return_address && (cfa == row.cfa || cfa[..2] != row.cfa[..2]) =>
                 {
                     right += length

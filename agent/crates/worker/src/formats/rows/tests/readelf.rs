@@ -27,7 +27,8 @@ pub struct Expected<'a> {
     pub return_address: &'a str,
     /// Or arm64's frame pointer.
     pub bp: &'a str,
-    bx: &'a str,
+    /// Or arm64's `x20`.
+    pub bx: &'a str,
 }
 
 pub fn dump(path: &str) -> String {
@@ -55,7 +56,7 @@ pub fn expected_rows(dump: &str) -> Vec<Expected<'_>> {
                     cfa: cell("CFA"),
                     return_address: cell("ra"),
                     bp: cell(if columns.contains(&"x29") { "x29" } else { "rbp" }),
-                    bx: cell("rbx"),
+                    bx: cell(if columns.contains(&"x20") { "x20" } else { "rbx" }),
                 }
             })
             .collect();
