@@ -86,6 +86,7 @@ impl SavedRegisters {
 
     #[inline(always)]
     pub fn to_registers(&self) -> Registers {
-        Registers::interrupted(self.ip, self.sp, self.fp, self.lr, setup!(address_mask)).with_x20(self.general(20))
+        Registers::interrupted(self.ip, self.sp, self.fp, self.lr, setup!(address_mask))
+            .with_x20(self.general(20))
     }
 }

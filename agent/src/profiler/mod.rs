@@ -43,6 +43,7 @@ use symbols::{LateNames, Symbolizer};
 pub struct Profiler {
     post: MailSender,
     counters: Counters,
+    stats: Arc<Stats>,
     /// How many of the sampler's events are delivered.
     events: usize,
     ignored: KeySet,
@@ -113,11 +114,11 @@ impl Profiler {
             stats: Arc::clone(&stats),
         };
         let helpers = (files, probes.clone().map(|probes| (probes, Arc::clone(&tools.detached))));
-        let for_prober = settings.clone();
+        let (for_prober, for_engine) = (settings.clone(), Arc::clone(&stats));
 
         let (started, outcome) = mpsc::channel();
         let run = move || match Engine::start(
-            &settings, kernel, helpers, symbolizer, mailbox, stats, deliver,
+            &settings, kernel, helpers, symbolizer, mailbox, for_engine, deliver,
         ) {
             Ok(engine) => {
                 let _ = started.send(Ok(engine.sampling()));
@@ -133,6 +134,7 @@ impl Profiler {
         let profiler = Self {
             post,
             counters,
+            stats,
             events,
             ignored,
             late,
@@ -181,6 +183,11 @@ impl Profiler {
     /// The samples whose context found its ring full.
     pub fn contexts_lost(&self) -> u64 {
         self.counters.read().contexts_lost
+    }
+
+    /// Whether a target has gone without its probes for a while, so that its calls are missing.
+    pub fn has_lost_probes(&self) -> bool {
+        self.stats.probes_lost() > 0
     }
 
     /// Stops, or resumes, sampling a process's identity or a [`Cgroups::key`].

@@ -367,7 +367,20 @@ impl Stats {
     }
 
     pub fn count_probe_failure(&self, reason: ProbeFailure) {
-        self.probe_failures.with_label_values(&[ProbeFailure::NAMES[reason as usize]]).inc();
+        self.probe_failures(reason).inc();
+    }
+
+    /// The times that a process was refused its probes, or lost them, while it ran.
+    pub fn probes_lost(&self) -> u64 {
+        let count = |reason| self.probe_failures(reason).get();
+        [ProbeFailure::Overhead, ProbeFailure::NoRoom, ProbeFailure::Refused]
+            .map(count)
+            .iter()
+            .sum()
+    }
+
+    fn probe_failures(&self, reason: ProbeFailure) -> IntCounter {
+        self.probe_failures.with_label_values(&[ProbeFailure::NAMES[reason as usize]])
     }
 
     pub fn fill(&self, what: Fill, used: usize, capacity: usize) {

@@ -234,7 +234,8 @@ fn probes_that_cost_too_much_are_taken_out() -> Result<()> {
     recorder.process.await_output(|it| Ok(it.stderr()?.contains(&said).then_some(())))?;
     eventually(|| (!has_probes(&sandbox, &target)?).then_some(()).context("probes are left"))?;
     recorder.process.signal(Signal::INT)?;
-    let Recording { profile, metrics, .. } = recorder.finish()?;
+    let Recording { profile, metrics, stderr, .. } = recorder.finish()?;
+    ensure!(stderr.contains("the profile is partial"), "{stderr}");
     ensure!(metrics.count(r#"cairn_probe_failures_total{reason="overhead"}"#)? == 1);
     ensure!(
         under("churn", &profile)[1] > 0 && metrics.sum("cairn_probe_cost_seconds_total")? > 0.0

@@ -3,21 +3,46 @@
 //! perf's names come from the map that the runtime writes for it, which Cairn is told not to read.
 
 use std::collections::BTreeMap;
+use std::fs;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use cairn_tests::dotnet;
 use cairn_tests::elf::hex;
 use cairn_tests::profile::{Profile, Sample};
 use cairn_tests::sandbox::Sandbox;
-use cairn_tests::shares::{
-    Counts, LEAST_PER_FUNCTION, MOST_STANDARD_ERRORS, ensure_agreement, standard_errors,
-};
+use cairn_tests::shares::{Counts, ensure_agreement};
 use cairn_tests::versions;
 use cairn_tests::workload::SOURCES;
 
 use crate::erlang;
 use crate::scripts::is_interpreted;
 use crate::vms::is_whole_and_named;
+
+/// How much of the stack perf copies for each sample.
+const STACK_WORDS: usize = 4;
+const PERF_RECORD_SAMPLE: u32 = 9;
+
+/// The address of each sample in a `perf.data`, and the top of its stack, which perf does not print.
+fn samples(file: &[u8]) -> Result<Vec<(u64, Vec<u64>)>> {
+    let words = Vec::from_iter(file.as_chunks().0.iter().map(|&it| u64::from_le_bytes(it)));
+    let (start, length) = (words[5] as usize / 8, words[6] as usize / 8);
+    let (mut records, mut samples) = (&words[start..start + length], Vec::new());
+    while let Some(header) = records.first() {
+        let (record, rest) = records.split_at((header >> 48) as usize / 8);
+        if *header as u32 == PERF_RECORD_SAMPLE {
+            // The copy's true size and the source of the data follow the copy.
+            let top: &[u64; STACK_WORDS + 2] = record.last_chunk().context("no stack")?;
+            samples.push((record[1], top[..STACK_WORDS].to_vec()));
+        }
+        records = rest;
+    }
+    Ok(samples)
+}
+
+/// Erlang's modules share code that the map calls `$global::NAME`. Cairn counts it for its callers.
+fn is_shared(name: &str) -> bool {
+    name.starts_with("$global::")
+}
 
 /// Returns Cairn's profile, and perf's samples by the name that the map has for their innermost frame.
 fn record_both(
@@ -28,8 +53,9 @@ fn record_both(
     let config = sandbox.write("cairn.yaml", "runtimes: {jit: false}")?;
     let cairn = ["--config", &config, "-F", "2999", "--"];
     let perf = ["perf", "record", "--quiet", "--no-buildid", "--event=cpu-clock:u", "--freq=2503"];
+    let copy = format!("--call-graph=dwarf,{}", 8 * STACK_WORDS);
     let keep_map = r#""$@" & wait $!; mv /tmp/perf-$!.map names"#;
-    let shell = ["--", "sh", "-ec", keep_map, "sh"];
+    let shell = [&copy, "--", "sh", "-ec", keep_map, "sh"];
     let recorder = sandbox.start_recorder(&[&cairn[..], &perf, &shell, command].concat())?;
     let profile = recorder.finish()?.profile;
 
@@ -40,11 +66,19 @@ fn record_both(
             functions.insert(number(start)?, (number(start)? + number(bytes)?, name));
         }
     }
+    let name_at = |address: u64| {
+        let (_, &(end, name)) = functions.range(..=address).next_back()?;
+        (address < end).then_some(name)
+    };
     let mut theirs = Counts::new();
-    for address in sandbox.run(&["perf", "script", "--input=perf.data", "--fields=ip"])?.lines() {
-        let address = hex(address.trim())?;
-        let function = functions.range(..=address).next_back().filter(|(_, it)| address < it.0);
-        if let Some(key) = function.and_then(|(_, (_, name))| key(name)) {
+    for (address, stack) in samples(&fs::read(sandbox.outside(&sandbox.path("perf.data")))?)? {
+        let name = match name_at(address) {
+            Some(name) if is_shared(name) => {
+                stack.into_iter().filter_map(name_at).find(|name| !is_shared(name))
+            }
+            name => name,
+        };
+        if let Some(key) = name.and_then(key) {
             *theirs.entry(key).or_default() += 1;
         }
     }
@@ -94,14 +128,9 @@ fn agrees_on_the_compiler_of_c_sharp() -> Result<()> {
     ensure_agreement("perf", &theirs, &in_generated_code(&profile))
 }
 
-const SHARED: &str = "shared code";
-
-/// The map has `$lists:reverse/1`, and `$global::NAME` for code that all modules share.
+/// The map has `$lists:reverse/1`.
 fn function_of_erlang(line: &str) -> Option<String> {
-    let name = line.strip_prefix('$')?;
-    if name.contains("::") {
-        return Some(SHARED.to_owned());
-    }
+    let name = line.strip_prefix('$').filter(|name| !name.contains("::"))?;
     Some(name.trim_end_matches("-CodeInfoPrologue").replace('\'', ""))
 }
 
@@ -116,33 +145,11 @@ fn agrees_on_the_compiler_of_erlang_as_it_builds_the_standard_library() -> Resul
         halt()."#;
     let mut command = vec![erl.as_str(), "+JPperf", "map", "-eval", script];
     command.extend(erlang::FLAGS.split(' '));
-    let (profile, mut theirs) = record_both(&sandbox, &command, function_of_erlang)?;
+    let (profile, theirs) = record_both(&sandbox, &command, function_of_erlang)?;
     let profile = profile.of_process("beam.smp");
     // An Erlang process's stack begins at its own first function.
     let is_whole = |it: &Sample| !it.root().starts_with("[truncated") && !it.has("[unknown]");
     profile.ensure_share("whole and named", 98, is_whole)?;
 
-    // Cairn counts the shared code for its callers, and perf does not know those. So a function may have
-    // more samples in Cairn, as long as the shared code accounts for them.
-    let ours = in_generated_code(&profile);
-    let (all_theirs, all_ours): (usize, usize) = (theirs.values().sum(), ours.values().sum());
-    let shared = theirs.remove(SHARED).unwrap_or(0);
-    println!("\nperf took {all_theirs} samples, {shared} in shared code, and Cairn {all_ours}");
-    theirs.retain(|_, count| *count >= LEAST_PER_FUNCTION);
-    let mut surplus = 0;
-    for (name, &count) in &theirs {
-        let own = ours.get(name).copied().unwrap_or(0);
-        let errors = standard_errors((count, all_theirs), (own, all_ours));
-        println!("{count:6} {own:6} {errors:+6.1}  {name}");
-        ensure!(errors >= -MOST_STANDARD_ERRORS, "{name} has too few samples");
-        if errors > MOST_STANDARD_ERRORS {
-            surplus += (own * all_theirs / all_ours).saturating_sub(count);
-        }
-    }
-    ensure!(
-        theirs.len() >= 5 && surplus <= shared,
-        "{} functions have {surplus} more",
-        theirs.len()
-    );
-    Ok(())
+    ensure_agreement("perf", &theirs, &in_generated_code(&profile))
 }

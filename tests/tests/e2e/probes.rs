@@ -40,6 +40,7 @@ fn counts_by_caller_are_exact_in_threads_and_a_child_under_seccomp() -> Result<(
     for event in [
         format!("uprobe:{program}:{SELL}"),
         "uprobe:probed:shop::sell".to_owned(),
+        "uprobe:probed:shop::sell(int,long)".to_owned(),
         format!("uprobe:{program}:0x{address}"),
         format!("usdt:{program}:shop:sold"),
     ] {

@@ -24,7 +24,7 @@ fn agrees_on_rdoc_as_it_documents_rubygems() -> Result<()> {
     let rdoc = "2.times { RDoc::RDoc.new.document(['-q', %(--op=#{_1}), %(#{Gem::RUBYGEMS_DIR}/rubygems)]) }";
     // It may not notice that a command of its own has ended.
     let script = r#"ruby -rrdoc/rdoc -e "$1" 2>/dev/null & ruby=$!
-        "$0" record --pid $ruby --nonblocking --rate 301 --silent \
+        "$0" record --pid $ruby --rate 301 --silent \
             --format collapsed --file spied --raw-file raw & spy=$!
         wait $ruby; kill -INT $spy; wait $spy"#;
     let command = ["sh", "-c", script, &rbspy, rdoc];

@@ -67,8 +67,12 @@ const SWITCHED_STACK: u8 = 8;
 
 impl Rule {
     /// The rule at a function's first instruction, and throughout a leaf that has no frame.
-    pub const LEAF: Self =
-        Self::Frame { cfa: Cfa::Sp(0), lr: Saved::Unchanged, fp: Saved::Unchanged, x20: Saved::Unchanged };
+    pub const LEAF: Self = Self::Frame {
+        cfa: Cfa::Sp(0),
+        lr: Saved::Unchanged,
+        fp: Saved::Unchanged,
+        x20: Saved::Unchanged,
+    };
 
     #[inline(always)]
     pub fn pack(self) -> PackedRule {

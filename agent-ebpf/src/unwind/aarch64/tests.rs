@@ -54,7 +54,8 @@ fn after_a_frame_pointer_the_callers_frame_is_found_by_its_record() {
 #[test]
 fn x20_is_kept_restored_or_lost() {
     let after = |x20| {
-        let rule = Rule::Frame { cfa: Cfa::Sp(48), lr: Saved::AtCfa(-40), fp: Saved::AtCfa(-48), x20 };
+        let rule =
+            Rule::Frame { cfa: Cfa::Sp(48), lr: Saved::AtCfa(-40), fp: Saved::AtCfa(-48), x20 };
         let mut registers = leaf().with_x20(7);
         let read = |address| Some(if address == SP + 24 { 9 } else { OUTER });
         step(&rule.pack(), &mut registers, read).map(|_| registers.x20())

@@ -199,6 +199,9 @@ fn summarize(profiles: &[Profile], tallies: &[Tally], profiler: &Profiler, watch
             watch.say(format!("cairn: {caveat}"));
         }
     }
+    if profiler.has_lost_probes() {
+        watch.say("cairn: the profile is partial, since a process went without its probes; see above for why");
+    }
     let stripped: u64 = tallies.iter().map(|tally| tally.stripped).sum();
     if let lost @ 1.. = stripped + profiler.contexts_lost() {
         watch.say(format!(

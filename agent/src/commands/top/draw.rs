@@ -73,6 +73,7 @@ fn title(view: &View, width: usize) -> Line<'static> {
     let mut parts = Vec::new();
     parts.extend(view.is_paused().then(|| vec![" PAUSED ".yellow().bold().reversed()]));
     parts.extend((view.shown.dropped() > 0).then(|| vec![format!(" {dropped} ").red().reversed()]));
+    parts.extend(view.has_lost_probes.then(|| vec![" PROBES OUT ".red().reversed()]));
     let mut heading = parts.concat();
     heading.push(format!(" {}", view.heading).bold());
     let facts = [last, samples, total].map(|text| fact(text.into()));

@@ -180,6 +180,7 @@ impl Live<'_> {
             }
             if let Some(snapshot) = awaited.and_then(|round| self.feed.after(round)) {
                 awaited = None;
+                self.view.has_lost_probes = self.profiler.has_lost_probes();
                 self.view.update(snapshot);
                 // A reader that has stalled misses a table, and Cairn still hears signals.
                 if screen.is_none()

@@ -87,6 +87,17 @@ fn the_cursor_stays_on_its_function_when_ranks_change() {
 }
 
 #[test]
+fn the_title_says_when_probes_are_out() {
+    let title = |has_lost_probes| {
+        let (mut view, mut screen) = (view(Vec::new()), Buffer::empty(Rect::new(0, 0, 80, 9)));
+        view.has_lost_probes = has_lost_probes;
+        draw::draw(&mut view, &Transcript::default(), &mut screen);
+        String::from_iter(screen.content[..80].iter().map(|cell| cell.symbol()))
+    };
+    assert!(title(true).contains("PROBES OUT") && !title(false).contains("PROBES OUT"));
+}
+
+#[test]
 fn keys_are_read_in_either_cursor_mode_and_unknown_ones_are_no_text() {
     let expected = [Key::Up, Key::Down, Key::PageDown, Key::Char('é'), Key::Ctrl('c'), Key::Escape];
     assert_eq!(parse("\x1b[A\x1bOB\x1b[6~\x1b[15;2~é\x03\x1b".as_bytes()), expected);

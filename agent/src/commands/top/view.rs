@@ -32,6 +32,8 @@ pub enum Content {
 
 pub struct View {
     pub heading: String,
+    /// A target has gone without its probes, so the figures leave out its calls.
+    pub has_lost_probes: bool,
     pub unit: Unit,
     pub query: Query,
     pub shown: Snapshot,
@@ -56,6 +58,7 @@ impl View {
     pub fn new(heading: String, unit: Unit, query: Query) -> Self {
         Self {
             heading,
+            has_lost_probes: false,
             unit,
             query,
             shown: Snapshot::default(),

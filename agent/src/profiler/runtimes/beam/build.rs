@@ -100,7 +100,8 @@ fn loaded_addresses(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
     let words = code.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
     words.zip((0_u64..).step_by(4)).filter_map(move |(word, at)| {
         if word & 0x9f00_0000 == 0x9000_0000 {
-            let distance = i64::from(word.cast_signed() << 8 >> 13 << 2) | i64::from(word >> 29 & 3);
+            let distance =
+                i64::from(word.cast_signed() << 8 >> 13 << 2) | i64::from(word >> 29 & 3);
             let page = address.wrapping_add(at) & !0xfff;
             pages[word as usize % 32] = Some(page.wrapping_add_signed(distance << 12));
         }

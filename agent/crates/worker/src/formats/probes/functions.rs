@@ -57,9 +57,11 @@ fn named(code: &Code, go: Option<&GoTable>, name: &str) -> Result<Vec<Range<u64>
     let path = name.split(['(', '<']).next().unwrap_or(name);
     let identifier = path.rsplit([':', '~']).next().filter(|it| !it.starts_with("operator"));
     let finder = memchr::memmem::Finder::new(identifier.unwrap_or_default());
+    // A demangler puts one space after each comma.
+    let spaced = Vec::from_iter(name.split(',').map(str::trim)).join(", ");
     let is_it = |function: &Function| {
         function.name == name.as_bytes()
-            || finder.find(function.name).is_some() && is_shown_as(&shown(function), name)
+            || finder.find(function.name).is_some() && is_shown_as(&shown(function), &spaced)
     };
     let (resolvers, found): (Vec<_>, Vec<_>) = all().filter(is_it).partition(|it| it.is_resolver);
     if !resolvers.is_empty() {

@@ -31,7 +31,9 @@ impl Frame {
         let x20 = if self.sp_depth == Some(0) { Saved::Unchanged } else { Saved::Lost };
         match cfa {
             _ if self.is_outermost => Rule::Outermost,
-            Some(cfa) if self.lr != Saved::Lost => Rule::Frame { cfa, lr: self.lr, fp: self.fp, x20 },
+            Some(cfa) if self.lr != Saved::Lost => {
+                Rule::Frame { cfa, lr: self.lr, fp: self.fp, x20 }
+            }
             _ => Rule::FramePointer,
         }
     }

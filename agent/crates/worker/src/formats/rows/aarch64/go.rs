@@ -105,9 +105,12 @@ impl Switch {
 fn frame(base: fn(i32) -> Cfa, depth: i32) -> Rule {
     match depth {
         0 => Rule::LEAF,
-        1..0x4000_0000 => {
-            Rule::Frame { cfa: base(depth), lr: Saved::AtCfa(-depth), fp: Saved::AtCfa(-depth - 8), x20: Saved::Lost }
-        }
+        1..0x4000_0000 => Rule::Frame {
+            cfa: base(depth),
+            lr: Saved::AtCfa(-depth),
+            fp: Saved::AtCfa(-depth - 8),
+            x20: Saved::Lost,
+        },
         _ => Rule::Unsupported,
     }
 }

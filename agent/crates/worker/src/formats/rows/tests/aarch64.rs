@@ -59,7 +59,12 @@ fn the_resolvers_frame_holds_what_the_plt_has_pushed() {
     let mut rules = Vec::new();
     each_row("/usr/aarch64-linux-gnu/lib/ld-linux-aarch64.so.1", false, |_, rule| rules.push(rule));
     // It saves ten integer registers and eight vector ones, below the PLT's pair.
-    let body = Rule::Frame { cfa: Cfa::Sp(224), lr: Saved::AtCfa(-8), fp: Saved::Unchanged, x20: Saved::Unchanged };
+    let body = Rule::Frame {
+        cfa: Cfa::Sp(224),
+        lr: Saved::AtCfa(-8),
+        fp: Saved::Unchanged,
+        x20: Saved::Unchanged,
+    };
     assert!(rules.contains(&body));
 }
 
