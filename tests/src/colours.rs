@@ -71,7 +71,7 @@ impl Sample {
         COLOURS.iter().any(|colour| self.runs(colour))
     }
 
-    fn has_wrong_name(&self) -> bool {
+    pub fn has_wrong_name(&self) -> bool {
         let colours: BTreeSet<_> = self.frames.iter().flat_map(colours_of).collect();
         let idle = |frame: &Frame| {
             let before = frame.function.split_once("_idle").map(|(before, _)| before);

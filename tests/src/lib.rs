@@ -17,6 +17,7 @@ pub mod pyroscope;
 pub mod receiver;
 pub mod record;
 pub mod sandbox;
+pub mod services;
 pub mod shares;
 pub mod terminal;
 pub mod versions;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use crate::arch::Arch;
+use crate::conformance;
 use crate::test::Suite;
 use crate::tools::apt::{self, Package};
 use crate::tools::{released, rust};
@@ -14,8 +15,9 @@ use crate::vm::kernel::Kernel;
 use crate::vm::suite::Tests;
 
 /// The last section runs in a guest, since lightswitch profiles the whole machine.
-const SECTIONS: [&str; 14] = [
+const SECTIONS: [&str; 15] = [
     "node",
+    "mixed",
     "build",
     "profile",
     "calls",
@@ -51,7 +53,7 @@ pub struct Arguments {
     /// How often each figure is measured [default: 3 for most tables]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
-    /// The rows of node, build and profile
+    /// The rows of node, mixed, build and profile
     #[arg(long, value_delimiter = ',', value_parser = PROFILERS, default_values = PROFILERS)]
     profilers: Vec<String>,
 }
@@ -65,6 +67,9 @@ pub fn run(Arguments { sections, rounds, profilers }: &Arguments) -> Result<()> 
         let mut suite = Suite::prepare()?;
         if is_wanted(&"heap") {
             apt::install(&[Package::with_program("heaptrack", "heaptrack")])?;
+        }
+        if is_wanted(&"mixed") && std::env::var_os("CAIRN_TEST_OTEL_PROFILER").is_some() {
+            conformance::add_otlp_receiver(&mut suite)?;
         }
         suite.environment.extend(rounds.clone());
         suite.environment.push(("CAIRN_TEST_PROFILERS", profilers.join(",").into()));

@@ -5,6 +5,7 @@ use std::{env, thread};
 
 use anyhow::{Result, ensure};
 use cairn_tests::footprint::mebibytes;
+use cairn_tests::profile::Profile;
 use cairn_tests::sandbox::Sandbox;
 
 use crate::meter::{Meter, Reading, time_bpf_programs};
@@ -23,38 +24,41 @@ const ON_THE_HOST: [(&str, Option<Profiler>); 4] = [
 ];
 
 pub fn node() -> Result<()> {
-    run(&NODE, &chosen())
+    run(&NODE, &chosen()).map(drop)
 }
 
 pub fn build() -> Result<()> {
-    run(&BUILD, &chosen())
+    run(&BUILD, &chosen()).map(drop)
 }
 
 pub fn profile() -> Result<()> {
-    run(&PROFILE, &chosen())
+    run(&PROFILE, &chosen()).map(drop)
 }
 
 pub fn lightswitch() -> Result<()> {
-    run(&NODE, &[Some(Profiler::Cairn), Some(Profiler::Lightswitch)])
+    run(&NODE, &[Some(Profiler::Cairn), Some(Profiler::Lightswitch)]).map(drop)
 }
 
-fn chosen() -> Vec<Option<Profiler>> {
+pub fn chosen() -> Vec<Option<Profiler>> {
     let names = env::var("CAIRN_TEST_PROFILERS").ok();
     let is_chosen = |name| names.as_ref().is_none_or(|names| names.split(',').any(|it| it == name));
     ON_THE_HOST.iter().filter(|(name, _)| is_chosen(*name)).map(|&(_, it)| it).collect()
 }
 
 #[derive(Default)]
-struct Outcome {
+pub struct Outcome {
     pieces_a_second: f64,
     cost: Reading,
     /// The time to which `cost` belongs.
     seconds: f64,
-    samples: u64,
+    pub profile: Profile,
+    /// What the profiler has sent, or else written.
+    pub bytes: u64,
     named_and_whole: [f64; 2],
 }
 
-pub fn run(work: &Work, profilers: &[Option<Profiler>]) -> Result<()> {
+/// Prints the tables, and returns each profiler's rounds.
+pub fn run(work: &Work, profilers: &[Option<Profiler>]) -> Result<Vec<Vec<Outcome>>> {
     let _timing = time_bpf_programs()?;
     let mut outcomes = Vec::from_iter(profilers.iter().map(|_| Vec::new()));
     for index in crate::interleaved(ROUNDS, profilers.len()) {
@@ -62,7 +66,7 @@ pub fn run(work: &Work, profilers: &[Option<Profiler>]) -> Result<()> {
     }
     print_costs(profilers, &outcomes)?;
     print_ratios(work, profilers, &outcomes);
-    Ok(())
+    Ok(outcomes)
 }
 
 fn print_costs(profilers: &[Option<Profiler>], outcomes: &[Vec<Outcome>]) -> Result<()> {
@@ -92,7 +96,7 @@ fn print_costs(profilers: &[Option<Profiler>], outcomes: &[Vec<Outcome>]) -> Res
             median(each(&|it| 100.0 * it.cost.bpf.as_secs_f64() / it.cost.seconds())),
             spread(each(&|it| mebibytes(it.cost.peak.bytes())), 1),
             median(each(&|it| mebibytes(it.cost.peak.in_the_kernel()))),
-            median(each(&|it| it.samples as f64)),
+            median(each(&|it| it.profile.count() as f64)),
             median(each(&|it| it.named_and_whole[0])),
             median(each(&|it| it.named_and_whole[1])),
         );
@@ -156,10 +160,10 @@ fn measure(work: &Work, profiler: Option<Profiler>) -> Result<Outcome> {
 
     // A profiler that names its frames only when it stops is charged for its whole run.
     let (pays_at_the_end, seconds) = (matches!(running, Running::Once(..)), began.elapsed());
-    let profile = running.finish(&sandbox, &meter.cgroup)?;
+    let (profile, bytes) = running.finish(&sandbox, &meter.cgroup)?;
     ensure!(profile.count() > 0, "the profile of {profiler:?} is empty");
     if pays_at_the_end {
         (outcome.cost, outcome.seconds) = (meter.read()?, seconds.as_secs_f64());
     }
-    Ok(Outcome { samples: profile.count(), named_and_whole: named_and_whole(&profile), ..outcome })
+    Ok(Outcome { named_and_whole: named_and_whole(&profile), profile, bytes, ..outcome })
 }

@@ -19,7 +19,7 @@ const SPANS: u64 = 1_000_000;
 
 pub fn run() -> Result<()> {
     let others = [CairnWith("timeline: false"), CairnWith("threads: true, traces: true")];
-    contest::run(&NODE, &Vec::from_iter([Cairn].into_iter().chain(others).map(Some)))
+    contest::run(&NODE, &Vec::from_iter([Cairn].into_iter().chain(others).map(Some))).map(drop)
 }
 
 /// Every sample has a span that no other has.

@@ -6,7 +6,10 @@ mod context;
 mod events;
 mod heap;
 mod meter;
+mod mixed;
+mod opentelemetry;
 mod profilers;
+mod relay;
 mod runtimes;
 mod scale;
 mod spread;
@@ -20,8 +23,9 @@ use anyhow::{Result, ensure};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 14] = [
+const SECTIONS: [(&str, Section); 15] = [
     ("node", contest::node),
+    ("mixed", mixed::run),
     ("build", contest::build),
     ("profile", contest::profile),
     ("calls", calls::run),

@@ -1,6 +1,7 @@
 //! Starts and stops each profiler, and reads its profile.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs, thread};
 
@@ -10,12 +11,15 @@ use cairn_tests::daemon::Daemon;
 use cairn_tests::footprint::Footprint;
 use cairn_tests::pace::{patience, within};
 use cairn_tests::process::Process;
-use cairn_tests::profile::{Frame, Profile, Sample, wire};
+use cairn_tests::profile::{Frame, Mapping, Profile, Sample, wire};
 use cairn_tests::receiver::Receiver;
 use cairn_tests::record::cairn;
 use cairn_tests::sandbox::Sandbox;
 use prost::Message;
 use rustix::process::Signal;
+
+use crate::opentelemetry::{self, Agent};
+use crate::relay::Relay;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Profiler {
@@ -26,10 +30,12 @@ pub enum Profiler {
     Released,
     Perf,
     Lightswitch,
+    OpenTelemetry,
 }
 
 pub enum Running {
-    Daemon(Daemon, Receiver),
+    Daemon(Daemon, Receiver, Relay),
+    OpenTelemetry(Agent),
     /// It writes one profile when it is interrupted.
     Once(Profiler, Process),
 }
@@ -42,6 +48,7 @@ impl Profiler {
             Self::Released => "Cairn at 68a21c4",
             Self::Perf => "perf",
             Self::Lightswitch => "lightswitch",
+            Self::OpenTelemetry => "OpenTelemetry",
         }
     }
 
@@ -52,6 +59,7 @@ impl Profiler {
             Self::Released => named("CAIRN_TEST_RELEASED"),
             Self::Perf => Ok("perf".into()),
             Self::Lightswitch => named("CAIRN_TEST_LIGHTSWITCH"),
+            Self::OpenTelemetry => named(opentelemetry::VARIABLE),
         }
     }
 
@@ -68,13 +76,18 @@ impl Profiler {
         let line = match self {
             Self::Cairn | Self::CairnWith(_) | Self::Released if is_continuous => {
                 let receiver = Receiver::start()?;
+                let relay = Relay::to(receiver.url().trim_start_matches("http://"))?;
                 let mut config =
-                    format!("frequency: {frequency}\npyroscope: [url: '{}']", receiver.url());
+                    format!("frequency: {frequency}\npyroscope: [url: 'http://{}']", relay.address);
                 if let Self::CairnWith(context) = self {
                     config += &format!("\ncontext: {{{context}}}");
                 }
                 let daemon = Daemon::metered_binary(&program, sandbox, cgroup, &config)?;
-                return Ok(Running::Daemon(daemon, receiver));
+                return Ok(Running::Daemon(daemon, receiver, relay));
+            }
+            Self::OpenTelemetry => {
+                return Agent::start(&program, sandbox, cgroup, frequency)
+                    .map(Running::OpenTelemetry);
             }
             Self::Cairn | Self::CairnWith(_) | Self::Released => {
                 format!("{program} record -F {frequency} -p {pid} -o profile.pb.gz")
@@ -110,50 +123,64 @@ impl Profiler {
 }
 
 impl Running {
-    /// Whatever a profile with names takes runs in the cgroup.
-    pub fn finish(self, sandbox: &Sandbox, cgroup: &Cgroup) -> Result<Profile> {
+    /// Whatever a profile with names takes runs in the cgroup. Also returns the bytes sent or written.
+    pub fn finish(self, sandbox: &Sandbox, cgroup: &Cgroup) -> Result<(Profile, u64)> {
         let (profiler, mut process) = match self {
-            Self::Daemon(daemon, receiver) => {
+            Self::Daemon(daemon, receiver, relay) => {
                 daemon.stop()?;
                 let bytes: usize = receiver.stored()?.iter().map(|it| it.charged_bytes).sum();
                 let profile = receiver.profile()?;
                 eprintln!("pushed {bytes} bytes, uncompressed, for {} samples", profile.count());
-                return Ok(profile);
+                return Ok((profile, relay.bytes()));
             }
+            Self::OpenTelemetry(agent) => return agent.finish(sandbox),
             Self::Once(profiler, process) => (profiler, process),
         };
         process.signal(Signal::INT)?;
         process.wait()?;
+        let file = sandbox.path(match profiler {
+            Profiler::Lightswitch => "profile.pb",
+            Profiler::Perf => "perf.data",
+            _ => "profile.pb.gz",
+        });
         let profile = match profiler {
-            Profiler::Cairn | Profiler::CairnWith(_) | Profiler::Released => {
-                Profile::read(&sandbox.path("profile.pb.gz"))
-            }
-            Profiler::Lightswitch => lightswitchs_profile(&fs::read(sandbox.path("profile.pb"))?),
+            Profiler::Lightswitch => lightswitchs_profile(&fs::read(&file)?),
             Profiler::Perf => {
                 let script =
-                    "perf script -i perf.data --fields=tid,ip,sym --no-inline --max-stack=1000";
-                perfs_profile(&sandbox.run(&cgroup.around(&Vec::from_iter(script.split(' '))))?)
+                    "perf script -i perf.data --fields=pid,ip,sym,dso --no-inline --max-stack=1000";
+                let script = sandbox.run(&cgroup.around(&Vec::from_iter(script.split(' '))))?;
+                Ok(perfs_profile(
+                    &script,
+                    &sandbox.run(&["sh", "-c", "cd /proc; grep -s . */comm || :"])?,
+                ))
             }
+            _ => Profile::read(&file),
         };
-        profile.with_context(|| process.stderr().unwrap_or_default())
+        let profile = profile.with_context(|| process.stderr().unwrap_or_default())?;
+        Ok((profile, fs::metadata(file)?.len()))
     }
 }
 
-fn perfs_profile(script: &str) -> Result<Profile> {
+/// `processes` has a line `PID/comm:NAME` for each.
+fn perfs_profile(script: &str, processes: &str) -> Profile {
+    let names: HashMap<_, _> = processes.lines().filter_map(|it| it.split_once("/comm:")).collect();
     let frame = |line: &str| {
-        let (address, function) = line.trim().split_once(' ')?;
+        let (address, rest) = line.trim().split_once(' ')?;
+        let (function, path) = rest.strip_suffix(')')?.rsplit_once(" (")?;
         let offset = u64::from_str_radix(address, 16).ok()?;
-        Some(Frame { function: function.into(), offset, ..Frame::default() })
+        let mapping = Some(Arc::new(Mapping { path: path.into(), build_id: String::new() }));
+        Some(Frame { function: function.into(), offset, mapping, ..Frame::default() })
     };
-    let sample = |text: &str| Sample {
-        frames: text.lines().skip(1).filter_map(frame).collect(),
-        count: 1,
-        ..Sample::default()
+    let sample = |text: &str| {
+        let process = text.split_whitespace().next().and_then(|pid| names.get(pid));
+        Sample {
+            frames: text.lines().skip(1).filter_map(frame).collect(),
+            count: 1,
+            labels: process.map(|&name| ("process".into(), name.into())).into_iter().collect(),
+            ..Sample::default()
+        }
     };
-    Ok(Profile {
-        samples: script.split_terminator("\n\n").map(sample).collect(),
-        ..Profile::default()
-    })
+    Profile { samples: script.split_terminator("\n\n").map(sample).collect(), ..Profile::default() }
 }
 
 /// Only its functions, since the harness holds a whole profile to rules that it need not keep.
@@ -176,15 +203,24 @@ fn lightswitchs_profile(bytes: &[u8]) -> Result<Profile> {
     Ok(Profile { samples: profile.sample.iter().map(sample).collect(), ..Profile::default() })
 }
 
-/// Percentages of the samples: with a name for the leaf, and reaching the C library's start.
+/// Percentages of the samples: with a name for the leaf, and reaching their thread's start.
 pub fn named_and_whole(profile: &Profile) -> [f64; 2] {
     let is_start = |frame: &Frame| {
-        ["__libc_start_", "start_thread", "_dl_start"]
+        ["__libc_start_", "start_thread", "_dl_start", "runtime.goexit", "runtime.mstart"]
             .iter()
             .any(|it| frame.function.starts_with(it))
     };
+    // Where the C library has no names, its start is known by its place: it has the two outermost
+    // frames of a thread, and the two within a program's `_start`.
+    let has_unnamed_start = |sample: &Sample| {
+        let is_its = |frame: &Frame| frame.file_name() == "libc.so.6" && !frame.is_named();
+        let mut roots = sample.frames.windows(2).rev().take(2);
+        let is_cut = sample.frames.last().is_some_and(|root| root.path().is_empty());
+        !is_cut && roots.any(|pair| pair.iter().all(is_its))
+    };
     let is_named = |frame: &Frame| frame.is_named() && !frame.function.starts_with('<');
     let named = profile.count_of(|sample| sample.frames.first().is_some_and(is_named));
-    let whole = profile.count_of(|sample| sample.frames.iter().any(is_start));
+    let whole =
+        profile.count_of(|sample| sample.frames.iter().any(is_start) || has_unnamed_start(sample));
     [named, whole].map(|part| 100.0 * part as f64 / profile.count() as f64)
 }

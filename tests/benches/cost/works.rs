@@ -4,8 +4,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use cairn_tests::colours::{dozer, variants};
+use cairn_tests::colours::{dozer, swap, variants};
 use cairn_tests::sandbox::Sandbox;
+use cairn_tests::services;
+use cairn_tests::workload::NO_FRAME_POINTERS;
 
 use crate::profilers::Profiler;
 
@@ -58,6 +60,14 @@ pub const NODE: Work = Work {
     target: "CPU time and memory at most 0.5; named and whole at least 1",
 };
 
+pub const MIXED: Work = Work {
+    prepare: mixed,
+    warm_up: Duration::from_secs(30),
+    rival: Profiler::OpenTelemetry,
+    target: "CPU time at most 0.333; memory at most 0.25; whole at least 1",
+    ..NODE
+};
+
 /// Counted from the first compiler's start, since reading a new compiler is a part of the cost.
 pub const BUILD: Work =
     Work { prepare: build, warm_up: Duration::ZERO, target: "CPU time at most 0.6", ..NODE };
@@ -79,11 +89,21 @@ pub fn crowd(sandbox: &Sandbox, processes: usize, binaries: usize) -> Result<Str
     Ok(String::from_iter(lines.map(|program| format!("{program} 1 5000 200 >/dev/null &\n"))))
 }
 
+const REDIS: &str = "redis-server --port 0 --unixsocket socket --save '' >/dev/null &
+    until redis-cli -s socket ping >/dev/null 2>&1; do sleep 0.1; done
+    redis-benchmark -q -l -s socket -P 4 -t set,get,incr,sadd,zadd >/dev/null &";
+
 fn node(sandbox: &Sandbox) -> Result<String> {
-    let server = "redis-server --port 0 --unixsocket socket --save '' >/dev/null &
-        until redis-cli -s socket ping >/dev/null 2>&1; do sleep 0.1; done
-        redis-benchmark -q -l -s socket -P 4 -t set,get,incr,sadd,zadd >/dev/null &";
-    Ok(format!("{}{server}\n{}", crowd(sandbox, 497, 197)?, python(sandbox)?))
+    Ok(format!("{}{REDIS}\n{}", crowd(sandbox, 497, 197)?, python(sandbox)?))
+}
+
+/// Its piece of work is a round of short jobs.
+fn mixed(sandbox: &Sandbox) -> Result<String> {
+    let services = String::from_iter(services::commands(3600)?.map(|it| it + " &\n"));
+    let swap = swap("dlopen-beside-thread", 20, NO_FRAME_POINTERS)?.join(" ");
+    let jobs = format!("ls -l /usr/bin | sort -k5n | gzip | sha256sum && {swap}");
+    let jobs = format!("while ({jobs}) >/dev/null; do echo; sleep 0.2; done");
+    Ok(format!("{}{services}{REDIS}\n{jobs}", crowd(sandbox, 300, 100)?))
 }
 
 fn build(sandbox: &Sandbox) -> Result<String> {

@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 pub use decode::decompress;
 
 use crate::pace;
@@ -124,6 +124,14 @@ impl Sample {
         self.user_frames().next().is_none() && self.frames.iter().any(between)
     }
 
+    /// The K of the function `step_K`, or `stepK`, that the sample is in.
+    pub fn step(&self) -> Option<char> {
+        self.frames.iter().find_map(|frame| {
+            let digit = frame.function.rsplit_once("step")?.1.trim_start_matches('_').parse().ok();
+            digit.filter(char::is_ascii_digit)
+        })
+    }
+
     /// Root first, as in a folded file.
     pub fn folded(&self) -> String {
         let names = self.frames.iter().rev().map(|frame| frame.function.as_str());
@@ -162,6 +170,23 @@ impl Profile {
 
     pub fn frames(&self) -> impl Iterator<Item = &Frame> {
         self.samples.iter().flat_map(|sample| &sample.frames)
+    }
+
+    /// Requires that where a name has one of these starts and then a digit, its callee has the same.
+    pub fn ensure_callers_match(&self, caller: &str, callee: &str) -> Result<()> {
+        let digit = |frame: &Frame, start: &str| {
+            frame.function.strip_prefix(start)?.chars().next().filter(char::is_ascii_digit)
+        };
+        let is_match = |sample: &Sample| {
+            let mut pairs = sample.frames.windows(2);
+            pairs.find_map(|pair| Some(digit(&pair[0], callee)? == digit(&pair[1], caller)?))
+        };
+        let wrong = self.only(|sample| is_match(sample) == Some(false));
+        ensure!(wrong.count() == 0, "{wrong}");
+        let right = self.count_of(|sample| is_match(sample) == Some(true));
+        eprintln!("{right} right names in {} samples", self.count());
+        ensure!(right * 50 > self.count(), "{self}");
+        Ok(())
     }
 
     /// Requires `wanted` of over `percent` of the samples that can have user frames. A failure

@@ -18,14 +18,6 @@ const IS_ARM64: bool = cfg!(target_arch = "aarch64");
 const DESCRIPTORS: &str = if IS_ARM64 { "-mtls-dialect=desc" } else { "-mtls-dialect=gnu2" };
 const BLOCKS: &str = if IS_ARM64 { "-mtls-dialect=trad" } else { "-mtls-dialect=gnu" };
 
-/// The K of the function `step_K`, or `stepK`, that the sample is in.
-pub fn step_of(sample: &Sample) -> Option<char> {
-    sample.frames.iter().find_map(|frame| {
-        let digit = frame.function.rsplit_once("step")?.1.trim_start_matches('_').parse().ok();
-        digit.filter(char::is_ascii_digit)
-    })
-}
-
 /// Requires that no sample in a step has another's value for the label, and that nearly all have its own.
 pub fn ensure_right(
     profile: &Profile,
@@ -33,8 +25,8 @@ pub fn ensure_right(
     is_of: impl Fn(&str, char) -> bool,
 ) -> Result<()> {
     let is_right =
-        |sample: &Sample| step_of(sample).is_some_and(|step| is_of(sample.label(label), step));
-    let in_steps = profile.only(|sample| step_of(sample).is_some());
+        |sample: &Sample| sample.step().is_some_and(|step| is_of(sample.label(label), step));
+    let in_steps = profile.only(|sample| sample.step().is_some());
     let wrong = in_steps.only(|sample| !sample.label(label).is_empty() && !is_right(sample));
     ensure!(wrong.count() == 0, "another's {label}, as in {:?}:\n{wrong}", wrong.samples[0].labels);
     in_steps.ensure_share(label, 98, is_right)

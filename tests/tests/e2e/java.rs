@@ -10,7 +10,7 @@ use cairn_tests::sandbox::Sandbox;
 use cairn_tests::versions::{self, with_each, with_some};
 use cairn_tests::workload::Workload;
 
-use crate::vms::{Place, ensure_callers_match, ensure_equal, step_time};
+use crate::vms::{Place, ensure_equal, step_time};
 
 const JAVA: &str = "java";
 pub const OTHERS: &str = "CAIRN_TEST_JAVAS";
@@ -152,7 +152,7 @@ fn unloaded_classes_and_swept_code_lend_no_names() -> Result<()> {
         let unloaded = reported(&recording.stdout, "unloaded")?;
         ensure!(!rates_hold() || unloaded > 20, "{unloaded} classes were unloaded");
         ensure!(!is_long || recording.profile.count() > 50_000, "{}", recording.profile.count());
-        ensure_callers_match(&recording.profile, "Spinner.call", "Spinner$Gen")
+        recording.profile.ensure_callers_match("Spinner.call", "Spinner$Gen")
     })
 }
 

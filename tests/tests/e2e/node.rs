@@ -7,7 +7,7 @@ use cairn_tests::sandbox::Sandbox;
 use cairn_tests::versions::{with_each, with_some};
 use cairn_tests::workload::{SOURCES, Workload};
 
-use crate::vms::{Place, ensure_callers_match, ensure_equal, step_time};
+use crate::vms::{Place, ensure_equal, step_time};
 
 const NODE: &str = "node";
 pub const OTHERS: &str = "CAIRN_TEST_NODES";
@@ -118,7 +118,8 @@ fn collected_and_moved_functions_lend_no_names() -> Result<()> {
         let (profile, cold) =
             (recording.profile, recording.metrics.count("cairn_cold_samples_total")?);
         ensure!(!is_long || profile.count() > 50_000, "{} samples", profile.count());
-        ensure_callers_match(&profile, "call", "gen")
+        profile
+            .ensure_callers_match("call", "gen")
             .with_context(|| format!("{}cold: {cold}", recording.stderr))
     })
 }

@@ -7,7 +7,7 @@ use cairn_tests::record::Recording;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::SOURCES;
 
-use crate::vms::{Place, ensure_callers_match, step_time};
+use crate::vms::{Place, step_time};
 
 pub struct Language {
     pub program: &'static str,
@@ -92,5 +92,5 @@ pub fn ensure_no_name_is_lent(command: &str, caller: &str, callee: &str) -> Resu
         }
     }
     ensure!(!rates_hold() || profile.count() > 20_000, "{} samples", profile.count());
-    ensure_callers_match(&profile, caller, callee)
+    profile.ensure_callers_match(caller, callee)
 }

@@ -9,7 +9,7 @@ use cairn_tests::record::cairn;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::Workload;
 
-use crate::context::{ensure_right, step_of};
+use crate::context::ensure_right;
 
 pub fn program() -> Result<String> {
     Workload::new("threads.c").build()
@@ -27,7 +27,7 @@ fn a_sample_has_its_threads_id_and_its_name_at_that_moment() -> Result<()> {
         let tid = reported(&recording.stdout, stem)?.to_string();
         let own = recording
             .profile
-            .only(|it| step_of(it).is_some() && it.label("thread").starts_with(stem));
+            .only(|it| it.step().is_some() && it.label("thread").starts_with(stem));
         ensure!(
             own.count() > 0 && own.count() == own.count_of(|it| it.label("tid") == tid),
             "{own}"

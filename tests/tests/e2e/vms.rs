@@ -72,23 +72,6 @@ pub fn ensure_equal(
     profile.ensure_share(what, 85, |it| is_whole(it) && difference(it).is_none())
 }
 
-/// Requires that where a name has one of these starts and then a digit, its callee has the same.
-pub fn ensure_callers_match(profile: &Profile, caller: &str, callee: &str) -> Result<()> {
-    let digit = |frame: &Frame, start: &str| {
-        frame.function.strip_prefix(start)?.chars().next().filter(char::is_ascii_digit)
-    };
-    let is_match = |sample: &Sample| {
-        let mut pairs = sample.frames.windows(2);
-        pairs.find_map(|pair| Some(digit(&pair[0], callee)? == digit(&pair[1], caller)?))
-    };
-    let wrong = profile.only(|sample| is_match(sample) == Some(false));
-    ensure!(wrong.count() == 0, "{wrong}");
-    let right = profile.count_of(|sample| is_match(sample) == Some(true));
-    eprintln!("{right} right names in {} samples", profile.count());
-    ensure!(right * 50 > profile.count(), "{profile}");
-    Ok(())
-}
-
 fn false_vm(name: &str, flags: &[&str]) -> Result<String> {
     Workload::new("false_vm.c").named(name).flags(&["-rdynamic"]).flags(flags).build()
 }

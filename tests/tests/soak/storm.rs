@@ -15,8 +15,10 @@ use cairn_tests::receiver::{Behaviour, Receiver};
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::{NO_FRAME_POINTERS, Workload};
 
+use crate::applications;
+
 const BINARIES: usize = 5000;
-/// How long the receiver keeps to one behaviour.
+/// How long a receiver keeps to one behaviour.
 const TURN: Duration = Duration::from_secs(2);
 const MEMORY_PERIOD: Duration = Duration::from_millis(100);
 
@@ -36,7 +38,8 @@ fn script(sandbox: &Sandbox) -> Result<String> {
         format!("{tower} 100000 100 && sleep 60"),
     ];
     let looping = |body| format!("(while {body}; do :; done >/dev/null; touch failed) &\n");
-    Ok(String::from_iter(loops.map(looping)) + "wait")
+    Ok(String::from_iter(loops.into_iter().chain(applications::loops(sandbox)?).map(looping))
+        + "wait")
 }
 
 fn behaviour(random: &mut fastrand::Rng) -> Behaviour {
@@ -50,8 +53,11 @@ fn behaviour(random: &mut fastrand::Rng) -> Behaviour {
 fn memory_and_descriptors_stay_flat_and_a_quiet_service_stays_whole() -> Result<()> {
     let minutes = env::var("CAIRN_TEST_SOAK_MINUTES").map_or(Ok(30), |text| text.parse())?;
     let (cgroup, load, sandbox) = (Cgroup::new()?, Cgroup::new()?, Sandbox::new()?);
-    let (receiver, script) = (Receiver::start()?, sandbox.write("storm.sh", script(&sandbox)?)?);
-    let config = format!("frequency: 99\npyroscope: [url: '{}']", receiver.url());
+    let script = sandbox.write("storm.sh", script(&sandbox)?)?;
+    let receivers = [Receiver::start()?, Receiver::start()?];
+    let [push, otlp] = receivers.each_ref().map(Receiver::url);
+    let destinations = format!("pyroscope: [url: '{push}']\notlp: [url: '{otlp}']");
+    let config = format!("frequency: 99\n{destinations}\n{}", applications::SETTINGS);
     let daemon = Daemon::metered(&sandbox, &cgroup, &config)?;
     let service = sandbox.spawn(&[&dozer("blue").build()?, "1", "50", "5000"])?;
     let _storm = sandbox.spawn(&load.around(&["sh", &script]))?;
@@ -80,7 +86,7 @@ fn memory_and_descriptors_stay_flat_and_a_quiet_service_stays_whole() -> Result<
             });
         }
         while Instant::now() < end && !sampler.is_finished() {
-            receiver.behave(behaviour(&mut random));
+            receivers.iter().for_each(|it| it.behave(behaviour(&mut random)));
             thread::sleep(TURN);
             daemon.metrics()?;
         }
@@ -91,21 +97,25 @@ fn memory_and_descriptors_stay_flat_and_a_quiet_service_stays_whole() -> Result<
     std::fs::write(format!("{}/cgroup.kill", load.path), "1")?;
     drop(service);
 
-    receiver.behave(Behaviour::Accept);
+    receivers.iter().for_each(|it| it.behave(Behaviour::Accept));
     let metrics = within(Duration::from_secs(120), || {
         let metrics = daemon.metrics()?;
-        ensure!(metrics.accounts()?.queued == 0, "samples are queued");
+        ensure!(metrics.count("cairn_samples_queued")? == 0, "samples are queued");
         Ok(metrics)
     })?;
     let accounts = metrics.accounts()?;
-    let received = receiver.profile()?;
+    let received = [receivers[0].profile()?.count(), receivers[1].profile()?.count()];
     eprintln!("{accounts:?}, and {:.1?} of CPU time", cgroup.cpu_time()?);
     daemon.stop()?;
     let flatness = ensure_flat(&footprints, budget);
-    ensure!((accounts.exported..=receiver.profile()?.count()).contains(&received.count()));
     ensure!(accounts.dropped * 100 < accounts.taken, "{accounts:?}");
-    received.ensure_no_wrong_name()?;
-    receiver.service("blue")?.ensure_whole(95)?;
+    for (receiver, before_the_stop) in receivers.iter().zip(received) {
+        let received = receiver.profile()?;
+        ensure!((accounts.exported..=received.count()).contains(&before_the_stop));
+        received.ensure_no_wrong_name()?;
+        receiver.service("blue")?.ensure_whole(95)?;
+        applications::ensure_true(&sandbox, &received)?;
+    }
     flatness
 }
 
