@@ -32,6 +32,13 @@ pub static OBJECT_FOR_5_15: Option<&[u8]> = None;
 pub static OBJECT_FOR_5_15: Option<&[u8]> =
     Some(aya::include_bytes_aligned!("../objects/x86_64-5.15.o"));
 
+/// The programs that take CPU profiles of native code on Linux 5.10.
+#[cfg(all(feature = "user", target_arch = "aarch64"))]
+pub static OBJECT_FOR_5_10: Option<&[u8]> = None;
+#[cfg(all(feature = "user", target_arch = "x86_64"))]
+pub static OBJECT_FOR_5_10: Option<&[u8]> =
+    Some(aya::include_bytes_aligned!("../objects/x86_64-5.10.o"));
+
 #[cfg(feature = "user")]
 mod user {
     use crate::{context, filter, probe, runtimes, sampling, setup, tracking, unwind};

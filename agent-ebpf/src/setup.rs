@@ -118,7 +118,8 @@ pub struct LockLayout {
     pub branch_kind: u32,
 }
 
-/// What the programs for Linux 5.15 need in order to find a mapping. All but the first are offsets.
+/// What the programs for Linux 5.15 and 5.10 need in order to find a mapping, and those for 5.10 to
+/// find the user registers. All but the first are offsets.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct LookupLayout {
@@ -132,6 +133,9 @@ pub struct LookupLayout {
     pub vma_node: u32,
     pub node_left: u32,
     pub node_right: u32,
+    pub task_stack: u32,
+    /// From the bottom of a task's kernel stack.
+    pub stack_registers: u32,
 }
 
 /// Where the running kernel keeps the fields that the programs read, named `struct_field`.

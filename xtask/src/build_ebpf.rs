@@ -21,20 +21,22 @@ pub const RUSTFLAGS: [&str; 2] = ["-Ctarget-cpu=v3", "-Clink-arg=--btf"];
 #[derive(Clone, Copy)]
 pub struct Build {
     arch: Arch,
-    /// Without the helpers that Linux 5.15 lacks.
-    is_for_5_15: bool,
+    /// The older release of Linux that it is for, which lacks helpers.
+    linux: Option<&'static str>,
 }
 
 impl Build {
-    pub const FOR_5_15: Self = Self { arch: Arch::Amd64, is_for_5_15: true };
-    pub const ALL: [Self; 3] = [Self::usual(Arch::Amd64), Self::FOR_5_15, Self::usual(Arch::Arm64)];
+    pub const FOR_5_15: Self = Self { arch: Arch::Amd64, linux: Some("5.15") };
+    pub const FOR_5_10: Self = Self { arch: Arch::Amd64, linux: Some("5.10") };
+    pub const ALL: [Self; 4] =
+        [Self::usual(Arch::Amd64), Self::FOR_5_15, Self::FOR_5_10, Self::usual(Arch::Arm64)];
 
     pub const fn usual(arch: Arch) -> Self {
-        Self { arch, is_for_5_15: false }
+        Self { arch, linux: None }
     }
 
     pub fn object(self) -> String {
-        let suffix = if self.is_for_5_15 { "-5.15" } else { "" };
+        let suffix = self.linux.map(|release| format!("-{release}")).unwrap_or_default();
         format!("agent-ebpf/objects/{}{suffix}.o", self.arch.machine())
     }
 }
@@ -84,7 +86,7 @@ pub fn cargo_for_bpf(subcommand: &str, build: Build, more_flags: &[OsString]) ->
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f".as_ref()))
         .args([subcommand, "--profile=bpf", "-Zbuild-std=core"])
         .args(PACKAGE)
-        .args(build.is_for_5_15.then_some("--features=linux-5-15"));
+        .args(build.linux.map(|release| format!("--features=linux-{}", release.replace('.', "-"))));
     Ok(command)
 }
 

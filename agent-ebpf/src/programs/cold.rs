@@ -14,8 +14,9 @@ use crate::changes::is_filled_to;
 use crate::helpers::{Shared, read_user, repeat, shared};
 use crate::maps::{BUDGETS, COLD, setup};
 use crate::scout::scout_vm_frames;
-use crate::scratch::Scratch;
+use crate::scratch::{Scratch, call_in_loop};
 use crate::task::Task;
+use crate::vm;
 
 pub const BUDGET_SLOTS: u32 = 251;
 
@@ -56,7 +57,7 @@ pub fn send(scratch: &mut Scratch) -> Result<(), Truncation> {
         return Err(Truncation::ColdRing);
     }
 
-    if scratch.vm.is_present == 1 {
+    if vm::is_present(scratch) {
         scratch.copy.copied = scout_vm_frames().into();
         (scratch.header.piece, scratch.copy.sent) = (SCOUTED_PIECE, 0);
         send_record(scratch);
@@ -78,6 +79,8 @@ fn send_stack(scratch: &mut Scratch, own: Shared, all: Shared) -> Result<(), Tru
     scratch.copy.end = end_of_copy(scratch.copy.start, scratch.header.sample.key.event);
     let bytes = scratch.copy.end.wrapping_sub(scratch.copy.start);
     let pieces = bytes.div_ceil(COLD_STACK_BYTES as u64).max(1) as u32;
+    // That is true already, and tells the verifier so.
+    let pieces = pieces.min(most_pieces(scratch.header.sample.key.event) + 1);
     repeat(pieces, |turn| {
         scratch.header.piece = turn.wrapping_add(1).checked_rem(pieces).unwrap_or(0);
         scratch.copy.sent = 0;
@@ -85,7 +88,7 @@ fn send_stack(scratch: &mut Scratch, own: Shared, all: Shared) -> Result<(), Tru
         if scratch.header.piece == 0
             || own.get() + all.get() < setup!(cold_bytes_per_second) / 2 && !is_filled_to(&COLD, 2)
         {
-            send_piece(scratch);
+            call_in_loop!(send_piece(scratch));
         }
         own.add(scratch.copy.sent);
         all.add(scratch.copy.sent);
@@ -104,18 +107,24 @@ fn end_of_copy(start: u64, event: u32) -> u64 {
     let depth =
         task.thread_pointer().wrapping_sub(start).min(task.start_of_stack().wrapping_sub(start));
     let piece = COLD_STACK_BYTES as u64;
-    let is_crash = event == setup!(fatal.crash_event);
-    let pieces = if is_crash { setup!(fatal.crash_pieces) } else { setup!(cold_pieces) };
-    let most = u64::from(pieces).max(1) * piece;
+    let most = u64::from(most_pieces(event)) * piece;
     start.wrapping_add(if depth < most { depth + 8 } else { piece })
 }
 
 #[inline(always)]
-fn send_piece(scratch: &mut Scratch) {
+fn most_pieces(event: u32) -> u32 {
+    let is_crash = setup!(fatal.crash_event) != u32::MAX && event == setup!(fatal.crash_event);
+    if is_crash { setup!(fatal.crash_pieces) } else { setup!(cold_pieces) }.max(1)
+}
+
+/// Returns whether there was room.
+#[inline(always)]
+fn send_piece(scratch: &mut Scratch) -> bool {
     let distance = u64::from(scratch.header.piece) * COLD_STACK_BYTES as u64;
     scratch.header.stack_start = scratch.copy.start.wrapping_add(distance);
     copy_piece(scratch);
     send_record(scratch);
+    scratch.copy.sent != 0
 }
 
 /// Sends the header, the frames, and what has been copied to behind them.

@@ -12,6 +12,9 @@ use aya_ebpf::programs::TracePointContext;
 use bytemuck::Pod;
 use cairn_ebpf::runtimes::Memory;
 
+/// Whether this build is for Linux 5.10, where Cairn has only the event `cpu`, and reads no runtime.
+pub const IS_FOR_5_10: bool = cfg!(feature = "linux-5-10");
+
 #[inline(always)]
 pub fn now() -> u64 {
     // SAFETY: takes nothing.
@@ -33,6 +36,9 @@ pub fn random() -> u32 {
 /// The number that the agent gave to this attachment of the program.
 #[inline(always)]
 pub fn cookie(ctx: &impl EbpfContext) -> u32 {
+    if IS_FOR_5_10 {
+        return 0;
+    }
     // SAFETY: the context is the program's own.
     unsafe { bpf::bpf_get_attach_cookie(ctx.as_ptr()) as u32 }
 }
@@ -134,12 +140,12 @@ pub fn repeat<F: FnMut(u32) -> ControlFlow<()>>(limit: u32, body: F) {
 }
 
 /// A map whose entries are only counted: the kernel calls a function for each, with its index.
-#[cfg(feature = "linux-5-15")]
+#[cfg(all(feature = "linux-5-15", not(feature = "linux-5-10")))]
 #[aya_ebpf::macros::btf_map]
 static TURNS: aya_ebpf::btf_maps::Array<u64, 8192> = aya_ebpf::btf_maps::Array::new();
 
 /// The same loop without `bpf_loop`.
-#[cfg(feature = "linux-5-15")]
+#[cfg(all(feature = "linux-5-15", not(feature = "linux-5-10")))]
 #[inline(always)]
 pub fn repeat<F: FnMut(u32) -> ControlFlow<()>>(limit: u32, body: F) {
     unsafe extern "C" fn turn<F: FnMut(u32) -> ControlFlow<()>>(
@@ -158,6 +164,14 @@ pub fn repeat<F: FnMut(u32) -> ControlFlow<()>>(limit: u32, body: F) {
     let (map, state) = (ptr::from_ref(&TURNS).cast_mut().cast(), ptr::from_mut(&mut state).cast());
     // SAFETY: the callback has the signature that the helper calls, and its context is on the stack.
     unsafe { bpf::bpf_for_each_map_elem(map, turn::<F> as *mut c_void, state, 0) };
+}
+
+/// The same loop without callbacks. The verifier checks every turn, so the body must be short, and the
+/// loop ends after the most turns that a native stack takes.
+#[cfg(feature = "linux-5-10")]
+#[inline(always)]
+pub fn repeat<F: FnMut(u32) -> ControlFlow<()>>(limit: u32, body: F) {
+    _ = (0..limit.min(cairn_ebpf::sampling::MAX_FRAMES as u32 + 1)).try_for_each(body);
 }
 
 /// A word of a map that other CPUs, or the agent, use at the same time.
@@ -185,15 +199,27 @@ impl Shared {
         unsafe { self.0.write_volatile(value) }
     }
 
-    /// Returns the value before.
+    /// Returns the value before. On Linux 5.10, two CPUs may both be told the same.
     #[inline(always)]
     pub fn add(self, amount: u64) -> u64 {
+        if IS_FOR_5_10 {
+            let before = self.get();
+            // SAFETY: as in `get`.
+            unsafe { atomic_xadd::<_, _, { AtomicOrdering::Relaxed }>(self.0, amount) };
+            return before;
+        }
         // SAFETY: as in `get`.
         unsafe { atomic_xadd::<_, _, { AtomicOrdering::SeqCst }>(self.0, amount) }
     }
 
+    /// Nobody else may change these same bits meanwhile.
     #[inline(always)]
     pub fn set_bits(self, bits: u64, on: bool) {
+        // Adding is the only atomic operation there.
+        if IS_FOR_5_10 {
+            self.add((if on { bits } else { 0 }).wrapping_sub(self.get() & bits));
+            return;
+        }
         // SAFETY: as in `get`.
         unsafe {
             if on {

@@ -1,4 +1,4 @@
-//! Finds the mapping at an address on Linux 5.15, which has no `bpf_find_vma`.
+//! Finds the mapping at an address on Linux 5.15 and 5.10, which have no `bpf_find_vma`.
 //!
 //! That helper takes the address space's lock, or fails with `EBUSY`. A program cannot take the lock
 //! itself. So this reads the tree without it, and fails with `EBUSY` if a writer held the lock
@@ -9,6 +9,7 @@ use core::ffi::c_void;
 use aya_ebpf::programs::RawTracePointContext;
 
 use crate::maps::setup;
+use crate::registers;
 use crate::task::{Task, field};
 use crate::tree::{Slot, Tree};
 use crate::vmas::{EBUSY, ENOENT, Vma, VmaAddress};
@@ -17,6 +18,9 @@ use crate::vmas::{EBUSY, ENOENT, Vma, VmaAddress};
 const WRITER_LOCKED: u64 = 1;
 /// A red-black tree of n nodes is at most 2 log₂(n + 1) high, so this is enough for millions.
 const MAX_HEIGHT: usize = 48;
+
+/// The number of the system call `bpf`.
+const CALL_BPF: u32 = 321;
 
 // What `locate` returns in place of a mapping's address.
 const UNREADABLE: u64 = 0;
@@ -93,7 +97,7 @@ extern "C" fn descend_red_black(mm: u64, address: u64) -> u64 {
 }
 
 /// The agent runs this on its own mappings, with an address and the start and end of its mapping,
-/// or zeros for a gap. Returns 1 if [`find`] agrees.
+/// or zeros for a gap. Returns 1 if [`find`] agrees, and if the saved registers are those of that call.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp")]
 fn probe_lookup(ctx: *mut c_void) -> u32 {
@@ -103,5 +107,5 @@ fn probe_lookup(ctx: *mut c_void) -> u32 {
         Ok(vma) => (vma.start, vma.end) == expected,
         Err(error) => error == ENOENT && expected == (0, 0),
     };
-    agrees.into()
+    (agrees && registers::system_call().0 == CALL_BPF).into()
 }

@@ -35,12 +35,25 @@ pub static SETUP: Global<Setup> = Global::new(
 );
 
 /// One field of the [`Setup`]. The verifier knows its value, and drops the code that it rules out.
+///
+/// What Linux 5.10 cannot do is always off in the build for it, so that the compiler drops that code.
 macro_rules! setup {
-    ($($field:tt)+) => {{
+    (runtimes) => { setup!(@off 0, runtimes) };
+    (mappings) => { setup!(@off cairn_ebpf::mapping::MAPPINGS_OFF, mappings) };
+    (fault_events) => { setup!(@off 0, fault_events) };
+    (context.published) => { setup!(@off 0, context.published) };
+    (probes.first_spare) => { setup!(@off 0, probes.first_spare) };
+    (fatal.crash_event) => { setup!(@off u32::MAX, fatal.crash_event) };
+    (fatal.oom_event) => { setup!(@off u32::MAX, fatal.oom_event) };
+    (@off $off:expr, $($field:tt)+) => {
+        if $crate::helpers::IS_FOR_5_10 { $off } else { setup!(@read $($field)+) }
+    };
+    (@read $($field:tt)+) => {{
         let setup = (&raw const $crate::maps::SETUP).cast::<cairn_ebpf::setup::Setup>();
         // SAFETY: `Global` is transparent, and the loader has filled it in.
         unsafe { (&raw const (*setup).$($field)+).read_volatile() }
     }};
+    ($($field:tt)+) => { setup!(@read $($field)+) };
 }
 
 pub(crate) use setup;

@@ -4,13 +4,33 @@ use aya_ebpf::helpers::generated::{
     bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_task_pt_regs,
 };
 
-use crate::arch::{SavedRegisters, call};
+use bytemuck::Pod;
 
-/// The verifier knows what this points to, and allows plain loads of whole fields.
+use crate::arch::{SavedRegisters, call};
+use crate::helpers::{IS_FOR_5_10, read_kernel};
+use crate::maps::setup;
+use crate::task::{Task, field};
+
+/// They are at the top of the task's kernel stack.
 #[inline(always)]
 fn current() -> *const SavedRegisters {
+    if IS_FOR_5_10 {
+        let stack: u64 = field(Task::current().0, setup!(lookup.task_stack));
+        return stack.wrapping_add(setup!(lookup.stack_registers).into()) as *const _;
+    }
     // SAFETY: the task is the current one.
     unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) as *const _ }
+}
+
+/// After Linux 5.10, the verifier knows what [`current`] points to, and allows plain loads.
+///
+/// # Safety
+///
+/// `field` must be a whole field of that.
+#[inline(always)]
+unsafe fn load<T: Pod>(field: *const T) -> T {
+    // SAFETY: the registers last as long as the task.
+    if IS_FOR_5_10 { read_kernel(field as u64) } else { unsafe { field.read_volatile() } }
 }
 
 /// The number and arguments of the system call that the current thread is in. Outside one, the
@@ -18,10 +38,10 @@ fn current() -> *const SavedRegisters {
 #[inline(always)]
 pub fn system_call() -> (u32, [u64; 6]) {
     let saved = current();
-    // SAFETY: the registers last as long as the task.
+    // SAFETY: these are whole fields.
     unsafe {
-        let argument = |at| saved.byte_add(at).cast::<u64>().read_volatile();
-        let number = (&raw const (*saved).system_call).read_volatile() as _;
+        let argument = |at| load(saved.byte_add(at).cast::<u64>());
+        let number = load(&raw const (*saved).system_call) as _;
         (number, SavedRegisters::ARGUMENTS.map(argument))
     }
 }
@@ -47,14 +67,14 @@ pub fn stack_pointer() -> u64 {
 #[inline(always)]
 fn saved_at(offset: usize) -> u64 {
     // SAFETY: as in `system_call`.
-    unsafe { current().byte_add(offset).cast::<u64>().read_volatile() }
+    unsafe { load(current().byte_add(offset).cast::<u64>()) }
 }
 
 /// Where the current thread will go on in user mode.
 #[inline(always)]
 pub fn next_instruction() -> u64 {
     // SAFETY: as in `system_call`.
-    unsafe { (&raw const (*current()).ip).read_volatile() }
+    unsafe { load(&raw const (*current()).ip) }
 }
 
 impl SavedRegisters {

@@ -226,7 +226,7 @@ fn date(sample: &mut SampleHeader) {
 
 #[inline(never)]
 fn take_kernel_frames(ctx: *mut c_void, occurrence: &Occurrence, scratch: &mut Scratch) {
-    if occurrence.is_fault {
+    if setup!(fault_events) != 0 && occurrence.is_fault {
         fault::name(scratch, occurrence.address);
     }
     if occurrence.in_kernel {
@@ -238,8 +238,9 @@ fn take_kernel_frames(ctx: *mut c_void, occurrence: &Occurrence, scratch: &mut S
         };
         scratch.header.sample.kernel_frames = (bytes.max(0) as u64 / 8) as u16;
     }
-    repeat(scratch.frames() as u32, |index| {
-        scratch.mix(scratch.words[black_box(index as usize) % (2 * (MAX_KERNEL_FRAMES + 1))]);
+    const MOST: usize = 2 * (MAX_KERNEL_FRAMES + 1);
+    repeat(scratch.frames().min(MOST) as u32, |index| {
+        scratch.mix(scratch.words[black_box(index as usize) % MOST]);
         ControlFlow::Continue(())
     });
 }

@@ -161,3 +161,28 @@ pub fn own_scratch() -> Option<&'static mut Scratch> {
     // no reference into it across the call.
     Some(unsafe { &mut *scratch })
 }
+
+/// Calls a function that takes the scratch and returns a `bool`, from the body of a loop.
+///
+/// The verifier of Linux 5.10 would check it again for each turn. So there it becomes a function that
+/// is verified by itself.
+macro_rules! call_in_loop {
+    ($function:ident($scratch:expr)) => {{
+        #[cfg(feature = "linux-5-10")]
+        let outcome = {
+            #[unsafe(export_name = stringify!($function))]
+            #[inline(never)]
+            extern "C" fn by_itself() -> u32 {
+                $crate::scratch::own_scratch().is_some_and($function).into()
+            }
+            // That function writes to the scratch behind the compiler's back.
+            core::hint::black_box(&mut *$scratch);
+            by_itself() == 1
+        };
+        #[cfg(not(feature = "linux-5-10"))]
+        let outcome = $function($scratch);
+        outcome
+    }};
+}
+
+pub(crate) use call_in_loop;

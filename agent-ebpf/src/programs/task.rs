@@ -3,7 +3,7 @@
 use aya_ebpf::helpers::generated::{bpf_get_current_task, bpf_get_current_task_btf};
 use bytemuck::Pod;
 
-use crate::helpers::read_kernel;
+use crate::helpers::{IS_FOR_5_10, read_kernel};
 use crate::maps::setup;
 
 const PF_EXITING: u32 = 0x4;
@@ -145,10 +145,15 @@ impl Task {
     /// Of the current task. Nearly every `mmap` asks, so this calls no helper to read it.
     #[inline(always)]
     pub fn read_implies_exec() -> bool {
-        let offset = setup!(offsets.task_personality) as usize;
-        // SAFETY: the verifier knows the offset, and checks the load against the kernel's types.
-        let personality =
-            unsafe { bpf_get_current_task_btf().byte_add(offset).cast::<u32>().read_volatile() };
+        let offset = setup!(offsets.task_personality);
+        let personality: u32 = if IS_FOR_5_10 {
+            field(Self::current().0, offset)
+        } else {
+            // SAFETY: the verifier knows the offset, and checks the load against the kernel's types.
+            unsafe {
+                bpf_get_current_task_btf().byte_add(offset as usize).cast::<u32>().read_volatile()
+            }
+        };
         personality & READ_IMPLIES_EXEC != 0
     }
 

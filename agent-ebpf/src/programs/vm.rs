@@ -65,9 +65,14 @@ pub extern "C" fn find_vm() -> u32 {
 }
 
 #[inline(always)]
+pub fn is_present(scratch: &Scratch) -> bool {
+    setup!(runtimes) & runtimes::VMS != 0 && scratch.vm.is_present != 0
+}
+
+#[inline(always)]
 pub fn kind_of(scratch: &Scratch, address: u64) -> CodeKind {
     let entry = &scratch.vm.entry;
-    if setup!(runtimes) & runtimes::VMS == 0 || scratch.vm.is_present == 0 {
+    if !is_present(scratch) {
         CodeKind::Native
     } else if entry.code.start <= address && address < entry.code.end {
         CodeKind::Generated

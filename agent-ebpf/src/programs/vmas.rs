@@ -4,7 +4,7 @@ use core::ops::ControlFlow;
 
 use cairn_ebpf::tracking::Span;
 
-use crate::helpers::{opaque, repeat};
+use crate::helpers::{IS_FOR_5_10, opaque, repeat};
 #[cfg(feature = "linux-5-15")]
 pub use crate::lookup::{find, is_busy};
 use crate::maps::setup;
@@ -35,7 +35,7 @@ pub enum Search {
 }
 
 /// The most mappings and gaps that a hook looks at.
-pub const MANY_STEPS: u32 = 4096;
+pub const MANY_STEPS: u32 = if IS_FOR_5_10 { 64 } else { 4096 };
 
 /// From an address to the end of its mapping, or of a part of its gap. Empty if that is not known.
 pub struct Stretch {

@@ -11,7 +11,7 @@ use cairn_ebpf::unwind::{Step, step, trampoline_rule};
 use crate::helpers::repeat;
 use crate::interpreter::{JitFrame, is_at_trampoline, leave_jit_frame};
 use crate::maps::setup;
-use crate::scratch::Scratch;
+use crate::scratch::{Scratch, call_in_loop};
 use crate::vm;
 
 /// Adds frames from the scratch's registers on. Returns whether the stack is finished, whole or
@@ -23,53 +23,63 @@ pub fn walk(scratch: &mut Scratch) -> bool {
     vm::begin(scratch);
     // Some of a VM's frames take a turn and add nothing to the stack.
     repeat(2 * MAX_FRAMES as u32, |_| {
-        let address = scratch.header.registers.instruction();
-        let kind = vm::kind_of(scratch, address);
-        if kind != CodeKind::Native {
-            match vm::add_frame(scratch, kind) {
-                Ok(()) if scratch.vm.frame.is_outermost() => {}
-                Ok(()) => return ControlFlow::Continue(()),
-                Err(reason) => scratch.truncate(reason),
-            }
-            scratch.finished = 1;
-            return ControlFlow::Break(());
+        if call_in_loop!(leave_frame(scratch)) {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
         }
-        scratch.vm.certain = 0;
-        if is_deep_crash(scratch) {
-            return ControlFlow::Break(());
-        }
-        let Some(&(mut rule)) = scratch.rules.rule(address, &scratch.header.sample) else {
-            return ControlFlow::Break(());
-        };
-        if rule.is_frame_pointer() {
-            match leave_jit_frame(scratch) {
-                JitFrame::Left => return ControlFlow::Continue(()),
-                JitFrame::Cold => return ControlFlow::Break(()),
-                JitFrame::Foreign => {}
-            }
-        }
-        if rule.is_frame_pointer() && is_at_trampoline(scratch) {
-            // By way of the map, so that the verifier sees a rule like any other.
-            scratch.trampoline = trampoline_rule(&scratch.header.registers).pack();
-            rule = *black_box(&scratch.trampoline);
-        }
-        scratch.callee = address;
-        if rule.is_frame_pointer() {
-            scratch.mix(scratch.header.sample.time / SLICE_NANOSECONDS);
-        }
-        let address = scratch.header.registers.frame_address(&rule);
-        let outcome = scratch.push(address).and_then(|()| {
-            step(&rule, &mut scratch.header.registers, |address| scratch.window.read(address))
-        });
-        match outcome {
-            Ok(Step::Caller) => return ControlFlow::Continue(()),
-            Ok(Step::Outermost) => {}
+    });
+    scratch.finished == 1
+}
+
+/// Adds one frame, and returns whether the walk goes on at its caller.
+#[inline(always)]
+fn leave_frame(scratch: &mut Scratch) -> bool {
+    let address = scratch.header.registers.instruction();
+    let kind = vm::kind_of(scratch, address);
+    if kind != CodeKind::Native {
+        match vm::add_frame(scratch, kind) {
+            Ok(()) if scratch.vm.frame.is_outermost() => {}
+            Ok(()) => return true,
             Err(reason) => scratch.truncate(reason),
         }
         scratch.finished = 1;
-        ControlFlow::Break(())
+        return false;
+    }
+    scratch.vm.certain = 0;
+    if is_deep_crash(scratch) {
+        return false;
+    }
+    let Some(&(mut rule)) = scratch.rules.rule(address, &scratch.header.sample) else {
+        return false;
+    };
+    if rule.is_frame_pointer() {
+        match leave_jit_frame(scratch) {
+            JitFrame::Left => return true,
+            JitFrame::Cold => return false,
+            JitFrame::Foreign => {}
+        }
+    }
+    if rule.is_frame_pointer() && is_at_trampoline(scratch) {
+        // By way of the map, so that the verifier sees a rule like any other.
+        scratch.trampoline = trampoline_rule(&scratch.header.registers).pack();
+        rule = *black_box(&scratch.trampoline);
+    }
+    scratch.callee = address;
+    if rule.is_frame_pointer() {
+        scratch.mix(scratch.header.sample.time / SLICE_NANOSECONDS);
+    }
+    let address = scratch.header.registers.frame_address(&rule);
+    let outcome = scratch.push(address).and_then(|()| {
+        step(&rule, &mut scratch.header.registers, |address| scratch.window.read(address))
     });
-    scratch.finished == 1
+    match outcome {
+        Ok(Step::Caller) => return true,
+        Ok(Step::Outermost) => {}
+        Err(reason) => scratch.truncate(reason),
+    }
+    scratch.finished = 1;
+    false
 }
 
 /// The agent can leave out the middle of an overflowed stack, and so reach its root.

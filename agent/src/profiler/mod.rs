@@ -28,7 +28,9 @@ use cairn_profile::{Batch, Round, Sample};
 use cairn_worker::heap;
 use parking_lot::Mutex;
 
-use crate::profiler::kernel::{Counters, Features, Hooks, Kernel, KeySet, during};
+use crate::profiler::kernel::{
+    Counters, Features, Hooks, Kernel, KeySet, MISSING_WHEN_REDUCED, during,
+};
 pub use crate::profiler::kernel::{HookChoice, Limits, Scope, StartError};
 use crate::profiler::stats::Stats;
 use engine::Engine;
@@ -63,7 +65,7 @@ impl Profiler {
     /// called on another thread with a batch for each event, in their order: after each cut, and
     /// whenever the kernel's counts are half full. It must not block.
     pub fn start(
-        settings: Settings,
+        mut settings: Settings,
         registry: &prometheus::Registry,
         deliver: impl FnMut(Batch) + Send + 'static,
     ) -> Result<Self, StartError> {
@@ -80,6 +82,11 @@ impl Profiler {
             settings.hooks,
             settings.allow_unsafe_kernel,
         )?;
+        if kernel.is_reduced {
+            tracing::warn!("{MISSING_WHEN_REDUCED}; those need Linux 5.15");
+            settings.runtimes = settings.runtimes.only_jit_files();
+            (settings.context.traces, settings.context.labels) = Default::default();
+        }
         let stats = Arc::new(Stats::register(registry).map_err(during("register the metrics"))?);
         stats.show_hooks(kernel.code_hooks.name());
         settings.monitor.charge_maps(kernel.bytes);

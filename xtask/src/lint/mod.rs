@@ -2,7 +2,7 @@
 
 mod bpf_stack;
 mod imports;
-mod linux_5_15;
+mod old_kernels;
 mod packaging;
 mod runtimes;
 mod structure;
@@ -23,10 +23,11 @@ const DENY_WARNINGS: [&str; 2] = ["--", "-Dwarnings"];
 type Check = fn() -> Result<()>;
 
 /// The quickest come first.
-pub const CHECKS: [(&str, Check); 8] = [
+pub const CHECKS: [(&str, Check); 9] = [
     ("structure", structure::check),
     ("runtimes", runtimes::check),
-    ("linux-5.15", linux_5_15::check),
+    ("linux-5.15", old_kernels::check_5_15),
+    ("linux-5.10", old_kernels::check_5_10),
     ("format", format),
     ("types", types),
     ("packaging", packaging::check),

@@ -13,7 +13,7 @@ use crate::command::Checked;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Kernel {
-    /// Debian 11's, which is too old for Cairn
+    /// Debian 11's, on which Cairn takes only CPU profiles
     #[value(name = "5.10")]
     V5_10,
     /// Debian 12's

@@ -21,8 +21,11 @@ pub const SMOKE: &str = "guest::smoke::";
 
 /// The tests that are ignored outside a guest.
 const GUEST_ONLY: &str = "guest::";
-/// The tests for a kernel that is too old, and the only ones that it gets.
-const TOO_OLD: &str = "guest::too_old::";
+/// The tests that only Linux 5.10 gets.
+const REDUCED: &str = "guest::reduced::";
+/// The others that it gets: those of CPU profiles of native code.
+const ALSO_REDUCED: &str = "accounts:: delivery:: go:: guest::smoke::the_programs_load_ jit:: labels:: layouts:: \
+    names:: processes:: swaps:: unwinding::";
 /// The test that changes a guest for good, and so is run in a guest of its own.
 const LOCKDOWN: &str = "guest::lockdown::";
 
@@ -79,7 +82,13 @@ pub fn run(arch: Arch, kernels: &[Kernel], filters: &[String]) -> Result<()> {
     }?;
     let mut outcomes = Vec::new();
     for &kernel in kernels {
-        let suits = |name: &&String| name.starts_with(TOO_OLD) == (kernel == Kernel::V5_10);
+        let suits = |name: &&String| match kernel {
+            Kernel::V5_10 => {
+                let mut starts = ALSO_REDUCED.split(' ').chain([REDUCED]);
+                arch == Arch::Amd64 && starts.any(|start| name.starts_with(start))
+            }
+            _ => !name.starts_with(REDUCED),
+        };
         let names = without_skipped(arch, names.iter().filter(suits));
         if !names.is_empty() {
             eprintln!("testing on Linux {kernel}");

@@ -9,18 +9,27 @@ use super::finding::Finding;
 use super::privileges;
 use crate::config::{Config, Mode};
 use crate::output::discovery;
-use crate::profiler::kernel::{CodeHooks, NEWER_KERNEL, Scope, StartError, preflight};
+use crate::profiler::kernel::{
+    CodeHooks, MISSING_WHEN_REDUCED, NEWER_KERNEL, Scope, StartError, preflight,
+};
 
 const SEE_THE_LOG: &str = "check again with --log-level debug for the kernel's own words";
 const UNPRIVILEGED: &str = "needs CAP_BPF and CAP_PERFMON";
 
 pub fn examine(config: &Config) -> Vec<Finding> {
     let is_privileged = preflight::check_capabilities().is_ok();
-    let btf = preflight::check_btf().map(|()| "has the types and helpers that Cairn uses");
-    let has_btf = btf.is_ok();
+    let btf = preflight::check_btf();
+    let (has_btf, is_reduced) = (btf.is_ok(), matches!(btf, Ok(true)));
+    let btf = btf.map(|_| "has the types and helpers that Cairn uses");
 
     let mut findings = vec![version(config), Finding::of("btf", btf, NEWER_KERNEL), namespaces()];
+    findings.extend(is_reduced.then(|| {
+        Finding::warning("features", MISSING_WHEN_REDUCED, "for those, use Linux 5.15 or later")
+    }));
     findings.extend(privileges::examine());
+    if let outcome @ Err(_) = preflight::allow_locked_memory() {
+        findings.push(Finding::of("memlock", outcome.map(|()| ""), SEE_THE_LOG));
+    }
     let lockdown = preflight::check_lockdown();
     let obstacle = match lockdown {
         Err(_) => Some("needs a kernel without that lockdown"),
@@ -99,7 +108,7 @@ fn fallbacks(config: &Config) -> Option<Finding> {
     let settings = config.profiler(Mode::Daemon, Scope::All, config.events());
     let outcome = preflight::check_fallback(&settings.limits)?;
     let outcome =
-        outcome.map(|()| "the programs for Linux 5.15 find the mappings that /proc shows");
+        outcome.map(|()| "the programs for older kernels find the mappings that /proc shows");
     Some(Finding::of("fallbacks", outcome, SEE_THE_LOG))
 }
 

@@ -7,7 +7,7 @@ use cairn_profile::units::Pid;
 pub const NEWER_KERNEL: &str = if cfg!(target_arch = "aarch64") {
     "use Linux 5.18 or later, built with BTF and system call tracepoints"
 } else {
-    "use Linux 5.15 or later, built with BTF and system call tracepoints"
+    "use Linux 5.10 or later, built with BTF and system call tracepoints"
 };
 
 /// Why profiling cannot start, in one sentence that says what to do.
@@ -23,6 +23,8 @@ pub enum StartError {
         "the verifier of Linux {0} is too old for Cairn; upgrade to 5.15.167 or a later 5.15, or to 6.1"
     )]
     EarlyKernel(String),
+    #[error("{0} needs Linux 5.15 or later; this kernel allows only the event cpu")]
+    Reduced(String),
     #[error(
         "the kernel is in lockdown=confidentiality, which forbids BPF to read kernel memory; \
          boot with lockdown=integrity"

@@ -1,7 +1,7 @@
-//! Chooses the programs for Linux 5.15, on a kernel that lacks `bpf_loop` or `bpf_find_vma`.
+//! Chooses another build of the programs, on a kernel that lacks helpers.
 //!
-//! They are a second build of the same source. They loop with `bpf_for_each_map_elem`, and read the
-//! kernel's tree of mappings themselves.
+//! That for Linux 5.15 loops with `bpf_for_each_map_elem`, and reads the kernel's tree of mappings
+//! itself. That for 5.10 is *reduced*: it has only short loops, and so takes only CPU profiles.
 
 use std::ops::ControlFlow;
 use std::thread;
@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun};
 use cairn_ebpf::setup::LookupLayout;
+use cairn_profile::Event;
 use cairn_worker::procfs::read_maps;
 
 use super::btf::Types;
@@ -19,6 +20,14 @@ use super::{StartError, offsets};
 /// Set to 1, it has Cairn use nothing that Linux 5.15 lacks, whatever the kernel has.
 const SWITCH: &str = "CAIRN_AS_LINUX_5_15";
 
+/// What the reduced programs go without.
+pub const MISSING_WHEN_REDUCED: &str = "on this kernel Cairn takes only CPU profiles of native code, Go \
+    and JIT files: it has no other event, no frames of interpreters and VMs, and no spans or labels \
+    of applications";
+
+const HELPERS_OF_5_10: [&str; 1] = ["bpf_ringbuf_output"];
+const HELPERS_OF_5_15: [&str; 3] =
+    ["bpf_for_each_map_elem", "bpf_get_attach_cookie", "bpf_task_pt_regs"];
 const NEWER_HELPERS: [&str; 2] = ["bpf_loop", "bpf_find_vma"];
 
 /// The most mappings that [`prove`] looks up.
@@ -28,28 +37,43 @@ const PROBED_MAPPINGS: usize = 64;
 pub struct Fallback {
     pub object: &'static [u8],
     pub layout: LookupLayout,
+    /// Whether these are the programs for Linux 5.10.
+    pub is_reduced: bool,
 }
 
 impl Fallback {
     pub fn choose(types: &Types) -> Result<Option<Self>, StartError> {
-        let missing = NEWER_HELPERS.into_iter().find(|helper| !types.has_helper(helper));
+        let missing =
+            |helpers: &[&'static str]| helpers.iter().copied().find(|it| !types.has_helper(it));
+        let lacking = |helper| StartError::Lacking(format!("the BPF helper {helper}"));
         let is_forced = std::env::var_os(SWITCH).is_some_and(|value| value == "1");
-        let Some(helper) = missing.or(is_forced.then_some(NEWER_HELPERS[0])) else {
+        let (object, is_reduced) = if let Some(helper) = missing(&HELPERS_OF_5_10) {
+            (Err(lacking(helper)), true)
+        } else if let Some(helper) = missing(&HELPERS_OF_5_15) {
+            (cairn_ebpf::OBJECT_FOR_5_10.ok_or_else(|| lacking(helper)), true)
+        } else if let Some(helper) =
+            missing(&NEWER_HELPERS).or(is_forced.then_some(NEWER_HELPERS[0]))
+        {
+            check_verifier(types)?;
+            (cairn_ebpf::OBJECT_FOR_5_15.ok_or_else(|| lacking(helper)), false)
+        } else {
             return Ok(None);
         };
-        let lacking = || StartError::Lacking(format!("the BPF helper {helper}"));
-        let object = cairn_ebpf::OBJECT_FOR_5_15.ok_or_else(lacking)?;
-        Ok(Some(Self { object, layout: offsets::lookup_layout(types)? }))
+        Ok(Some(Self { object: object?, layout: offsets::lookup_layout(types)?, is_reduced }))
+    }
+
+    /// No events stand for `cairn maps`.
+    pub fn check_events(&self, events: &[Event]) -> Result<(), StartError> {
+        match events.iter().find(|event| !matches!(event, Event::Cpu { .. })) {
+            _ if !self.is_reduced => Ok(()),
+            Some(event) => Err(StartError::Reduced(format!("the event {}", event.name()))),
+            None if events.is_empty() => Err(StartError::Reduced("cairn maps".to_owned())),
+            None => Ok(()),
+        }
     }
 }
 
-/// Requires what no fallback replaces.
-pub fn check_helpers(types: &Types) -> Result<(), StartError> {
-    const HELPERS: [&str; 3] =
-        ["bpf_for_each_map_elem", "bpf_get_attach_cookie", "bpf_task_pt_regs"];
-    if let Some(helper) = HELPERS.into_iter().find(|helper| !types.has_helper(helper)) {
-        return Err(StartError::Lacking(format!("the BPF helper {helper}")));
-    }
+fn check_verifier(types: &Types) -> Result<(), StartError> {
     match Version::running() {
         Some(version) if !types.has_helper("bpf_loop") && !version.can_verify_fallbacks() => {
             Err(StartError::EarlyKernel(version.to_string()))

@@ -36,6 +36,7 @@ pub use cgroup::TargetCgroup;
 pub use counts::{Counters, Counts};
 pub use cpus::{CpuEvents, Hotplug};
 pub use error::{NEWER_KERNEL, StartError, during};
+pub use fallback::MISSING_WHEN_REDUCED;
 #[cfg(any(test, fuzzing))]
 pub use filter::fuzz as fuzz_filter;
 pub use hooks::{CodeHooks, Hooks};
@@ -55,6 +56,8 @@ pub use uprobes::{BlockMap, Breakpoint, ProbedMap, Uprobes};
 /// Nothing is pinned, so all of it goes when its descriptors are closed.
 pub struct Kernel {
     pub code_hooks: CodeHooks,
+    /// Whether it lacks what [`MISSING_WHEN_REDUCED`] lists.
+    pub is_reduced: bool,
     /// The memory of the maps and rings.
     pub bytes: u64,
     pub cgroup: Option<TargetCgroup>,
@@ -112,6 +115,7 @@ impl Kernel {
         let counters = Counters::open(&mut object)?;
         let kernel = Self {
             code_hooks,
+            is_reduced: object.is_reduced,
             bytes: object::map_bytes() + rings,
             cgroup: TargetCgroup::select(&mut object, scope)?,
             log: object.logger()?,

@@ -21,7 +21,7 @@ use cairn_ebpf::unwind::Cell;
 use cairn_profile::Event;
 
 use super::error::during;
-use super::fallback::{self, check_helpers};
+use super::fallback;
 use super::machine::{possible_cpus, ring_bytes};
 use super::setups::Layouts;
 use super::{Features, Limits, Scope, StartError, btf, loader};
@@ -43,8 +43,9 @@ pub struct Object {
     ebpf: Ebpf,
     /// `None` if the `mmap_lock` hooks cannot be used.
     pub lock: Option<LockLayout>,
-    /// Whether these are the programs for Linux 5.15.
+    /// Whether these are the programs for Linux 5.15 or 5.10.
     pub is_fallback: bool,
+    pub is_reduced: bool,
 }
 
 impl Object {
@@ -55,13 +56,12 @@ impl Object {
         limits: &Limits,
         features: Features,
     ) -> Result<Self, StartError> {
-        let layouts = btf::with_types(|types| {
-            check_helpers(types).and_then(|()| Layouts::read(types, scope, events, limits))
-        })?;
+        let layouts = btf::with_types(|types| Layouts::read(types, scope, events, limits))?;
+        layouts.fallback.iter().try_for_each(|it| it.check_events(events))?;
         Self::load_with(layouts, scope, events, limits, features)
     }
 
-    /// Also on a kernel that lacks helpers, where only some of the programs will load.
+    /// Also for events that this kernel does not allow, whose programs will not load.
     pub fn load_with(
         Layouts { offsets, lock, fallback, probes, fatal }: Layouts,
         scope: &Scope,
@@ -182,7 +182,9 @@ impl Object {
         let ebpf = loader.load(bytes).map_err(during("create the BPF maps"))?;
         // Linux 5.15 has no tree that the `mmap_lock` hooks can read.
         let is_fallback = fallback.is_some();
-        let mut object = Self { ebpf, lock: lock.filter(|_| !is_fallback), is_fallback };
+        let is_reduced = fallback.is_some_and(|it| it.is_reduced);
+        let mut object =
+            Self { ebpf, lock: lock.filter(|_| !is_fallback), is_fallback, is_reduced };
         if is_fallback {
             fallback::prove(object.program("probe_lookup")?)?;
         }

@@ -9,6 +9,9 @@ use super::btf::Types;
 /// The field of `thread_struct` that holds it, or begins with it.
 const THREAD_POINTER: &str = if cfg!(target_arch = "aarch64") { "uw" } else { "fsbase" };
 
+/// On x86-64. KASAN doubles it.
+const KERNEL_STACK_BYTES: u32 = 16 << 10;
+
 pub fn read(types: &Types) -> Result<Offsets, StartError> {
     let task = |field| types.offset("task_struct", field);
     let mm = |field| types.offset("mm_struct", field);
@@ -74,11 +77,14 @@ pub fn read(types: &Types) -> Result<Offsets, StartError> {
 pub fn lookup_layout(types: &Types) -> Result<LookupLayout, StartError> {
     let mm = |field| types.offset("mm_struct", field);
     let mm_map_count = mm("map_count")?;
+    let has_kasan = types.offset("task_struct", "kasan_depth").is_ok();
     let common = LookupLayout {
         mm_lock_count: mm("mmap_lock")? + types.offset("rw_semaphore", "count")?,
         mm_map_count,
         // From Linux 6.1 to 6.3, and on kernels without locks for single mappings, there is none.
         mm_sequence: mm("mm_lock_seq").unwrap_or(mm_map_count),
+        task_stack: types.offset("task_struct", "stack")?,
+        stack_registers: (KERNEL_STACK_BYTES << u32::from(has_kasan)) - types.size("pt_regs")?,
         ..Zeroable::zeroed()
     };
     if lock_layout(types).is_some() {

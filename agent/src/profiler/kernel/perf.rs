@@ -196,7 +196,15 @@ fn link(event: &OwnedFd, program: BorrowedFd<'_>, cookie: u64) -> io::Result<Own
     let result = unsafe {
         libc::syscall(libc::SYS_bpf, BPF_LINK_CREATE, &raw const request, size_of::<Request>())
     };
-    descriptor(result as i32)
+    match descriptor(result as i32) {
+        // Before Linux 5.15 there are neither such links nor cookies, and the event holds the program.
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
+            // SAFETY: both descriptors are open, and the request takes a number.
+            check(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program as u32) })?;
+            event.try_clone()
+        }
+        outcome => outcome,
+    }
 }
 
 fn open(attr: perf_event_attr, cpu: u32) -> Result<OwnedFd, StartError> {

@@ -10,7 +10,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
 
 use super::error::during;
-use super::fallback::{Fallback, check_helpers};
+use super::fallback::Fallback;
 use super::machine::sysctl;
 use super::object::Object;
 use super::offsets;
@@ -23,6 +23,7 @@ use super::{CodeHooks, Features, HookChoice, Limits, Scope, StartError, btf};
 pub fn check(events: &[Event], allow_unsafe_kernel: bool) -> Result<(), StartError> {
     check_capabilities()?;
     check_proc()?;
+    allow_locked_memory()?;
     check_lockdown()?;
     if !allow_unsafe_kernel {
         check_version()?;
@@ -60,15 +61,29 @@ pub fn check_version() -> Result<(), StartError> {
     }
 }
 
-pub fn check_btf() -> Result<(), StartError> {
+/// Returns whether Cairn would use the reduced programs.
+pub fn check_btf() -> Result<bool, StartError> {
     btf::with_types(|types| {
-        check_helpers(types)?;
-        offsets::read(types)?;
-        Fallback::choose(types).map(drop)
+        let fallback = Fallback::choose(types)?;
+        offsets::read(types).map(|_| fallback.is_some_and(|it| it.is_reduced))
     })
 }
 
-/// Tries how the programs for Linux 5.15 find mappings. `None` if Cairn would not use them here.
+/// Before Linux 5.11, all of a user's BPF programs and maps count against this limit, even those with
+/// which features are probed.
+pub fn allow_locked_memory() -> Result<(), StartError> {
+    if Version::running().is_none_or(|version| version >= Version([5, 11, 0])) {
+        return Ok(());
+    }
+    setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None }).map_err(|_| {
+        StartError::Denied {
+            action: "lock memory for the BPF maps".to_owned(),
+            remedy: "before Linux 5.11, grant CAP_SYS_RESOURCE or set `ulimit -l unlimited`",
+        }
+    })
+}
+
+/// Tries how the programs for older kernels find mappings. `None` if Cairn would not use them here.
 pub fn check_fallback(limits: &Limits) -> Option<Result<(), StartError>> {
     let layouts = btf::with_types(|types| Layouts::read(types, &Scope::All, &[], limits));
     let layouts = layouts.ok().filter(|it| it.fallback.is_some())?;

@@ -29,10 +29,11 @@ impl Layouts {
         events: &[Event],
         limits: &Limits,
     ) -> Result<Self, StartError> {
+        let fallback = Fallback::choose(types)?;
         Ok(Self {
             offsets: offsets::read(types)?,
             lock: offsets::lock_layout(types),
-            fallback: Fallback::choose(types)?,
+            fallback,
             probes: probes(types, events, scope)?,
             fatal: fatal(types, events, limits)?,
         })

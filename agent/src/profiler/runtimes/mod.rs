@@ -66,18 +66,30 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
+        Self::all(true)
+    }
+}
+
+impl Settings {
+    fn all(on: bool) -> Self {
         Self {
-            python: true,
-            dotnet: true,
-            erlang: true,
-            java: true,
-            node: true,
-            perl: true,
-            php: true,
-            ruby: true,
-            jit: true,
+            python: on,
+            dotnet: on,
+            erlang: on,
+            java: on,
+            node: on,
+            perl: on,
+            php: on,
+            ruby: on,
+            jit: on,
             java_attach: false,
         }
+    }
+
+    /// Without the runtimes whose frames the sampler has to read.
+    #[must_use]
+    pub fn only_jit_files(&self) -> Self {
+        Self { jit: self.jit, java_attach: self.java_attach, ..Self::all(false) }
     }
 }
 

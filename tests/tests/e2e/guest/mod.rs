@@ -6,9 +6,9 @@ mod hotplug;
 mod lockdown;
 mod node;
 mod probes;
+mod reduced;
 mod smoke;
 mod symbols;
-mod too_old;
 
 use std::fs;
 

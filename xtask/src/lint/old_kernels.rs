@@ -1,4 +1,4 @@
-//! Checks that the BPF object for Linux 5.15 uses nothing that this release lacks.
+//! Checks that the BPF objects for Linux 5.15 and 5.10 use nothing that those releases lack.
 //!
 //! The numbers are those of `include/uapi/linux/bpf.h` in Linux 5.15.100. Which type of program may
 //! call which helper is from its `kernel/trace/bpf_trace.c` and `kernel/bpf/helpers.c`.
@@ -26,13 +26,33 @@ const GET_ATTACH_COOKIE: i32 = 174;
 /// `BPF_MAP_TYPE_TASK_STORAGE`. Every lower number is a type too.
 const LAST_MAP_TYPE: u32 = 29;
 
-pub fn check() -> Result<()> {
-    let lacking = Vec::from_iter(lacking(Build::FOR_5_15)?).join("\n");
-    ensure!(lacking.is_empty(), "Linux 5.15 lacks:\n{lacking}");
+/// `bpf_redirect_peer`.
+const LAST_HELPER_OF_5_10: i32 = 155;
+/// Those of the object for Linux 5.10 that Cairn loads there.
+const PROGRAMS_OF_5_10: &str = "sample probe_lookup forked executed exited leave_call enter_mmap \
+    enter_munmap enter_mprotect enter_mremap enter_fork";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Linux {
+    V5_10,
+    V5_15,
+}
+
+pub fn check_5_15() -> Result<()> {
+    check(Build::FOR_5_15, Linux::V5_15)
+}
+
+pub fn check_5_10() -> Result<()> {
+    check(Build::FOR_5_10, Linux::V5_10)
+}
+
+fn check(build: Build, linux: Linux) -> Result<()> {
+    let lacking = Vec::from_iter(lacking(build, linux)?).join("\n");
+    ensure!(lacking.is_empty(), "that release lacks:\n{lacking}");
     Ok(())
 }
 
-fn lacking(build: Build) -> Result<BTreeSet<String>> {
+fn lacking(build: Build, linux: Linux) -> Result<BTreeSet<String>> {
     let bytes = fs::read(paths::workspace().join(build.object()))?;
     let mut object = Object::parse(&bytes)?;
     // This appends to each program the functions that it uses.
@@ -43,13 +63,15 @@ fn lacking(build: Build) -> Result<BTreeSet<String>> {
     for (name, map) in object.maps.iter().filter(|(_, map)| map.map_type() > LAST_MAP_TYPE) {
         lacking.insert(format!("the map type {}, of {name}", map.map_type()));
     }
-    for (name, program) in &object.programs {
+    let is_loaded =
+        |name| linux == Linux::V5_15 || PROGRAMS_OF_5_10.split(' ').any(|it| it == name);
+    for (name, program) in object.programs.iter().filter(|(name, _)| is_loaded(name.as_str())) {
         let Some(own_helpers) = own_helpers(&program.section) else {
             lacking.insert(format!("the program type {:?}, of {name}", program.section));
             continue;
         };
         let function = object.functions.get(&program.function_key()).context("it has no code")?;
-        let faults = function.instructions.iter().filter_map(|it| fault(it, own_helpers));
+        let faults = function.instructions.iter().filter_map(|it| fault(it, own_helpers, linux));
         let faults = faults.chain(bpf_stack::excess(&function.instructions));
         lacking.extend(faults.map(|fault| format!("{fault}, in {name}")));
     }
@@ -72,16 +94,21 @@ fn own_helpers(section: &ProgramSection) -> Option<&'static [i32]> {
     }
 }
 
-fn fault(instruction: &bpf_insn, own_helpers: &[i32]) -> Option<String> {
+fn fault(instruction: &bpf_insn, own_helpers: &[i32], linux: Linux) -> Option<String> {
     const CALL: u8 = 0x85;
     // What a call's source register says that it calls.
     const HELPER: u8 = 0;
     const KERNEL_FUNCTION: u8 = 2;
     let (code, helper) = (instruction.code, instruction.imm);
-    let is_allowed = HELPERS.contains(&helper) || own_helpers.contains(&helper);
+    let is_allowed = (HELPERS.contains(&helper) || own_helpers.contains(&helper))
+        && (linux == Linux::V5_15 || helper <= LAST_HELPER_OF_5_10);
     match (code, instruction.src_reg()) {
         (CALL, HELPER) if !is_allowed => Some(format!("the helper {helper}")),
         (CALL, KERNEL_FUNCTION) => Some("kernel functions for tracing programs".to_owned()),
+        // Before Linux 5.12, the only atomic operation is an addition that returns nothing.
+        (0xc3 | 0xdb, _) if linux == Linux::V5_10 && instruction.imm != 0 => {
+            Some(format!("the atomic operation {:#x}", instruction.imm))
+        }
         // Signed loads, a byte swap and a long jump came with Linux 6.6, and `may_goto` later.
         (0x81 | 0x89 | 0x91 | 0xd7 | 0x06 | 0xe5, _) => Some(format!("the opcode {code:#x}")),
         // So did signed division and signed moves, which are arithmetic with an offset.
@@ -99,8 +126,16 @@ mod tests {
 
     #[test]
     fn the_usual_object_is_found_to_call_bpf_loop_and_bpf_find_vma() {
-        let lacking = lacking(Build::usual(Arch::Amd64)).unwrap();
+        let lacking = lacking(Build::usual(Arch::Amd64), Linux::V5_15).unwrap();
         for expected in ["the helper 181, in sample", "the helper 180, in executed"] {
+            assert!(lacking.contains(expected), "{lacking:?}");
+        }
+    }
+
+    #[test]
+    fn the_object_for_5_15_is_found_to_have_callbacks_and_atomics_that_5_10_lacks() {
+        let lacking = lacking(Build::FOR_5_15, Linux::V5_10).unwrap();
+        for expected in ["the helper 164, in sample", "the atomic operation 0x1, in sample"] {
             assert!(lacking.contains(expected), "{lacking:?}");
         }
     }
