@@ -33,7 +33,9 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
-    /// Install the tests' tools, then run the unit tests and the end-to-end tests
+    /// Install the tests' tools, and build the agent and the end-to-end tests
+    Prepare,
+    /// Prepare, then run the end-to-end tests and the unit tests
     Test {
         /// Filters and flags for the test binaries
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -102,6 +104,7 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Run { arguments } => run::run(&arguments),
+        Task::Prepare => test::prepare(),
         Task::Test { arguments } => test::run(&arguments),
         Task::Versions { filters } => test::with_all_versions(&filters),
         Task::AsLinux5_15 { arguments } => test::as_linux_5_15(&arguments),

@@ -61,15 +61,21 @@ const OF_OWN_BUILDS: [(&str, &str); 2] =
 
 pub fn run(arguments: &[OsString]) -> Result<()> {
     let mut suite = Suite::prepare()?;
-    // Those of files, workers and kernel symbols need root too.
-    suite.run_as_root(&["--no-fail-fast", "--lib", "--bins", "--"], arguments)?;
-    suite.run_end_to_end(arguments)?;
+    let end_to_end = suite.run_end_to_end(arguments);
+    // Those of files, workers and kernel symbols need root too. They come second, so that CI can
+    // compile them on the core that the end-to-end tests leave idle.
+    suite.run_as_root(&["--no-fail-fast", "--lib", "--bins", "--"], arguments).and(end_to_end)?;
     if arguments.iter().any(|argument| !argument.to_string_lossy().starts_with('-')) {
         return Ok(());
     }
     // The kernel has had its choice of hooks. On a new one, these would otherwise go untested.
     suite.environment.push(("CAIRN_TEST_HOOKS", "syscalls".into()));
     suite.run_end_to_end(&[arguments, &OF_THE_HOOKS.map(OsString::from)].concat())
+}
+
+/// Installs the tools, and builds the agent and the end-to-end tests.
+pub fn prepare() -> Result<()> {
+    Suite::prepare().map(drop)
 }
 
 /// The tests of runtimes, with every version that can be had.
@@ -112,7 +118,7 @@ pub fn in_firefox() -> Result<()> {
     suite.run_end_to_end(&["page::".into(), "page_over_time::".into()])
 }
 
-/// The tests, built, with their tools installed.
+/// The agent and the end-to-end tests, built, with their tools installed.
 pub struct Suite {
     pub environment: Vec<(&'static str, OsString)>,
 }
@@ -125,7 +131,8 @@ impl Suite {
     /// Installing mostly waits for the network and the disk, so the build runs beside it.
     fn with(versions: Versions) -> Result<Self> {
         apt::install(&[apt::C_COMPILER])?;
-        let build = || Self { environment: Vec::new() }.cargo("build").arg("--all-targets").run();
+        let targets = ["--bins", "--test=e2e"];
+        let build = || Self { environment: Vec::new() }.cargo("build").args(targets).run();
         thread::scope(|scope| {
             let building = scope.spawn(build);
             let suite = Self::install(versions);

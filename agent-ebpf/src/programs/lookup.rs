@@ -37,12 +37,15 @@ pub fn find(address: u64) -> Result<Vma, i64> {
     if is_locked(mm) {
         return Err(EBUSY);
     }
-    let found = match locate(mm, address) {
+    let place = locate(mm, address);
+    // Even if that is no mapping: old verifiers refuse to copy fields that were never written.
+    let vma = VmaAddress(place).read();
+    match place {
+        _ if is_locked(mm) || changes(mm) != before => Err(EBUSY),
         UNREADABLE => Err(EBUSY),
         GAP => Err(ENOENT),
-        vma => Ok(VmaAddress(vma).read()),
-    };
-    if is_locked(mm) || changes(mm) != before { Err(EBUSY) } else { found }
+        _ => Ok(vma),
+    }
 }
 
 /// Whether a writer has the lock now. This takes less stack than a search.

@@ -3,7 +3,7 @@
 use core::hint::black_box;
 
 use aya_ebpf::helpers::generated::bpf_ringbuf_output;
-use cairn_ebpf::runtimes::{CodeId, CodeKind, DescriptionHeader};
+use cairn_ebpf::runtimes::{CodeId, CodeKind, DescriptionHeader, RuntimeId};
 use cairn_ebpf::unwind::Truncation;
 
 use crate::changes::wake_when_filling;
@@ -44,7 +44,7 @@ macro_rules! declare {
         pub fn step_in_vm(scratch: &mut Scratch, kind: CodeKind) -> Result<(), Truncation> {
             $(
                 let id = cairn_ebpf::runtimes::$vm::ID;
-                if setup!(runtimes) & 1 << id.0 != 0 && scratch.vm.entry.runtime == id {
+                if is_on(id) && scratch.vm.entry.runtime == id {
                     return steps::$vm::step::step(scratch, kind);
                 }
             )*
@@ -54,9 +54,8 @@ macro_rules! declare {
         #[inline(always)]
         pub fn walk_interpreter(scratch: &mut Scratch) {
             $(
-                // The verifier knows the setup, so it drops the step of a runtime that is off.
                 let id = cairn_ebpf::runtimes::$runtime::ID;
-                if setup!(runtimes) & 1 << id.0 != 0 && scratch.interpreter.entry.runtime == id {
+                if is_on(id) && scratch.interpreter.entry.runtime == id {
                     return steps::$runtime::step::walk(scratch);
                 }
             )*
@@ -65,6 +64,12 @@ macro_rules! declare {
 }
 
 cairn_ebpf::with_runtimes!(declare);
+
+/// The verifier knows the setup, so it drops the step of a runtime that is off.
+#[inline(always)]
+fn is_on(runtime: RuntimeId) -> bool {
+    setup!(runtimes) >> runtime.0 & 1 == 1
+}
 
 #[inline(always)]
 pub fn inherit(parent: u32, child: u32) {

@@ -43,9 +43,27 @@ pub struct Stretch {
     pub is_wanted: bool,
 }
 
-/// The kernel finds only the mapping at an address, so a gap takes a step for each page.
+/// `address` must be that of a page.
 #[inline(always)]
 pub fn step(address: u64, wanted: Contents) -> Stretch {
+    // The verifier of Linux 5.10 would check the look-up again for each turn of a loop.
+    #[cfg(feature = "linux-5-10")]
+    let stretch_at = |address, wanted| {
+        #[unsafe(no_mangle)]
+        #[inline(never)]
+        extern "C" fn packed_stretch_at(address: u64, wanted: Contents) -> u64 {
+            let stretch = stretch_at(address, wanted);
+            stretch.end | u64::from(stretch.is_wanted)
+        }
+        let packed = packed_stretch_at(address, wanted);
+        Stretch { end: packed & !1, is_wanted: packed & 1 == 1 }
+    };
+    stretch_at(address, wanted)
+}
+
+/// The kernel finds only the mapping at an address, so a gap takes a step for each page.
+#[inline(always)]
+fn stretch_at(address: u64, wanted: Contents) -> Stretch {
     match find(address) {
         Ok(vma) => Stretch { end: vma.end, is_wanted: vma.holds(wanted) },
         Err(ENOENT) => Stretch { end: address.wrapping_add(setup!(page_bytes)), is_wanted: false },

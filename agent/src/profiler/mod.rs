@@ -83,7 +83,7 @@ impl Profiler {
             settings.allow_unsafe_kernel,
         )?;
         if kernel.is_reduced {
-            tracing::warn!("{MISSING_WHEN_REDUCED}; those need Linux 5.15");
+            tracing::warn!("{MISSING_WHEN_REDUCED}; for those, use Linux 5.15 or later");
             settings.runtimes = settings.runtimes.only_jit_files();
             (settings.context.traces, settings.context.labels) = Default::default();
         }

@@ -36,6 +36,8 @@ pub struct Arguments {
 enum Task {
     /// Load every BPF program, and profile one workload
     Smoke,
+    /// Only download QEMU, the kernel and BusyBox
+    Fetch,
     /// Test the chart and the image on a Kubernetes node
     Cluster(cluster::Arguments),
     /// Run one command in a guest, in the checkout
@@ -52,6 +54,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         None if arguments.kernel.is_some() => suite::run(arch, &[kernel], &arguments.filters),
         None => suite::run(arch, &Kernel::ALL, &arguments.filters),
         Some(Task::Smoke) => suite::run(arch, &[kernel], &[suite::SMOKE.into()]),
+        Some(Task::Fetch) => kernel.fetch(arch).and_then(|_| tools::qemu(arch)).map(drop),
         Some(Task::Cluster(arguments)) => {
             ensure!(arch == Arch::HOST, "the cluster has this machine's architecture only");
             cluster::run(kernel, arguments)
