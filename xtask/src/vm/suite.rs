@@ -69,6 +69,11 @@ const SKIPPED_ON_ARM64: &[(&str, &str)] = &[
     ("go::old_go", "Go 1.18 leaves no way back from its system stack"),
 ];
 
+const SKIPPED_ON_5_10: &[(&str, &str)] = &[
+    ("accounts::a_sample_that_interrupts", "needs a second event"),
+    ("labels::an_annotation_has_a_pods_heap", "needs the event heap"),
+];
+
 const BUILDER_PORT: u16 = 7000;
 const TIME_LIMIT: Duration = Duration::from_secs(2 * 3600);
 
@@ -89,7 +94,7 @@ pub fn run(arch: Arch, kernels: &[Kernel], filters: &[String]) -> Result<()> {
             }
             _ => !name.starts_with(REDUCED),
         };
-        let names = without_skipped(arch, names.iter().filter(suits));
+        let names = without_skipped((arch, kernel), names.iter().filter(suits));
         if !names.is_empty() {
             eprintln!("testing on Linux {kernel}");
             let (apart, rest): (Vec<_>, _) = names.iter().partition(|it| it.starts_with(LOCKDOWN));
@@ -110,9 +115,16 @@ pub fn run(arch: Arch, kernels: &[Kernel], filters: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn without_skipped<'a>(arch: Arch, names: impl Iterator<Item = &'a String>) -> Vec<&'a String> {
+fn without_skipped<'a>(
+    machine: (Arch, Kernel),
+    names: impl Iterator<Item = &'a String>,
+) -> Vec<&'a String> {
     let runs = |name: &&String| {
-        let more = if arch == Arch::Arm64 { SKIPPED_ON_ARM64 } else { &[] };
+        let more = match machine {
+            (Arch::Arm64, _) => SKIPPED_ON_ARM64,
+            (_, Kernel::V5_10) => SKIPPED_ON_5_10,
+            _ => &[],
+        };
         let skip = SKIPPED.iter().chain(more).find(|(start, _)| name.starts_with(start));
         skip.inspect(|(_, reason)| eprintln!("test {name} ... skipped, {reason}")).is_none()
     };
