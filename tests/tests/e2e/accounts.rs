@@ -117,9 +117,14 @@ fn bytes_from_the_kernel_do_not_grow_with_the_sample_count() -> Result<()> {
 #[test]
 fn balance_when_the_map_of_counts_overflows() -> Result<()> {
     let node = Node::start("stacks: 8")?;
-    node.run_branches("1200")?;
+    // With so small a map, every few samples wake the agent. On the workload's CPU it would run just
+    // after a tick, and so take time from the workload's clock without taking any of its samples.
+    node.sandbox.run(&["taskset", "--all-tasks", "--pid", "1", node.daemon.process.pid()])?;
+    let frames = frames()?;
+    let branches = |time| node.spawn(&["taskset", "2", &frames, "branches", time, "12"]);
+    branches("1200")?.finish()?;
     // An agent that keeps up ends each round before the map is full.
-    let mut workload = node.spawn(&[&frames()?, "branches", "1500", "12"])?;
+    let mut workload = branches("1500")?;
     thread::sleep(Duration::from_millis(300));
     node.daemon.process.signal(Signal::STOP)?;
     workload.finish()?;

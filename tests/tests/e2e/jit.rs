@@ -252,6 +252,18 @@ fn node_is_named_with_each_flag() -> Result<()> {
     Ok(())
 }
 
+/// Cairn hears of samples at its own pace, so the ends are spread over a second.
+#[test]
+fn nodes_last_samples_are_named_from_an_incomplete_map_whenever_it_ends() -> Result<()> {
+    let run = |time| {
+        format!("node --perf-basic-prof-only-functions -e \"{}\" &", NODE.replace("2000", time))
+    };
+    let script = format!("cd /tmp\n{}\nwait", ["1800", "2050", "2300", "2550"].map(run).join("\n"));
+    let profile = record_by_files(&Sandbox::new()?, &contained(&script)?)?.profile;
+    let main_threads = profile.of_process("busy").only(|sample| !sample.has("start_thread"));
+    main_threads.ensure_share("named", 96, |sample| sample.has("hotLoop"))
+}
+
 #[test]
 fn java_is_named_from_the_map_that_it_writes_at_its_exit() -> Result<()> {
     let flags = "-XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit";
