@@ -113,6 +113,13 @@ fn is_present(scratch: &Scratch) -> bool {
     setup!(runtimes) & !VMS != 0 && scratch.interpreter.is_present == 1
 }
 
+/// Whether the thread was interrupted in code that is known to have no file.
+#[inline(never)]
+pub fn is_in_generated_code(scratch: &Scratch) -> bool {
+    let (key, address) = (&scratch.header.sample.key, scratch.header.registers.instruction());
+    hot_range(key.pid, key.generation, address).is_some_and(|it| it.file == HotRange::NO_FILE)
+}
+
 /// Whether the generated code that the walk has come to is an interpreter's trampoline.
 #[inline(always)]
 pub fn is_at_trampoline(scratch: &Scratch) -> bool {

@@ -7,7 +7,7 @@ use cairn_tests::sandbox::Sandbox;
 use cairn_tests::versions::with_each;
 
 use crate::scripts::{Language, ensure_no_name_is_lent, is_interpreted};
-use crate::vms::ensure_equal;
+use crate::vms::{ensure_equal, step_time};
 
 pub const PERL: Language =
     Language { program: "perl", others: "CAIRN_TEST_PERLS", script: "spinner.pl" };
@@ -68,4 +68,15 @@ fn a_short_process_in_a_container_is_named() -> Result<()> {
 #[test]
 fn it_can_be_turned_off() -> Result<()> {
     PERL.ensure_it_can_be_turned_off()
+}
+
+#[test]
+fn names_that_perl_keeps_in_latin_1_stay_apart() -> Result<()> {
+    let script = r"use utf8; sub café { 1 while (times)[0] < $_[0] } sub cafè { 1 while (times)[0] < $_[0] }
+        sub 語 { café($_[0] / 2); cafè($_[0]) } 語($ARGV[0] / 1000)";
+    let profile =
+        Sandbox::new()?.record(&["perl", "-e", script, &step_time(800).to_string()])?.profile;
+    ["main::café", "main::cafè"]
+        .iter()
+        .try_for_each(|name| profile.ensure_share(name, 20, |it| it.passes(&["main::語", name])))
 }

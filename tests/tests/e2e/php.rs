@@ -3,6 +3,7 @@
 use std::env;
 
 use anyhow::{Result, ensure};
+use cairn_tests::profile::Profile;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::versions::{with_each, with_some};
 use cairn_tests::workload::SOURCES;
@@ -18,6 +19,10 @@ fn version(php: &str) -> Result<u32> {
 }
 
 fn ensure_as_backtrace(php: &[&str]) -> Result<()> {
+    recorded_as_backtrace(php).map(drop)
+}
+
+fn recorded_as_backtrace(php: &[&str]) -> Result<Profile> {
     let (profile, expected) = PHP.record_chain(php)?;
     ensure_equal(&php.join(" "), &profile, is_interpreted, &expected)?;
     let order = [
@@ -28,7 +33,8 @@ fn ensure_as_backtrace(php: &[&str]) -> Result<()> {
         "zend_generator_resume",
         "produce",
     ];
-    profile.ensure_share("in order", 85, |it| it.passes(&order))
+    profile.ensure_share("in order", 85, |it| it.passes(&order))?;
+    Ok(profile)
 }
 
 #[test]
@@ -40,13 +46,17 @@ fn ensure_so_under_each_jit(php: &str) -> Result<()> {
     let modes = if version(php)? < 80_000 { &[][..] } else { &["function", "tracing"] };
     modes.iter().try_for_each(|mode| {
         let (cache, jit) = ("-dopcache.enable_cli=1", &format!("-dopcache.jit={mode}"));
-        ensure_as_backtrace(&[
+        let profile = recorded_as_backtrace(&[
             php,
             cache,
             "-dopcache.file_update_protection=0",
             "-dopcache.jit_buffer_size=8M",
             jit,
-        ])
+        ])?;
+        // Compiled code does not say which line it is at.
+        profile.ensure_share("without a stale line", 50, |it| {
+            it.frames.iter().any(|frame| frame.function == "spin" && frame.line == 0)
+        })
     })
 }
 

@@ -9,7 +9,7 @@ use cairn_ebpf::setup::PAGE_BYTES;
 use crate::arch::HAS_LINK_REGISTER;
 use crate::functions::{add_function, read_counted_name};
 use crate::helpers::{UserMemory, repeat};
-use crate::interpreter::{Next, walk_list};
+use crate::interpreter::{Next, is_in_generated_code, walk_list};
 use crate::scratch::Scratch;
 use crate::task::Task;
 
@@ -25,6 +25,8 @@ pub struct Walk {
     frame: u64,
     /// The op in its register, until the innermost frame has been left.
     live_op: u64,
+    /// 1 until then if the frame is in compiled code, which does not keep its op up to date.
+    is_compiled: u64,
     /// The interpreter's globals for this thread, or zero.
     globals: u64,
     /// With threads: where this one's candidates for its storage begin, and which was last found to be it.
@@ -38,6 +40,7 @@ pub struct Walk {
 #[inline(never)]
 pub fn walk(scratch: &mut Scratch) {
     find_globals(scratch);
+    scratch.runtimes.php.is_compiled = is_in_generated_code(scratch).into();
     let (php, walk): (&Php, _) = (scratch.interpreter.entry.state.get(), &mut scratch.runtimes.php);
     let frame = if walk.globals == 0 {
         0
@@ -119,13 +122,13 @@ fn step(scratch: &mut Scratch) -> Next {
         if walk.live_op.wrapping_sub(ops) < bytes {
             op = walk.live_op;
         }
-        if op.wrapping_sub(ops) < bytes {
+        if walk.is_compiled == 0 && op.wrapping_sub(ops) < bytes {
             line = UserMemory.field(op, at.op_line) as u32;
         }
         (record.kind, record.first_line) = (USER_CODE, object.field(at.function_first_line) as u32);
         file = object.field(at.function_file);
     }
-    walk.live_op = 0;
+    (walk.live_op, walk.is_compiled) = (0, 0);
     let class_name = if class == 0 { 0 } else { UserMemory.field(class, at.class_name) };
     read_string(scratch, Part::Scope, class_name);
     read_string(scratch, Part::Function, name);

@@ -48,9 +48,18 @@ impl Function {
 fn text(name: &Name) -> Option<String> {
     let bytes = &bytemuck::bytes_of(&name.words)[..NAME_BYTES.min(name.bytes as usize)];
     let text = bytes.split(|&byte| byte == 0).next().filter(|text| !text.is_empty())?;
-    let ellipsis =
-        if name.bytes > NAME_BYTES as u64 && text.len() == NAME_BYTES { "…" } else { "" };
-    Some(format!("{}{ellipsis}", String::from_utf8_lossy(text)))
+    // Perl keeps a name in Latin-1 whenever it can, and PHP's names are any bytes.
+    let chunks = text.utf8_chunks();
+    let mut decoded = String::from_iter(chunks.flat_map(|chunk| {
+        chunk.valid().chars().chain(chunk.invalid().iter().map(|&byte| char::from(byte)))
+    }));
+    if name.bytes > NAME_BYTES as u64 && text.len() == NAME_BYTES {
+        // The cut may be within a character.
+        let rest = text.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+        decoded.truncate(decoded.len() - 2 * rest);
+        decoded.push('…');
+    }
+    Some(decoded)
 }
 
 /// What a parser has found. `state` has its addresses as linked, and so has `first_loop`.
