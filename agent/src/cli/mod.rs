@@ -59,7 +59,13 @@ fn abort_on_panic() {
 
 /// A command that Cairn launches must get the privileges that it would have had without Cairn.
 fn drop_capabilities(target: &Target) -> anyhow::Result<()> {
-    if matches!(target, Target::Command(..)) { Ok(()) } else { capabilities::drop_unused() }
+    if matches!(target, Target::Command(..)) { Ok(()) } else { drop_unused_capabilities() }
+}
+
+fn drop_unused_capabilities() -> anyhow::Result<()> {
+    // This takes a capability that is about to go. The profiler tries again, and reports a failure.
+    _ = crate::profiler::kernel::preflight::allow_locked_memory();
+    capabilities::drop_unused()
 }
 
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
@@ -67,7 +73,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run(flags) => {
             let config = flags.resolve()?;
             let once_bound = || {
-                capabilities::drop_unused()?;
+                drop_unused_capabilities()?;
                 Ok(log::init(config.log)?)
             };
             daemon::run(&config, flags.into_source(), once_bound).map(|()| ExitCode::SUCCESS)
