@@ -48,7 +48,7 @@ impl Function {
 fn text(name: &Name) -> Option<String> {
     let bytes = &bytemuck::bytes_of(&name.words)[..NAME_BYTES.min(name.bytes as usize)];
     let text = bytes.split(|&byte| byte == 0).next().filter(|text| !text.is_empty())?;
-    // Perl keeps a name in Latin-1 whenever it can, and PHP's names are any bytes.
+    // An interpreter may keep a name in Latin-1 whenever it can, and two such names must stay apart.
     let chunks = text.utf8_chunks();
     let mut decoded = String::from_iter(chunks.flat_map(|chunk| {
         chunk.valid().chars().chain(chunk.invalid().iter().map(|&byte| char::from(byte)))
