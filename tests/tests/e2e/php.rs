@@ -110,7 +110,7 @@ fn the_code_of_a_regular_expression_is_not_taken_for_the_jits() -> Result<()> {
 #[test]
 fn a_fiber_has_its_own_frames() -> Result<()> {
     // What lies above a fiber's stack differs from run to run, and must not matter.
-    let mut profile = cairn_tests::profile::Profile::default();
+    let mut profile = Profile::default();
     for _ in 0..4 {
         profile.samples.extend(PHP.record(&[PHP.program], "fiber", &[])?.profile.samples);
     }
