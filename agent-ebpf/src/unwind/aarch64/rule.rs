@@ -127,13 +127,22 @@ impl PackedRule {
             SIGNAL => return Rule::Signal,
             _ => return Rule::Unsupported,
         };
-        let lr = Saved::unpack(self.lr_kind, self.lr_offset);
-        Rule::Frame {
-            cfa,
-            lr,
-            fp: Saved::unpack(self.fp_kind, self.fp_offset),
-            x20: Saved::unpack_near(self.x20, lr.pack().1),
-        }
+        Rule::Frame { cfa, lr: self.lr(), fp: self.fp(), x20: self.x20() }
+    }
+
+    #[inline(always)]
+    pub(super) fn lr(&self) -> Saved {
+        Saved::unpack(self.lr_kind, self.lr_offset)
+    }
+
+    #[inline(always)]
+    pub(super) fn fp(&self) -> Saved {
+        Saved::unpack(self.fp_kind, self.fp_offset)
+    }
+
+    #[inline(always)]
+    pub(super) fn x20(&self) -> Saved {
+        Saved::unpack_near(self.x20, self.lr().pack().1)
     }
 }
 

@@ -1,3 +1,5 @@
+use core::hint::black_box;
+
 use super::{Cfa, PackedRule, Registers, Rule, Saved};
 use crate::unwind::{Step, Truncation, follow, goroutine_sp, is_in_frame, is_user_address};
 
@@ -19,16 +21,18 @@ pub fn step(
         Rule::Signal => {
             leave_signal_handler(registers, &mut read).ok_or(Truncation::UnreadableStack)
         }
-        Rule::Frame { cfa, lr, fp, x20 } => {
+        // Each register's place is unpacked as it is used. If it were kept until then, the compiler would
+        // copy the offset that its variant lacks, which was never written, and the verifier would refuse.
+        Rule::Frame { cfa, .. } => {
             let cfa = match cfa {
-                Cfa::Sp(offset) => above_sp(offset, lr, fp, registers),
+                Cfa::Sp(offset) => above_sp(offset, rule.lr(), rule.fp(), registers),
                 Cfa::Fp(_) if registers.fp == 0 => return Err(Truncation::LostRegister),
                 Cfa::Fp(offset) => registers.fp.wrapping_add_signed(offset.into()),
                 Cfa::Goroutine(offset) => noted_sp(registers.sp, &mut read)
                     .ok_or(Truncation::UnreadableStack)?
                     .wrapping_add_signed(offset.into()),
             };
-            let signed = match lr {
+            let signed = match black_box(rule).lr() {
                 Saved::Unchanged if registers.returns == 0 => registers.lr,
                 Saved::AtCfa(offset) => read(cfa.wrapping_add_signed(offset.into()))
                     .ok_or(Truncation::UnreadableStack)?,
@@ -39,8 +43,8 @@ pub fn step(
                 return Ok(Step::Outermost);
             }
             // A register that is lost stops the walk only when a later step needs it.
-            let fp = restore(fp, registers.fp, cfa, &mut read);
-            let x20 = restore(x20, registers.x20, cfa, &mut read);
+            let fp = restore(black_box(rule).fp(), registers.fp, cfa, &mut read);
+            let x20 = restore(black_box(rule).x20(), registers.x20, cfa, &mut read);
             registers.return_to(return_address, cfa, fp);
             registers.x20 = x20;
             Ok(Step::Caller)
