@@ -38,6 +38,16 @@ collect(Stop, Modules, Kind) ->
     code:purge(passing),
     until(0) > Stop orelse collect(Stop, Modules, 1 - Kind).
 
+%% Nearly all of its time goes to the emulator's shared code for maps.
+look_up(Key, Map) ->
+    [A, B, C, D] = [Key rem 1000, Key rem 999, Key rem 998, Key rem 997],
+    #{A := One} = Map, #{B := Two} = Map, #{C := Three} = Map, #{D := Four} = Map,
+    #{One := Five} = Map, #{Two := Six} = Map, #{Three := Seven} = Map, #{Four := Eight} = Map,
+    Five + Six + Seven + Eight.
+
+seek(Stop, Map, 0) -> until(0) > Stop orelse seek(Stop, Map, 100000);
+seek(Stop, Map, Key) -> look_up(Key, Map), seek(Stop, Map, Key - 1).
+
 compiled(Name) ->
     Text = "-module(passing). -export([~s/1]). ~s(0) -> 0; ~s(N) -> ~s(N - 1).",
     ok = file:write_file("passing.erl", io_lib:format(Text, [Name, Name, Name, Name])),
@@ -50,6 +60,7 @@ main([Step, Milliseconds]) ->
     {_, Monitor} = spawn_monitor(fun() ->
         case Step of
             "chain" -> even(50, Time);
+            "seek" -> name("busy"), seek(until(Time), maps:from_list([{N, 999 - N} || N <- lists:seq(0, 999)]), 0);
             "collect" -> collect(until(Time), [compiled(gen0), compiled(gen1)], 0)
         end,
         name("done")

@@ -38,13 +38,18 @@ pub fn run() -> Result<()> {
     });
     for (language, process) in PROCESSES {
         row(&format!("{language}: named frames; named requests"), &|_, all| {
-            let own = all.only(|it| it.label("process").starts_with(process));
+            let own = all.only(|it| program(it).starts_with(process));
             let requests = own.count_of(Sample::names_its_request);
             let frames = [frames(&own, Frame::is_named), frames(&own, |_| true)];
             format!("{}; {}", percent(frames[0], frames[1]), percent(requests, own.count()))
         });
     }
     Ok(())
+}
+
+/// Cairn's pushes have it as the service.
+fn program(sample: &Sample) -> &str {
+    sample.labels.get("process").map_or(sample.label("service_name"), String::as_str)
 }
 
 fn frames(profile: &Profile, wanted: fn(&Frame) -> bool) -> u64 {

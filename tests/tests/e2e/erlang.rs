@@ -21,9 +21,9 @@ fn command(sandbox: &Sandbox, erl: &str, step: &str) -> Result<String> {
     Ok(format!("exec {erl} {FLAGS} -pa {} -run spinner main {step}", sandbox.path("")))
 }
 
-fn record(erl: &str, config: &str) -> Result<(Profile, Vec<Place>)> {
+fn record(erl: &str, step: &str, config: &str) -> Result<(Profile, Vec<Place>)> {
     let sandbox = Sandbox::new()?;
-    let command = command(&sandbox, erl, &format!("chain {}", step_time(600)))?;
+    let command = command(&sandbox, erl, &format!("{step} {}", step_time(600)))?;
     let arguments = [
         "--config",
         &sandbox.write("cairn.yaml", config)?,
@@ -50,7 +50,7 @@ fn has_places(sample: &Sample, expected: &[Place]) -> bool {
 #[test]
 fn stacks_are_those_of_its_backtrace_in_erlang_and_in_built_in_functions() -> Result<()> {
     with_each("erl", OTHERS, |erl| {
-        let (profile, expected) = record(erl, "")?;
+        let (profile, expected) = record(erl, "chain", "")?;
         ensure!(expected.len() == 53, "{expected:?}");
         let is_right = |sample: &Sample| has_places(sample, &expected);
         let in_c = profile.count_of(|it| is_right(it) && !is_interpreted(&it.frames[0]));
@@ -59,6 +59,16 @@ fn stacks_are_those_of_its_backtrace_in_erlang_and_in_built_in_functions() -> Re
         ensure!(in_c > 0 && in_erlang > 0, "{expected:?}\n{profile}");
         // A process that only computes is scheduled anew many times each millisecond.
         profile.only(|it| it.root() != "erts_schedule").ensure_share(erl, 85, is_right)
+    })
+}
+
+#[test]
+fn shared_code_counts_for_the_function_that_has_called_it() -> Result<()> {
+    with_each("erl", OTHERS, |erl| {
+        let profile = record(erl, "seek", "")?.0.only(|it| it.has("spinner:seek/3"));
+        // The module's last function, which this step never calls, has jumps to shared code behind it.
+        ensure!(!profile.frames().any(|it| it.function.contains("report")), "{profile}");
+        profile.ensure_share(erl, 85, |it| it.has_chain(&["spinner:seek/3", "spinner:look_up/2"]))
     })
 }
 
@@ -81,7 +91,7 @@ fn a_module_that_is_replaced_lends_no_names() -> Result<()> {
 
 #[test]
 fn it_can_be_turned_off() -> Result<()> {
-    let (profile, _) = record("erl", "runtimes: {erlang: false}")?;
+    let (profile, _) = record("erl", "chain", "runtimes: {erlang: false}")?;
     ensure!(profile.count() > 0 && !profile.frames().any(is_interpreted), "{profile}");
     Ok(())
 }

@@ -17,11 +17,11 @@ fn key(label: &str, path: &str) -> String {
 }
 
 #[test]
-#[ignore = "takes 20 seconds of CPU time; run `cargo xtask compare`"]
+#[ignore = "takes 40 seconds of CPU time; run `cargo xtask compare`"]
 fn agrees_on_rdoc_as_it_documents_rubygems() -> Result<()> {
     let (sandbox, rbspy) = (Sandbox::new()?, env::var("CAIRN_TEST_RBSPY")?);
     // The system's Ruby, since rbspy does not know the newest.
-    let rdoc = "2.times { RDoc::RDoc.new.document(['-q', %(--op=#{_1}), %(#{Gem::RUBYGEMS_DIR}/rubygems)]) }";
+    let rdoc = "4.times { RDoc::RDoc.new.document(['-q', %(--op=#{_1}), %(#{Gem::RUBYGEMS_DIR}/rubygems)]) }";
     // It may not notice that a command of its own has ended.
     let script = r#"ruby -rrdoc/rdoc -e "$1" 2>/dev/null & ruby=$!
         "$0" record --pid $ruby --rate 301 --silent \

@@ -29,16 +29,25 @@ func orders() (all []order) {
 	return all
 }
 
+//go:noinline
 func view0() bool {
 	text, _ := json.Marshal(orders())
 	return json.Unmarshal(text, new([]order)) == nil
 }
 
+//go:noinline
 func view1() bool { return page.Execute(new(bytes.Buffer), orders()) == nil }
+
+//go:noinline
 func view2() bool { return number.ReplaceAllString(fmt.Sprint(orders()), "$2$1") != "" }
 
+//go:noinline
 func route0() bool { return !view0() }
+
+//go:noinline
 func route1() bool { return !view1() }
+
+//go:noinline
 func route2() bool { return !view2() }
 
 func main() {
