@@ -252,7 +252,7 @@ fn node_is_named_with_each_flag() -> Result<()> {
     Ok(())
 }
 
-/// Cairn hears of samples at its own pace, so the ends are spread over a second.
+/// An exit wakes Cairn, which then checks functions in memory that has just been unmapped.
 #[test]
 fn nodes_last_samples_are_named_from_an_incomplete_map_whenever_it_ends() -> Result<()> {
     let run = |time| {

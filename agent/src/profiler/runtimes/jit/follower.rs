@@ -26,9 +26,6 @@ use crate::profiler::stats::{Fill, JitFailure, Stats};
 const POLL: Duration = Duration::from_millis(250);
 /// While no process has a file, this is soon enough to let go of those that end.
 const SLOW_POLL: Duration = Duration::from_secs(2);
-/// For so long after a sample, each poll checks that its function is still there. Samples are
-/// announced too seldom for that, and a process that has ended can be checked no more.
-const KEEP_CHECKING: Duration = Duration::from_secs(3);
 /// A process that has had no such sample for this long is forgotten.
 const IDLE: Duration = Duration::from_secs(300);
 const MAX_PROCESSES: usize = 512;
@@ -108,8 +105,6 @@ struct Followed {
     dump: Option<Source>,
     jvm: Option<Jvm>,
     seen: Instant,
-    /// The addresses that were sampled then.
-    sampled: Vec<Address>,
     /// When its files were last read.
     read: Option<Instant>,
     /// The rounds that have been named since its end.
@@ -141,7 +136,6 @@ impl Follower {
                             self.ask_jvms(&mut tail, false);
                         }
                         self.update(&mut tail, |_, it| it.bytes() > 0 || it.jvm.is_some());
-                        self.processes.values_mut().for_each(Followed::check_sampled);
                         polled = Instant::now();
                     }
                     Err(RecvTimeoutError::Disconnected) => return,
@@ -161,10 +155,7 @@ impl Follower {
                 {
                     self.update(tail, |&other, _| other == id);
                 }
-                if let Some(process) = self.processes.get_mut(&id) {
-                    process.sampled = addresses;
-                    process.check_sampled();
-                }
+                self.check(id, addresses);
             }
             Order::Name(frames, reply) => {
                 self.ask_jvms(tail, self.settings.is_recording);
@@ -200,7 +191,6 @@ impl Follower {
                     dump: None,
                     jvm: None,
                     seen,
-                    sampled: Vec::new(),
                     read: None,
                     rounds_after: 0,
                 })
@@ -289,14 +279,6 @@ impl Follower {
 }
 
 impl Followed {
-    fn check_sampled(&mut self) {
-        if self.seen.elapsed() > KEEP_CHECKING {
-            self.sampled = Vec::new();
-        } else if let Some(owner) = &self.owner {
-            self.map.check(owner, self.sampled.iter().copied());
-        }
-    }
-
     fn bytes(&self) -> usize {
         self.map.bytes() + self.dump.as_ref().map_or(0, Source::bytes)
     }

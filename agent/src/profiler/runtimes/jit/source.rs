@@ -157,8 +157,10 @@ impl Source {
         for Entry { order, function, .. } in listed.take(MAX_CHECKED) {
             // Builtins are a part of the program, and never go.
             let is_there = || {
-                function.line.file.is_none() && function.line.function.starts_with("Builtin:")
-                    || v8::holds_code(&function.range, |at| owner.read(at))
+                if function.line.file.is_none() && function.line.function.starts_with("Builtin:") {
+                    return Some(true);
+                }
+                v8::holds_code(&function.range, |at| owner.read(at))
             };
             self.checked.entry(*order).or_default().add(now, is_there);
         }

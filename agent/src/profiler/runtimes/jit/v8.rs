@@ -44,9 +44,12 @@ pub struct Checks {
 }
 
 impl Checks {
-    pub fn add(&mut self, now: Timestamp, is_there: impl FnOnce() -> bool) {
-        if std::mem::replace(&mut self.sought, now) != now && is_there() {
-            self.seen = now;
+    /// A check that cannot tell counts as none.
+    pub fn add(&mut self, now: Timestamp, is_there: impl FnOnce() -> Option<bool>) {
+        if self.sought != now
+            && let Some(is_there) = is_there()
+        {
+            (self.sought, self.seen) = (now, if is_there { now } else { self.seen });
         }
     }
 
@@ -59,28 +62,30 @@ impl Checks {
 }
 
 /// Whether V8 has a function's code in exactly this range. `read` reads the process's memory.
+///
+/// `None` if that range is gone, as it is when the process exits.
 pub fn holds_code(
     code: &AddressRange,
     read: impl Fn(Address) -> Option<[u8; HEADER_BYTES]>,
-) -> bool {
+) -> Option<bool> {
     let size = (code.end.0 - code.start.0) as u32;
     let words = |bytes| bytemuck::cast::<[u8; HEADER_BYTES], [u64; 16]>(bytes);
     let has_size = |words: &[u64]| bytemuck::cast_slice::<u64, u32>(words).contains(&size);
-    let Some(header) = read(Address(code.start.0.wrapping_sub(HEADER_BYTES as u64))).map(words)
-    else {
-        return false;
-    };
+    let header = words(read(Address(code.start.0.wrapping_sub(HEADER_BYTES as u64)))?);
     // Up to Node.js 18, the header begins with pointers, then has the size, and ends in padding.
     if header[15] == 0 {
         let is_object = |&word: &u64| word & OBJECT_TAG != 0 && (1 << 32..1 << 48).contains(&word);
-        return header.windows(7).any(|it| it[..4].iter().all(is_object) && has_size(&it[4..]));
+        return Some(
+            header.windows(7).any(|it| it[..4].iter().all(is_object) && has_size(&it[4..])),
+        );
     }
     // Since then it points to a `Code` object, which has the code's start and then its size.
     let objects = header[12..].iter().filter(|&word| word & OBJECT_TAG != 0);
-    objects.filter_map(|word| read(Address(word - OBJECT_TAG)).map(words)).any(|object| {
+    let mut objects = objects.filter_map(|word| read(Address(word - OBJECT_TAG)).map(words));
+    Some(objects.any(|object| {
         let start = object[..8].iter().position(|&word| word == code.start.0);
         start.is_some_and(|at| has_size(&object[at + 1..at + 3]))
-    })
+    }))
 }
 
 #[cfg(test)]
@@ -91,9 +96,10 @@ mod tests {
     fn a_function_that_has_gone_vouches_only_for_times_that_it_outlived() {
         let mut checks = Checks::default();
         let (earlier, then) = (Timestamp(100)..Timestamp(200), Timestamp(200)..Timestamp(300));
-        checks.add(Timestamp(210), || true);
+        checks.add(Timestamp(210), || Some(true));
+        checks.add(Timestamp(390), || None);
         assert!(checks.vouch_for(&then, false));
-        checks.add(Timestamp(400), || false);
+        checks.add(Timestamp(400), || Some(false));
         for has_ended in [false, true] {
             assert!(checks.vouch_for(&earlier, has_ended) && !checks.vouch_for(&then, has_ended));
         }
