@@ -2,6 +2,7 @@
 // The programs are attached to nothing. A blue one runs last, ten times as long, and stays.
 #include "callers.h"
 #include <linux/bpf.h>
+#include <sys/resource.h>
 
 enum { LENGTH = 2000 };
 
@@ -40,6 +41,8 @@ static KEEP void run(long us) {
 
 int main(int argc, char **argv) {
   CHECK(argc == 3);
+  // Only before Linux 5.11 do programs count against this limit.
+  setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY});
   for (int turn = 0; turn < atoi(argv[1]); turn++) {
     load(turn % 2 ? "green_program" : "red_program");
     (turn % 2 ? call_green : call_red)(run, atol(argv[2]) * 1000);
