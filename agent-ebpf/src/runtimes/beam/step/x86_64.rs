@@ -85,7 +85,7 @@ fn find_unaligned_return_address(scratch: &mut Scratch) -> bool {
     let has_frame_pointer = scratch.window.word(top).wrapping_sub(top) < 1 << 16;
     let slot = top.wrapping_add(8 * u64::from(has_frame_pointer));
     let word = scratch.window.word(slot);
-    let is_one = word % 4 != 0
+    let is_one = !word.is_multiple_of(4)
         && kind_of(scratch, word) == CodeKind::Generated
         && UserMemory.word(word.wrapping_sub(5)) as u8 == CALL;
     if is_one {
