@@ -20,11 +20,12 @@ pub fn run() -> Result<()> {
     }
     let outcomes = contest::run(&MIXED, &profilers)?;
     let names = Vec::from_iter(profilers.iter().flatten().map(|it| it.name()));
+    let merged = Vec::from_iter(outcomes.iter().map(|rounds| {
+        let samples = rounds.iter().flat_map(|it| it.profile.samples.clone()).collect();
+        Profile { samples, ..Profile::default() }
+    }));
     let row = |title: &str, cell: &dyn Fn(&[Outcome], &Profile) -> String| {
-        let cells = outcomes.iter().map(|rounds| {
-            let samples = rounds.iter().flat_map(|it| it.profile.samples.clone()).collect();
-            cell(rounds, &Profile { samples, ..Profile::default() })
-        });
+        let cells = outcomes.iter().zip(&merged).map(|(rounds, all)| cell(rounds, all));
         println!("| {title} | {} |", Vec::from_iter(cells).join(" | "));
     };
     println!();
