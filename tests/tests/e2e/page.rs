@@ -134,6 +134,16 @@ fn zooms_and_searches_by_mouse_and_by_keyboard_and_keeps_both_in_the_address() -
     };
     ensure!(is_dimmed("parse_order")? == true && is_dimmed("render_receipt")? == false);
 
+    browser.resize(1280, 2000)?;
+    let width = "document.querySelector('#flame').clientWidth";
+    eventually(|| {
+        let alone = browser.evaluate(&format!("(document.body.style.minHeight = '', {width})"))?;
+        let scrolling =
+            browser.evaluate(&format!("(document.body.style.minHeight = '200vh', {width})"))?;
+        ensure!(alone == scrolling, "a scroll bar narrows the graph from {alone} to {scrolling}");
+        Ok(())
+    })?;
+
     browser.resize(500, 700)?;
     eventually(|| {
         let right = "document.querySelector('#flame svg').getBoundingClientRect().right";
