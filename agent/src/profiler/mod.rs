@@ -194,7 +194,7 @@ impl Profiler {
 
     /// Whether a target has gone without its probes for a while, so that its calls are missing.
     pub fn has_lost_probes(&self) -> bool {
-        self.stats.probes_lost() > 0
+        self.stats.has_lost_probes()
     }
 
     /// Stops, or resumes, sampling a process's identity or a [`Cgroups::key`].

@@ -370,13 +370,10 @@ impl Stats {
         self.probe_failures(reason).inc();
     }
 
-    /// The times that a process was refused its probes, or lost them, while it ran.
-    pub fn probes_lost(&self) -> u64 {
-        let count = |reason| self.probe_failures(reason).get();
-        [ProbeFailure::Overhead, ProbeFailure::NoRoom, ProbeFailure::Refused]
-            .map(count)
-            .iter()
-            .sum()
+    /// Whether a process was refused its probes, or lost them, while it ran.
+    pub fn has_lost_probes(&self) -> bool {
+        let reasons = [ProbeFailure::Overhead, ProbeFailure::NoRoom, ProbeFailure::Refused];
+        reasons.into_iter().any(|reason| self.probe_failures(reason).get() > 0)
     }
 
     fn probe_failures(&self, reason: ProbeFailure) -> IntCounter {

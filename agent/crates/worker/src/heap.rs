@@ -17,6 +17,8 @@ pub fn configure() {
         libc::mallopt(libc::M_ARENA_MAX, 1);
         // Left alone, this rises with each large block that is freed, and those then stay.
         libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
+        // Otherwise small blocks are joined only at a later allocation, and each is a cache miss then.
+        libc::mallopt(libc::M_MXFAST, 0);
     }
 }
 

@@ -48,18 +48,18 @@ impl Fallback {
         let lacking = |helper| StartError::Lacking(format!("the BPF helper {helper}"));
         let is_forced = std::env::var_os(SWITCH).is_some_and(|value| value == "1");
         let (object, is_reduced) = if let Some(helper) = missing(&HELPERS_OF_5_10) {
-            (Err(lacking(helper)), true)
+            return Err(lacking(helper));
         } else if let Some(helper) = missing(&HELPERS_OF_5_15) {
-            (cairn_ebpf::OBJECT_FOR_5_10.ok_or_else(|| lacking(helper)), true)
+            (cairn_ebpf::OBJECT_FOR_5_10.ok_or_else(|| lacking(helper))?, true)
         } else if let Some(helper) =
             missing(&NEWER_HELPERS).or(is_forced.then_some(NEWER_HELPERS[0]))
         {
             check_verifier(types)?;
-            (cairn_ebpf::OBJECT_FOR_5_15.ok_or_else(|| lacking(helper)), false)
+            (cairn_ebpf::OBJECT_FOR_5_15.ok_or_else(|| lacking(helper))?, false)
         } else {
             return Ok(None);
         };
-        Ok(Some(Self { object: object?, layout: offsets::lookup_layout(types)?, is_reduced }))
+        Ok(Some(Self { object, layout: offsets::lookup_layout(types)?, is_reduced }))
     }
 
     /// No events stand for `cairn maps`.

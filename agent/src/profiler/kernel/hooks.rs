@@ -5,13 +5,14 @@ use std::thread;
 use std::time::Duration;
 
 use aya::maps::Array;
+use aya::programs::raw_trace_point::RawTracePointLink;
 use aya::programs::{ProgramFd, RawTracePoint, RawTracePointRunOptions, TestRun, TracePoint};
 use cairn_ebpf::filter::{MAX_PREDICATES, Predicate};
 use cairn_ebpf::probe::{Cookie, Role};
 use cairn_profile::{Event, Probe};
 
 use super::error::during;
-use super::object::{Object, loading};
+use super::object::{Loaded, Object, loading};
 use super::tracefs::Tracefs;
 use super::{HookChoice, StartError, perf};
 
@@ -158,10 +159,9 @@ fn load_raw<'a>(object: &'a mut Object, name: &str) -> Result<&'a mut RawTracePo
 /// The hooks stay attached until this is dropped, which for those of system calls takes the kernel
 /// most of a second.
 pub struct Hooks {
-    object: Object,
-    /// Opened only if it is needed.
-    tracefs: Option<Tracefs>,
-    links: Vec<OwnedFd>,
+    _raw_links: Vec<RawTracePointLink>,
+    _links: Vec<OwnedFd>,
+    _loaded: Loaded,
 }
 
 impl Hooks {
@@ -178,7 +178,7 @@ impl Hooks {
             Event::Oom => OOM_KILLS,
             _ => &[],
         });
-        let mut hooks = Self::attach(
+        let mut hooks = HooksBuilder::attach(
             object,
             code.list().iter().chain(of_events).chain(has_wakers.then_some(&WAKERS)),
         )?;
@@ -200,7 +200,26 @@ impl Hooks {
                 hooks.links.push(perf::attach_to_kprobe(symbol, program.as_fd(), cookie)?);
             }
         }
-        Ok(hooks)
+        hooks.finish()
+    }
+
+    pub(super) fn for_describing(object: Object) -> Result<Self, StartError> {
+        HooksBuilder::attach(object, DESCRIBED_MAPPINGS.iter())?.finish()
+    }
+}
+
+struct HooksBuilder {
+    object: Object,
+    /// Opened only if it is needed.
+    tracefs: Option<Tracefs>,
+    raw_links: Vec<RawTracePointLink>,
+    links: Vec<OwnedFd>,
+}
+
+impl HooksBuilder {
+    fn finish(self) -> Result<Hooks, StartError> {
+        let loaded = self.object.into_loaded()?;
+        Ok(Hooks { _raw_links: self.raw_links, _links: self.links, _loaded: loaded })
     }
 
     fn set_filter(&mut self, tracepoint: &str, filter: &str, event: u8) -> Result<(), StartError> {
@@ -211,21 +230,17 @@ impl Hooks {
         predicates.into_iter().zip(first..).try_for_each(set).map_err(during("set a filter"))
     }
 
-    pub(super) fn for_describing(object: Object) -> Result<Self, StartError> {
-        Self::attach(object, DESCRIBED_MAPPINGS.iter())
-    }
-
     fn attach(
         object: Object,
         list: impl Iterator<Item = &'static Hook>,
     ) -> Result<Self, StartError> {
-        let mut hooks = Self { object, tracefs: None, links: Vec::new() };
+        let mut hooks = Self { object, tracefs: None, raw_links: Vec::new(), links: Vec::new() };
         for hook in LIFECYCLE.iter().chain(list) {
             match *hook {
                 Hook::Raw(name, tracepoint) => {
-                    load_raw(&mut hooks.object, name)?
-                        .attach(tracepoint)
-                        .map_err(during(format!("attach to {tracepoint}")))?;
+                    let program = load_raw(&mut hooks.object, name)?;
+                    let link = program.attach(tracepoint).and_then(|id| program.take_link(id));
+                    hooks.raw_links.push(link.map_err(during(format!("attach to {tracepoint}")))?);
                 }
                 Hook::SystemCalls(name, calls) => hooks.at_calls(name, calls)?,
             }

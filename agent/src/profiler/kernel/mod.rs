@@ -115,7 +115,7 @@ impl Kernel {
         let counters = Counters::open(&mut object)?;
         let kernel = Self {
             code_hooks,
-            is_reduced: object.is_reduced,
+            is_reduced: object.fallback.is_some_and(|it| it.is_reduced),
             bytes: object::map_bytes() + rings,
             cgroup: TargetCgroup::select(&mut object, scope)?,
             log: object.logger()?,

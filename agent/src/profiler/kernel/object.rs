@@ -21,7 +21,7 @@ use cairn_ebpf::unwind::Cell;
 use cairn_profile::Event;
 
 use super::error::during;
-use super::fallback;
+use super::fallback::{self, Fallback};
 use super::machine::{possible_cpus, ring_bytes};
 use super::setups::Layouts;
 use super::{Features, Limits, Scope, StartError, btf, loader};
@@ -43,9 +43,15 @@ pub struct Object {
     ebpf: Ebpf,
     /// `None` if the `mmap_lock` hooks cannot be used.
     pub lock: Option<LockLayout>,
-    /// Whether these are the programs for Linux 5.15 or 5.10.
-    pub is_fallback: bool,
-    pub is_reduced: bool,
+    /// `None` if these are the usual programs.
+    pub fallback: Option<Fallback>,
+}
+
+/// The programs that have been loaded, and the maps that nothing has taken. Their descriptors show
+/// what Cairn costs the kernel.
+pub struct Loaded {
+    _programs: Vec<ProgramFd>,
+    _maps: Vec<Map>,
 }
 
 impl Object {
@@ -181,11 +187,8 @@ impl Object {
         let bytes = fallback.map_or(cairn_ebpf::OBJECT, |it| it.object);
         let ebpf = loader.load(bytes).map_err(during("create the BPF maps"))?;
         // Linux 5.15 has no tree that the `mmap_lock` hooks can read.
-        let is_fallback = fallback.is_some();
-        let is_reduced = fallback.is_some_and(|it| it.is_reduced);
-        let mut object =
-            Self { ebpf, lock: lock.filter(|_| !is_fallback), is_fallback, is_reduced };
-        if is_fallback {
+        let mut object = Self { ebpf, lock: lock.filter(|_| fallback.is_none()), fallback };
+        if fallback.is_some() {
             fallback::prove(object.program("probe_lookup")?)?;
         }
         Ok(object)
@@ -243,6 +246,17 @@ impl Object {
             return None;
         };
         Some(map.fd().as_fd())
+    }
+
+    /// Frees the programs' instructions. Each program has a copy of every function that it calls.
+    pub fn into_loaded(mut self) -> Result<Loaded, StartError> {
+        let programs = self.ebpf.programs().filter_map(|(name, program)| {
+            Some(program.fd().ok()?.try_clone().map_err(loading(name)))
+        });
+        let programs = Result::from_iter(programs)?;
+        let names = Vec::from_iter(self.ebpf.maps().map(|(name, _)| name.to_owned()));
+        let maps = names.iter().filter_map(|name| self.ebpf.take_map(name)).collect();
+        Ok(Loaded { _programs: programs, _maps: maps })
     }
 
     pub fn logger(&mut self) -> Result<EbpfLogger<&'static dyn log::Log>, StartError> {

@@ -36,7 +36,7 @@ impl Uprobes {
     /// The object must still have all its maps.
     pub(super) fn load(object: &mut Object) -> Result<Self, StartError> {
         perf::check_probes("uprobe")?;
-        if object.is_fallback {
+        if object.fallback.is_some() {
             return object.probe_program().map(Self::PerfEvents);
         }
         match multi::load(object) {
