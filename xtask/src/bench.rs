@@ -15,7 +15,7 @@ use crate::vm::kernel::Kernel;
 use crate::vm::suite::Tests;
 
 /// The last section runs in a guest, since lightswitch profiles the whole machine.
-const SECTIONS: [&str; 15] = [
+const SECTIONS: [&str; 16] = [
     "node",
     "mixed",
     "build",
@@ -25,6 +25,7 @@ const SECTIONS: [&str; 15] = [
     "scale",
     "unwinding",
     "runtimes",
+    "unused-runtimes",
     "events",
     "heap",
     "context",

@@ -18,7 +18,8 @@ use crate::works::NODE;
 const SPANS: u64 = 1_000_000;
 
 pub fn run() -> Result<()> {
-    let others = [CairnWith("timeline: false"), CairnWith("threads: true, traces: true")];
+    let others =
+        ["context: {timeline: false}", "context: {threads: true, traces: true}"].map(CairnWith);
     contest::run(&NODE, &Vec::from_iter([Cairn].into_iter().chain(others).map(Some))).map(drop)
 }
 

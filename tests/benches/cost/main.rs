@@ -23,7 +23,7 @@ use anyhow::{Result, ensure};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 15] = [
+const SECTIONS: [(&str, Section); 16] = [
     ("node", contest::node),
     ("mixed", mixed::run),
     ("build", contest::build),
@@ -33,6 +33,7 @@ const SECTIONS: [(&str, Section); 15] = [
     ("scale", scale::run),
     ("unwinding", unwinding::run),
     ("runtimes", runtimes::run),
+    ("unused-runtimes", runtimes::unused),
     ("events", events::run),
     ("heap", heap::run),
     ("context", context::run),

@@ -24,7 +24,7 @@ use crate::relay::Relay;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Profiler {
     Cairn,
-    /// Cairn with this as its `context` section.
+    /// Cairn with this line in its configuration.
     CairnWith(&'static str),
     /// Cairn as it was released.
     Released,
@@ -44,7 +44,7 @@ impl Profiler {
     pub fn name(self) -> &'static str {
         match self {
             Self::Cairn => "Cairn",
-            Self::CairnWith(context) => context,
+            Self::CairnWith(setting) => setting,
             Self::Released => "Cairn at 68a21c4",
             Self::Perf => "perf",
             Self::Lightswitch => "lightswitch",
@@ -79,8 +79,8 @@ impl Profiler {
                 let relay = Relay::to(receiver.url().trim_start_matches("http://"))?;
                 let mut config =
                     format!("frequency: {frequency}\npyroscope: [url: 'http://{}']", relay.address);
-                if let Self::CairnWith(context) = self {
-                    config += &format!("\ncontext: {{{context}}}");
+                if let Self::CairnWith(setting) = self {
+                    config += &format!("\n{setting}");
                 }
                 let daemon = Daemon::metered_binary(&program, sandbox, cgroup, &config)?;
                 return Ok(Running::Daemon(daemon, receiver, relay));

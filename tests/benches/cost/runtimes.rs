@@ -9,11 +9,15 @@ use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::Workload;
 use cairn_tests::{dotnet, versions};
 
+use crate::contest;
 use crate::meter::{Meter, time_bpf_programs};
+use crate::profilers::Profiler;
 use crate::spread::spread;
 use crate::unwinding::record_timed;
+use crate::works::NODE;
 
 const ALL_OFF: &str = "runtimes: {python: false, dotnet: false, erlang: false, java: false, node: false, perl: false, php: false, ruby: false}";
+const ONLY_PYTHON: &str = "runtimes: {dotnet: false, erlang: false, java: false, node: false, perl: false, php: false, ruby: false}";
 
 /// A chain of different functions, since a recursion's function is read only once.
 struct Chain {
@@ -123,6 +127,11 @@ pub fn run() -> Result<()> {
     let (one, five) = (peak_beside_jvms(1)?, peak_beside_jvms(5)?);
     println!("\nEach further busy JVM takes {:.1} MiB.", (five - one) / 4.0);
     beside_none()
+}
+
+/// The usual node, which has only Python, with the other runtimes on and off.
+pub fn unused() -> Result<()> {
+    contest::run(&NODE, &[Some(Profiler::Cairn), Some(Profiler::CairnWith(ONLY_PYTHON))]).map(drop)
 }
 
 fn time_sampler(chain: &Chain) -> Result<()> {
