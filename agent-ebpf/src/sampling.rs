@@ -12,6 +12,10 @@ use crate::unwind::Registers;
 /// Kernel and user frames together: the most that Pyroscope keeps.
 pub const MAX_FRAMES: usize = 1000;
 
+/// A record has room for that many of an interpreter's frames too. Which of them are among a stack's
+/// innermost shows only once the agent has merged them with the native ones.
+pub const MAX_RECORD_FRAMES: usize = 2 * MAX_FRAMES;
+
 /// The `piece` of a cold record that holds `ScoutedFrame`s in place of stack.
 pub const SCOUTED_PIECE: u32 = u32::MAX;
 

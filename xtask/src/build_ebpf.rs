@@ -1,5 +1,6 @@
 //! `cargo xtask build-ebpf`: rebuilds the committed BPF objects.
 
+use std::array::from_fn;
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -41,12 +42,13 @@ impl Build {
     }
 }
 
-pub fn run() -> Result<()> {
-    Build::ALL.into_iter().try_for_each(build)?;
-    stamp::write()
+/// Objects `with_lines` are for debugging, and so get no stamp.
+pub fn run(with_lines: bool) -> Result<()> {
+    Build::ALL.into_iter().try_for_each(|it| build(it, with_lines))?;
+    if with_lines { Ok(()) } else { stamp::write() }
 }
 
-fn build(build: Build) -> Result<()> {
+fn build(build: Build, with_lines: bool) -> Result<()> {
     let mut linker = OsString::from("-Clinker=");
     linker.push(rust::bpf_linker()?);
     cargo_for_bpf("build", build, &[linker])?.run()?;
@@ -54,6 +56,9 @@ fn build(build: Build) -> Result<()> {
     let built = paths::release()?.with_file_name(TARGET).join("bpf");
     let stripped = built.join("cairn-ebpf.stripped");
     rust::objcopy()?.arg("--strip-debug").arg(built.join("cairn-ebpf")).arg(&stripped).run()?;
+    if !with_lines {
+        strip_lines(&stripped)?;
+    }
     let bytes = fs::read(&stripped)?;
     for (local, _) in remapped_paths()? {
         ensure!(
@@ -68,6 +73,26 @@ fn build(build: Build) -> Result<()> {
         .with_context(|| format!("cannot write {object}"))?;
     eprintln!("wrote {object} ({} KiB)", bytes.len().div_ceil(1024));
     Ok(())
+}
+
+/// Removes the table from which the verifier's log quotes source lines. aya copies all of it for each
+/// function, which would be the most memory that the agent ever takes.
+fn strip_lines(object: &Path) -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    let section = format!(".BTF.ext={}", file.path().display());
+    rust::objcopy()?.args(["--dump-section", &section]).arg(object).run()?;
+
+    // The header has the offset and length of the functions' table, of the lines', and of the
+    // relocations', which these programs do not have. Each table begins with the size of its entries.
+    let mut bytes = fs::read(&file)?;
+    let mut words = bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
+    let [_, header, _, _, lines, _, _, relocations] = from_fn(|_| words.next().unwrap_or(0));
+    ensure!(header == 32 && relocations == 0, ".BTF.ext has more than functions and lines");
+    bytes.truncate((header + lines + 4) as usize);
+    bytes[20..28].copy_from_slice([4, lines + 4].map(u32::to_le_bytes).as_flattened());
+    fs::write(&file, bytes)?;
+    let changes = ["--remove-section=.rel.BTF.ext", "--update-section", &section];
+    rust::objcopy()?.args(changes).arg(object).run()
 }
 
 /// A cargo subcommand on the BPF programs. Their target has no prebuilt `core`, and building one

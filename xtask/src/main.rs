@@ -62,7 +62,11 @@ enum Task {
         checks: Vec<String>,
     },
     /// Rebuild the committed BPF objects
-    BuildEbpf,
+    BuildEbpf {
+        /// Keep source lines for the verifier's log. Such objects are not to be committed
+        #[arg(long)]
+        with_lines: bool,
+    },
     /// Rewrite the committed tables of the runtimes' fields
     #[command(alias = "python-layouts")]
     Layouts {
@@ -110,7 +114,7 @@ fn main() -> ExitCode {
         Task::AsLinux5_15 { arguments } => test::as_linux_5_15(&arguments),
         Task::Firefox => test::in_firefox(),
         Task::Lint { checks } => lint::run(&checks),
-        Task::BuildEbpf => build_ebpf::run(),
+        Task::BuildEbpf { with_lines } => build_ebpf::run(with_lines),
         Task::Layouts { runtimes } => layouts::run(&runtimes),
         Task::Bench(arguments) => bench::run(&arguments),
         Task::Soak { minutes, filters } => bench::soak(minutes, &filters),

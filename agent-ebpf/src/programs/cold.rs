@@ -5,7 +5,7 @@ use core::hint::black_box;
 use core::ops::ControlFlow;
 
 use aya_ebpf::helpers::generated::{bpf_probe_read_user, bpf_ringbuf_output};
-use cairn_ebpf::sampling::{COLD_STACK_BYTES, ColdHeader, MAX_FRAMES, SCOUTED_PIECE};
+use cairn_ebpf::sampling::{COLD_STACK_BYTES, ColdHeader, MAX_RECORD_FRAMES, SCOUTED_PIECE};
 use cairn_ebpf::setup::PAGE_BYTES;
 use cairn_ebpf::unwind::Truncation;
 
@@ -163,7 +163,7 @@ fn copy_piece(scratch: &mut Scratch) {
         let to = page_end.min(COLD_STACK_BYTES as u64).min(scratch.copy.end.wrapping_sub(start));
         let at = black_box(scratch.frames() as u64 * 8 + from);
         let length = black_box(to.wrapping_sub(from));
-        if at > (MAX_FRAMES * 8 + COLD_STACK_BYTES) as u64 || length > PAGE_BYTES {
+        if at > (MAX_RECORD_FRAMES * 8 + COLD_STACK_BYTES) as u64 || length > PAGE_BYTES {
             return ControlFlow::Break(());
         }
         // SAFETY: the words have a page to spare beyond the highest `at`.

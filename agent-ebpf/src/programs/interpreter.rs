@@ -3,7 +3,8 @@
 use core::hint::black_box;
 use core::ops::ControlFlow;
 
-use cairn_ebpf::runtimes::{InterpreterEntry, MAX_INTERPRETED_FRAMES};
+use cairn_ebpf::runtimes::InterpreterEntry;
+use cairn_ebpf::sampling::MAX_FRAMES;
 use cairn_ebpf::unwind::{HotRange, PackedRule, Registers, Truncation, saved_registers_rule};
 
 use crate::block::Block;
@@ -78,10 +79,10 @@ pub extern "C" fn walk_interpreter() -> u32 {
 #[inline(always)]
 pub fn walk_list(scratch: &mut Scratch, step: impl Fn(&mut Scratch) -> Next) {
     scratch.interpreter.has_ended = 0;
-    repeat(4 * MAX_INTERPRETED_FRAMES as u32, |_| {
+    repeat(4 * MAX_FRAMES as u32, |_| {
         // Functions that are verified by themselves write to the scratch behind the compiler's back.
         let scratch = black_box(&mut *scratch);
-        if scratch.header.sample.interpreted_frames as usize >= MAX_INTERPRETED_FRAMES {
+        if scratch.header.sample.interpreted_frames as usize >= MAX_FRAMES {
             return ControlFlow::Break(());
         }
         match step(scratch) {
@@ -101,7 +102,7 @@ pub fn walk_list(scratch: &mut Scratch, step: impl Fn(&mut Scratch) -> Next) {
 pub fn mark_cut(scratch: &mut Scratch) {
     let frames = scratch.header.sample.interpreted_frames as usize;
     if frames != 0 {
-        let is_deep = frames == MAX_INTERPRETED_FRAMES;
+        let is_deep = frames == MAX_FRAMES;
         let reason = if is_deep { Truncation::Depth } else { Truncation::UnreadableStack };
         scratch.header.sample.interpreted_truncation = reason as u32;
         scratch.mix(reason as u64);

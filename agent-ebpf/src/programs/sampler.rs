@@ -10,7 +10,9 @@ use aya_ebpf::helpers::generated::{
     bpf_current_task_under_cgroup, bpf_get_current_cgroup_id, bpf_get_stack, bpf_ringbuf_output,
 };
 use cairn_ebpf::context::MAX_CHOSEN_THREADS;
-use cairn_ebpf::sampling::{Count, MAX_FRAMES, SampleHeader, StackId, cgroups_key, key_slot, mix};
+use cairn_ebpf::sampling::{
+    Count, MAX_RECORD_FRAMES, SampleHeader, StackId, cgroups_key, key_slot, mix,
+};
 use cairn_ebpf::setup::{MAX_EVENTS, RoundCounters, SCOPE_CGROUP};
 use cairn_ebpf::tracking::Generation;
 use cairn_ebpf::unwind::Truncation;
@@ -295,7 +297,7 @@ fn send_frames(scratch: &mut Scratch) -> bool {
     let ring = core::ptr::from_ref(&STACKS).cast_mut().cast();
     // No call may come between this bound and its use: older verifiers lose the bounds of a number
     // that waits on the stack.
-    let length = (size_of::<SampleHeader>() + scratch.frames().min(MAX_FRAMES) * 8) as u64;
+    let length = (size_of::<SampleHeader>() + scratch.frames().min(MAX_RECORD_FRAMES) * 8) as u64;
     // SAFETY: the words follow the header, and `length` is within the two.
     unsafe { bpf_ringbuf_output(ring, (&raw mut scratch.header.sample).cast(), length, wake) == 0 }
 }

@@ -4,7 +4,7 @@ use core::hint::black_box;
 use core::ops::ControlFlow;
 
 use cairn_ebpf::runtimes::{CodeKind, MAX_SCOUTED_FRAMES, ScoutedFrame};
-use cairn_ebpf::sampling::MAX_FRAMES;
+use cairn_ebpf::sampling::MAX_RECORD_FRAMES;
 use cairn_ebpf::unwind::{Registers, Truncation};
 
 use crate::helpers::repeat;
@@ -69,7 +69,7 @@ fn note_frame(scratch: &mut Scratch, kind: CodeKind) -> vm::Outcome {
 
 #[inline(always)]
 fn next_note(scratch: &mut Scratch) -> &mut ScoutedFrame {
-    const LAST: usize = MAX_FRAMES + (MAX_SCOUTED_FRAMES - 1) * WORDS;
+    const LAST: usize = MAX_RECORD_FRAMES + (MAX_SCOUTED_FRAMES - 1) * WORDS;
     const { assert!(LAST + WORDS <= Scratch::WORDS) };
     let at = black_box(scratch.frames() + scratch.scout.notes as usize * WORDS).min(LAST);
     // SAFETY: the words have room for a note at `LAST`, and any bytes are one.

@@ -5,7 +5,9 @@ use core::intrinsics::{AtomicOrdering, atomic_cxchg};
 
 use cairn_ebpf::probe::SPARE_SCRATCHES;
 use cairn_ebpf::runtimes::InterpretedFrame;
-use cairn_ebpf::sampling::{COLD_STACK_BYTES, ColdHeader, MAX_FRAMES, SampleHeader, mix};
+use cairn_ebpf::sampling::{
+    COLD_STACK_BYTES, ColdHeader, MAX_FRAMES, MAX_RECORD_FRAMES, SampleHeader, mix,
+};
 use cairn_ebpf::setup::PAGE_BYTES;
 use cairn_ebpf::unwind::{PackedRule, Truncation};
 
@@ -51,7 +53,7 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    pub const WORDS: usize = MAX_FRAMES + (COLD_STACK_BYTES + PAGE_BYTES as usize) / 8;
+    pub const WORDS: usize = MAX_RECORD_FRAMES + (COLD_STACK_BYTES + PAGE_BYTES as usize) / 8;
 
     /// The words in use, of which a fault's mapping takes a few.
     #[inline(always)]
@@ -74,7 +76,8 @@ impl Scratch {
     #[inline(always)]
     pub fn push(&mut self, address: u64) -> Result<(), Truncation> {
         let frames = self.frames();
-        if frames >= MAX_FRAMES {
+        let limit = MAX_FRAMES + self.header.sample.interpreted_frames as usize;
+        if frames >= black_box(limit) || frames >= MAX_RECORD_FRAMES {
             return Err(Truncation::Depth);
         }
         self.words[frames] = address;
@@ -87,7 +90,7 @@ impl Scratch {
     #[inline(always)]
     pub fn push_interpreted(&mut self, frame: InterpretedFrame) {
         let frames = self.frames();
-        if frames < MAX_FRAMES {
+        if frames < MAX_RECORD_FRAMES {
             self.words[frames] = frame.0;
             self.header.sample.interpreted_frames += 1;
             self.mix(frame.0);

@@ -5,9 +5,6 @@ use bytemuck::{Pod, Zeroable};
 use super::JitFrames;
 use crate::tracking::Span;
 
-/// The most that one stack has. The rest of its room is for native frames.
-pub const MAX_INTERPRETED_FRAMES: usize = 768;
-
 /// The first four bytes of a [`DescriptionHeader`], where a stack's record has its event.
 pub const DESCRIPTION_MARK: u32 = u32::MAX;
 

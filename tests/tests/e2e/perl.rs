@@ -66,6 +66,13 @@ fn a_short_process_in_a_container_is_named() -> Result<()> {
 }
 
 #[test]
+fn a_deep_recursion_is_whole_or_says_that_it_was_cut() -> Result<()> {
+    let script = "sub descend { if ($_[0]) { descend($_[0] - 1) } else { while ((times)[0] < $ARGV[1]) { 1 for 1..10000 } } }
+        descend($ARGV[0])";
+    PERL.ensure_deep_stacks_are_whole_or_cut("-e", script)
+}
+
+#[test]
 fn it_can_be_turned_off() -> Result<()> {
     PERL.ensure_it_can_be_turned_off()
 }

@@ -145,6 +145,13 @@ fn a_short_process_in_a_container_is_named() -> Result<()> {
 }
 
 #[test]
+fn a_deep_recursion_is_whole_or_says_that_it_was_cut() -> Result<()> {
+    let script = "function descend($n, $end) { if ($n) descend($n - 1, $end); else while (microtime(true) < $end) for ($i = 0; $i < 10000; $i++); }
+        descend((int) $argv[1], microtime(true) + $argv[2]);";
+    PHP.ensure_deep_stacks_are_whole_or_cut("-r", script)
+}
+
+#[test]
 fn it_can_be_turned_off() -> Result<()> {
     PHP.ensure_it_can_be_turned_off()
 }

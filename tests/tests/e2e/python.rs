@@ -148,12 +148,12 @@ host()"#;
 #[test]
 fn a_deep_recursion_is_whole_or_says_that_it_was_cut() -> Result<()> {
     let depth = |sample: &Sample| chain(sample).iter().filter(|&&name| name == "descend").count();
-    let profile = record(&[DEBIAN], &["deep", "0.5", "600"])?;
+    let profile = record(&[DEBIAN], &["deep", "0.5", "950"])?;
     profile
-        .ensure_share("whole", 90, |sample| depth(sample) == 601 && sample.root() == "_start")?;
+        .ensure_share("whole", 90, |sample| depth(sample) == 951 && sample.root() == "_start")?;
     let profile = record(&[DEBIAN], &["deep", "0.5", "1500"])?;
     profile.ensure_share("cut", 90, |sample| {
-        sample.has("spin") && sample.root() == "[truncated: depth]"
+        sample.has("spin") && sample.frames.len() == 1000 && sample.root() == "[truncated: depth]"
     })
 }
 

@@ -96,6 +96,14 @@ fn a_short_process_in_a_container_is_named() -> Result<()> {
 }
 
 #[test]
+fn a_deep_recursion_is_whole_or_says_that_it_was_cut() -> Result<()> {
+    let script = "def spin = (10000.times {} while Process.times.utime < ARGV[1].to_f)
+        def descend(n) = n > 0 ? descend(n - 1) : spin
+        descend(ARGV[0].to_i)";
+    RUBY.ensure_deep_stacks_are_whole_or_cut("-e", script)
+}
+
+#[test]
 fn it_can_be_turned_off() -> Result<()> {
     RUBY.ensure_it_can_be_turned_off()
 }

@@ -44,6 +44,20 @@ impl Language {
         Ok((recording.profile, expected))
     }
 
+    /// `script` has `descend` call itself as often as its first argument says, and then spin for the
+    /// seconds in its second.
+    pub fn ensure_deep_stacks_are_whole_or_cut(&self, flag: &str, script: &str) -> Result<()> {
+        let seconds = (step_time(1000) as f64 / 1000.0).to_string();
+        let record = |depth| Sandbox::new()?.record(&[self.program, flag, script, depth, &seconds]);
+        let depth =
+            |it: &Sample| it.frames.iter().filter(|it| it.function.ends_with("descend")).count();
+        let whole = |it: &Sample| depth(it) == 951 && it.reaches_its_threads_start();
+        record("950")?.profile.ensure_share("whole", 80, whole)?;
+        record("1500")?.profile.ensure_share("cut", 80, |it| {
+            depth(it) > 950 && it.frames.len() == 1000 && it.root() == "[truncated: depth]"
+        })
+    }
+
     pub fn ensure_waits_have_frames(&self, function: &str) -> Result<()> {
         let command = [self.program, &self.script(), "doze", &step_time(600).to_string()];
         let profile = Sandbox::new()?.record_event("off-cpu", &command)?.profile.of_process("busy");

@@ -9,7 +9,8 @@ mod thread;
 use core::ops::ControlFlow;
 
 use cairn_ebpf::runtimes::python::{ABSENT, Interpreter};
-use cairn_ebpf::runtimes::{CodeId, InterpretedFrame, MAX_INTERPRETED_FRAMES};
+use cairn_ebpf::runtimes::{CodeId, InterpretedFrame};
+use cairn_ebpf::sampling::MAX_FRAMES;
 
 use crate::helpers::{copy_words, repeat};
 use crate::interpreter::mark_cut;
@@ -42,7 +43,7 @@ fn walk_frames(scratch: &mut Scratch) {
     let walk = &mut scratch.runtimes.python;
     walk.frame = walk.search.innermost_frame(&walk.interpreter, scratch.header.sample.key.pid);
     walk.code.begin(&walk.interpreter, scratch.header.sample.round);
-    repeat(MAX_INTERPRETED_FRAMES as u32, |_| {
+    repeat(MAX_FRAMES as u32, |_| {
         if scratch.runtimes.python.frame == 0 {
             return ControlFlow::Break(());
         }
