@@ -239,7 +239,14 @@ impl Event {
                 matches!(counter, Counter::ContextSwitches | Counter::CpuMigrations)
             }
             Self::Cpu { .. } => false,
-            Self::Other { .. } => self.is_of_allocations() || self.is_of_one_function(),
+            // The name of a sample type does not tell any other tracepoint from another tool's event.
+            Self::Other { name, .. } => {
+                self.is_of_allocations()
+                    || ["mapped", "unmapped"].contains(&&**name)
+                    || ["uprobe_", "usdt_", "kprobe_", "syscalls_"]
+                        .iter()
+                        .any(|it| name.starts_with(it))
+            }
             _ => true,
         }
     }

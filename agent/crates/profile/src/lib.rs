@@ -11,6 +11,7 @@
 mod accounts;
 pub mod backtrace;
 mod builds;
+mod charge;
 pub mod columns;
 mod context;
 mod dictionary;

@@ -8,10 +8,9 @@ use cairn_ebpf::unwind::Truncation;
 
 use crate::context::Context;
 use crate::event::Event;
-use crate::frame::FrameKind;
 use crate::id::{Id, Text};
 use crate::labels::LabelSet;
-use crate::stack::{Location, Stack};
+use crate::stack::Stack;
 use crate::units::{Pid, Tid};
 
 /// All the times that one stack was seen with one set of attributes.
@@ -155,30 +154,6 @@ impl Sample {
 
     pub fn is_blank(&self) -> bool {
         self.count == 0 && self.weight == 0 && self.traffic() == Traffic::default()
-    }
-
-    /// The frame whose own cost the sample is, which is usually the leaf.
-    ///
-    /// For an event whose stacks all end in the same system calls, it is the innermost interpreted
-    /// function, or else the innermost function outside the kernel and the C library. A probed
-    /// function, and one that only allocates for its caller, are passed over too.
-    pub fn self_frame(&self, event: &Event) -> Option<&Id<Location>> {
-        let kind = |location: &&Id<Location>| location.function().kind;
-        let mut frames = self.stack.leaf_first();
-        let mut code = frames.clone().filter(|it| kind(it) != FrameKind::Marker);
-        let user = event
-            .ends_alike(self.attributes.tag)
-            .then(|| code.clone().filter(|it| kind(it) != FrameKind::Kernel));
-        let is_passed_over = |location: &Location| {
-            location.is_in_c_library() || event.is_of_allocations() && location.only_allocates()
-        };
-        let caller = user.and_then(|mut user| {
-            let mut callers = user.clone().skip(event.is_of_one_function().into());
-            (callers.clone().find(|it| kind(it) == FrameKind::Interpreted))
-                .or_else(|| callers.find(|it| !is_passed_over(it)))
-                .or_else(|| user.next())
-        });
-        caller.or_else(|| code.next()).or_else(|| frames.next())
     }
 
     /// Without the dictionary's entries.

@@ -94,7 +94,7 @@ impl Location {
             || self.module.as_ref().is_some_and(|module| module.file_name().ends_with(".dll"))
     }
 
-    pub fn is_in_c_library(&self) -> bool {
+    pub(crate) fn is_in_c_library(&self) -> bool {
         let starts = ["libc.so", "libc-2.", "libpthread", "ld-linux", "ld-musl-"];
         let file = self.module.as_ref().map_or("", |module| module.file_name());
         starts.iter().any(|start| file.starts_with(start))

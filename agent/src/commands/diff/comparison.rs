@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use cairn_profile::pprof::{Corrupt, Reader};
 use cairn_profile::{
-    Builds, Dictionary, Frame, FrameKind, Id, Location, Names, Stack, StackRewriter, Tag, noise,
+    Builds, Dictionary, Frame, Id, Location, Names, Stack, StackRewriter, Tag, noise,
 };
 use foldhash::HashMap;
 
@@ -58,22 +58,22 @@ pub fn read(
         None => builds.comparable(location, dictionary),
     });
     let no_stack = dictionary.location(&Frame::marker("[no stack]"));
-    let is_own_code =
-        |it: &&Id<Location>| it.function().kind != FrameKind::Kernel && !it.is_in_c_library();
     let (column, mut stacks) = (choice.columns[side], Stacks::default());
     let counts = files[side].count_type(column.position);
+    let event = files[side].event(column.position, &[]);
     files[side].each_sample(|sample| {
         let value = i128::from(sample.values[column.position]) * i128::from(column.factor);
         if value != 0 {
             let frames = &sample.frames;
             let is_running = sample.label("thread_state") == Some(Tag::Running.label().1);
-            let ends_alike = choice.kind.ends_alike() && !is_running;
-            let first = ends_alike.then(|| frames.iter().position(is_own_code)).flatten();
+            let charged =
+                event.charged_caller(is_running.then_some(Tag::Running), frames.iter().copied());
+            let first = charged.map_or(0, |(depth, _)| depth);
             let stand_in = frames.is_empty().then_some(&no_stack);
             let process =
                 sample.label("process").filter(|name| plain.is_some() && !name.is_empty());
             let root = process.map(|name| dictionary.location(&Frame::marker(name)));
-            let frames = frames[first.unwrap_or(0)..].iter().copied().chain(stand_in).chain(&root);
+            let frames = frames[first..].iter().copied().chain(stand_in).chain(&root);
             let amount = stacks.entry(rewriter.rewrite(frames)).or_default();
             amount.value += value;
             let count = counts.map(|position| sample.values[position].unsigned_abs());

@@ -33,13 +33,6 @@ impl Kind {
         (Self { name: self.name.clone(), unit: unit.name().to_owned() }, factor)
     }
 
-    /// Whether this is the type of an event whose stacks all end in the same few kernel functions.
-    pub fn ends_alike(&self) -> bool {
-        let of_mmap = ["mapped", "unmapped", "still_mapped"];
-        let others = ["offcpu", "wall", "context_switches", "cpu_migrations"];
-        of_mmap.iter().chain(&others).any(|&name| self.name == name)
-    }
-
     pub fn known_unit(&self) -> Unit {
         let known = [Unit::Nanoseconds, Unit::Bytes].into_iter().find(|u| u.name() == self.unit);
         known.unwrap_or(Unit::Count)

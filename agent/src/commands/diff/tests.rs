@@ -55,6 +55,32 @@ fn units_of_one_family_are_converted_and_others_refused() {
 }
 
 #[test]
+fn self_goes_to_the_caller_where_all_stacks_end_alike() {
+    let frames =
+        [("/libc.so.6", "malloc"), ("/app", "operator new"), ("/app", "grow"), ("/app", "main")];
+    let frames = frames.map(|(path, name)| fixtures::frame(path, 16, name));
+    let hottest = |sample_type: &str, unit: &str, leaf: usize| {
+        let [before, after] = [1, 100].map(|count| {
+            let process = fixtures::process(1, "app");
+            let mut profile =
+                encoded(vec![fixtures::sample_of(process, frames[leaf..].into(), count)]);
+            let weight = &profile.sample_type[1];
+            profile.string_table[weight.r#type as usize] = sample_type.to_owned();
+            profile.string_table[weight.unit as usize] = unit.to_owned();
+            profile
+        });
+        let table = plain(&compared(&before, &after).unwrap(), Order::Own);
+        table.lines().nth(2).unwrap().rsplit("  ").next().unwrap().to_owned()
+    };
+    assert_eq!(hottest("cpu", "nanoseconds", 0), "malloc");
+    assert_eq!(hottest("offcpu", "nanoseconds", 0), "operator new");
+    assert_eq!(hottest("oom", "count", 0), "operator new");
+    assert_eq!(hottest("syscalls_sys_enter_brk", "count", 0), "operator new");
+    assert_eq!(hottest("inuse_space", "bytes", 0), "grow");
+    assert_eq!(hottest("uprobe_app_grow", "count", 2), "main");
+}
+
+#[test]
 fn a_function_is_one_box_whatever_its_neighbours_are_called() {
     let profile = message(&[(&["f"], 1), (&["f.cold"], 1), (&["g", "f"], 1)]);
     let image = drawn(&compared(&profile, &profile).unwrap()).unwrap();

@@ -14,6 +14,14 @@ use crate::merge::{Merger, Profile};
 use crate::sample::{self, Sample, Traffic};
 
 impl Reader<'_> {
+    /// The event that a sample type is of. Its rate is known only from `samples`.
+    pub fn event(&self, sample_type: usize, samples: &[Sample]) -> Event {
+        let kind = &self.sample_types[sample_type];
+        let unit = Unit::base_of(&kind.unit).map_or(Unit::Count, |(unit, _)| unit);
+        let own = self.count_type(sample_type).and_then(|_| own_event(&kind.name, unit, samples));
+        own.unwrap_or_else(|| Event::Other { name: kind.name.as_str().into(), unit })
+    }
+
     /// Fails if the samples would take more than `max_bytes`.
     pub fn profile(
         &self,
@@ -52,9 +60,9 @@ impl Reader<'_> {
             let has_room = merger.bytes().max(dictionary.bytes()) < max_bytes / 2;
             has_room.then_some(()).ok_or(Corrupt("it has too many samples"))
         })?;
-        let Profile { event, samples, .. } = merger.finish();
-        let own = counts.and_then(|_| own_event(&kind.name, unit, &samples));
-        Ok(Profile { event: own.unwrap_or(event), start, duration: self.duration, samples })
+        let samples = merger.finish().samples;
+        let event = self.event(sample_type, &samples);
+        Ok(Profile { event, start, duration: self.duration, samples })
     }
 }
 
