@@ -19,5 +19,6 @@ fn quartiles(values: impl IntoIterator<Item = f64>) -> [f64; 3] {
     let mut values = Vec::from_iter(values);
     values.sort_by(f64::total_cmp);
     let last = values.len().saturating_sub(1);
-    [last / 4, last / 2, last - last / 4].map(|at| values.get(at).copied().unwrap_or(f64::NAN))
+    let at = |index: usize| values.get(index).copied().unwrap_or(f64::NAN);
+    [at(last / 4), at(last / 2).midpoint(at(last.div_ceil(2))), at(last - last / 4)]
 }
