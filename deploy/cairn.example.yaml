@@ -56,7 +56,7 @@ limits:
   probed_processes: null        # heap, uprobe and usdt: processes that have probes at once
   profile_memory: null          # one profile while it is being merged
   history_memory: null          # the samples that the page shows
-  services: 100                 # series of cairn_profiled_cpu_seconds_total, besides "other"
+  services: 100                 # services in each per-service metric, besides "other"
 
 symbols:
   lines: true                   # source files, lines and inlined calls, from DWARF

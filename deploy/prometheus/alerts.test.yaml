@@ -94,7 +94,7 @@ tests:
           - exp_labels: {severity: warning, instance: a, destination: x}
             exp_annotations:
               summary: The queue for x on a is 90% full.
-              description: A full queue drops its oldest profiles. Mend the destination, or raise queue_size.
+              description: A full queue drops its oldest profiles. Fix the destination, or raise queue_size.
 
   - name: lasting trouble fires, and one burst does not
     interval: 1m

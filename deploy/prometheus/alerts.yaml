@@ -52,7 +52,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The queue for {{ $labels.destination }} on {{ $labels.instance }} is {{ $value | humanizePercentage }} full.
-          description: A full queue drops its oldest profiles. Mend the destination, or raise queue_size.
+          description: A full queue drops its oldest profiles. Fix the destination, or raise queue_size.
 
       - alert: CairnConfigurationRejected
         expr: cairn_config_last_reload_successful == 0

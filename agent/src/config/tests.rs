@@ -34,6 +34,7 @@ fn the_example_and_the_manual_show_every_key() {
     let sections = [
         "X",
         "log: X",
+        "context: X",
         "events: [X]",
         "http: X",
         "kubernetes: X",

@@ -56,7 +56,7 @@ fn sleeps_and_waits_for_a_lock_show_under_their_callers() -> Result<()> {
     Ok(())
 }
 
-/// One long wait that is drawn by chance stands for fifty, so this is a median of three runs.
+/// One long wait that is sampled at random stands for fifty, so this is a median of three runs.
 #[test]
 fn a_storm_of_switches_is_sampled_and_still_adds_up() -> Result<()> {
     let script = format!(
@@ -141,7 +141,7 @@ fn a_short_burst_adds_up_at_the_default_pace_and_the_summary_says_that_it_was_th
     for _ in 0..2 {
         let Recording { profile, stdout, stderr, .. } =
             record(&sandbox, "faults", &["touch", &pages])?;
-        ensure!(stderr.contains("drawn by chance") || !rates_hold(), "{stderr}");
+        ensure!(stderr.contains("taken at random") || !rates_hold(), "{stderr}");
         found += profile.weight_of(|_| true);
         real += reported(&stdout, "faults")?;
     }

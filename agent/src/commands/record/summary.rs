@@ -112,7 +112,7 @@ pub fn caveat(event: &Event, taken: u64, subsampled: u64) -> Option<String> {
     };
     (subsampled > 0).then(|| {
         format!(
-            "{subsampled} samples were drawn by chance and stand for others, so a rare stack may be \
+            "{subsampled} samples were taken at random and stand for others, so a rare stack may be \
              missing or magnified; {remedy} takes more"
         )
     })
