@@ -67,7 +67,7 @@ fn shared_code_counts_for_the_function_that_has_called_it() -> Result<()> {
     with_each("erl", OTHERS, |erl| {
         let profile = record(erl, "seek", "")?.0.only(|it| it.has("spinner:seek/3"));
         // The module's last function, which this step never calls, has jumps to shared code behind it.
-        ensure!(!profile.frames().any(|it| it.function.contains("report")), "{profile}");
+        ensure!(!profile.frames().any(|it| it.function.starts_with("spinner:report")), "{profile}");
         profile.ensure_share(erl, 85, |it| it.has_chain(&["spinner:seek/3", "spinner:look_up/2"]))
     })
 }
