@@ -63,6 +63,21 @@ function collect(time) {
   end();
 }
 
+// The same with short functions, which are often interrupted while they have no frame. All have the
+// same code and the same caller, and one takes the address of another.
+const via = (0, eval)(`(function via(it) { let x = 0; for (let n = 0; n < 5000; n++) x = it(x); return x; ${'x += Math.random();'.repeat(99)} })`);
+const callers = [0, 1, 2].map((kind) => (0, eval)(`(function call${kind}(via, it) { return via(it) + 1; })`));
+
+function frameless(time) {
+  begin();
+  for (let serial = 0, stop = Date.now() + time; Date.now() < stop; serial++) {
+    const it = (0, eval)(`(function gen${serial % 3}_${serial}(n) { return (n * 7 + 1) & 0xffff; })`);
+    for (let n = 0; n < 1000; n++) callers[serial % 3](via, it);
+    gc();
+  }
+  end();
+}
+
 function inWorker(time) {
   return spin(time, () => 0, () => 0) + 1;
 }
@@ -73,6 +88,7 @@ const WASM = '0061736d0100000001050160017f000302010007090105636f756e7400000a1001
 const steps = {
   chain,
   collect,
+  frameless,
   addon(time) {
     begin();
     require(detail)(function calledBack() { return spin(time, begin, end) + 1; });

@@ -182,7 +182,10 @@ impl Profile {
             pairs.find_map(|pair| Some(digit(&pair[0], callee)? == digit(&pair[1], caller)?))
         };
         let wrong = self.only(|sample| is_match(sample) == Some(false));
-        ensure!(wrong.count() == 0, "{wrong}");
+        let leaves = Vec::from_iter(wrong.samples.iter().take(8).map(|sample| {
+            Vec::from_iter(sample.frames.iter().take(6).map(|frame| &frame.function))
+        }));
+        ensure!(leaves.is_empty(), "{} wrong, with the innermost frames {leaves:?}", wrong.count());
         let right = self.count_of(|sample| is_match(sample) == Some(true));
         eprintln!("{right} right names in {} samples", self.count());
         ensure!(right * 50 > self.count(), "{self}");

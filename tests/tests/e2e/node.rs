@@ -125,6 +125,23 @@ fn collected_and_moved_functions_lend_no_names() -> Result<()> {
 }
 
 #[test]
+fn a_function_without_a_frame_is_not_taken_for_an_earlier_one_at_its_address() -> Result<()> {
+    with_some(NODE, OTHERS, |node| {
+        let time = step_time(2000).to_string();
+        let frequency = if rates_hold() { 9973 } else { frequency() }.to_string();
+        let arguments =
+            ["-F", &frequency, "--", node, "--expose-gc", &script(), "frameless", &time];
+        let mut profile = Sandbox::new()?.start_recorder(&arguments)?.finish()?.profile;
+        let is_in_callee = |it: &Sample| it.frames.get(1).is_some_and(|it| it.function == "via");
+        let in_callee =
+            profile.only(|it| is_in_callee(it) && !it.frames[0].function.starts_with("Builtin"));
+        in_callee.ensure_share("named", 70, |it| it.frames[0].function.starts_with("gen"))?;
+        profile.samples.iter_mut().for_each(|it| it.frames.retain(|it| it.function != "via"));
+        profile.ensure_callers_match("call", "gen")
+    })
+}
+
+#[test]
 fn a_copy_under_another_name_that_lives_for_two_seconds_in_a_container_is_named() -> Result<()> {
     let script = format!(
         "mount -t tmpfs none /mnt; cp $(command -v node) /mnt/server; cp {} /mnt

@@ -60,6 +60,34 @@ pub fn fingerprint(before: [u64; 2]) -> u64 {
     mix(mix(0, before[0]), before[1])
 }
 
+/// Tells interrupted code from what has been at its address before.
+///
+/// While a function makes its frame or leaves it, the frame does not say which function runs, and many
+/// functions have the same code there. So this also has a digest of the [`Layout::identity`] of each
+/// function that it may be: the one that was called last, and the one whose frame was left last.
+#[derive(Clone, Copy)]
+pub struct Interrupted(pub u64);
+
+impl Interrupted {
+    #[inline(always)]
+    pub fn new(fingerprint: u64, [called, left]: [u64; 2]) -> Self {
+        Self(fingerprint >> 40 << 40 | Self::digest(called) << 20 | Self::digest(left))
+    }
+
+    pub fn has_fingerprint(self, fingerprint: u64) -> bool {
+        self.0 >> 40 == fingerprint >> 40
+    }
+
+    pub fn may_be(self, identity: u64) -> bool {
+        [self.0 >> 20, self.0].iter().any(|it| it & 0xf_ffff == Self::digest(identity))
+    }
+
+    #[inline(always)]
+    fn digest(identity: u64) -> u64 {
+        mix(0, identity) >> 44
+    }
+}
+
 /// One frame, as the sampler describes it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -74,7 +102,8 @@ pub struct Description {
     pub identity: u64,
     /// The address in compiled code, or that of the bytecode's array. Zero if it is not known.
     pub code: u64,
-    /// The [`fingerprint`] of compiled code, or the distance from the array's pointer to the bytecode.
+    /// For compiled code its [`fingerprint`], or an [`Interrupted`] if it is running. Otherwise the
+    /// distance from the array's pointer to the bytecode.
     pub detail: u64,
 }
 

@@ -1,7 +1,7 @@
 //! Steps out of one frame of V8's, by its frame pointer.
 
 use bytemuck::Zeroable;
-use cairn_ebpf::runtimes::v8::{Description, Layout, OBJECT_TAG, field, fingerprint};
+use cairn_ebpf::runtimes::v8::{Description, Interrupted, Layout, OBJECT_TAG, field, fingerprint};
 use cairn_ebpf::runtimes::{CodeKind, Memory, VmFrame};
 use cairn_ebpf::unwind::ends_in_call;
 
@@ -19,6 +19,11 @@ const BYTECODE_OFFSET: u64 = 5;
 
 /// Where the interpreter keeps the last two of those while it runs.
 const BYTECODE_REGISTERS: [usize; 2] = if HAS_LINK_REGISTER { [20, 19] } else { [12, 9] };
+
+/// Has the function that is being called, until that has made its frame.
+const FUNCTION_REGISTER: usize = if HAS_LINK_REGISTER { 1 } else { 5 };
+/// What an epilogue pops before it returns: the frame pointer, and the link register if there is one.
+const POPPED_WORDS: u64 = if HAS_LINK_REGISTER { 2 } else { 1 };
 
 #[repr(C)]
 pub struct Walk {
@@ -48,6 +53,9 @@ pub fn step(scratch: &mut Scratch, kind: CodeKind) -> Outcome {
             scratch.runtimes.v8.frame.kind = Description::WASM;
         } else {
             in_compiled_code(scratch, ip, has_called);
+            if !has_called {
+                note_candidates(scratch);
+            }
         }
         let code = describe_frame(scratch);
         if has_function { VmFrame::function(code) } else { VmFrame::labelled(code) }
@@ -105,6 +113,29 @@ fn in_compiled_code(scratch: &mut Scratch, ip: u64, has_called: bool) {
         (frame.code, frame.detail) = (ip, fingerprint([first, second]));
         frame.thread = thread_key();
     }
+}
+
+#[inline(never)]
+fn note_candidates(scratch: &mut Scratch) {
+    // What a frame has left below the stack pointer stays there until the function returns.
+    let [_, sp, fp] = scratch.header.registers.position();
+    let left_frame = if sp == fp { fp } else { sp.wrapping_sub(8 * POPPED_WORDS) };
+    let called = identity_of(scratch, scratch.register(FUNCTION_REGISTER));
+    let left = identity_of(scratch, UserMemory.word(left_frame.wrapping_sub(8 * FUNCTION)));
+    let frame = &mut scratch.runtimes.v8.frame;
+    frame.detail = Interrupted::new(frame.detail, [called, left]).0;
+}
+
+/// Zero unless this is a function.
+#[inline(never)]
+fn identity_of(scratch: &Scratch, function: u64) -> u64 {
+    let (layout, memory): (&Layout, _) = (scratch.vm.entry.state(), &mut UserMemory);
+    let shared = field(memory, function, layout.function_shared);
+    if layout.type_of(memory, shared) != layout.shared_type {
+        return 0;
+    }
+    let script = field(memory, shared, layout.shared_script);
+    layout.identity(memory, shared, script)
 }
 
 #[inline(always)]

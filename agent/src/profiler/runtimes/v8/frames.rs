@@ -1,7 +1,7 @@
 //! Names a frame that the sampler has described, with the calls that are inlined at its place.
 
 use cairn_ebpf::runtimes::Memory as _;
-use cairn_ebpf::runtimes::v8::{Description, OBJECT_TAG, fingerprint};
+use cairn_ebpf::runtimes::v8::{Description, Interrupted, OBJECT_TAG, fingerprint};
 use cairn_profile::Line;
 
 use super::code::Code;
@@ -53,7 +53,21 @@ pub fn symbolize(
 
 fn is_same_code(heap: &mut Heap, frame: &Description) -> bool {
     let [first, second, ..] = heap.memory.piece(frame.code.wrapping_sub(16), 16);
-    fingerprint([first, second]) == frame.detail
+    match frame.kind {
+        Description::RUNNING => {
+            Interrupted(frame.detail).has_fingerprint(fingerprint([first, second]))
+        }
+        _ => fingerprint([first, second]) == frame.detail,
+    }
+}
+
+/// Whether the sampler has seen this function run, though the frame is not its own.
+fn ran_without_frame(heap: &mut Heap, shared: Object, frame: &Description) -> bool {
+    let (build, candidates) = (heap.build, Interrupted(frame.detail));
+    frame.kind == Description::RUNNING
+        && heap.object(shared, build.shared_script).is_some_and(|script| {
+            candidates.may_be(build.sampler_layout().identity(heap.memory, shared.0, script.0))
+        })
 }
 
 /// The innermost call first.
@@ -65,11 +79,14 @@ fn read(
     let shared = Some(Object(frame.shared)).filter(|_| frame.shared != 0);
     let code = code.filter(|_| is_same_code(heap, frame));
     let mut places = code.and_then(|code| optimised(heap, code, frame)).unwrap_or_default();
+    let callee = places.last().map(|outer| outer.0).filter(|&outer| Some(outer) != shared);
+    let is_unsure = callee.is_some_and(|callee| !ran_without_frame(heap, callee, frame));
+    if is_unsure {
+        places.clear();
+    }
     if let Some(shared) = shared
         && places.last().is_none_or(|outer| outer.0 != shared)
     {
-        // Only code that was interrupted can lack a frame, and so be seen in its caller's.
-        places.truncate(if frame.kind == Description::RUNNING { MAX_INLINED } else { 0 });
         let character = match code {
             Some(code) => baseline(heap, shared, code),
             None if frame.kind == Description::INTERPRETED => interpreted(heap, shared, frame),
@@ -79,10 +96,15 @@ fn read(
     }
     let functions =
         places.into_iter().map(|(shared, at)| Some((Function::read(heap, shared)?, at)));
-    let functions: Vec<_> = functions.collect::<Option<_>>()?;
+    let mut functions: Vec<_> = functions.collect::<Option<_>>()?;
     let (outer, layout) = (&functions.last()?.0, heap.build.sampler_layout());
     let is_same = |it: Object| layout.identity(heap.memory, it.0, outer.script.0) == frame.identity;
-    shared.is_none_or(is_same).then_some(functions)
+    shared.is_none_or(is_same).then_some(())?;
+    // Only code that was interrupted can lack a frame, and so be seen in its caller's.
+    if is_unsure && frame.kind == Description::RUNNING {
+        functions.insert(0, (Function::unknown(outer.script), None));
+    }
+    Some(functions)
 }
 
 fn bytecode_of(heap: &mut Heap, shared: Object) -> Option<Object> {

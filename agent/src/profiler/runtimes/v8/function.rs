@@ -25,6 +25,10 @@ pub struct Function {
 }
 
 impl Function {
+    pub fn unknown(script: Object) -> Self {
+        Self { name: "[unknown]".to_owned(), script, file: None, start: None }
+    }
+
     pub fn read(heap: &mut Heap, shared: Object) -> Option<Self> {
         let build = heap.build;
         heap.is(shared, build.shared_type).then_some(())?;
