@@ -301,6 +301,27 @@ work()";
 }
 
 #[test]
+fn an_interpreter_is_found_though_its_code_has_changed_since_each_sample() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let daemon = Daemon::configured(&sandbox, "interval: 1s\nfrequency: 99")?;
+    let script = "import mmap, sys, time
+code = open(sys.executable, 'rb')
+while time.process_time() < 0.3: pass
+mapped = mmap.mmap(code.fileno(), 4096, prot=mmap.PROT_READ | mmap.PROT_EXEC)
+print('paused', flush=True)
+input()";
+    daemon.process.signal(Signal::STOP)?;
+    let mut python = sandbox.spawn(&[DEBIAN, "-c", script])?;
+    python.await_pause()?;
+    daemon.process.signal(Signal::CONT)?;
+    eventually(|| {
+        let found = daemon.metrics()?.count("cairn_interpreter_processes")?;
+        ensure!(found == 1, "{found} interpreters");
+        Ok(())
+    })
+}
+
+#[test]
 fn an_interpreter_whose_end_went_unheard_is_forgotten() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let config = "interval: 1s\nfrequency: 499\nlimits: {change_ring: 4KiB}";

@@ -43,6 +43,20 @@ pub struct Actions {
     pub known: Vec<(StackId, bool)>,
 }
 
+impl Actions {
+    fn announce(&mut self, process: ProcessId, file: &File, mapping: &Mapping) {
+        let is_same = |(other, _, mapped): &(ProcessId, File, Mapping)| {
+            *other == process
+                && mapped.range == mapping.range
+                && Arc::ptr_eq(&mapped.file, &mapping.file)
+        };
+        // A process's samples come in runs, and each announcement takes a system call.
+        if !self.interpreters.last().is_some_and(is_same) {
+            self.interpreters.push((process, file.clone(), mapping.clone()));
+        }
+    }
+}
+
 /// Gives the unwind rule for an offset, if its chunk is loaded.
 pub type Rules<'a> = &'a dyn Fn(ChunkKey, FileOffset) -> Option<Rule>;
 
@@ -328,14 +342,21 @@ impl Joiner {
         }
     }
 
-    /// Gives the sampler the ranges that a sample needed, so that the next one is warm.
+    /// Gives the sampler the ranges that a sample needed, so that the next one is warm, and the
+    /// runtimes in them.
+    ///
+    /// The ranges hold only until the process changes its code. A JIT may do so before each sample is
+    /// joined, so its runtime is announced all the same.
     fn publish(&mut self, sample: &RawSample, view: &View) {
         let moment = sample.moment();
-        if !sample.was_unknown_to_sampler() || !moment.generation.is_settled() || !view.current {
+        if !sample.was_unknown_to_sampler()
+            || !moment.generation.is_settled()
+            || !view.runs_same_program
+        {
             return;
         }
         // The gaps tell the hooks, without a lock, that unmapping data concerns no code.
-        let gaps = view.layout.widest_gaps();
+        let gaps = if view.current { view.layout.widest_gaps() } else { Default::default() };
         let addresses = [&sample.user[..], &sample.passed].concat();
         let table = self.hot.table(moment, &addresses, &gaps, |address| {
             let (range, page, file) = match view.layout.find(address) {
@@ -349,8 +370,7 @@ impl Joiner {
                             });
                             if file.interpreter().is_some() && !is_appended {
                                 let process = ProcessId { pid: moment.pid, born: moment.born };
-                                let interpreter = (process, file.clone(), mapping.clone());
-                                self.actions.interpreters.push(interpreter);
+                                self.actions.announce(process, file, mapping);
                             }
                             file.id().0
                         }
@@ -363,7 +383,7 @@ impl Joiner {
             };
             Some(HotRange { start: range.start.0, end: range.end.0, page, file })
         });
-        self.actions.ranges.insert(moment.pid, table);
+        self.actions.ranges.extend(view.current.then_some((moment.pid, table)));
     }
 
     fn current_round(&self) -> Round {

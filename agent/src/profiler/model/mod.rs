@@ -47,7 +47,9 @@ pub struct View {
     pub vacated: Vacated,
     pub executable: Option<Arc<MappedFile>>,
     pub parent: Option<Pid>,
-    /// Whether the process is, as far as the model has heard, still alive and unchanged.
+    /// Whether the process is, as far as the model has heard, alive and has not called exec since.
+    pub runs_same_program: bool,
+    /// Whether its code is unchanged too.
     pub current: bool,
 }
 
@@ -188,14 +190,15 @@ impl Model {
         // Entries from before the process was born belong to an earlier process with the same PID.
         let incarnations =
             || timeline.newest_first().take_while(|(since, _)| *since >= moment.born);
+        let is_latest =
+            |process: &Process| process.ended.is_none() && ptr::eq(process, timeline.latest());
         let view = |process: &Process, space: &Space, version: &Version| View {
             layout: version.layout.clone(),
             vacated: version.vacated.clone(),
             executable: space.executable.clone(),
             parent: process.parent,
-            current: process.ended.is_none()
-                && ptr::eq(process, timeline.latest())
-                && ptr::eq(version, space.latest()),
+            runs_same_program: is_latest(process),
+            current: is_latest(process) && ptr::eq(version, space.latest()),
         };
         let by_time = || {
             let (_, process) = incarnations().find(|(since, _)| *since <= moment.time)?;
