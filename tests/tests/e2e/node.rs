@@ -141,6 +141,25 @@ fn a_function_without_a_frame_is_not_taken_for_an_earlier_one_at_its_address() -
     })
 }
 
+/// Compiled code calls a copy of the builtins, which is a mapping of its own.
+#[test]
+fn a_process_that_is_first_seen_in_a_builtin_is_named_at_once() -> Result<()> {
+    let script = "const list = Array.from({ length: 3000 }, (_, n) => n);
+        function turn() { list.reverse(); }
+        for (let n = 0; n < 30000; n++) turn();
+        console.log('paused');
+        for (;;) turn();";
+    with_some(NODE, OTHERS, |node| {
+        let (sandbox, duration) = (Sandbox::new()?, format!("{}ms", step_time(700)));
+        let mut process = sandbox.spawn(&[node, "-e", script])?;
+        process.await_pause()?;
+        (0..2).try_for_each(|_| {
+            let recorder = sandbox.start_recorder(&["-p", process.pid(), "-d", &duration])?;
+            recorder.finish()?.profile.ensure_share("named", 30, |it| it.has("turn"))
+        })
+    })
+}
+
 #[test]
 fn a_copy_under_another_name_that_lives_for_two_seconds_in_a_container_is_named() -> Result<()> {
     let script = format!(

@@ -65,8 +65,10 @@ impl Runtime for V8 {
         memory: &mut Memory,
     ) -> Result<Box<dyn Vm>, AttachError> {
         let build: Build = postcard::from_bytes(layout).map_err(|_| AttachError::NotYet)?;
-        // This shows whether the memory may be read at all.
-        memory.get::<u8>(bias, build.builtins.start).ok_or(AttachError::NotYet)?;
+        // This shows whether the memory may be read at all. The mapping may be V8's copy of its builtins,
+        // which lacks the padding at both ends.
+        let middle = build.builtins.start.midpoint(build.builtins.end);
+        memory.get::<u8>(bias, middle).ok_or(AttachError::NotYet)?;
         Ok(Box::new(Process { build, lines: LineTables::default() }))
     }
 
