@@ -11,7 +11,7 @@ use cairn_worker::protocol::Interpreter;
 
 use super::Settings;
 use super::runtime::Runtime;
-use super::vm::{AttachError, Memory, Vm};
+use super::vm::{AttachError, Memory, Vm, while_unchanged};
 use build::Build;
 use cairn_worker::formats::symbols::Symbols;
 
@@ -83,8 +83,11 @@ impl Vm for Process {
     fn symbolize(&mut self, memory: &mut Memory, frame: DescriptionWords) -> Option<Vec<Line>> {
         let [module, identity, address, ..] = frame;
         let reader = functions::Reader { atoms: self.atoms, release: self.release };
-        let line = reader.line(memory, module, self.emulator.module_functions, address)?;
-        memory.refresh();
-        (self.emulator.identity(memory, module) == identity).then(|| vec![line])
+        let line = while_unchanged(
+            memory,
+            |memory| self.emulator.identity(memory, module) == identity,
+            |memory| reader.line(memory, module, self.emulator.module_functions, address),
+        );
+        Some(vec![line?])
     }
 }

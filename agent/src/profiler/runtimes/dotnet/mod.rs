@@ -15,7 +15,7 @@ use cairn_worker::protocol::Interpreter;
 use super::Settings;
 use super::arguments::Options;
 use super::runtime::Runtime;
-use super::vm::{AttachError, Memory, PlaceInFile, Vm};
+use super::vm::{AttachError, Memory, PlaceInFile, Vm, while_unchanged};
 use build::Build;
 use cairn_worker::formats::symbols::Symbols;
 
@@ -85,17 +85,15 @@ impl Vm for Clr {
 
     fn locate(&mut self, memory: &mut Memory, frame: DescriptionWords) -> Option<PlaceInFile> {
         let frame: Description = bytemuck::cast(frame);
-        let method = Some(Method::read(memory, self, frame.header)).filter(|it| it.row != 0)?;
-        let is_same_build =
-            frame.build != UNKNOWN_BUILD && method.build(memory, self) == frame.build;
-        (frame.build == 0 || is_same_build).then_some(())?;
-        let instruction = instructions::at(self, memory, frame.header, frame.offset);
-        let address = Address(assembly_name(self, memory, &method)?);
-        let offset = place_in_method(method.row as u32, instruction);
-        is_still_there(self, memory, &frame).then_some(PlaceInFile {
-            address,
-            stamp: frame.build,
-            offset,
+        with_method(self, memory, &frame, |memory, method| {
+            (method.row != 0).then_some(())?;
+            let is_same_build =
+                frame.build != UNKNOWN_BUILD && method.build(memory, self) == frame.build;
+            (frame.build == 0 || is_same_build).then_some(())?;
+            let instruction = instructions::at(self, memory, frame.header, frame.offset);
+            let address = Address(assembly_name(self, memory, &method)?);
+            let offset = place_in_method(method.row as u32, instruction);
+            Some(PlaceInFile { address, stamp: frame.build, offset })
         })
     }
 
@@ -104,20 +102,32 @@ impl Vm for Clr {
         if frame.header == 0 {
             return Some(vec![Line::function("[stub]")]);
         }
-        let method = Method::read(memory, self, frame.header);
-        let name = match method.row {
-            0 => memory.c_string(method.name)?,
+        let name = with_method(self, memory, &frame, |memory, method| match method.row {
+            0 => memory.c_string(method.name),
             _ => assembly_name(self, memory, &method)
                 .and_then(|it| memory.c_string(it))
-                .map(|it| format!("[{it}]"))?,
-        };
-        is_still_there(self, memory, &frame).then(|| vec![Line::function(name)])
+                .map(|it| format!("[{it}]")),
+        });
+        Some(vec![Line::function(name?)])
     }
 }
 
-fn is_still_there(clr: &Clr, memory: &mut Memory, frame: &Description) -> bool {
-    memory.refresh();
-    Method::read(memory, clr, frame.header).identity == frame.identity
+/// What `read` makes of a frame's method, if that is still the one that was sampled.
+fn with_method<T>(
+    clr: &Clr,
+    memory: &mut Memory,
+    frame: &Description,
+    read: impl FnOnce(&mut Memory, Method) -> Option<T>,
+) -> Option<T> {
+    let method = |memory: &mut Memory| Method::read(memory, clr, frame.header);
+    while_unchanged(
+        memory,
+        |memory| method(memory).identity == frame.identity,
+        |memory| {
+            let method = method(memory);
+            read(memory, method)
+        },
+    )
 }
 
 /// The address of the name of the assembly that defines a method. It lies in that assembly's file.

@@ -5,7 +5,7 @@ use cairn_profile::Line;
 
 use super::layout::{Layout, Part};
 use super::method;
-use crate::profiler::runtimes::vm::Memory;
+use crate::profiler::runtimes::vm::{Memory, while_unchanged};
 
 /// The compilers inline 15 deep, and more through method handles.
 const MAX_INLINED: usize = 128;
@@ -14,12 +14,14 @@ pub fn symbolize(layout: &Layout, memory: &mut Memory, frame: &Description) -> O
     let position = Some(frame.position).filter(|&it| it != Description::NO_POSITION);
     match frame.kind {
         Description::STUB => Some(vec![Line::function(memory.c_string(frame.subject)?)]),
-        Description::INTERPRETED => {
-            let line = method::line(layout, memory, frame.subject, position)?;
-            memory.refresh();
-            let now = Method::read(memory, &layout.jvm.methods, frame.subject);
-            (now.identity == frame.identity).then(|| vec![line])
-        }
+        Description::INTERPRETED => while_unchanged(
+            memory,
+            |memory| {
+                Method::read(memory, &layout.jvm.methods, frame.subject).identity == frame.identity
+            },
+            |memory| Some(vec![method::line(layout, memory, frame.subject, position)?]),
+        ),
+        // A compilation's ID never comes back, so one check afterwards will do.
         _ => {
             let inlined = position.and_then(|offset| inlined_calls(layout, memory, frame, offset));
             let outer = || Some(vec![method::line(layout, memory, frame.subject, None)?]);

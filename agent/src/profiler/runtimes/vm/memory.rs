@@ -92,6 +92,19 @@ impl<'a> Memory<'a> {
     }
 }
 
+/// What `read` gives, if the sampled object is there before and after. A check afterwards alone would
+/// pass if another object had taken its place, and an equal one had come back.
+pub fn while_unchanged<T>(
+    memory: &mut Memory,
+    is_there: impl Fn(&mut Memory) -> bool,
+    read: impl FnOnce(&mut Memory) -> Option<T>,
+) -> Option<T> {
+    is_there(memory).then_some(())?;
+    let value = read(memory)?;
+    memory.refresh();
+    is_there(memory).then_some(value)
+}
+
 impl cairn_ebpf::runtimes::Memory for Memory<'_> {
     fn word(&mut self, address: u64) -> u64 {
         self.get(address, 0_u64).unwrap_or(0)
@@ -137,4 +150,36 @@ pub fn fuzz(bytes: &[u8], decode: impl FnOnce(&mut Memory)) {
         !bytes.is_empty()
     };
     decode(&mut Memory::new(&source, &Allowance::new(1 << 20)));
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn an_object_that_gives_way_or_comes_back_at_any_read_lends_no_name() {
+        const SAMPLED: u8 = 1;
+        const OTHER: u8 = 2;
+        let (identity, name) = (4096, 8192);
+        let read = |first: u8, then: u8, reads_until_then: usize| {
+            let reads = Cell::new(0);
+            let source = |_, bytes: &mut [u8]| {
+                let is_early = reads.replace(reads.get() + 1) < reads_until_then;
+                bytes.fill(if is_early { first } else { then });
+                true
+            };
+            while_unchanged(
+                &mut Memory::new(&source, &Allowance::new(0)),
+                |memory| memory.get(identity, 0_u64) == Some(SAMPLED),
+                |memory| memory.get::<u8>(name, 0_u64),
+            )
+        };
+        assert_eq!(read(SAMPLED, SAMPLED, 0), Some(SAMPLED));
+        for reads in 0..4 {
+            assert_ne!(read(SAMPLED, OTHER, reads), Some(OTHER));
+            assert_ne!(read(OTHER, SAMPLED, reads), Some(OTHER));
+        }
+    }
 }

@@ -26,7 +26,7 @@ use crate::profiler::stats::{Fallback, Stats};
 pub use files::PlaceInFile;
 #[cfg(any(test, fuzzing))]
 pub use memory::fuzz;
-pub use memory::{Allowance, Lease, Memory};
+pub use memory::{Allowance, Lease, Memory, while_unchanged};
 pub use names::VmNames;
 use reader::Reader;
 
