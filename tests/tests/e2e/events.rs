@@ -56,7 +56,7 @@ fn sleeps_and_waits_for_a_lock_show_under_their_callers() -> Result<()> {
     Ok(())
 }
 
-/// One long wait that is sampled at random stands for fifty, so this is a median of three runs.
+/// One long wait that is sampled at random stands for fifty, so this is a median of five runs.
 #[test]
 fn a_storm_of_switches_is_sampled_and_still_adds_up() -> Result<()> {
     let script = format!(

@@ -99,7 +99,8 @@ fn stacks_are_those_of_jstack_under_each_compiler() -> Result<()> {
 
 #[test]
 fn java_and_c_call_each_other_in_their_true_order() -> Result<()> {
-    let (library, time) = (native_methods()?, step_time(700).to_string());
+    // Until the C code's rules are loaded, it stops the scout. On a busy machine that takes 150 ms.
+    let (library, time) = (native_methods()?, step_time(2000).to_string());
     with_some(JAVA, OTHERS, |java| {
         let profile = record(&[java], &["jni", &time, &library])?.only(is_in_java);
         let to_c = ["Spinner.main", "Spinner.throughC", "Java_Spinner_throughC"];

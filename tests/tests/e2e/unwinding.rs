@@ -142,10 +142,11 @@ fn a_stack_of_3000_frames_keeps_its_leaf_end_and_says_that_it_was_cut() -> Resul
     Ok(())
 }
 
-/// 20 frames of 16 KiB, in processes that live for a few samples each.
+/// 20 frames of 16 KiB, in processes that live for a few samples each. The ring holds six such stacks,
+/// so each time that the agent is kept from running, some are cut. Those must stay within the 2%.
 #[test]
 fn large_frames_are_whole_from_a_processs_first_sample() -> Result<()> {
-    let script = "for turn in $(seq 100); do \"$0\" large 5 20; done";
+    let script = "for turn in $(seq 400); do \"$0\" large 5 20; done";
     let profile = Sandbox::new()?.record(&["sh", "-c", script, &frames()?])?.profile;
     profile.only(|sample| sample.has("leaf")).ensure_share("whole", 98, |sample| {
         sample.root() == "_start" && depth_in(sample, "descend_large") == 20
