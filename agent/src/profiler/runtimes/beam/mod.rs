@@ -83,11 +83,16 @@ impl Vm for Process {
     fn symbolize(&mut self, memory: &mut Memory, frame: DescriptionWords) -> Option<Vec<Line>> {
         let [module, identity, address, ..] = frame;
         let reader = functions::Reader { atoms: self.atoms, release: self.release };
-        let line = while_unchanged(
-            memory,
-            |memory| self.emulator.identity(memory, module) == identity,
-            |memory| reader.line(memory, module, self.emulator.module_functions, address),
-        );
-        Some(vec![line?])
+        let mut read = || {
+            while_unchanged(
+                memory,
+                |memory| self.emulator.identity(memory, module) == identity,
+                |memory| reader.line(memory, module, self.emulator.module_functions, address),
+            )
+        };
+        // The digest lies apart from the names, so a module may have gone and come back between the
+        // two checks. It will not do so twice alike.
+        let line = read()?;
+        (read()? == line).then(|| vec![line])
     }
 }
