@@ -4,8 +4,8 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --locked --release \
-    && install -D target/release/cairn /image/usr/bin/cairn
+    cargo build --locked --profile optimized \
+    && install -D target/optimized/cairn /image/usr/bin/cairn
 RUN cp --parents --dereference $(ldd /image/usr/bin/cairn | grep -o '/[^ ]*') \
         /etc/ssl/certs/ca-certificates.crt \
         /usr/share/doc/ca-certificates/copyright \

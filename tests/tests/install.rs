@@ -209,7 +209,7 @@ fn cargo_install_from_git_records() -> Result<()> {
     let url = format!("file://{}", checkout()?);
     let prefix = format!("{}/usr/local", system.root);
     let mut cargo = (system.sandbox).command(&[env!("CARGO"), "install", "--locked", "cairn"]);
-    cargo.args(["--git", &url, "--root", &prefix]);
+    cargo.args(["--profile=optimized", "--git", &url, "--root", &prefix]);
     cargo.env("RUSTC", Path::new(env!("CARGO")).with_file_name("rustc"));
     cargo.env_remove("RUSTC_BOOTSTRAP");
     let mut build = Process::start(&system.sandbox, cargo)?;

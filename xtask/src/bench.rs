@@ -1,5 +1,6 @@
 //! `cargo xtask bench` and `cargo xtask soak`.
 
+use std::env;
 use std::ffi::OsString;
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::arch::Arch;
 use crate::conformance;
+use crate::dist::Build;
 use crate::test::Suite;
 use crate::tools::apt::{self, Package};
 use crate::tools::{released, rust};
@@ -66,10 +68,11 @@ pub fn run(Arguments { sections, rounds, profilers }: &Arguments) -> Result<()> 
     let rounds = rounds.map(|rounds| ("CAIRN_TEST_ROUNDS", rounds.to_string().into()));
     if !here.is_empty() {
         let mut suite = Suite::prepare()?;
+        suite.use_agent(Build::for_this_machine(env::var_os("CAIRN_BIN").map(Into::into))?.binary);
         if is_wanted(&"heap") {
             apt::install(&[Package::with_program("heaptrack", "heaptrack")])?;
         }
-        if is_wanted(&"mixed") && std::env::var_os("CAIRN_TEST_OTEL_PROFILER").is_some() {
+        if is_wanted(&"mixed") && env::var_os("CAIRN_TEST_OTEL_PROFILER").is_some() {
             conformance::add_otlp_receiver(&mut suite)?;
         }
         suite.environment.extend(rounds.clone());
@@ -86,7 +89,7 @@ pub fn run(Arguments { sections, rounds, profilers }: &Arguments) -> Result<()> 
 fn beside_lightswitch(rounds: Option<(&str, OsString)>) -> Result<()> {
     apt::install(&LIGHTSWITCH_NEEDS)?;
     let clang = r#"--config=env.PATH={value="/usr/lib/llvm-19/bin:$PATH",force=true}"#;
-    let clang = clang.replace("$PATH", &std::env::var("PATH")?);
+    let clang = clang.replace("$PATH", &env::var("PATH")?);
     let peer =
         rust::install("lightswitch", LIGHTSWITCH_VERSION, &["--no-default-features", &clang])?;
 

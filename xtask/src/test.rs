@@ -1,6 +1,7 @@
 //! `cargo xtask test`.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::Command;
 use std::{env, thread};
 
@@ -201,15 +202,19 @@ impl Suite {
         outcome
     }
 
-    /// One profile and one set of packages throughout, so that dependencies are compiled once.
     pub fn cargo(&self, subcommand: &str) -> Command {
         let mut command = cargo();
-        command.envs(self.environment.iter().cloned()).args([
-            subcommand,
-            "--locked",
-            "--release",
-            "--workspace",
-        ]);
+        command.envs(self.environment.iter().cloned()).args(Self::arguments(subcommand));
         command
+    }
+
+    /// One profile and one set of packages throughout, so that dependencies are compiled once.
+    pub fn arguments(subcommand: &str) -> [&str; 4] {
+        [subcommand, "--locked", "--release", "--workspace"]
+    }
+
+    pub fn use_agent(&mut self, binary: PathBuf) {
+        self.environment.retain(|(name, _)| *name != "CAIRN_BIN");
+        self.environment.push(("CAIRN_BIN", binary.into()));
     }
 }

@@ -12,6 +12,9 @@ use crate::command::{Checked, cargo};
 use crate::paths;
 use crate::tools::cross::Cross;
 
+/// With the features that the tests see.
+const BUILD: [&str; 5] = ["build", "--locked", "--profile=optimized", "--workspace", "--bin=cairn"];
+
 pub struct Build {
     pub arch: Arch,
     pub binary: PathBuf,
@@ -24,9 +27,8 @@ impl Build {
     pub fn for_this_machine(chosen: Option<PathBuf>) -> Result<Self> {
         let build = |binary| Self { arch: Arch::HOST, binary, libraries: None };
         let Some(chosen) = chosen else {
-            // With the features that the tests see, so that what ships is what they ran.
-            cargo().args(["build", "--locked", "--release", "--workspace", "--bin=cairn"]).run()?;
-            return Ok(build(paths::release()?.join("cairn")));
+            cargo().args(BUILD).run()?;
+            return Ok(build(paths::release()?.with_file_name("optimized/cairn")));
         };
         let version = Command::new(&chosen).arg("--version").read()?;
         ensure!(
@@ -40,7 +42,8 @@ impl Build {
     pub fn for_arm64() -> Result<Self> {
         let cross = Cross::install()?;
         let libraries = Some(cross.root.join("usr/aarch64-linux-gnu/lib"));
-        Ok(Self { arch: Arch::Arm64, binary: cross.build_agent()?, libraries })
+        cross.cargo(&BUILD).run()?;
+        Ok(Self { arch: Arch::Arm64, binary: cross.agent("optimized"), libraries })
     }
 
     pub fn copy_with_libraries(&self, tree: &Tree, name: &str) -> Result<()> {

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::{conda, rust};
-use crate::command::{Checked, cargo, quote};
+use crate::command::{cargo, quote};
 use crate::paths;
 use crate::vm::debian;
 
@@ -57,17 +57,16 @@ impl Cross {
         self.folder.join("bin")
     }
 
-    /// Returns its path. With a test beside it, its dependencies have the features of `cargo test`.
-    pub fn build_agent(&self) -> Result<PathBuf> {
-        self.cargo("build").args(["--bin=cairn", "--test=e2e"]).run()?;
-        Ok(self.folder.join(TARGET).join("release/cairn"))
+    /// Where a build with this Cargo profile puts it.
+    pub fn agent(&self, profile: &str) -> PathBuf {
+        self.folder.join(TARGET).join(profile).join("cairn")
     }
 
-    /// One set of packages throughout, so that dependencies are compiled once.
-    pub fn cargo(&self, subcommand: &str) -> Command {
+    pub fn cargo(&self, arguments: &[&str]) -> Command {
         let (mut command, gcc) = (cargo(), self.programs().join("gcc"));
         command
-            .args([subcommand, "--locked", "--release", "--workspace", "--target", TARGET])
+            .args(arguments)
+            .args(["--target", TARGET])
             .env("RUSTC", &self.rustc)
             .env("CARGO_TARGET_DIR", &self.folder)
             .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", &gcc)

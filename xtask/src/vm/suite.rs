@@ -143,20 +143,20 @@ pub struct Tests {
 impl Tests {
     /// Builds the `test` or `bench` of this name.
     pub fn build(arch: Arch, kind: &str, name: &str) -> Result<Self> {
-        let suite = Suite::prepare()?;
+        let mut suite = Suite::prepare()?;
         let (mut cargo, mut compilers) = (suite.cargo("test"), suite.environment.clone());
-        let mut environment = suite.environment;
         let mut workloads = paths::release()?.with_file_name("");
         if arch != Arch::HOST {
             let cross = Cross::install()?;
             cross.add_musl(&tools::system(arch)?)?;
-            cargo = cross.cargo("test");
+            cargo = cross.cargo(&Suite::arguments("test"));
+            // With a test beside it, the agent's dependencies have the features of `cargo test`.
+            cross.cargo(&Suite::arguments("build")).args(["--bin=cairn", "--test=e2e"]).run()?;
             let path = compilers.iter().filter(|(name, _)| *name == "PATH");
             let path = path.flat_map(|(_, path)| env::split_paths(path));
             let path = env::join_paths([cross.programs()].into_iter().chain(path))?;
             compilers.extend([("PATH", path), ("GOARCH", arch.name().into())]);
-            environment.retain(|(name, _)| *name != "CAIRN_BIN");
-            environment.push(("CAIRN_BIN", cross.build_agent()?.into()));
+            suite.use_agent(cross.agent("release"));
             workloads = cross.folder;
         }
         let messages = cargo
@@ -166,6 +166,7 @@ impl Tests {
             .filter_map(|rest| rest.split('"').next())
             .find(|path| path.contains(&format!("/deps/{name}-")))
             .with_context(|| format!("cargo did not build {name}"))?;
+        let environment = suite.environment;
         Ok(Self { arch, program: program.into(), environment, workloads, compilers })
     }
 
