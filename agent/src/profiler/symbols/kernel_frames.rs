@@ -39,8 +39,14 @@ impl KernelCodeChanges {
     }
 }
 
-const ENTRY_STUBS: [&str; 4] =
-    ["asm_sysvec_", "asm_exc_", "asm_common_interrupt", "asm_spurious_interrupt"];
+/// The stubs through which an interrupt or a fault enters the kernel, and retpolines.
+const STUBS: [&str; 5] = [
+    "asm_sysvec_",
+    "asm_exc_",
+    "asm_common_interrupt",
+    "asm_spurious_interrupt",
+    "__x86_indirect_",
+];
 
 /// The functions through which a tracepoint calls a BPF program.
 const TRACING: [&str; 5] =
@@ -63,7 +69,7 @@ impl KernelFrames {
     ) {
         let has_room = self.0.len() < MAX_KEPT;
         self.0.retain(|&address, _| has_room && symbols.is_permanent(address));
-        // The first pass finds the entry stubs, and the second the frames that they interrupted.
+        // The first pass finds the stubs, and the second the frames above them.
         for _ in 0..2 {
             let addresses = stacks.clone().flat_map(|stack| self.addresses(stack));
             let addresses = addresses.filter(|address| !self.0.contains_key(address));
@@ -86,13 +92,14 @@ impl KernelFrames {
 
     /// A caller's address is taken to be one byte before its return address. But the frame that an
     /// interrupt or a fault broke into made no call, and may be at its function's very first byte.
-    /// Only the name of the entry stub below it tells such a frame from a caller.
+    /// So is a retpoline's target, which the kernel's unwinder takes for a return address. Only the
+    /// name of the stub below it tells such a frame from a caller.
     fn addresses(&self, stack: &[RawFrame]) -> impl Iterator<Item = KernelAddress> {
-        let mut was_interrupted = false;
+        let mut is_exact = false;
         stack.iter().map_while(move |frame| {
             let RawFrame::Kernel(address) = frame else { return None };
-            let exact = KernelAddress(address.0.wrapping_add(was_interrupted.into()));
-            was_interrupted = self.is_one_of(address, &ENTRY_STUBS);
+            let exact = KernelAddress(address.0.wrapping_add(is_exact.into()));
+            is_exact = self.is_one_of(address, &STUBS);
             Some(exact)
         })
     }
@@ -110,12 +117,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_interrupted_frame_is_not_dated_back_into_the_function_before() {
+    fn a_frame_that_made_no_call_is_not_dated_back_into_the_function_before() {
         let named = |at, name| (KernelAddress(at), DICTIONARY.location(&frame("", at, name)));
-        let known = [named(0x10, "handle_softirqs"), named(0x20, "asm_sysvec_call_function")];
         let stack = [0x10, 0x20, 0x2f, 0x4f].map(|at| RawFrame::Kernel(KernelAddress(at)));
-        let frames = KernelFrames(known.into_iter().collect());
-        let exact = Vec::from_iter(frames.addresses(&[&stack[..], &[RawFrame::Unknown]].concat()));
-        assert_eq!(exact, [0x10, 0x20, 0x30, 0x4f].map(KernelAddress));
+        let stack = [&stack[..], &[RawFrame::Unknown]].concat();
+        for stub in ["asm_sysvec_call_function", "__x86_indirect_thunk_r11"] {
+            let known = [named(0x10, "handle_softirqs"), named(0x20, stub)];
+            let frames = KernelFrames(known.into_iter().collect());
+            let exact = Vec::from_iter(frames.addresses(&stack));
+            assert_eq!(exact, [0x10, 0x20, 0x30, 0x4f].map(KernelAddress));
+        }
     }
 }
