@@ -211,7 +211,13 @@ impl fmt::Display for Profile {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let mut counts = BTreeMap::<_, u64>::new();
         for sample in &self.samples {
-            let stack = format!("{}: {:.400}", sample.label("process"), sample.folded());
+            let mut stack = sample.folded();
+            // Its root says whether it is whole, and its leaf where it was.
+            if stack.len() > 500 {
+                let ends = [100, stack.len() - 400].map(|at| stack.floor_char_boundary(at));
+                stack.replace_range(ends[0]..ends[1], "…");
+            }
+            let stack = format!("{}: {stack}", sample.label("process"));
             *counts.entry(stack).or_default() += sample.count;
         }
         let mut counts = Vec::from_iter(counts);

@@ -118,7 +118,7 @@ fn java_and_c_call_each_other_in_their_true_order() -> Result<()> {
 #[test]
 fn stubs_and_intrinsics_have_their_callers() -> Result<()> {
     with_each(JAVA, OTHERS, |java| {
-        let profile = record(&[java], &["intrinsics", &step_time(1000).to_string()])?;
+        let profile = record(&[java], &["intrinsics", &step_time(2000).to_string()])?;
         let profile = profile.only(is_in_java);
         ensure!(profile.frames().any(|it| it.function.starts_with("Stub")), "{profile}");
         profile.ensure_share("whole", 93, |it| {
@@ -196,7 +196,7 @@ fn no_frame_appears_twice_beside_a_perf_map() -> Result<()> {
         "-XX:+UnlockDiagnosticVMOptions",
         "-XX:+DumpPerfMapAtExit",
     ];
-    let words = format!("{} -cp . Spinner intrinsics {}", flags.join(" "), step_time(800));
+    let words = format!("{} -cp . Spinner intrinsics {}", flags.join(" "), step_time(2000));
     let script = format!(
         "cd {}; mount -t tmpfs none /tmp; cp *.class /tmp; cd /tmp; exec {words}",
         classes()?

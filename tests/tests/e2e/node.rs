@@ -73,7 +73,7 @@ fn javascript_and_an_addon_call_each_other_in_their_true_order() -> Result<()> {
         .flags(&["-shared", "-fPIC"])
         .build()?;
     with_some(NODE, OTHERS, |node| {
-        let profile = record(&[node], &["addon", &step_time(400).to_string(), &addon])?;
+        let profile = record(&[node], &["addon", &step_time(1200).to_string(), &addon])?;
         let profile = profile.only(is_in_javascript);
         let in_c = |it: &Sample| it.passes(&["addon", "through_c", "spin_in_c"]);
         let back = |it: &Sample| {
@@ -87,7 +87,7 @@ fn javascript_and_an_addon_call_each_other_in_their_true_order() -> Result<()> {
 #[test]
 fn workers_have_their_own_frames() -> Result<()> {
     with_some(NODE, OTHERS, |node| {
-        let profile = record(&[node], &["workers", &step_time(700).to_string()])?;
+        let profile = record(&[node], &["workers", &step_time(1500).to_string()])?;
         profile.only(is_in_javascript).ensure_share("in a worker", 85, |it| {
             it.reaches_its_threads_start() && it.passes(&["start_thread", "inWorker", "spin"])
         })
@@ -97,7 +97,7 @@ fn workers_have_their_own_frames() -> Result<()> {
 #[test]
 fn webassembly_and_regular_expressions_are_marked_and_have_their_callers() -> Result<()> {
     with_each(NODE, OTHERS, |node| {
-        let profile = record(&[node], &["wasm", &step_time(400).to_string()])?;
+        let profile = record(&[node], &["wasm", &step_time(1200).to_string()])?;
         let is_marked = |it: &Sample| {
             it.reaches_its_threads_start()
                 && ["[wasm]", "[regexp]"].iter().any(|mark| it.passes(&["wasm", mark]))
@@ -133,8 +133,9 @@ fn a_function_without_a_frame_is_not_taken_for_an_earlier_one_at_its_address() -
             ["-F", &frequency, "--", node, "--expose-gc", &script(), "frameless", &time];
         let mut profile = Sandbox::new()?.start_recorder(&arguments)?.finish()?.profile;
         let is_in_callee = |it: &Sample| it.frames.get(1).is_some_and(|it| it.function == "via");
-        let in_callee =
-            profile.only(|it| is_in_callee(it) && !it.frames[0].function.starts_with("Builtin"));
+        // In Debian's stripped library, a builtin has only its offset.
+        let is_builtin = |name: &str| name.starts_with("Builtin") || name.contains("+0x");
+        let in_callee = profile.only(|it| is_in_callee(it) && !is_builtin(&it.frames[0].function));
         in_callee.ensure_share("named", 70, |it| it.frames[0].function.starts_with("gen"))?;
         profile.samples.iter_mut().for_each(|it| it.frames.retain(|it| it.function != "via"));
         profile.ensure_callers_match("call", "gen")
@@ -187,11 +188,15 @@ fn no_frame_appears_twice_beside_a_perf_map() -> Result<()> {
         "exec 9<{}; mount -t tmpfs none /tmp; cd /tmp; cat <&9 >a.js
         exec node --perf-basic-prof --interpreted-frames-native-stack a.js chain {} 0",
         script(),
-        step_time(600)
+        // Until Cairn has read the VM, which can take 200 ms, the map alone names the frames.
+        step_time(2400)
     );
     let profile = Sandbox::new()?.record(&["unshare", "--mount", "sh", "-ec", &script])?.profile;
-    profile.of_process("busy").only(is_in_javascript).ensure_share("once", 90, |sample| {
+    let profile = profile.of_process("busy").only(is_in_javascript);
+    let counts = |sample: &Sample| {
         let count = |name| sample.frames.iter().filter(|it| it.function == name).count();
-        ["chain", "outer", "spin"].map(count) == [1; 3]
-    })
+        ["chain", "outer", "spin"].map(count)
+    };
+    ensure!(profile.count_of(|it| counts(it).iter().any(|&count| count > 1)) == 0, "{profile}");
+    profile.ensure_share("once", 90, |it| counts(it) == [1; 3])
 }
