@@ -17,22 +17,22 @@ pub type TimeLimit = Span<1, YEAR_MS>;
 #[derive(Debug, Args)]
 #[group(required = true, multiple = false)]
 pub struct Targets {
-    /// Profile every process
+    /// Watch every process
     #[arg(short, long)]
     all: bool,
-    /// Profile these processes and their descendants, until they end
+    /// Watch these processes and their descendants, until they end
     #[arg(short, long, value_delimiter = ',', value_parser = id())]
     pid: Vec<u32>,
-    /// Profile the processes that have this name now, and their descendants
+    /// Watch the processes that have this name now, and their descendants
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     name: Option<String>,
-    /// Profile only these threads, until their processes end
+    /// Watch only these threads, until their processes end
     #[arg(short, long, value_delimiter = ',', value_parser = id())]
     tid: Vec<u32>,
-    /// Profile the tasks in and below this cgroup v2 directory
+    /// Watch the tasks in and below this cgroup v2 directory
     #[arg(long, value_name = "PATH")]
     cgroup: Option<PathBuf>,
-    /// Run this command, and profile it and its descendants
+    /// Run this command, and watch it and its descendants
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
 }
