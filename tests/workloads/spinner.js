@@ -78,6 +78,19 @@ function frameless(time) {
   end();
 }
 
+// Collects garbage below so many functions, each from a script of its own.
+function compact(time) {
+  let link = () => {
+    begin();
+    for (const stop = Date.now() + time; Date.now() < stop; ) gc();
+    end();
+  };
+  for (let n = 0; n < Number(detail); n++) {
+    link = require('node:vm').runInThisContext(`(inner) => function link${n}() { return inner() + 1; }`, { filename: `/link${n}.js` })(link);
+  }
+  link();
+}
+
 function inWorker(time) {
   return spin(time, () => 0, () => 0) + 1;
 }
@@ -88,6 +101,7 @@ const WASM = '0061736d0100000001050160017f000302010007090105636f756e7400000a1001
 const steps = {
   chain,
   collect,
+  compact,
   frameless,
   addon(time) {
     begin();

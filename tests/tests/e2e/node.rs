@@ -125,6 +125,23 @@ fn collected_and_moved_functions_lend_no_names() -> Result<()> {
 }
 
 #[test]
+fn a_function_that_the_collector_is_moving_keeps_its_place_in_the_stack() -> Result<()> {
+    const LINKS: usize = 40;
+    with_some(NODE, OTHERS, |node| {
+        let step = ["compact", &step_time(1000).to_string(), &LINKS.to_string()];
+        let profile = record(&[node, "--expose-gc", "--stress-compaction"], &step)?;
+        let count = |sample: &Sample, prefix: &str| {
+            sample.frames.iter().filter(|it| it.function.starts_with(prefix)).count()
+        };
+        let below = profile.only(|it| it.reaches_its_threads_start() && count(it, "link") > 0);
+        ensure!(below.count_of(|it| it.has("[unknown]")) > 0, "nothing was moved:\n{below}");
+        let short = below.only(|it| count(it, "link") + count(it, "[unknown]") < LINKS);
+        ensure!(short.count() == 0, "{short}");
+        Ok(())
+    })
+}
+
+#[test]
 fn a_function_without_a_frame_is_not_taken_for_an_earlier_one_at_its_address() -> Result<()> {
     with_some(NODE, OTHERS, |node| {
         let time = step_time(2000).to_string();

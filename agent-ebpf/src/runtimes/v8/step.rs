@@ -58,7 +58,10 @@ pub fn step(scratch: &mut Scratch, kind: CodeKind) -> Outcome {
             }
         }
         let code = describe_frame(scratch);
-        if has_function { VmFrame::function(code) } else { VmFrame::labelled(code) }
+        match scratch.runtimes.v8.frame.shared {
+            0 => VmFrame::labelled(code),
+            _ => VmFrame::function(code),
+        }
     } else if !has_function {
         VmFrame::NATIVE
     } else if has_called {
@@ -82,7 +85,10 @@ fn slot(scratch: &mut Scratch, slot: u64) -> u64 {
     if address < sp { 0 } else { scratch.window.word(address) }
 }
 
-/// Notes the frame's function, and returns whether it is one of a script's.
+/// Notes the frame's function, and returns whether it may be one of a script's.
+///
+/// An object has no map while the collector moves it, or if its page cannot be read. Nothing is noted
+/// then, and the frame becomes `[unknown]` rather than vanish among the native ones.
 #[inline(never)]
 fn identify(scratch: &mut Scratch) -> bool {
     let function = slot(scratch, FUNCTION);
@@ -91,12 +97,12 @@ fn identify(scratch: &mut Scratch) -> bool {
     let shared = field(memory, function, layout.function_shared);
     let map = field(memory, shared, 0);
     if map != walk.shared_map && field(memory, map, layout.map_type) as u16 != layout.shared_type {
-        return false;
+        return function & OBJECT_TAG != 0 && map & OBJECT_TAG == 0;
     }
     walk.shared_map = map;
     let script = field(memory, shared, layout.shared_script);
     if script != walk.script && layout.type_of(memory, script) != layout.script_type {
-        return false;
+        return field(memory, script, 0) & OBJECT_TAG == 0;
     }
     walk.script = script;
     (walk.frame.shared, walk.frame.identity) = (shared, layout.identity(memory, shared, script));
