@@ -37,10 +37,10 @@ pub fn symbolize(
         return is_same_code(heap, frame).then(|| vec![Line::function("[regexp]")]);
     }
     // The collector may move any of the objects between two reads. It will not do so twice alike.
-    let mut before = read(heap, frame, code);
+    let mut before = heap.at_rest(|heap| read(heap, frame, code));
     let functions = (0..3).find_map(|_| {
         heap.memory.refresh();
-        let now = read(heap, frame, code);
+        let now = heap.at_rest(|heap| read(heap, frame, code));
         std::mem::replace(&mut before, now).filter(|old| Some(old) == before.as_ref())
     })?;
     let lines = functions.into_iter().map(|(function, character)| {

@@ -46,9 +46,21 @@ impl Characters {
 pub struct Heap<'a, 'b> {
     pub memory: &'a mut Memory<'b>,
     pub build: &'a Build,
+    has_met_moved: bool,
 }
 
-impl Heap<'_, '_> {
+impl<'a, 'b> Heap<'a, 'b> {
+    pub fn new(memory: &'a mut Memory<'b>, build: &'a Build) -> Self {
+        Self { memory, build, has_met_moved: false }
+    }
+
+    /// What `read` gives, unless it has met an object that the collector is moving. It would take
+    /// such a name, or such a list of inlined calls, for one that does not exist.
+    pub fn at_rest<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        self.has_met_moved = false;
+        read(self).filter(|_| !self.has_met_moved)
+    }
+
     pub fn raw<T: bytemuck::Pod>(&mut self, object: Object, offset: impl Into<u64>) -> Option<T> {
         self.memory.get(object.0.wrapping_sub(OBJECT_TAG), offset)
     }
@@ -63,11 +75,11 @@ impl Heap<'_, '_> {
         (tag == 0).then_some(value)
     }
 
-    /// Zero, which is also a string's, if there is no object.
     pub fn type_of(&mut self, object: Object) -> Option<u16> {
-        // While the collector moves an object, this word is not tagged.
-        self.object(object, 0_u64)?;
-        Some(self.build.sampler_layout().type_of(self.memory, object.0))
+        // In an object that has moved, the map has given way to the new address, which is not tagged.
+        let has_moved = self.raw::<u64>(object, 0_u64)? & OBJECT_TAG == 0;
+        self.has_met_moved |= has_moved;
+        (!has_moved).then(|| self.build.sampler_layout().type_of(self.memory, object.0))
     }
 
     pub fn is(&mut self, object: Object, instance_type: u16) -> bool {

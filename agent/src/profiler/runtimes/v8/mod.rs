@@ -113,7 +113,7 @@ impl Vm for Process {
     }
 
     fn symbolize(&mut self, memory: &mut Memory, frame: DescriptionWords) -> Option<Vec<Line>> {
-        let mut heap = Heap { memory, build: &self.build };
+        let mut heap = Heap::new(memory, &self.build);
         frames::symbolize(&mut heap, &mut self.lines, &bytemuck::cast(frame))
     }
 }
