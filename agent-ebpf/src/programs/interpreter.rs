@@ -114,11 +114,15 @@ fn is_present(scratch: &Scratch) -> bool {
     setup!(runtimes) & !VMS != 0 && scratch.interpreter.is_present == 1
 }
 
-/// Whether the thread was interrupted in code that is known to have no file.
+/// Returns 1 if the scratch's registers are in code that is known to have no file.
+#[unsafe(no_mangle)]
 #[inline(never)]
-pub fn is_in_generated_code(scratch: &Scratch) -> bool {
+pub extern "C" fn is_in_generated_code() -> u32 {
+    let Some(scratch) = own_scratch() else { return 0 };
     let (key, address) = (&scratch.header.sample.key, scratch.header.registers.instruction());
-    hot_range(key.pid, key.generation, address).is_some_and(|it| it.file == HotRange::NO_FILE)
+    hot_range(key.pid, key.generation, address)
+        .is_some_and(|it| it.file == HotRange::NO_FILE)
+        .into()
 }
 
 /// Whether the generated code that the walk has come to is an interpreter's trampoline.
@@ -155,8 +159,7 @@ pub extern "C" fn step_out_of_jit() -> u32 {
     let Some(scratch) = own_scratch() else { return JitFrame::Foreign as u32 };
     let (interpreter, registers) = (&mut scratch.interpreter, &mut scratch.header.registers);
     let (jit, sample) = (&interpreter.entry.jit, &scratch.header.sample);
-    let range = hot_range(sample.key.pid, sample.key.generation, registers.instruction());
-    if range.is_none_or(|range| range.file != HotRange::NO_FILE) {
+    if is_in_generated_code() == 0 {
         return JitFrame::Foreign as u32;
     }
     // After a step through foreign code, the stack pointer is only a guess.

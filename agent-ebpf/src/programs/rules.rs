@@ -8,6 +8,7 @@ use cairn_ebpf::unwind::{ChunkKey, HotRange, PackedRule, Rule};
 
 use crate::helpers::shared;
 use crate::maps::{ARENA, CHUNKS, HOT_RANGES};
+use crate::scratch::own_scratch;
 
 const ENTRIES: usize = 1024;
 
@@ -24,21 +25,36 @@ struct Entry {
 }
 
 impl RuleCache {
+    /// `sample` is that of the scratch which has this cache.
     #[inline(always)]
     pub fn rule(&mut self, address: u64, sample: &SampleHeader) -> Option<&PackedRule> {
-        let owner = sample.key.generation.0 ^ u64::from(sample.key.pid) << 42;
-        let slot = (address ^ owner).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-        let entry = &mut self.0[black_box(slot as usize) % ENTRIES];
-        if entry.address != address || entry.owner != owner {
-            let rule = look_up(address, sample)?;
-            // The agent withdraws this rule when the file is due to be tried again.
-            let owner = if rule.is_unreadable() { 0 } else { owner };
-            *entry = Entry { address, owner, rule };
+        let (entry, owner) = self.entry(address, sample);
+        if (entry.address != address || entry.owner != owner) && cache_rule(address) == 0 {
+            return None;
         }
-        // If the compiler could see where the rule came from, it would carry the fields that a
-        // variant lacks in registers that were never written, which the verifier refuses.
+        // That function writes to the entry behind the compiler's back.
         Some(black_box(&entry.rule))
     }
+
+    /// The place for this address's rule, and the owner that the rule must have.
+    #[inline(always)]
+    fn entry(&mut self, address: u64, sample: &SampleHeader) -> (&mut Entry, u64) {
+        let owner = sample.key.generation.0 ^ u64::from(sample.key.pid) << 42;
+        let slot = (address ^ owner).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        (&mut self.0[black_box(slot as usize) % ENTRIES], owner)
+    }
+}
+
+/// Returns 1 if the tables have the rule. The search is long, and this way it is verified only once.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn cache_rule(address: u64) -> u32 {
+    let Some(scratch) = own_scratch() else { return 0 };
+    let Some(rule) = look_up(address, &scratch.header.sample) else { return 0 };
+    let (entry, owner) = scratch.rules.entry(address, &scratch.header.sample);
+    // The agent withdraws this rule when the file is due to be tried again.
+    *entry = Entry { address, owner: if rule.is_unreadable() { 0 } else { owner }, rule };
+    1
 }
 
 #[inline(always)]
@@ -59,18 +75,18 @@ fn look_up(address: u64, sample: &SampleHeader) -> Option<PackedRule> {
 /// What the agent has published about an address, for this generation of the process.
 #[inline(always)]
 pub fn hot_range(pid: u32, generation: Generation, address: u64) -> Option<HotRange> {
+    let (range, is_current) = any_hot_range(pid, generation, address)?;
+    is_current.then_some(range)
+}
+
+/// The same for any generation, with whether it is for this one.
+#[inline(always)]
+pub fn any_hot_range(pid: u32, generation: Generation, address: u64) -> Option<(HotRange, bool)> {
     let hot = HOT_RANGES.get_ptr_mut(pid)?;
     // SAFETY: the pointer comes from a map lookup.
     let range = unsafe { &*hot }.find(address)?;
     // Checked afterwards: the map may give the entry's memory to another process at any time.
-    let current =
+    let is_current =
         shared!(hot.generation.0).get() == generation.0 && shared!(hot.pid).get() == pid.into();
-    current.then_some(range)
-}
-
-/// The same, whatever generation it was published for.
-#[inline(always)]
-pub fn any_hot_range(pid: u32, address: u64) -> Option<HotRange> {
-    // SAFETY: the range is copied at once.
-    unsafe { HOT_RANGES.get(pid) }?.find(address)
+    Some((range, is_current))
 }

@@ -12,7 +12,7 @@ use cairn_ebpf::unwind::{HotRange, Rule, Truncation, step};
 
 use crate::helpers::copy_words;
 use crate::maps::{VMS, setup};
-use crate::rules::{any_hot_range, hot_range};
+use crate::rules::any_hot_range;
 use crate::runtimes;
 use crate::scratch::{Scratch, own_scratch};
 
@@ -101,10 +101,8 @@ pub extern "C" fn kind_by_mapping(address: u64) -> u32 {
     if let Some(kind) = vm.ranges.iter().position(|it| it.start <= address && address < it.end) {
         return kind as u32;
     }
-    let range = match vm.is_scouting {
-        0 => hot_range(key.pid, key.generation, address),
-        _ => any_hot_range(key.pid, address),
-    };
+    let range = any_hot_range(key.pid, key.generation, address)
+        .and_then(|(range, is_current)| (is_current || vm.is_scouting != 0).then_some(range));
     // The walk goes cold at such an address. For a scout it is worth a try.
     let Some(range) = range else { return vm.is_scouting as u32 };
     let Span { mut start, mut end } = Span { start: range.start, end: range.end };

@@ -61,7 +61,7 @@ impl HotRanges {
         let at = |index: u64| &self.ranges[black_box(index) as usize % HOT_RANGES];
         let mut index = 0;
         for bit in (0..HOT_RANGES.ilog2()).rev() {
-            index |= (1 << bit) & ones_if_at_most(at(index | 1 << bit).start, address);
+            index |= one_if_at_most(at(index | 1 << bit).start, address) << bit;
         }
         let range = *at(index);
         (range.start <= address && address < range.end).then_some(range)
@@ -117,21 +117,22 @@ impl ChunkPlace {
         let last = u64::from(self.rules.wrapping_sub(1));
         let mut index = u64::from(self.rows);
         for bit in (0..(CHUNK_BYTES / ROWS_PER_CELL as u64).ilog2()).rev() {
-            let stride = (1 << bit) & ones_if_at_most(index + (1 << bit), last);
+            let stride = one_if_at_most(index + (1 << bit), last) << bit;
             let start = cell((index + stride) as u32)?[0].start;
-            index += stride & ones_if_at_most(start.into(), offset);
+            index += stride * one_if_at_most(start.into(), offset);
         }
         let mut rule = 0;
         for row in cell(index as u32)? {
-            rule ^= (rule ^ u64::from(row.rule)) & ones_if_at_most(row.start.into(), offset);
+            rule ^= (rule ^ u64::from(row.rule)) * one_if_at_most(row.start.into(), offset);
         }
         cell(self.rules.wrapping_add(rule as u32)).map(|&cell| bytemuck::cast(cell))
     }
 }
 
-/// All ones if `a <= b`, else zero, for numbers below 2⁶³.
+/// One if `a <= b`, else zero, for numbers below 2⁶³. Not a mask of all ones: for each `&` with such
+/// a mask, newer verifiers follow two paths.
 #[inline(always)]
-fn ones_if_at_most(a: u64, b: u64) -> u64 {
+fn one_if_at_most(a: u64, b: u64) -> u64 {
     // Without the barrier the compiler sees a comparison, and BPF compares by branching.
-    black_box(b.wrapping_sub(a) >> 63).wrapping_sub(1)
+    black_box(b.wrapping_sub(a) >> 63) ^ 1
 }

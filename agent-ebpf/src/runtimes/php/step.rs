@@ -40,7 +40,7 @@ pub struct Walk {
 #[inline(never)]
 pub fn walk(scratch: &mut Scratch) {
     find_globals(scratch);
-    scratch.runtimes.php.is_compiled = is_in_generated_code(scratch).into();
+    scratch.runtimes.php.is_compiled = is_in_generated_code().into();
     let (php, walk): (&Php, _) = (scratch.interpreter.entry.state.get(), &mut scratch.runtimes.php);
     let frame = if walk.globals == 0 {
         0
