@@ -117,4 +117,8 @@ pub struct Function {
     pub filename: StringIndex,
     #[prost(int64, tag = "5")]
     pub start_line: i64,
+    /// Cairn's own field, which other readers skip: the file that declares the function, where
+    /// `filename` is a file that its body includes.
+    #[prost(int64, tag = "1001")]
+    pub declared_in: StringIndex,
 }

@@ -228,14 +228,14 @@ impl Tables {
             Some(_) => FrameKind::Native,
         };
         let binary = file.map(|file| dictionary.text(file));
-        let line = |name: Text, source, start_line: i64, number: i64| {
+        let line = |name: Text, [source, declared_in]: [_; 2], start_line: i64, number: i64| {
             let after_file = file.and_then(|file| name.strip_prefix(file));
             let named = !after_file.is_some_and(|rest| rest.starts_with("+0x"));
             let (binary, start_line, kind) = (binary.clone(), start_line as u32, kind_of(&name));
             let function = Function {
                 name,
                 source,
-                declared_in: None,
+                declared_in,
                 start_line,
                 binary,
                 kind,
@@ -250,12 +250,12 @@ impl Tables {
             let function = self.functions.get(&entry.function_id);
             let function = function.ok_or(Corrupt("a function is missing"))?;
             let name = self.optional(function.name)?.or(self.optional(function.system_name)?);
-            let source = self.optional(function.filename)?;
-            lines.extend(name.map(|name| line(name, source, function.start_line, entry.line)));
+            let files = [self.optional(function.filename)?, self.optional(function.declared_in)?];
+            lines.extend(name.map(|name| line(name, files, function.start_line, entry.line)));
         }
         if lines.is_empty() {
             let place = file.map_or(format!("{address:#x}"), |it| format!("{it}+{address:#x}"));
-            lines.push(line(dictionary.text(&place), None, 0, 0));
+            lines.push(line(dictionary.text(&place), [None, None], 0, 0));
         }
         Ok(dictionary.intern(Location::new(module.cloned(), address, lines.into())))
     }

@@ -10,12 +10,15 @@ use crate::id::{Id, Text};
 use crate::stack::{Location, SourceLine};
 use crate::text::{printable, shortened};
 
+/// The name, the source file, the file of the declaration, and the first line.
+type FunctionKey<'a> = (&'a Text, Option<&'a Text>, Option<&'a Text>, u32);
+
 pub struct Tables<'a> {
     profile: messages::Profile,
     max_string_bytes: usize,
     strings: HashMap<Cow<'a, str>, StringIndex>,
     mappings: HashMap<&'a Id<Module>, usize>,
-    functions: HashMap<(&'a Text, Option<&'a Text>, u32), u64>,
+    functions: HashMap<FunctionKey<'a>, u64>,
     locations: HashMap<&'a Id<Location>, u64>,
 }
 
@@ -98,11 +101,13 @@ impl<'a> Tables<'a> {
 
     fn line(&mut self, SourceLine { function, number }: &'a SourceLine) -> messages::Line {
         let next = self.profile.function.len() as u64 + 1;
-        let key = (&function.name, function.source.as_ref(), function.start_line);
+        let (source, declared_in) = (function.source.as_ref(), function.declared_in.as_ref());
+        let key = (&function.name, source, declared_in, function.start_line);
         let function_id = *self.functions.entry(key).or_insert(next);
         if function_id == next {
             let name = self.string(&*function.name);
             let filename = self.string(function.source.as_deref().unwrap_or_default());
+            let declared_in = self.string(function.declared_in.as_deref().unwrap_or_default());
             let start_line = function.start_line.into();
             self.profile.function.push(Function {
                 id: next,
@@ -110,6 +115,7 @@ impl<'a> Tables<'a> {
                 system_name: 0,
                 filename,
                 start_line,
+                declared_in,
             });
         }
         messages::Line { function_id, line: (*number).into() }

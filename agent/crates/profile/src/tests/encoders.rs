@@ -2,7 +2,9 @@ use prost::Message;
 
 use crate::fixtures::{DICTIONARY, folded_lines, frame, process, profile, sample, sample_of, with};
 use crate::pprof::{self, Options, messages};
-use crate::{Context, Frame, FrameKind, Line, Profile, Sample, Span, Thread, Truncation, svg};
+use crate::{
+    Context, Frame, FrameKind, Line, Names, Profile, Sample, Span, Thread, Truncation, svg,
+};
 
 /// Two processes in a system call below an inlined call, and a truncated stack.
 fn example() -> Profile {
@@ -98,6 +100,25 @@ fn a_pprof_has_the_executable_first_and_addresses_inside_their_mappings() {
 fn a_pprof_holds_no_escape_codes_for_its_viewers_to_print() {
     let pprof = decoded(&profile(vec![sample("\x1b[2J", &["f\x07"], 1)]), true);
     assert!(!pprof.string_table.concat().contains(char::is_control));
+}
+
+#[test]
+fn a_function_with_included_lines_is_still_one_when_its_pprof_is_read() {
+    let at = |address, file: &str, declared_in: Option<&str>| {
+        let (file, declared_in) = (Some(file.to_owned()), declared_in.map(str::to_owned));
+        let lines = vec![Line { file, declared_in, ..Line::function("run") }];
+        sample_of(process(7, "app"), vec![Frame { lines, ..frame("/app", address, "") }], 1)
+    };
+    let names = |samples| {
+        let bytes = decoded(&profile(samples), true).encode_to_vec();
+        let read = pprof::Reader::parse(&bytes, &DICTIONARY).unwrap();
+        let samples = read.profile(0, &DICTIONARY, u64::MAX).unwrap().samples;
+        let names = Names::new(samples.iter().map(|sample| &sample.stack));
+        Vec::from_iter(names.all.into_iter().map(|name| name.text))
+    };
+    assert_eq!(names(vec![at(1, "a.c", None), at(2, "body.inc", Some("a.c"))]), ["run"]);
+    let both = vec![at(1, "body.inc", Some("a.c")), at(2, "body.inc", Some("b.c"))];
+    assert_eq!(names(both), ["run (a.c)", "run (b.c)"]);
 }
 
 #[test]
