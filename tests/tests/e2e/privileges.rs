@@ -48,7 +48,7 @@ fn the_daemon_takes_low_ports_and_then_no_thread_has_unused_capabilities() -> Re
 }
 
 #[test]
-fn an_opener_may_only_read_and_a_parser_has_a_filter() -> Result<()> {
+fn an_opener_keeps_one_capability_and_a_parser_has_a_filter() -> Result<()> {
     let (sandbox, red) = (Sandbox::new()?, actor("red").build()?);
     let daemon = Daemon::start(&sandbox, &[])?;
     sandbox.run(&[&red, "spin", "200"])?;

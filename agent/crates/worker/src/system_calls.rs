@@ -57,11 +57,14 @@ const ALLOWED: &[libc::c_long] = &[
 /// calls that they can do without, and those differ by version.
 pub fn restrict() -> Result<(), Failure> {
     let mut rules = any_arguments(ALLOWED);
-    let no_code = only_if(2, SeccompCmpOp::MaskedEq(libc::PROT_EXEC as u64), 0)?;
+    let no_code = without(2, libc::PROT_EXEC)?;
+    // The limit on its memory would not count anonymous mappings that are shared or are stacks.
+    let counted = [libc::MAP_ANONYMOUS, libc::MAP_SHARED | libc::MAP_GROWSDOWN]
+        .map(|flags| SeccompRule::new(vec![no_code.clone(), without(3, flags)?]));
     let to_itself = only_if(0, SeccompCmpOp::Eq, std::process::id().into())?;
     rules.extend([
-        (libc::SYS_mmap, no_code.clone()),
-        (libc::SYS_mprotect, no_code),
+        (libc::SYS_mmap, counted.into_iter().collect::<Result<_, _>>()?),
+        (libc::SYS_mprotect, vec![SeccompRule::new(vec![no_code])?]),
         (libc::SYS_tgkill, to_itself.clone()),
         (libc::SYS_tkill, to_itself),
         // A debug build checks each descriptor before it closes it.
@@ -80,6 +83,11 @@ fn any_arguments(calls: &[libc::c_long]) -> Rules {
 fn apply(rules: Rules, listed: SeccompAction, others: SeccompAction) -> Result<(), Failure> {
     let filter = SeccompFilter::new(rules, others, listed, std::env::consts::ARCH.try_into()?)?;
     Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
+}
+
+fn without(argument: u8, bits: libc::c_int) -> Result<SeccompCondition, BackendError> {
+    let test = SeccompCmpOp::MaskedEq(bits as u64);
+    SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, 0)
 }
 
 fn only_if(argument: u8, test: SeccompCmpOp, value: u64) -> Result<Vec<SeccompRule>, BackendError> {
@@ -131,6 +139,12 @@ mod tests {
             note("socketpair", syscall(libc::SYS_socketpair, AF_UNIX, SOCK_STREAM, 0, zeros));
             note("memfd_create", syscall(libc::SYS_memfd_create, file, 0));
             note("mmap of code", libc::mmap(std::ptr::null_mut(), 1, code, private, -1, 0) as i64);
+            for uncounted in [libc::MAP_SHARED | libc::MAP_ANONYMOUS, private | libc::MAP_GROWSDOWN]
+            {
+                let address =
+                    libc::mmap(std::ptr::null_mut(), 1, libc::PROT_WRITE, uncounted, -1, 0);
+                note("mmap beyond the limit", address as i64);
+            }
             note("fork", libc::fork().into());
             note("execve", syscall(libc::SYS_execve, program, arguments, environment));
             note(
@@ -177,6 +191,6 @@ mod tests {
 
         let report = summary.unwrap().interpreter.unwrap().layout.unwrap_err();
         let refused = format!(": {:?}", Some(libc::EPERM));
-        assert_eq!(report.lines().filter(|line| line.ends_with(&refused)).count(), 15, "{report}");
+        assert_eq!(report.lines().filter(|line| line.ends_with(&refused)).count(), 17, "{report}");
     }
 }
