@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 
 pub use host::Host;
 pub use limits::Limits;
-pub use monitor::{Detail, MemoryMonitor, REMNANT};
+pub use monitor::{Detail, MemoryMonitor, REMNANT, Reservation};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;

@@ -1,8 +1,8 @@
 //! Sheds detail, one kind after another, while the agent is at its budget.
 
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
@@ -64,6 +64,8 @@ struct State {
     level: usize,
     calm_since: Option<Instant>,
     last_step: Option<Instant>,
+    /// The sum of all reservations.
+    reserved: u64,
 }
 
 impl MemoryMonitor {
@@ -102,9 +104,14 @@ impl MemoryMonitor {
         if self.sheds(detail) { bytes / REMNANT } else { bytes }
     }
 
-    /// What a new parser may take.
-    pub fn room(&self) -> u64 {
-        self.budget.saturating_sub(self.used()).max(LEAST_SPARE)
+    /// Sets up to `wanted` bytes aside for a new parser. Other parsers count with all that they may
+    /// take, since a busy one grows between two measurements.
+    pub fn reserve(self: &Arc<Self>, wanted: u64) -> Reservation {
+        let mut state = self.state.lock();
+        let room = self.budget.saturating_sub(self.used_by_agent() + state.reserved);
+        let bytes = wanted.min(room.max(LEAST_SPARE));
+        state.reserved += bytes;
+        Reservation { monitor: Arc::clone(self), bytes }
     }
 
     /// Call it after each round.
@@ -151,8 +158,23 @@ impl MemoryMonitor {
     }
 
     fn used(&self) -> u64 {
-        let own = Resident::of(std::process::id()).unwrap_or_default().anonymous;
-        (own + self.kernel.load(Relaxed)).saturating_add_signed(self.workers.load(Relaxed))
+        self.used_by_agent().saturating_add_signed(self.workers.load(Relaxed))
+    }
+
+    fn used_by_agent(&self) -> u64 {
+        Resident::of(std::process::id()).unwrap_or_default().anonymous + self.kernel.load(Relaxed)
+    }
+}
+
+/// One parser's part of the budget, until this is dropped.
+pub struct Reservation {
+    monitor: Arc<MemoryMonitor>,
+    pub bytes: u64,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.monitor.state.lock().reserved -= self.bytes;
     }
 }
 

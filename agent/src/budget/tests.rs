@@ -1,4 +1,5 @@
 use std::fs;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cairn_profile::Event;
@@ -104,6 +105,19 @@ fn detail_goes_in_order_and_returns_in_reverse_after_each_calm_minute() {
     assert_eq!(monitor.allowance(Detail::Queue, 80), 10);
     let falling = [(7, 10), (60, 800), (70, 10), (129, 10), (130, 10), (131, 10), (190, 10)];
     assert_eq!(falling.map(level_after), [4, 4, 4, 4, 3, 3, 2]);
+}
+
+#[test]
+fn parsers_together_are_promised_no_more_than_the_budget() {
+    // Whatever this test's own process holds is small beside these.
+    let (budget, share) = (1 << 40, 400 << 30);
+    let monitor = Arc::new(MemoryMonitor::new(budget));
+    let [first, second, third, fourth] = [share; 4].map(|wanted| monitor.reserve(wanted));
+    assert_eq!([first.bytes, second.bytes], [share; 2]);
+    assert!((200 << 30..budget - 2 * share).contains(&third.bytes), "{}", third.bytes);
+    assert!(fourth.bytes < 1 << 30, "{}", fourth.bytes);
+    drop(first);
+    assert!(monitor.reserve(share).bytes > 390 << 30);
 }
 
 #[test]

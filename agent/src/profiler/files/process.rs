@@ -19,6 +19,7 @@ use super::Shared;
 use super::metrics::count;
 use super::pool::Holding;
 use super::stamp::Device;
+use crate::budget::Reservation;
 
 const START_DEADLINE: Duration = Duration::from_secs(15);
 const EXIT_DEADLINE: Duration = Duration::from_millis(500);
@@ -89,6 +90,8 @@ pub struct Process {
     shared: Arc<Shared>,
     child: Option<Child>,
     pub channel: Channel,
+    /// Goes back to the budget as the worker ends.
+    pub reservation: Option<Reservation>,
     cpu: Duration,
     resident: Resident,
 }
@@ -130,6 +133,7 @@ impl Process {
             shared: Arc::clone(shared),
             child: Some(child),
             channel: OwnedFd::from(ours).into(),
+            reservation: None,
             cpu: Duration::ZERO,
             resident: Resident::default(),
         };

@@ -210,15 +210,17 @@ impl Reader {
             self.close(vec![oldest]);
         }
         if self.parser.is_none() {
-            let memory_bytes = match self.shared.settings.worker_memory {
-                WorkerMemory::Fixed(bytes) => bytes,
+            let (memory_bytes, reservation) = match self.shared.settings.worker_memory {
+                WorkerMemory::Fixed(bytes) => (bytes, None),
                 WorkerMemory::WithinBudget(share) => {
-                    let room = self.shared.settings.monitor.room();
-                    self.is_cramped = room < share;
-                    share.min(room)
+                    let reservation = self.shared.settings.monitor.reserve(share);
+                    self.is_cramped = reservation.bytes < share;
+                    (reservation.bytes, Some(reservation))
                 }
             };
-            self.parser = Some(Process::start(&self.shared, Role::Parser { memory_bytes })?);
+            let mut parser = Process::start(&self.shared, Role::Parser { memory_bytes })?;
+            parser.reservation = reservation;
+            self.parser = Some(parser);
         }
         Ok(())
     }
