@@ -81,8 +81,11 @@ impl Spaces {
             join.note_for_probes(&record);
             match record.change {
                 Change::Ended => join.process_ended(record.pid),
-                Change::Exec
-                | Change::Space(SpaceChange::Mapped(_) | SpaceChange::Began { .. }) => {
+                Change::Exec => {
+                    join.joiner.program_ended(record.pid);
+                    join.code_changed(record.pid);
+                }
+                Change::Space(SpaceChange::Mapped(_) | SpaceChange::Began { .. }) => {
                     join.code_changed(record.pid)
                 }
                 Change::Space(SpaceChange::ThreadExited(thread)) if thread.0 == record.pid.0 => {

@@ -82,6 +82,14 @@ impl Backlog {
         None
     }
 
+    /// Notes in the views of a process's waiting samples that it has ended or called exec.
+    pub fn outdate(&mut self, pid: Pid) {
+        let own = self.queues.values_mut().flatten().filter(|it| it.sample.moment().pid == pid);
+        for view in own.filter_map(|pending| pending.view.as_mut()) {
+            (view.runs_same_program, view.current) = (false, false);
+        }
+    }
+
     pub fn release(&mut self, need: Need) -> Vec<Pending> {
         let released = self.queues.remove(&need).unwrap_or_default();
         self.debit(released)

@@ -154,9 +154,15 @@ impl Joiner {
         self.refused.extend(is_alive.then_some((pid, name)));
     }
 
+    /// Samples that still wait must not announce a runtime that is gone: nothing would withdraw it.
+    pub fn program_ended(&mut self, pid: Pid) {
+        self.backlog.outdate(pid);
+    }
+
     pub fn process_ended(&mut self, pid: Pid) {
         self.refused.remove(&pid);
         self.hot.forget(pid);
+        self.program_ended(pid);
         self.code_changed(pid);
     }
 

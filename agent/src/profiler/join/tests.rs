@@ -17,7 +17,7 @@ use super::sample::Counted;
 use super::trace::Frames;
 use super::*;
 use crate::profiler::model::{Inode, MappedFile};
-use crate::profiler::model::{Layout, Mapping, Unannounced};
+use crate::profiler::model::{Layout, Mapping, Unannounced, View};
 
 const STACK: u64 = 0x7000_0000;
 const CODE: u64 = 0x10_0000;
@@ -169,6 +169,23 @@ fn one_need_leaves_room_for_others_and_nobody_waits_for_ever() {
 
     assert_eq!(backlog.release_overdue(Instant::now() + 2 * PATIENCE).len(), 5);
     assert_eq!((backlog.bytes(), backlog.open(stuck), backlog.open(other)), (0, false, true));
+}
+
+#[test]
+fn a_waiting_sample_learns_that_its_program_has_ended() {
+    let (mut backlog, need) = (Backlog::new(1 << 20), Need::Snapshot(Pid(1)));
+    for pid in [1, 2] {
+        let mut sample = cold(2, CODE, &[]);
+        sample.header.key.pid = pid;
+        let (layout, vacated, executable, parent) = (layout(), Default::default(), None, None);
+        let view =
+            View { layout, vacated, executable, parent, runs_same_program: true, current: true };
+        assert!(backlog.hold(need, Pending::new(sample, Some(view))).is_none());
+    }
+    backlog.outdate(Pid(1));
+    let views = backlog.release(need).into_iter().filter_map(|pending| pending.view);
+    let flags = Vec::from_iter(views.map(|view| [view.runs_same_program, view.current]));
+    assert_eq!(flags, [[false; 2], [true; 2]]);
 }
 
 proptest! {
