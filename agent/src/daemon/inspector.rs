@@ -4,7 +4,6 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 
 use cairn_profile::text::shortened;
@@ -14,6 +13,7 @@ use foldhash::HashSet;
 use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::sync::mpsc::{self, Receiver, Sender};
 use tokio::time::timeout;
 
 use crate::output::label::{Detail, Details};
@@ -66,13 +66,13 @@ impl Known {
 
 pub struct Inspector {
     shared: Arc<(Mutex<Known>, Notify)>,
-    new_processes: SyncSender<(Pid, u64)>,
+    new_processes: Sender<(Pid, u64)>,
 }
 
 impl Inspector {
     pub fn start(wanted: Vec<Detail>) -> io::Result<Self> {
         let shared = Arc::new((Mutex::new(Known::new(wanted)), Notify::new()));
-        let (new_processes, reported) = mpsc::sync_channel(WAITING_PROCESSES);
+        let (new_processes, reported) = mpsc::channel(WAITING_PROCESSES);
         let own = Arc::clone(&shared);
         let thread = std::thread::Builder::new().name("cairn-inspect".to_owned());
         thread.spawn(move || run(&own.0, &own.1, reported))?;
@@ -80,7 +80,7 @@ impl Inspector {
     }
 
     /// Takes processes, each with its identity, to look at while they still exist.
-    pub fn new_processes(&self) -> SyncSender<(Pid, u64)> {
+    pub fn new_processes(&self) -> Sender<(Pid, u64)> {
         self.new_processes.clone()
     }
 
@@ -127,8 +127,8 @@ fn program(process: &Process) -> &str {
     path.rsplit('/').next().unwrap_or_default()
 }
 
-fn run(known: &Mutex<Known>, learned: &Notify, reported: Receiver<(Pid, u64)>) {
-    for (pid, identity) in reported {
+fn run(known: &Mutex<Known>, learned: &Notify, mut reported: Receiver<(Pid, u64)>) {
+    while let Some((pid, identity)) = reported.blocking_recv() {
         if known.lock().findings.contains(&identity) {
             continue;
         }

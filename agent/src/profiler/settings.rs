@@ -1,9 +1,10 @@
 //! What the profiler is told at its start.
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use cairn_profile::units::Pid;
 use cairn_profile::{Cgroups, Event, Rate};
+use tokio::sync::mpsc::Sender;
 
 use super::kernel::{HookChoice, Limits, Scope};
 use super::{context, files, probes, runtimes};
@@ -29,9 +30,9 @@ pub struct Settings {
     /// Runs even on a kernel that is known to freeze when BPF reads user memory.
     pub allow_unsafe_kernel: bool,
     /// Is told of each cgroup as soon as it is first sampled, since it may be gone by the next cut.
-    pub new_cgroups: Option<mpsc::SyncSender<Cgroups>>,
+    pub new_cgroups: Option<Sender<Cgroups>>,
     /// Likewise of each process, with its identity.
-    pub new_processes: Option<mpsc::SyncSender<(Pid, u64)>>,
+    pub new_processes: Option<Sender<(Pid, u64)>>,
 }
 
 impl Settings {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::SyncSender;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -32,7 +31,7 @@ pub struct Feed {
 pub struct Intake {
     shared: Arc<Shared>,
     batches: Sender<Batch>,
-    new_cgroups: SyncSender<Cgroups>,
+    new_cgroups: Sender<Cgroups>,
 }
 
 #[derive(Default)]
@@ -83,7 +82,7 @@ impl Feed {
 }
 
 impl Intake {
-    pub fn new_cgroups(&self) -> SyncSender<Cgroups> {
+    pub fn new_cgroups(&self) -> Sender<Cgroups> {
         self.new_cgroups.clone()
     }
 

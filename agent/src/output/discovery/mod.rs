@@ -14,7 +14,6 @@ use std::collections::HashSet;
 use std::num::NonZero;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -23,6 +22,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use prometheus::Registry;
 use tokio::sync::Notify;
+use tokio::sync::mpsc::{self, Receiver, Sender};
 use tokio::time::timeout_at;
 use tracing::{info, warn};
 
@@ -55,7 +55,7 @@ pub struct Place {
 
 pub struct Discovery {
     shared: Arc<Shared>,
-    new_cgroups: SyncSender<Cgroups>,
+    new_cgroups: Sender<Cgroups>,
     /// How long a new container's samples wait for its pod. `None` outside Kubernetes.
     metadata_wait: Option<Duration>,
 }
@@ -83,11 +83,11 @@ impl Discovery {
                 config.cgroup_root.display()
             );
         }
-        let (new_cgroups, reported) = mpsc::sync_channel(WAITING_CGROUPS);
+        let (new_cgroups, reported) = mpsc::channel(WAITING_CGROUPS);
         let resolver = shared.clone();
         thread::Builder::new()
             .name("cairn-cgroups".to_owned())
-            .spawn(move || resolver.resolve(hierarchies, &reported))?;
+            .spawn(move || resolver.resolve(hierarchies, reported))?;
 
         let cluster = match cluster::connect(&config.kubernetes).await {
             Err(error) if config.kubernetes.enabled == Enabled::Auto => {
@@ -105,7 +105,7 @@ impl Discovery {
     }
 
     /// Takes cgroups to look up while they still exist.
-    pub fn new_cgroups(&self) -> SyncSender<Cgroups> {
+    pub fn new_cgroups(&self) -> Sender<Cgroups> {
         self.new_cgroups.clone()
     }
 
@@ -159,14 +159,13 @@ impl Discovery {
 }
 
 impl Shared {
-    fn resolve(&self, mut hierarchies: Hierarchies, reported: &Receiver<Cgroups>) {
-        while let Ok(first) = reported.recv() {
+    fn resolve(&self, mut hierarchies: Hierarchies, mut reported: Receiver<Cgroups>) {
+        let mut wanted = Vec::new();
+        while reported.blocking_recv_many(&mut wanted, WAITING_CGROUPS) > 0 {
             let began = Instant::now();
-            let mut wanted = Vec::from_iter(reported.try_iter().take(WAITING_CGROUPS));
-            wanted.push(first);
             wanted.retain(|ids| !self.cgroups.lock().contains(ids));
             hierarchies.learn(&wanted);
-            for ids in wanted {
+            for ids in wanted.drain(..) {
                 self.cgroups.lock().get_or_insert(ids, || {
                     let found = hierarchies.find(ids);
                     self.metrics.unresolved.inc_by(found.is_none().into());

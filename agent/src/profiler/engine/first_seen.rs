@@ -2,18 +2,20 @@
 
 use std::collections::HashSet;
 use std::hash::Hash;
-use std::sync::mpsc::SyncSender;
+
+use tokio::sync::mpsc::Sender;
 
 /// Beyond this many, all are reported afresh.
 const REMEMBERED: usize = 4096;
 
 pub struct FirstSeen<T> {
-    listener: SyncSender<T>,
+    /// The standard library's bounded channel would take the memory for all its slots at once.
+    listener: Sender<T>,
     reported: HashSet<T>,
 }
 
 impl<T: Copy + Eq + Hash> FirstSeen<T> {
-    pub fn new(listener: SyncSender<T>) -> Self {
+    pub fn new(listener: Sender<T>) -> Self {
         Self { listener, reported: HashSet::new() }
     }
 

@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::time::{Duration, Instant};
 
 use cairn_profile::Line;
 use cairn_profile::units::{Address, Tid};
-use std::io;
-use std::path::PathBuf;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{self, SyncSender};
 
 use super::formats::{Format, is_jitdump};
 use super::hotspot::{Failed, Jvm, is_jvm};
@@ -54,10 +54,11 @@ struct Settings {
 
 /// The thread ends when this is dropped.
 struct Handle {
-    orders: SyncSender<Order>,
+    /// Boxed, since the channel takes the memory for all its slots at once.
+    orders: SyncSender<Box<Order>>,
     patience: Duration,
     /// Until a process has been followed, a round need not wake the thread.
-    is_used: std::sync::atomic::AtomicBool,
+    is_used: AtomicBool,
 }
 
 pub fn start(context: &Context) -> io::Result<Arc<dyn GeneratedCode>> {
@@ -78,20 +79,15 @@ impl GeneratedCode for Handle {
         let is_jvm = paths().any(|path| is_jvm(path));
         self.is_used.store(true, Relaxed);
         let addresses = addresses.iter().copied().collect();
+        let order = Order::Follow { process: *id, thread: *thread, jitdump, is_jvm, addresses };
         // If the queue is full, the next sample tries again.
-        let _ = self.orders.try_send(Order::Follow {
-            process: *id,
-            thread: *thread,
-            jitdump,
-            is_jvm,
-            addresses,
-        });
+        let _ = self.orders.try_send(Box::new(order));
     }
 
     fn symbolize(&self, frames: &[GeneratedFrame]) -> Vec<Option<Line>> {
         let (reply, answer) = mpsc::channel();
         let is_asked = self.is_used.load(Relaxed)
-            && self.orders.try_send(Order::Name(frames.to_vec(), reply)).is_ok();
+            && self.orders.try_send(Box::new(Order::Name(frames.to_vec(), reply))).is_ok();
         let answer =
             (is_asked && !frames.is_empty()).then(|| answer.recv_timeout(self.patience).ok());
         answer.flatten().unwrap_or_else(|| vec![None; frames.len()])
@@ -119,18 +115,18 @@ struct Follower {
 }
 
 impl Follower {
-    fn run(mut self, orders: &Receiver<Order>) {
+    fn run(mut self, orders: &Receiver<Box<Order>>) {
         // With nothing to follow there is no opener, and nothing wakes this thread.
         while let Ok(first) = orders.recv() {
             let (mut tail, mut polled) = (self.files.tail(), Instant::now());
-            self.obey(first, &mut tail);
+            self.obey(*first, &mut tail);
             while !self.processes.is_empty() {
                 let has_jvm = self.processes.values().any(|process| process.jvm.is_some());
                 // A recording's command may end at any time, and can then be asked no more.
                 let keeps_asking = has_jvm && self.settings.is_recording;
                 let period = if self.bytes() > 0 || keeps_asking { POLL } else { SLOW_POLL };
                 match orders.recv_timeout(period.saturating_sub(polled.elapsed())) {
-                    Ok(order) => self.obey(order, &mut tail),
+                    Ok(order) => self.obey(*order, &mut tail),
                     Err(RecvTimeoutError::Timeout) => {
                         if keeps_asking {
                             self.ask_jvms(&mut tail, false);
