@@ -119,7 +119,7 @@ impl Entry {
             }
             SystemCall::Munmap => (effect.removed, as_before),
             SystemCall::Mremap => {
-                change.old_range = Some(call.subject());
+                change.old_range = Some(call.range());
                 (effect.added, as_before)
             }
             SystemCall::Brk if call.can_only_remove() => (effect.removed, Some("rw-p".into())),
@@ -127,7 +127,7 @@ impl Entry {
             SystemCall::Mprotect => {
                 change.contents =
                     (protection & PROT_EXEC != 0).then_some(Tag::Code).or(change.contents);
-                (call.subject(), Some(permissions(protection, was_shared)))
+                (call.range(), Some(permissions(protection, was_shared)))
             }
         };
         (!range.is_empty()).then_some(Change { time, range: Some(range), permissions, ..change })

@@ -6,15 +6,15 @@ use super::payload::{self, Payload, Request};
 use super::settlement::Settlement;
 use crate::output::accounts::{Account, Loss};
 
-/// Stands for a request that is being sent, which counts as queued until it is settled.
+/// A request's place in the queue. It keeps that while it is being sent, until it is settled.
 #[derive(Debug)]
 #[must_use]
-pub struct Ticket {
+pub struct Slot {
     serial: u64,
     bytes: u64,
 }
 
-type Entry<P> = (Ticket, Request<P>);
+type Entry<P> = (Slot, Request<P>);
 
 pub struct Queue<P> {
     /// Never tried, oldest first.
@@ -58,12 +58,12 @@ impl<P: Payload> Queue<P> {
         self.fresh.pop_front().or_else(|| self.failed.pop_front())
     }
 
-    pub fn settle(&mut self, ticket: Ticket, settlement: Settlement<P>) {
-        self.bytes -= ticket.bytes;
+    pub fn settle(&mut self, slot: Slot, settlement: Settlement<P>) {
+        self.bytes -= slot.bytes;
         self.account.export(settlement.exported_samples);
         self.account.lose(Loss::Rejected, settlement.rejected_samples);
         for request in settlement.retries {
-            let entry = self.admit(ticket.serial, request);
+            let entry = self.admit(slot.serial, request);
             self.failed.push_back(entry);
         }
     }
@@ -72,9 +72,9 @@ impl<P: Payload> Queue<P> {
     pub fn trim(&mut self, max_bytes: u64) -> bool {
         let before = self.bytes;
         while self.bytes > max_bytes
-            && let Some((ticket, request)) = self.take_oldest()
+            && let Some((slot, request)) = self.take_oldest()
         {
-            self.bytes -= ticket.bytes;
+            self.bytes -= slot.bytes;
             self.account.lose(Loss::QueueFull, payload::samples(&request));
         }
         self.bytes < before
@@ -84,7 +84,7 @@ impl<P: Payload> Queue<P> {
         let payloads: usize = request.iter().map(|it| size_of_val(it) + it.memory_bytes()).sum();
         let bytes = (size_of::<Entry<P>>() + payloads) as u64;
         self.bytes += bytes;
-        (Ticket { serial, bytes }, request)
+        (Slot { serial, bytes }, request)
     }
 
     fn take_oldest(&mut self) -> Option<Entry<P>> {

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use super::backoff::Backoff;
 use super::outcome::Sent;
 use super::payload::{Payload, Request};
-use super::queue::{Queue, Ticket};
+use super::queue::{Queue, Slot};
 use super::report::Report;
 use super::settlement::Settlement;
 use crate::budget::REMNANT;
@@ -49,7 +49,7 @@ pub struct Sender<S: Sink> {
     usual_bytes: u64,
     backoff: Backoff,
     report: Report,
-    sending: JoinSet<(Ticket, Request<S::Payload>, Sent)>,
+    sending: JoinSet<(Slot, Request<S::Payload>, Sent)>,
     /// How many requests may be in flight: one until a request is accepted, and again after a
     /// failure.
     width: usize,
@@ -99,7 +99,7 @@ impl<S: Sink> Sender<S> {
                     }
                 },
                 Some(joined) = self.sending.join_next() => match joined {
-                    Ok((ticket, request, sent)) => self.settle(ticket, request, &sent),
+                    Ok((slot, request, sent)) => self.settle(slot, request, &sent),
                     Err(error) => tracing::error!("a delivery did not finish: {error}"),
                 },
                 () = sleep_until(next_start), if can_start => {}
@@ -150,7 +150,7 @@ impl<S: Sink> Sender<S> {
     fn dispatch(&mut self) {
         while self.sending.len() < self.width
             && self.next_start() <= Instant::now()
-            && let Some((ticket, request)) = self.queue.take()
+            && let Some((slot, request)) = self.queue.take()
         {
             if S::IS_RATE_LIMITED {
                 let bytes: usize = request.iter().map(|payload| payload.charged_bytes()).sum();
@@ -158,15 +158,15 @@ impl<S: Sink> Sender<S> {
                     Instant::now() + Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND);
             }
             let sent = self.sink.clone().send(request.clone());
-            self.sending.spawn(async move { (ticket, request, sent.await) });
+            self.sending.spawn(async move { (slot, request, sent.await) });
         }
     }
 
-    fn settle(&mut self, ticket: Ticket, request: Request<S::Payload>, sent: &Sent) {
+    fn settle(&mut self, slot: Slot, request: Request<S::Payload>, sent: &Sent) {
         let payloads = request.len();
         let settlement = Settlement::of(request, sent);
         let (accepted, is_retried) = (settlement.accepted_payloads, !settlement.retries.is_empty());
-        self.queue.settle(ticket, settlement);
+        self.queue.settle(slot, settlement);
         self.report.accepted(accepted);
         if accepted > 0 {
             self.backoff.reset();

@@ -26,7 +26,7 @@ impl Call {
     }
 
     /// The pages that its first two arguments name.
-    pub fn subject(&self) -> AddressRange {
+    pub fn range(&self) -> AddressRange {
         pages(self.arguments[0], self.arguments[1])
     }
 
@@ -34,8 +34,8 @@ impl Call {
     pub fn removes(&self) -> AddressRange {
         let [address, second, _, flags, ..] = self.arguments;
         match self.kind {
-            SystemCall::Munmap => self.subject(),
-            SystemCall::Mremap if flags & MREMAP_DONTUNMAP == 0 => self.subject(),
+            SystemCall::Munmap => self.range(),
+            SystemCall::Mremap if flags & MREMAP_DONTUNMAP == 0 => self.range(),
             SystemCall::Brk if address < second => page_end(address)..page_end(second),
             _ => NOTHING,
         }

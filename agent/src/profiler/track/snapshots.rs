@@ -2,11 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use cairn_profile::units::{Pid, Timestamp};
+use parking_lot::Mutex;
 
 use super::procfs;
 use crate::profiler::kernel::Generations;
@@ -99,7 +100,7 @@ impl Snapshots {
 }
 
 fn serve(queue: &Mutex<Receiver<Pid>>, generations: &Generations, reply: impl Fn(Taken)) {
-    let next = || queue.lock().ok()?.recv().ok();
+    let next = || queue.lock().recv().ok();
     while let Some(pid) = next() {
         let began = Instant::now();
         let outcome =

@@ -75,10 +75,10 @@ proptest! {
                     queue.push((0..3).flat_map(|_| request(samples, samples as usize / 4)).collect());
                 }
                 Step::Take => sending.extend(queue.take()),
-                Step::Settle(outcome, extent) => if let Some((ticket, request)) = sending.pop() {
+                Step::Settle(outcome, extent) => if let Some((slot, request)) = sending.pop() {
                     let settlement = Settlement::of(request, &sent(outcome, extent));
                     accepted += settlement.exported_samples;
-                    queue.settle(ticket, settlement);
+                    queue.settle(slot, settlement);
                 },
             }
             queue.trim(queue.max_bytes);
@@ -115,8 +115,8 @@ fn the_oldest_request_is_dropped_first_and_a_failed_one_is_sent_last() {
     let mut queue = Queue::new(35_000, account);
     (1..=4).for_each(|samples| queue.push(request(samples, 10_000)));
     let (first, second) = (queue.take().unwrap(), queue.take().unwrap());
-    for (ticket, request) in [second, first] {
-        queue.settle(ticket, Settlement::of(request, &sent(Outcome::Timeout, Extent::All)));
+    for (slot, request) in [second, first] {
+        queue.settle(slot, Settlement::of(request, &sent(Outcome::Timeout, Extent::All)));
     }
     assert!(queue.trim(queue.max_bytes));
     let left = std::iter::from_fn(|| queue.take()).map(|(_, request)| payload::samples(&request));

@@ -1,15 +1,15 @@
 //! Has a worker name a VM's frames from a file that their process has mapped.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::num::NonZeroUsize;
+use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use cairn_profile::Line;
 use cairn_profile::units::{Address, FileOffset, Pid, Tid, Timestamp};
 use cairn_worker::formats::assembly::place_in_bundle;
-use cairn_worker::procfs::MapsLine;
+use cairn_worker::procfs::{MapsLine, read_maps};
 use lru::LruCache;
 
 use crate::profiler::files::{File, Files, SearchContext, Symbol};
@@ -68,13 +68,21 @@ fn lines(symbol: Symbol) -> Option<Vec<Line>> {
 
 /// The model has only code, and this file may be mapped as data.
 fn find(files: &Files, pid: Pid, address: Address) -> Option<(File, FileOffset)> {
-    let mut maps = BufReader::new(fs::File::open(format!("/proc/{pid}/maps")).ok()?).split(b'\n');
-    let line = maps.find_map(|line| {
-        line.ok().filter(|it| MapsLine::parse(it).is_some_and(|it| it.range.contains(&address)))
-    })?;
+    let mut found = None;
+    let search = read_maps(format!("/proc/{pid}"), |line| {
+        if !line.range.contains(&address) {
+            return ControlFlow::Continue(());
+        }
+        found = open(files, pid, address, line);
+        ControlFlow::Break(())
+    });
+    search.ok().and(found)
+}
+
+fn open(files: &Files, pid: Pid, address: Address, line: MapsLine) -> Option<(File, FileOffset)> {
     let MapsLine {
         range, device: (device_major, device_minor), inode: number, name, offset, ..
-    } = MapsLine::parse(&line)?;
+    } = line;
     let within = FileOffset(offset.0.checked_add(address.0 - range.start.0)?);
     let (now, inode) =
         (Timestamp::now(), Inode { device_major, device_minor, number, generation: None });
