@@ -20,7 +20,8 @@ pub enum StartError {
     #[error("this kernel lacks {0}; {NEWER_KERNEL}")]
     Lacking(String),
     #[error(
-        "the verifier of Linux {0} is too old for Cairn; upgrade to 5.15.167 or a later 5.15, or to 6.1"
+        "the verifier of Linux {0} is too old for Cairn; upgrade to 5.15.167 or a later 5.15, \
+         or to 6.1; if this kernel has the fixes of 5.15.167, set CAIRN_AS_LINUX_5_15=1"
     )]
     EarlyKernel(String),
     #[error("{0} needs Linux 5.15 or later; this kernel allows only the event cpu")]

@@ -17,7 +17,7 @@ use super::error::during;
 use super::version::Version;
 use super::{StartError, offsets};
 
-/// Set to 1, it has Cairn use nothing that Linux 5.15 lacks, whatever the kernel has.
+/// Set to 1, it has Cairn use the programs for Linux 5.15, whatever the kernel has or says.
 const SWITCH: &str = "CAIRN_AS_LINUX_5_15";
 
 /// What the reduced programs go without.
@@ -54,7 +54,9 @@ impl Fallback {
         } else if let Some(helper) =
             missing(&NEWER_HELPERS).or(is_forced.then_some(NEWER_HELPERS[0]))
         {
-            check_verifier(types)?;
+            if !is_forced {
+                check_verifier(types)?;
+            }
             (cairn_ebpf::OBJECT_FOR_5_15.ok_or_else(|| lacking(helper))?, false)
         } else {
             return Ok(None);

@@ -16,9 +16,12 @@ impl Version {
     /// Ubuntu's and Debian's releases, such as `6.1.0-18-amd64`, have 0 for every patch level.
     /// Ubuntu has the real one in the last word of its signature, and Debian in its version string.
     fn of(release: &str, version: &str, signature: &str) -> Option<Self> {
-        let debian = version.split_once("Debian ").map(|(_, rest)| rest);
-        let texts = [signature.split_whitespace().next_back(), debian, Some(release)];
-        texts.into_iter().flatten().find_map(Self::parse)
+        let release = Self::parse(release)?;
+        let package = version.split_once("Debian ").and_then(|(_, rest)| rest.split(' ').next());
+        let without_epoch = package.and_then(|package| package.rsplit(':').next());
+        let texts = [signature.split_whitespace().next_back(), without_epoch];
+        let mut versions = texts.into_iter().flatten().filter_map(Self::parse);
+        versions.find(|it| it.0[..2] == release.0[..2]).or(Some(release))
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -59,7 +62,9 @@ mod tests {
             ("6.1.36", "#1 SMP", false),
             ("6.1.0-9-amd64", "#1 SMP PREEMPT_DYNAMIC Debian 6.1.27-1 (2023-05-08)", true),
             ("6.1.0-18-amd64", "#1 SMP PREEMPT_DYNAMIC Debian 6.1.76-1 (2024-02-01)", false),
-            ("6.2.16", "#1 SMP", true),
+            ("6.1.0-rpi3-rpi-v7", "#1 SMP PREEMPT Debian 1:6.1.21-1+rpt1 (2023-04-05)", true),
+            ("6.1.0-rpi4-rpi-2712", "#1 SMP PREEMPT Debian 1:6.1.54-1+rpt2 (2023-10-05)", false),
+            ("6.2.16", "#1 SMP Debian 12.4", true),
             ("6.3.9-arch1-1", "#1 SMP", true),
             ("6.3.10", "#1 SMP", false),
             ("6.4", "#1 SMP", false),
