@@ -155,6 +155,8 @@ fn a_process_that_is_stuck_already_gets_advice() -> Result<()> {
     stuck.await_pause()?;
     let recorder = sandbox.start_recorder(&["-e", "off-cpu", "-d", "100ms", "-p", stuck.pid()])?;
     ensure!(recorder.finish()?.stderr.contains("no thread began a wait"));
+    let recorder = sandbox.start_recorder(&["-d", "100ms", "-p", stuck.pid()])?;
+    ensure!(recorder.finish()?.stderr.contains("see where it waits with -e wall"));
     Ok(())
 }
 

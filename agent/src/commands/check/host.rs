@@ -34,7 +34,7 @@ pub fn examine(config: &Config) -> Vec<Finding> {
     let obstacle = match lockdown {
         Err(_) => Some("needs a kernel without that lockdown"),
         _ if !is_privileged => Some(UNPRIVILEGED),
-        _ => (!has_btf).then_some("needs BTF"),
+        _ => (!has_btf).then_some("needs the check btf to pass"),
     };
     let may_load = is_privileged && lockdown.is_ok();
     findings.push(match lockdown {

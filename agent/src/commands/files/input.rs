@@ -63,6 +63,9 @@ impl Input {
         }
         let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n");
         let pprof = from_folded(&text).map_err(|mistake| {
+            if text.trim_end().ends_with("</svg>") {
+                return anyhow!("cannot read {name}: it is a picture; record to a .pb.gz file too");
+            }
             anyhow!(
                 "cannot read {name} as a pprof or as folded stacks: in line {}, {}; give a .pb.gz \
                  file, or lines such as `main;work 12`",

@@ -101,6 +101,10 @@ impl fmt::Display for Summary<'_> {
 pub fn caveat(event: &Event, taken: u64, subsampled: u64) -> Option<String> {
     let name = event.name();
     let remedy = match event {
+        Event::Cpu { .. } if taken == 0 => {
+            let advice = "record for longer or raise -F, or see where it waits with -e wall";
+            return Some(format!("the target was not running at any sample; {advice}"));
+        }
         Event::OffCpu { .. } if taken == 0 => {
             let advice = "for a thread that is stuck already, read /proc/PID/stack or use gdb";
             return Some(format!("no thread began a wait during the recording; {advice}"));

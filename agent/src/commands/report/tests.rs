@@ -63,6 +63,7 @@ fn a_folded_file_reads_the_same_however_it_was_saved() {
     let refusal = |bytes: &[u8]| Input::new("p".into(), bytes.into()).err().unwrap().to_string();
     assert!(refusal(b"a;b 1\na;c one\n").contains("in line 2, it does not end in a whole number"));
     assert!(refusal(b"\xff\xfea\0 \x001\0").contains("UTF-16"));
+    assert!(refusal(b"<svg>\n</svg>\n").contains("it is a picture"));
 }
 
 #[test]
