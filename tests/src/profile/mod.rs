@@ -139,6 +139,11 @@ impl Sample {
     }
 }
 
+/// Whether a label's value is the span of this step. Step K has span K + 1.
+pub fn is_span(value: &str, step: char) -> bool {
+    value == format!("{:016x}", step as u8 - b'0' + 1)
+}
+
 impl Profile {
     pub fn count(&self) -> u64 {
         self.count_of(|_| true)
@@ -159,9 +164,10 @@ impl Profile {
     }
 
     pub fn only(&self, wanted: impl Fn(&Sample) -> bool) -> Self {
-        let mut profile = self.clone();
-        profile.samples.retain(wanted);
-        profile
+        let samples = self.samples.iter().filter(|sample| wanted(sample)).cloned().collect();
+        let (sample_types, period_type, main_file) =
+            (self.sample_types.clone(), self.period_type.clone(), self.main_file.clone());
+        Self { samples, sample_types, period_type, main_file, ..*self }
     }
 
     pub fn of_process(&self, name: &str) -> Self {
@@ -172,8 +178,17 @@ impl Profile {
         self.samples.iter().flat_map(|sample| &sample.frames)
     }
 
-    /// Requires that where a name has one of these starts and then a digit, its callee has the same.
+    /// Requires that over 2% of the samples have matching callers, and that none has a wrong one.
     pub fn ensure_callers_match(&self, caller: &str, callee: &str) -> Result<()> {
+        let right = self.matching_callers(caller, callee)?;
+        eprintln!("{right} right names in {} samples", self.count());
+        ensure!(right * 50 > self.count(), "{self}");
+        Ok(())
+    }
+
+    /// Counts the samples in which a name has one of these starts and then a digit, and its callee
+    /// has the same. Different digits are an error.
+    pub fn matching_callers(&self, caller: &str, callee: &str) -> Result<u64> {
         let digit = |frame: &Frame, start: &str| {
             frame.function.strip_prefix(start)?.chars().next().filter(char::is_ascii_digit)
         };
@@ -186,10 +201,7 @@ impl Profile {
             Vec::from_iter(sample.frames.iter().take(6).map(|frame| &frame.function))
         }));
         ensure!(leaves.is_empty(), "{} wrong, with the innermost frames {leaves:?}", wrong.count());
-        let right = self.count_of(|sample| is_match(sample) == Some(true));
-        eprintln!("{right} right names in {} samples", self.count());
-        ensure!(right * 50 > self.count(), "{self}");
-        Ok(())
+        Ok(self.count_of(|sample| is_match(sample) == Some(true)))
     }
 
     /// Requires `wanted` of over `percent` of the samples that can have user frames. A failure

@@ -14,11 +14,12 @@ mod store;
 mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::hash::{DefaultHasher, Hasher};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::profile::Profile;
 pub use query::Querier;
@@ -83,7 +84,8 @@ pub struct Stored {
     pub charged_bytes: usize,
     /// How often it was sent.
     pub copies: u64,
-    raw: Vec<u8>,
+    /// Tells a copy from another profile.
+    digest: u64,
 }
 
 struct State {
@@ -149,26 +151,40 @@ impl Receiver {
 
     /// What is stored. It is an error if the client has broken the contract.
     pub fn stored(&self) -> Result<Vec<Stored>> {
-        let store = &lock(&self.state).store;
-        ensure!(store.faults.is_empty(), "bad pushes: {:#?}", store.faults);
-        Ok(store.profiles.values().cloned().collect())
+        Ok(lock(&self.state).store.profiles()?.map(|it| it.clone()).collect())
     }
 
     /// All stored samples, each with the labels of its series.
     pub fn profile(&self) -> Result<Profile> {
-        let mut merged = Profile::default();
-        for stored in self.stored()? {
-            for mut sample in stored.profile.samples {
-                sample.labels.extend(stored.labels.clone());
-                merged.samples.push(sample);
-            }
-        }
-        Ok(merged)
+        Ok(take_samples(self.stored()?.iter_mut()))
+    }
+
+    /// Like `profile`, but the receiver forgets these samples, so that a long test's memory stays
+    /// small. It still knows their profiles if they are sent again.
+    pub fn take_profile(&self) -> Result<Profile> {
+        Ok(take_samples(lock(&self.state).store.profiles()?))
     }
 
     pub fn service(&self, name: &str) -> Result<Profile> {
         Ok(self.profile()?.only(|sample| sample.label("service_name") == name))
     }
+}
+
+fn take_samples<'a>(profiles: impl Iterator<Item = &'a mut Stored>) -> Profile {
+    let mut merged = Profile::default();
+    for stored in profiles {
+        for mut sample in mem::take(&mut stored.profile.samples) {
+            sample.labels.extend(stored.labels.clone());
+            merged.samples.push(sample);
+        }
+    }
+    merged
+}
+
+fn digest(bytes: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(bytes);
+    hasher.finish()
 }
 
 fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {

@@ -113,7 +113,7 @@ pub fn admit(pushed: Pushed, limiter: &mut Limiter) -> Result<Stored, Refusal> {
     let hyphen = profile.sample_types.iter().any(|kind| kind.contains(['-', ':']));
     require(!hyphen, 400, "a sample type has a hyphen or a colon")?;
     profile.time_nanos = checked_time(profile.time_nanos)?;
-    Ok(Stored { labels, profile, charged_bytes, copies: 1, raw: pushed.raw })
+    Ok(Stored { labels, profile, charged_bytes, copies: 1, digest: super::digest(&pushed.raw) })
 }
 
 fn series_labels(pairs: Vec<LabelPair>) -> Result<Labels, Refusal> {

@@ -10,9 +10,9 @@ pub struct Store {
     setup: Setup,
     limiter: Limiter,
     /// One profile for each tenant, label set, sample type and millisecond.
-    pub profiles: BTreeMap<(String, Labels, Vec<String>, i64), Stored>,
+    profiles: BTreeMap<(String, Labels, Vec<String>, i64), Stored>,
     /// How the client has broken the contract.
-    pub faults: Vec<String>,
+    faults: Vec<String>,
     /// With the status of its refusal.
     pub unwelcome_service: Option<(String, u16)>,
 }
@@ -21,6 +21,12 @@ impl Store {
     pub fn new(setup: Setup) -> Self {
         let (profiles, faults, unwelcome_service) = Default::default();
         Self { limiter: Limiter::new(setup.rate_limit), setup, profiles, faults, unwelcome_service }
+    }
+
+    /// It is an error if the client has broken the contract.
+    pub fn profiles(&mut self) -> anyhow::Result<impl Iterator<Item = &mut Stored>> {
+        anyhow::ensure!(self.faults.is_empty(), "bad pushes: {:#?}", self.faults);
+        Ok(self.profiles.values_mut())
     }
 
     pub fn answer(&mut self, request: &Request) -> Response {
@@ -74,8 +80,8 @@ impl Store {
         let charged_bytes = bytes / profiles.len().max(1);
         for (labels, profile) in profiles {
             rules::check_converted(&labels, &profile).map_err(|it| self.note(it))?;
-            let raw = format!("{profile:?}").into();
-            self.keep(tenant, Stored { labels, profile, charged_bytes, copies: 1, raw })?;
+            let digest = super::digest(format!("{profile:?}").as_bytes());
+            self.keep(tenant, Stored { labels, profile, charged_bytes, copies: 1, digest })?;
         }
         Ok(())
     }
@@ -85,7 +91,7 @@ impl Store {
         refusal
     }
 
-    fn keep(&mut self, tenant: &str, mut stored: Stored) -> Result<(), Refusal> {
+    fn keep(&mut self, tenant: &str, stored: Stored) -> Result<(), Refusal> {
         if let Some((service, status)) = &self.unwelcome_service
             && *service == stored.labels["service_name"]
         {
@@ -94,12 +100,11 @@ impl Store {
         let Stored { labels, profile, .. } = &stored;
         let millisecond = profile.time_nanos / 1_000_000;
         let key = (tenant.to_owned(), labels.clone(), profile.sample_types.clone(), millisecond);
-        match self.profiles.get(&key) {
-            Some(old) if old.raw == stored.raw => stored.copies += old.copies,
+        match self.profiles.get_mut(&key) {
+            Some(old) if old.digest == stored.digest => old.copies += 1,
             Some(_) => self.faults.push(format!("two different profiles share {key:?}")),
-            None => {}
+            None => _ = self.profiles.insert(key, stored),
         }
-        self.profiles.insert(key, stored);
         Ok(())
     }
 }

@@ -1,7 +1,9 @@
 //! The part of the storm that has runtimes, spans and crashes, each starting and stopping.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
-use cairn_tests::profile::{Profile, Sample};
+use cairn_tests::profile::{Profile, Sample, is_span};
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::{SOURCES, Workload};
 use cairn_tests::{dotnet, services, versions};
@@ -38,29 +40,50 @@ pub fn loops(sandbox: &Sandbox) -> Result<[String; 4]> {
     ])
 }
 
-pub fn ensure_true(sandbox: &Sandbox, received: &Profile) -> Result<()> {
-    let of = |name: &str| received.only(|it| it.label("service_name").starts_with(name));
-    let mixed = received.only(Sample::mixes_requests);
-    ensure!(mixed.count() == 0, "{mixed}");
-    for (language, program) in services::PROCESSES {
-        ensure!(of(program).count_of(Sample::names_its_request) > 0, "nothing of {language}");
-    }
-    for (program, caller, callee) in REPLACERS {
-        of(program).ensure_callers_match(caller, callee).context(program)?;
-    }
-
-    let spans = received.only(|it| it.step().is_some() && !it.label("span_id").is_empty());
-    let is_own = |it: &Sample| it.label("span_id").parse().ok() == it.step().and_then(next_digit);
-    ensure!(spans.count() > 0 && spans.count_of(is_own) == spans.count(), "{spans}");
-
-    // The storm's end may come between a crash and its line.
-    let crashes = sandbox.read(&sandbox.path("crashes"))?.lines().count() as u64;
-    let seen = received.count_of(|it| it.label("signal") == "SIGSEGV" && it.has("fault"));
-    ensure!((crashes..=crashes + 1).contains(&seen), "{seen} of {crashes} crashes");
-    Ok(())
+/// Counts of the samples that show each part at work.
+#[derive(Debug, Default)]
+pub struct Tally {
+    /// By language.
+    named_requests: BTreeMap<&'static str, u64>,
+    /// By program: the samples with a matching caller, and all.
+    replaced: BTreeMap<&'static str, (u64, u64)>,
+    spans: u64,
+    crashes: u64,
 }
 
-/// Step K has span K + 1.
-fn next_digit(digit: char) -> Option<u32> {
-    Some(digit.to_digit(10)? + 1)
+impl Tally {
+    /// Fails at a wrong name or span.
+    pub fn add(&mut self, received: &Profile) -> Result<()> {
+        let of = |name: &str| received.only(|it| it.label("service_name").starts_with(name));
+        let mixed = received.only(Sample::mixes_requests);
+        ensure!(mixed.count() == 0, "stacks mix requests:\n{mixed}");
+        for (language, program) in services::PROCESSES {
+            *self.named_requests.entry(language).or_default() +=
+                of(program).count_of(Sample::names_its_request);
+        }
+        for (program, caller, callee) in REPLACERS {
+            let (profile, (right, all)) = (of(program), self.replaced.entry(program).or_default());
+            *right += profile.matching_callers(caller, callee).context(program)?;
+            *all += profile.count();
+        }
+
+        let spans = received.only(|it| it.step().is_some() && !it.label("span_id").is_empty());
+        let wrong =
+            spans.only(|it| it.step().is_some_and(|step| !is_span(it.label("span_id"), step)));
+        ensure!(wrong.count() == 0, "samples have another step's span:\n{wrong}");
+        self.spans += spans.count();
+        self.crashes += received.count_of(|it| it.label("signal") == "SIGSEGV" && it.has("fault"));
+        Ok(())
+    }
+
+    pub fn ensure_complete(&self, sandbox: &Sandbox) -> Result<()> {
+        eprintln!("{self:?}");
+        ensure!(self.named_requests.values().all(|&count| count > 0), "a language is missing");
+        ensure!(self.replaced.values().all(|&(right, all)| right * 50 > all), "few names match");
+        ensure!(self.spans > 0, "no sample has a span");
+        // The storm's end may come between a crash and its line.
+        let crashes = sandbox.read(&sandbox.path("crashes"))?.lines().count() as u64;
+        ensure!((crashes..=crashes + 1).contains(&self.crashes), "there were {crashes} crashes");
+        Ok(())
+    }
 }

@@ -1,5 +1,7 @@
 //! Everything at once, for half an hour.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -11,6 +13,7 @@ use cairn_tests::daemon::Daemon;
 use cairn_tests::footprint::{Footprint, mebibytes};
 use cairn_tests::http;
 use cairn_tests::pace::within;
+use cairn_tests::profile::Profile;
 use cairn_tests::receiver::{Behaviour, Receiver};
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::{NO_FRAME_POINTERS, Workload};
@@ -44,7 +47,8 @@ fn script(sandbox: &Sandbox) -> Result<String> {
 
 fn behaviour(random: &mut fastrand::Rng) -> Behaviour {
     use Behaviour::{Accept, Fail, Hang, Reset, StoreThenFail};
-    let failures = [Fail(503), Fail(429), Fail(500), Reset, Hang, StoreThenFail(503)];
+    // OTLP forbids a retry after 500.
+    let failures = [Fail(503), Fail(429), Fail(502), Reset, Hang, StoreThenFail(503)];
     random.choice(failures).filter(|_| random.bool()).unwrap_or(Accept)
 }
 
@@ -54,8 +58,8 @@ fn memory_and_descriptors_stay_flat_and_a_quiet_service_stays_whole() -> Result<
     let minutes = env::var("CAIRN_TEST_SOAK_MINUTES").map_or(Ok(30), |text| text.parse())?;
     let (cgroup, load, sandbox) = (Cgroup::new()?, Cgroup::new()?, Sandbox::new()?);
     let script = sandbox.write("storm.sh", script(&sandbox)?)?;
-    let receivers = [Receiver::start()?, Receiver::start()?];
-    let [push, otlp] = receivers.each_ref().map(Receiver::url);
+    let mut audits = [Audit::start()?, Audit::start()?];
+    let [push, otlp] = audits.each_ref().map(|it| it.receiver.url());
     let destinations = format!("pyroscope: [url: '{push}']\notlp: [url: '{otlp}']");
     let config = format!("frequency: 99\n{destinations}\n{}", applications::SETTINGS);
     let daemon = Daemon::metered(&sandbox, &cgroup, &config)?;
@@ -64,6 +68,7 @@ fn memory_and_descriptors_stay_flat_and_a_quiet_service_stays_whole() -> Result<
 
     let end = Instant::now() + Duration::from_secs(60 * minutes);
     let budget = daemon.metrics()?.count("cairn_memory_budget_bytes")?;
+    let is_over = &AtomicBool::new(false);
     // On a thread of its own, so that a slow scrape leaves no gap in the samples of memory.
     let footprints = thread::scope(|scope| {
         let (storming, stormed) = mpsc::channel();
@@ -78,45 +83,72 @@ fn memory_and_descriptors_stay_flat_and_a_quiet_service_stays_whole() -> Result<
         for url in routes.iter().cycle().take(16).map(|route| daemon.url(route)) {
             // A refusal is an answer too. What counts is the memory.
             scope.spawn(move || {
-                while Instant::now() < end
+                while !is_over.load(Relaxed)
                     && http::request(&url).and_then(|it| Ok(it.bytes()?)).is_ok()
                 {
                     thread::sleep(5 * TURN);
                 }
             });
         }
-        while Instant::now() < end && !sampler.is_finished() {
-            receivers.iter().for_each(|it| it.behave(behaviour(&mut random)));
+        let mut outcome = Ok(());
+        while outcome.is_ok() && Instant::now() < end && !sampler.is_finished() {
+            audits.iter().for_each(|it| it.receiver.behave(behaviour(&mut random)));
             thread::sleep(TURN);
-            daemon.metrics()?;
+            outcome = daemon.metrics().and_then(|_| audits.iter_mut().try_for_each(Audit::update));
         }
+        is_over.store(true, Relaxed);
         drop(storming);
-        sampler.join().map_err(|_| anyhow!("the sampler of memory panicked"))?
+        outcome.and(sampler.join().map_err(|_| anyhow!("the sampler of memory panicked"))?)
     })?;
     ensure!(!std::fs::exists(sandbox.path("failed"))?, "a part of the storm has failed");
     std::fs::write(format!("{}/cgroup.kill", load.path), "1")?;
     drop(service);
 
-    receivers.iter().for_each(|it| it.behave(Behaviour::Accept));
+    audits.iter().for_each(|it| it.receiver.behave(Behaviour::Accept));
     let metrics = within(Duration::from_secs(120), || {
         let metrics = daemon.metrics()?;
         ensure!(metrics.count("cairn_samples_queued")? == 0, "samples are queued");
         Ok(metrics)
     })?;
     let accounts = metrics.accounts()?;
-    let received = [receivers[0].profile()?.count(), receivers[1].profile()?.count()];
+    audits.iter_mut().try_for_each(Audit::update)?;
+    let received = audits.each_ref().map(|it| it.samples);
     eprintln!("{accounts:?}, and {:.1?} of CPU time", cgroup.cpu_time()?);
+    let is_a_drop = |line: &&str| line.contains("_dropped_total{") && !line.ends_with(" 0");
+    daemon.text("/metrics")?.lines().filter(is_a_drop).for_each(|line| eprintln!("{line}"));
     daemon.stop()?;
     let flatness = ensure_flat(&footprints, budget);
     ensure!(accounts.dropped * 100 < accounts.taken, "{accounts:?}");
-    for (receiver, before_the_stop) in receivers.iter().zip(received) {
-        let received = receiver.profile()?;
-        ensure!((accounts.exported..=received.count()).contains(&before_the_stop));
-        received.ensure_no_wrong_name()?;
-        receiver.service("blue")?.ensure_whole(95)?;
-        applications::ensure_true(&sandbox, &received)?;
+    for (mut audit, before_the_stop) in audits.into_iter().zip(received) {
+        audit.update()?;
+        ensure!((accounts.exported..=audit.samples).contains(&before_the_stop));
+        audit.quiet_service.ensure_whole(95)?;
+        audit.applications.ensure_complete(&sandbox)?;
     }
     flatness
+}
+
+/// Checks samples as they arrive, since those of hours would not fit in memory.
+struct Audit {
+    receiver: Receiver,
+    samples: u64,
+    quiet_service: Profile,
+    applications: applications::Tally,
+}
+
+impl Audit {
+    fn start() -> Result<Self> {
+        let (samples, quiet_service, applications) = Default::default();
+        Ok(Self { receiver: Receiver::start()?, samples, quiet_service, applications })
+    }
+
+    fn update(&mut self) -> Result<()> {
+        let received = self.receiver.take_profile()?;
+        self.samples += received.count();
+        let quiet = received.only(|it| it.label("service_name") == "blue");
+        self.quiet_service.samples.extend(quiet.samples);
+        received.ensure_no_wrong_name().and_then(|()| self.applications.add(&received))
+    }
 }
 
 /// Takes a footprint ten times a second until `storm` is closed. Fails at the first that is more
