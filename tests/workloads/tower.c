@@ -1,5 +1,5 @@
-// tower PATHS US: spins for US at the end of each of PATHS distinct chains of calls. Each is 200
-// frames deep, and each function's name has 150 bytes.
+// tower PATHS US [LAPS]: spins for US at the end of each of PATHS distinct chains of calls, LAPS
+// times over. Each is 200 frames deep, and each function's name has 150 bytes.
 #include "workload.h"
 
 #define LONG(name)                                                             \
@@ -34,6 +34,7 @@ static KEEP void LONG(floor)(int floors, long paths, long us) {
 }
 
 int main(int argc, char **argv) {
-  CHECK(argc == 3 && atol(argv[1]) <= 1 << TURNS);
-  LONG(floor)(FLOORS, atol(argv[1]), atol(argv[2]));
+  CHECK((argc == 3 || argc == 4) && atol(argv[1]) <= 1 << TURNS);
+  for (long laps = argc == 4 ? atol(argv[3]) : 1; laps > 0; laps--)
+    LONG(floor)(FLOORS, atol(argv[1]), atol(argv[2]));
 }

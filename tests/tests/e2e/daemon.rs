@@ -7,15 +7,17 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use cairn_tests::cgroup::Cgroup;
 use cairn_tests::colours::actor;
 use cairn_tests::daemon::Daemon;
 use cairn_tests::http;
-use cairn_tests::pace::{ClockCheck, ensure_share, eventually};
+use cairn_tests::pace::{ClockCheck, ensure_share, eventually, frequency};
 use cairn_tests::process::Process;
 use cairn_tests::profile::Profile;
 use cairn_tests::receiver::Receiver;
 use cairn_tests::record::cairn;
 use cairn_tests::sandbox::Sandbox;
+use cairn_tests::workload::Workload;
 
 #[test]
 fn with_no_arguments_it_listens_on_loopback() -> Result<()> {
@@ -162,6 +164,31 @@ fn metrics_cover_the_agent_and_have_no_series_for_each_process() -> Result<()> {
     ensure!(!labels.iter().any(|label| per_process.contains(&label.as_str())), "{labels:?}");
     let fills = Vec::from_iter(metrics.named("cairn_fill_ratio").map(|series| series.value));
     ensure!(fills.len() >= 6 && fills.iter().all(|fill| (0.0..=1.0).contains(fill)), "{fills:?}");
+    Ok(())
+}
+
+#[test]
+fn the_sampler_does_not_send_a_known_stack_again() -> Result<()> {
+    /// The workload has 200 frames.
+    const STACK_BYTES: u64 = 200 * 8;
+    let (cgroup, sandbox, tower) = (Cgroup::new()?, Sandbox::new()?, Workload::new("tower.c"));
+    let config = format!("cgroup: {}\ninterval: 500ms\nfrequency: {}", cgroup.path, frequency());
+    let daemon = Daemon::configured(&sandbox, &config)?;
+    let _workload = sandbox.spawn(&cgroup.around(&[&tower.build()?, "100", "1000", "9000"]))?;
+    let read = || {
+        let metrics = daemon.metrics()?;
+        let bytes = metrics.count(r#"cairn_kernel_read_bytes_total{source="stacks"}"#)?;
+        anyhow::Ok((metrics.count("cairn_reused_stacks_total")?, bytes))
+    };
+    let after = |reused| {
+        eventually(|| Some(read()?).filter(|now| now.0 > reused).context("few stacks are reused"))
+    };
+    let first = after(300)?;
+    let last = after(first.0 + 300)?;
+    let (reused, sent) = (last.0 - first.0, (last.1 - first.1) / STACK_BYTES);
+    eprintln!("{sent} stacks were sent while {reused} were reused");
+    // Those that are sent are the rare ones, with the kernel's frames.
+    ensure!(sent < reused, "{sent} stacks were sent while {reused} were reused");
     Ok(())
 }
 
