@@ -12,9 +12,9 @@ pub fn rates_hold() -> bool {
     env::var_os("CAIRN_TEST_EMULATED").is_none()
 }
 
-/// The tests' usual frequency. At 997 Hz an emulated arm64 would do little but take samples.
+/// The tests' usual frequency. At 997 Hz an emulated machine would do little but take samples.
 pub fn frequency() -> u32 {
-    if rates_hold() || cfg!(target_arch = "x86_64") { 997 } else { 251 }
+    if rates_hold() { 997 } else { 251 }
 }
 
 /// How long anything may take before its test fails.

@@ -2,11 +2,14 @@
 // the kernel runs no sampler on that CPU.
 #include "workload.h"
 #include <linux/bpf.h>
+#include <sys/resource.h>
 
 int main(int argc, char **argv) {
   static char value[1 << 18];
   unsigned key = 0;
   CHECK(argc == 2);
+  // Only before Linux 5.11 does a map count as locked memory, so elsewhere this may fail.
+  setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY});
   union bpf_attr request;
   memset(&request, 0, sizeof request);
   request.map_type = BPF_MAP_TYPE_ARRAY;

@@ -1,4 +1,5 @@
 // Exports what makes Cairn take a file for a runtime, but for none that it can read.
+// Build it with -DMILLISECONDS, the time for which it spins.
 #include "workload.h"
 
 #if defined(OPENJ9)
@@ -32,7 +33,7 @@ long gHotSpotVMStructEntryArrayStride = 32, gHotSpotVMStructEntryTypeNameOffset 
      gHotSpotVMTypeEntrySizeOffset = 8;
 #endif
 
-KEEP void run(void) { SPIN(400000); }
+KEEP void run(void) { SPIN(MILLISECONDS * 1000L); }
 
 int main(int argc, char **) {
   run();

@@ -1,4 +1,5 @@
 // A Node.js addon for spinner.js. It declares the little of Node-API that it needs.
+// Build it with -DMILLISECONDS, the time for which it spins.
 #include "workload.h"
 
 typedef void *value;
@@ -6,7 +7,7 @@ extern int napi_create_function(void *, const char *, size_t, value (*)(void *, 
 extern int napi_get_cb_info(void *, void *, size_t *, value *, value *, void **);
 extern int napi_call_function(void *, value, value, size_t, const value *, value *);
 
-KEEP void spin_in_c(void) { SPIN(300000); }
+KEEP void spin_in_c(void) { SPIN(MILLISECONDS * 1000L); }
 
 // Spins, and then calls its argument.
 KEEP value through_c(void *env, void *call) {

@@ -6,7 +6,7 @@ use std::env;
 use anyhow::{Context, Result, ensure};
 use cairn_tests::daemon::Daemon;
 use cairn_tests::pace::{eventually, rates_hold};
-use cairn_tests::profile::{Profile, Sample};
+use cairn_tests::profile::{Profile, Sample, is_span};
 use cairn_tests::receiver::{Receiver, Response, Server};
 use cairn_tests::record::cairn;
 use cairn_tests::sandbox::Sandbox;
@@ -36,13 +36,9 @@ fn is_digit(value: &str, step: char) -> bool {
     value == step.to_string()
 }
 
-fn is_span(value: &str, step: char) -> bool {
-    value == format!("{:016x}", step as u8 - b'0' + 1)
-}
-
 /// Cairn takes some milliseconds to find a publisher, and under emulation some seconds.
-fn run_time() -> &'static str {
-    if rates_hold() { "2000" } else { "20000" }
+fn run_time(milliseconds: &str) -> &str {
+    if rates_hold() { milliseconds } else { "8000" }
 }
 
 fn publisher() -> Workload {
@@ -62,7 +58,8 @@ fn each_protocol_is_read_however_its_variable_is_reached() -> Result<()> {
         ("otel", Some(library("libtracer.so", &[BLOCKS])?)),
         ("elastic", Some(library("elastic-jvmti-linux-x64.so", &[DESCRIPTORS])?)),
     ] {
-        let words = [if library.is_some() { &*host } else { &*program }, protocol, run_time()];
+        let words =
+            [if library.is_some() { &*host } else { &*program }, protocol, run_time("2000")];
         let profile =
             sandbox.record(&Vec::from_iter(words.into_iter().chain(library.as_deref())))?.profile;
         let check = || {
@@ -94,7 +91,7 @@ fn gos_labels_are_whole_in_stripped_programs_old_and_new() -> Result<()> {
     let external = Workload::new("labelled.go")
         .flags(&["-buildmode=pie", "-ldflags=-s -w -linkmode=external"]);
     for workload in [stripped(), stripped().compiler(&old), external] {
-        let profile = Sandbox::new()?.record(&[&workload.build()?, run_time()])?.profile;
+        let profile = Sandbox::new()?.record(&[&workload.build()?, run_time("2000")])?.profile;
         ensure_right(&profile, "span_id", is_span)?;
         ensure_right(&profile, "app_pid", |value, _| value == "own")?;
         ["step", "other0", "other3", "other7"]
@@ -174,8 +171,8 @@ fn pushes_have_spans_and_listed_labels_and_make_few_series() -> Result<()> {
         receiver.url()
     );
     let daemon = Daemon::configured(&sandbox, &config)?;
-    sandbox.run(&[&go, "700"])?;
-    sandbox.run(&[&program, "otel", "700"])?;
+    sandbox.run(&[&go, run_time("700")])?;
+    sandbox.run(&[&program, "otel", run_time("700")])?;
     sandbox.run(&[&threads, "rename", "100"])?;
     let values = |service, label| {
         let samples = receiver.service(service)?.samples;
@@ -226,7 +223,7 @@ fn rules_can_keep_a_service_by_the_name_that_it_publishes() -> Result<()> {
         "{{interval: 100ms, frequency: 997, context: {context}, relabel_configs: [{rule}], pyroscope: [url: '{url}']}}"
     );
     let _daemon = Daemon::configured(&sandbox, &config)?;
-    sandbox.run(&[&program, "otel", "1500"])?;
+    sandbox.run(&[&program, "otel", run_time("1500")])?;
     eventually(|| {
         let kept =
             receiver.service("checkout")?.count_of(|sample| sample.label("trace_id") == TRACE);

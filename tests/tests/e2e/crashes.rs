@@ -152,12 +152,13 @@ fn an_oom_kill_has_its_victim_its_cgroup_and_the_stack_that_allocated() -> Resul
             && status == Some(137)
     );
 
-    // The kernel now prefers another victim to the process that asks.
-    let script = r#"choom -n 1000 -- sleep 60 & until [ "$(cat /proc/$!/comm)" = sleep ]; do :; done; "$0" hoard"#;
+    // The kernel now prefers another victim to the process that asks. The adjustment is worth the
+    // cgroup's limit, which that process nearly has, so the victim must hold some memory too.
+    let script = r#"choom -n 1000 -- dd if=/dev/zero bs=8M count=1 | (head -c 1; "$0" hoard)"#;
     let (profile, ..) =
         record("oom", &["sh", "-c", &limit.script(), "sh", "sh", "-c", script, &program])?;
     let is_bystander =
-        |it: &Sample| it.label("process") == "sleep" && it.root() == "[allocated by crasher]";
+        |it: &Sample| it.label("process") == "dd" && it.root() == "[allocated by crasher]";
     ensure!(profile.count_of(|it| is_bystander(it) && it.has("hoard")) == 1, "{profile}");
     Ok(())
 }

@@ -70,7 +70,7 @@ fn stacks_are_those_of_an_error_under_each_compiler() -> Result<()> {
 fn javascript_and_an_addon_call_each_other_in_their_true_order() -> Result<()> {
     let addon = Workload::new("spinner_addon.c")
         .named("addon.node")
-        .flags(&["-shared", "-fPIC"])
+        .flags(&["-shared", "-fPIC", &format!("-DMILLISECONDS={}", step_time(300))])
         .build()?;
     with_some(NODE, OTHERS, |node| {
         let profile = record(&[node], &["addon", &step_time(1200).to_string(), &addon])?;

@@ -7,13 +7,16 @@ use cairn_tests::colours::actor;
 use cairn_tests::daemon::Daemon;
 use cairn_tests::http;
 use cairn_tests::metrics::Metrics;
-use cairn_tests::pace::{ClockCheck, eventually};
+use cairn_tests::pace::{ClockCheck, eventually, frequency};
 use cairn_tests::receiver::{Behaviour, Receiver};
 use cairn_tests::sandbox::Sandbox;
 use rustix::process::Signal;
 
-const BASE: &str = "interval: 200ms\nfrequency: 997\n";
 const SUCCESSFUL: &str = "cairn_config_last_reload_successful";
+
+fn configuration(more: &str) -> String {
+    format!("interval: 200ms\nfrequency: {}\n{more}", frequency())
+}
 
 /// Waits until there are exactly these destinations. Every account must balance meanwhile.
 fn await_destinations(daemon: &Daemon, wanted: &[&str]) -> Result<()> {
@@ -56,9 +59,9 @@ fn await_metric(daemon: &Daemon, selector: &str, wanted: impl Fn(u64) -> bool) -
 #[test]
 fn a_secret_may_arrive_after_the_file_that_names_it() -> Result<()> {
     let (sandbox, receiver) = (Sandbox::new()?, Receiver::start()?);
-    let daemon = Daemon::configured(&sandbox, BASE)?;
+    let daemon = Daemon::configured(&sandbox, &configuration(""))?;
     let server = format!("{{name: late, url: '{}', bearer_token_file: token}}", receiver.url());
-    sandbox.write("cairn.yaml", format!("{BASE}pyroscope: [{server}]"))?;
+    sandbox.write("cairn.yaml", configuration(&format!("pyroscope: [{server}]")))?;
     await_metric(&daemon, SUCCESSFUL, |value| value == 0)?;
     sandbox.write("token", "secret")?;
     await_destinations(&daemon, &["late"])?;
@@ -69,11 +72,11 @@ fn a_secret_may_arrive_after_the_file_that_names_it() -> Result<()> {
 fn servers_and_labels_follow_the_file_and_a_bad_file_changes_nothing() -> Result<()> {
     let (sandbox, a, b) = (Sandbox::new()?, Receiver::start()?, Receiver::start()?);
     let _workload = sandbox.spawn(&[&actor("red").build()?, "spin", "999000"])?;
-    let daemon = Daemon::configured(&sandbox, BASE)?;
+    let daemon = Daemon::configured(&sandbox, &configuration(""))?;
     // As the kubelet updates a ConfigMap: a link is swapped, and nothing is signalled.
     let swap = |text: String| -> Result<()> {
         let (version, link) = (sandbox.new_path("version"), sandbox.new_path("link"));
-        fs::write(&version, format!("{BASE}{text}"))?;
+        fs::write(&version, configuration(&text))?;
         std::os::unix::fs::symlink(version, &link)?;
         Ok(fs::rename(link, sandbox.path("cairn.yaml"))?)
     };
@@ -120,7 +123,8 @@ fn servers_and_labels_follow_the_file_and_a_bad_file_changes_nothing() -> Result
 fn a_server_whose_url_is_mended_gets_what_was_queued() -> Result<()> {
     let (sandbox, wrong, right) = (Sandbox::new()?, Receiver::start()?, Receiver::start()?);
     wrong.behave(Behaviour::Fail(503));
-    let config = |to: &Receiver| format!("{BASE}pyroscope: [{{name: a, url: '{}'}}]", to.url());
+    let config =
+        |to: &Receiver| configuration(&format!("pyroscope: [{{name: a, url: '{}'}}]", to.url()));
     let mut workload =
         sandbox.spawn(&[&actor("red").build()?, "pause", "spin", "1000", "pause"])?;
     let daemon = Daemon::configured(&sandbox, &config(&wrong))?;
@@ -142,7 +146,7 @@ fn a_server_whose_url_is_mended_gets_what_was_queued() -> Result<()> {
 fn profiles_need_the_token_and_are_not_served_beside_the_metrics() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let file = sandbox.write("token", "first\n")?;
-    let config = format!("{BASE}metrics_listen: 127.0.0.1:0\ntoken_file: {file}");
+    let config = configuration(&format!("metrics_listen: 127.0.0.1:0\ntoken_file: {file}"));
     let daemon = Daemon::configured(&sandbox, &config)?;
     let log = daemon.process.stderr()?;
     let second = log.lines().find_map(|line| line.split_once("are also on "));

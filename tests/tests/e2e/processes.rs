@@ -51,7 +51,7 @@ fn check_short_processes(flags: &[&str]) -> Result<()> {
         Duration::from_micros(clock).mul_f64(1.15),
     )?;
     let whole = microseconds(|sample| sample.runs_any_colour() && sample.has("main"));
-    ensure_share("microseconds of spinning found under main", whole, 5_000_000, 90)
+    ensure_share("microseconds of spinning found under main", whole, scaled(1000) * 5000, 90)
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 use cairn_tests::colours::actor;
+use cairn_tests::pace::scaled;
 use cairn_tests::profile::Profile;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::SOURCES;
@@ -47,11 +48,8 @@ fn folded_functions_keep_their_own_lines_and_inlined_calls() -> Result<()> {
         }
         checked += sample.count;
     }
-    ensure!(
-        checked > SAMPLES && checked * 10 > profile.count() * 9,
-        "{checked} of {}",
-        profile.count()
-    );
+    ensure!(checked > scaled(SAMPLES), "{checked} samples");
+    ensure!(checked * 10 > profile.count() * 9, "{checked} of {}", profile.count());
     Ok(())
 }
 
@@ -82,7 +80,7 @@ fn a_workloads_debug_file_names_only_its_own_processes() -> Result<()> {
             total += own.count();
         }
     }
-    ensure!(total > SAMPLES, "{total} samples");
+    ensure!(total > scaled(SAMPLES), "{total} samples");
     Ok(())
 }
 

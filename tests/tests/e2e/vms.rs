@@ -73,7 +73,8 @@ pub fn ensure_equal(
 }
 
 fn false_vm(name: &str, flags: &[&str]) -> Result<String> {
-    Workload::new("false_vm.c").named(name).flags(&["-rdynamic"]).flags(flags).build()
+    let time = format!("-DMILLISECONDS={}", step_time(400));
+    Workload::new("false_vm.c").named(name).flags(&["-rdynamic", &time]).flags(flags).build()
 }
 
 #[test]

@@ -75,7 +75,7 @@ fn make_root(kernel: &Unpacked, shares: &[Share]) -> Vec<String> {
         "mount -t tmpfs -o mode=755 root /new".into(),
         "cp -a /busybox /main /new".into(),
         "cd /new".into(),
-        "mkdir -p dev proc sys root run/etc run/work lib/modules var/lib var/log".into(),
+        "mkdir -p dev mnt proc sys root run/etc run/work lib/modules var/lib var/log".into(),
         "mkdir -m 1777 tmp var/tmp".into(),
     ];
     for (tag, share) in shares.iter().enumerate() {

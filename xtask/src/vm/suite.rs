@@ -217,10 +217,10 @@ impl Tests {
         let mut guest = self.guest(kernel)?.start(&command)?;
         let (status, console) = (guest.wait(TIME_LIMIT)?, guest.console());
         ensure!(status == 0, "tests failed; the console said:\n{console}");
-        ensure!(
-            !console.to_lowercase().contains("call trace:"),
-            "the kernel complained:\n{console}"
-        );
+        // Some tests provoke the OOM killer, whose report has a trace.
+        let count = |text| console.to_lowercase().matches(text).count();
+        let is_calm = count("call trace:") <= count("invoked oom-killer");
+        ensure!(is_calm, "the kernel complained:\n{console}");
         Ok(())
     }
 
