@@ -85,13 +85,7 @@ enum Task {
         filters: Vec<OsString>,
     },
     /// Fuzz Cairn's own parsers
-    Fuzz {
-        /// For each parser
-        #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
-        seconds: u32,
-        /// Only these, by their folders in tests/fuzz/inputs
-        parsers: Vec<String>,
-    },
+    Fuzz(fuzz::Arguments),
     /// Build the release archive, the Debian package and the container image, in target/dist
     Dist(dist::Arguments),
     /// Profile real programs with Cairn and with another profiler at once, and compare the two
@@ -118,7 +112,7 @@ fn main() -> ExitCode {
         Task::Layouts { runtimes } => layouts::run(&runtimes),
         Task::Bench(arguments) => bench::run(&arguments),
         Task::Soak { minutes, filters } => bench::soak(minutes, &filters),
-        Task::Fuzz { seconds, parsers } => fuzz::run(seconds, &parsers),
+        Task::Fuzz(arguments) => fuzz::run(&arguments),
         Task::Dist(arguments) => dist::run(arguments),
         Task::Compare { peer } => compare::run(peer),
         Task::Conformance => conformance::run(),

@@ -70,6 +70,11 @@ pub fn sysroot() -> Result<PathBuf> {
     rustc("--print=sysroot").map(PathBuf::from)
 }
 
+/// The name of this machine's target.
+pub fn host() -> Result<String> {
+    rustc("--print=host-tuple")
+}
+
 fn rustc(argument: &str) -> Result<String> {
     let mut rustc = Command::new("rustc");
     rustc.current_dir(paths::workspace()).arg(argument).read()
