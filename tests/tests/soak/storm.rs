@@ -174,13 +174,18 @@ fn sample_memory(
 
 /// The page's history grows for the first 15 minutes, so the last two quarters are compared.
 fn ensure_flat(footprints: &[Footprint], budget: u64) -> Result<()> {
-    let peaks = |figure: fn(&Footprint) -> u64| {
+    let by_quarter = |figure: fn(&Footprint) -> u64, percentile: usize| {
         let quarters = footprints.chunks(footprints.len().div_ceil(4));
-        Vec::from_iter(quarters.filter_map(|quarter| quarter.iter().map(figure).max()))
+        Vec::from_iter(quarters.map(|quarter| {
+            let mut figures = Vec::from_iter(quarter.iter().map(figure));
+            *figures.select_nth_unstable((quarter.len() - 1) * percentile / 100).1
+        }))
     };
-    let (bytes, descriptors) = (peaks(Footprint::bytes), peaks(|held| held.descriptors as u64));
-    let memory = Vec::from_iter(bytes.iter().map(|&bytes| mebibytes(bytes).round()));
-    eprintln!("peaks by quarter: {memory:?} MiB, and {descriptors:?} descriptors");
+    let (bytes, medians) = (by_quarter(Footprint::bytes, 100), by_quarter(Footprint::bytes, 50));
+    let descriptors = by_quarter(|held| held.descriptors as u64, 100);
+    let shown = |all: &[u64]| Vec::from_iter(all.iter().map(|&bytes| mebibytes(bytes).round()));
+    eprintln!("peaks by quarter: {:?} MiB, and {descriptors:?} descriptors", shown(&bytes));
+    eprintln!("medians by quarter: {:?} MiB", shown(&medians));
     // The 5% are for peaks between two of the agent's own checks, not for memory that it keeps.
     let is_over = |turn: &[Footprint]| turn.iter().all(|held| held.bytes() >= budget);
     ensure!(!footprints.windows(20).any(is_over), "it stays over its budget for two seconds");
