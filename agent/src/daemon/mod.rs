@@ -26,6 +26,7 @@ mod usage;
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use cairn_profile::Dictionary;
@@ -78,14 +79,20 @@ pub fn run(
 
 /// Ends once SIGINT or SIGTERM has arrived `count` times.
 fn stop_signals(count: usize) -> anyhow::Result<impl Future<Output = ()>> {
+    /// `timeout` signals its child and then its group, so one request can arrive twice.
+    const SAME_REQUEST: Duration = Duration::from_millis(250);
     let listen = |kind| signal(kind).context("cannot listen for signals");
     let mut interrupt = listen(SignalKind::interrupt())?;
     let mut terminate = listen(SignalKind::terminate())?;
     Ok(async move {
-        for _ in 0..count {
+        let mut requests: Vec<Instant> = Vec::new();
+        while requests.len() < count {
             tokio::select! {
                 _ = interrupt.recv() => {}
                 _ = terminate.recv() => {}
+            }
+            if requests.last().is_none_or(|last| last.elapsed() > SAME_REQUEST) {
+                requests.push(Instant::now());
             }
         }
     })

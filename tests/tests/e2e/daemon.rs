@@ -14,10 +14,11 @@ use cairn_tests::http;
 use cairn_tests::pace::{ClockCheck, ensure_share, eventually, frequency};
 use cairn_tests::process::Process;
 use cairn_tests::profile::Profile;
-use cairn_tests::receiver::Receiver;
+use cairn_tests::receiver::{Behaviour, Receiver};
 use cairn_tests::record::cairn;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::Workload;
+use rustix::process::Signal;
 
 #[test]
 fn with_no_arguments_it_listens_on_loopback() -> Result<()> {
@@ -82,13 +83,30 @@ fn concurrent_requests_take_no_samples_from_one_another_or_from_the_push() -> Re
         let requests = [(); 3].map(|()| scope.spawn(request));
         requests.into_iter().try_for_each(|one| one.join().map_err(|_| anyhow!("a panic"))?)
     })?;
-    workload.signal(rustix::process::Signal::STOP)?;
+    workload.signal(Signal::STOP)?;
     daemon.stop()?;
     clock.ensure_within_4_percent(
         "pushed",
         receiver.service("red")?.cpu_time(),
         workload.cpu_time()?,
     )
+}
+
+#[test]
+fn only_a_later_second_signal_cuts_the_flush_short() -> Result<()> {
+    let (sandbox, receiver) = (Sandbox::new()?, Receiver::start()?);
+    receiver.behave(Behaviour::Hang);
+    let _workload = sandbox.spawn(&[&actor("red").build()?, "spin", "999000"])?;
+    let config = format!("shutdown_timeout: 4s\npyroscope: [url: '{}']", receiver.url());
+    for (pause, code) in [(20, 0), (1500, 1)] {
+        let mut daemon = Daemon::configured(&sandbox, &config)?;
+        daemon.profile(1)?;
+        daemon.process.signal(Signal::TERM)?;
+        thread::sleep(Duration::from_millis(pause));
+        daemon.process.signal(Signal::TERM)?;
+        ensure!(daemon.process.wait()?.code() == Some(code), "{}", daemon.process.stderr()?);
+    }
+    Ok(())
 }
 
 #[test]
