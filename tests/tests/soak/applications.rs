@@ -43,12 +43,9 @@ pub fn loops(sandbox: &Sandbox) -> Result<[String; 4]> {
 /// Counts of the samples that show each part at work.
 #[derive(Debug, Default)]
 pub struct Tally {
-    /// By language.
-    named_requests: BTreeMap<&'static str, u64>,
-    /// By program: the samples with a matching caller, and all.
-    replaced: BTreeMap<&'static str, (u64, u64)>,
-    spans: u64,
-    crashes: u64,
+    /// For each language's requests, each program's callers, spans and crashes: the right samples,
+    /// and all.
+    shares: BTreeMap<&'static str, [u64; 2]>,
 }
 
 impl Tally {
@@ -58,32 +55,58 @@ impl Tally {
         let mixed = received.only(Sample::mixes_requests);
         ensure!(mixed.count() == 0, "stacks mix requests:\n{mixed}");
         for (language, program) in services::PROCESSES {
-            *self.named_requests.entry(language).or_default() +=
-                of(program).count_of(Sample::names_its_request);
+            let profile = of(program);
+            self.count(language, profile.count_of(Sample::names_its_request), &profile);
         }
         for (program, caller, callee) in REPLACERS {
-            let (profile, (right, all)) = (of(program), self.replaced.entry(program).or_default());
-            *right += profile.matching_callers(caller, callee).context(program)?;
-            *all += profile.count();
+            let profile = of(program);
+            let right = profile.matching_callers(caller, callee).context(program)?;
+            self.count(program, right, &profile);
         }
 
-        let spans = received.only(|it| it.step().is_some() && !it.label("span_id").is_empty());
+        let steps = received.only(|it| it.step().is_some());
+        let spans = steps.only(|it| !it.label("span_id").is_empty());
         let wrong =
             spans.only(|it| it.step().is_some_and(|step| !is_span(it.label("span_id"), step)));
         ensure!(wrong.count() == 0, "samples have another step's span:\n{wrong}");
-        self.spans += spans.count();
-        self.crashes += received.count_of(|it| it.label("signal") == "SIGSEGV" && it.has("fault"));
+        self.count("spans", spans.count(), &steps);
+        let crashes = received.only(|it| it.label("signal") == "SIGSEGV");
+        // The storm overflows the tracking rings, and then a process's code may stay unknown.
+        let known = crashes.only(|it| it.root() != "[truncated: unknown_code]");
+        ensure!(known.count_of(|it| !it.has("fault")) == 0, "crashes lack their place:\n{known}");
+        self.count("crashes", known.count(), &crashes);
+        Ok(())
+    }
+
+    fn count(&mut self, part: &'static str, right: u64, all: &Profile) {
+        let share = self.shares.entry(part).or_default();
+        *share = [share[0] + right, share[1] + all.count()];
+    }
+
+    /// A leak of slots would turn names into `[unknown]`, which is not wrong and takes no memory.
+    pub fn ensure_no_decline(&self, last_quarter: &Self) -> Result<()> {
+        eprintln!("in the last quarter: {last_quarter:?}");
+        for (part, [right, all]) in &self.shares {
+            match last_quarter.shares.get(part) {
+                Some([late_right, late]) if *late >= 200 => {
+                    ensure!(2 * late_right * all > right * late, "the share of {part} has halved")
+                }
+                _ => eprintln!("the trend of {part} ... skipped, it has too few late samples"),
+            }
+        }
         Ok(())
     }
 
     pub fn ensure_complete(&self, sandbox: &Sandbox) -> Result<()> {
         eprintln!("{self:?}");
-        ensure!(self.named_requests.values().all(|&count| count > 0), "a language is missing");
-        ensure!(self.replaced.values().all(|&(right, all)| right * 50 > all), "few names match");
-        ensure!(self.spans > 0, "no sample has a span");
+        for (part, [right, all]) in &self.shares {
+            ensure!(right * 50 > *all, "few samples of {part} are right");
+        }
         // The storm's end may come between a crash and its line.
         let crashes = sandbox.read(&sandbox.path("crashes"))?.lines().count() as u64;
-        ensure!((crashes..=crashes + 1).contains(&self.crashes), "there were {crashes} crashes");
+        let [named, arrived] = self.shares["crashes"];
+        ensure!((crashes..=crashes + 1).contains(&arrived), "there were {crashes} crashes");
+        ensure!(named * 4 > arrived * 3, "few crashes are named");
         Ok(())
     }
 }

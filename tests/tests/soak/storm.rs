@@ -1,7 +1,7 @@
 //! Everything at once, for half an hour.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -67,8 +67,9 @@ fn memory_and_descriptors_stay_flat_and_a_quiet_service_stays_whole() -> Result<
     let _storm = sandbox.spawn(&load.around(&["sh", &script]))?;
 
     let end = Instant::now() + Duration::from_secs(60 * minutes);
+    let is_late = &|| Instant::now() + Duration::from_secs(15 * minutes) > end;
     let budget = daemon.metrics()?.count("cairn_memory_budget_bytes")?;
-    let is_over = &AtomicBool::new(false);
+    let (is_over, late_answers) = (&AtomicBool::new(false), &AtomicU64::new(0));
     // On a thread of its own, so that a slow scrape leaves no gap in the samples of memory.
     let footprints = thread::scope(|scope| {
         let (storming, stormed) = mpsc::channel();
@@ -83,9 +84,9 @@ fn memory_and_descriptors_stay_flat_and_a_quiet_service_stays_whole() -> Result<
         for url in routes.iter().cycle().take(16).map(|route| daemon.url(route)) {
             // A refusal is an answer too. What counts is the memory.
             scope.spawn(move || {
-                while !is_over.load(Relaxed)
-                    && http::request(&url).and_then(|it| Ok(it.bytes()?)).is_ok()
-                {
+                while !is_over.load(Relaxed) {
+                    let is_answered = http::request(&url).is_ok_and(|it| it.bytes().is_ok());
+                    late_answers.fetch_add((is_answered && is_late()).into(), Relaxed);
                     thread::sleep(5 * TURN);
                 }
             });
@@ -94,13 +95,15 @@ fn memory_and_descriptors_stay_flat_and_a_quiet_service_stays_whole() -> Result<
         while outcome.is_ok() && Instant::now() < end && !sampler.is_finished() {
             audits.iter().for_each(|it| it.receiver.behave(behaviour(&mut random)));
             thread::sleep(TURN);
-            outcome = daemon.metrics().and_then(|_| audits.iter_mut().try_for_each(Audit::update));
+            let update = |audit: &mut Audit| audit.update(is_late());
+            outcome = daemon.metrics().and_then(|_| audits.iter_mut().try_for_each(update));
         }
         is_over.store(true, Relaxed);
         drop(storming);
         outcome.and(sampler.join().map_err(|_| anyhow!("the sampler of memory panicked"))?)
     })?;
     ensure!(!std::fs::exists(sandbox.path("failed"))?, "a part of the storm has failed");
+    ensure!(late_answers.load(Relaxed) > 0, "the routes no longer answer");
     std::fs::write(format!("{}/cgroup.kill", load.path), "1")?;
     drop(service);
 
@@ -111,7 +114,7 @@ fn memory_and_descriptors_stay_flat_and_a_quiet_service_stays_whole() -> Result<
         Ok(metrics)
     })?;
     let accounts = metrics.accounts()?;
-    audits.iter_mut().try_for_each(Audit::update)?;
+    audits.iter_mut().try_for_each(|it| it.update(true))?;
     let received = audits.each_ref().map(|it| it.samples);
     eprintln!("{accounts:?}, and {:.1?} of CPU time", cgroup.cpu_time()?);
     let is_a_drop = |line: &&str| line.contains("_dropped_total{") && !line.ends_with(" 0");
@@ -120,10 +123,11 @@ fn memory_and_descriptors_stay_flat_and_a_quiet_service_stays_whole() -> Result<
     let flatness = ensure_flat(&footprints, budget);
     ensure!(accounts.dropped * 100 < accounts.taken, "{accounts:?}");
     for (mut audit, before_the_stop) in audits.into_iter().zip(received) {
-        audit.update()?;
+        audit.update(true)?;
         ensure!((accounts.exported..=audit.samples).contains(&before_the_stop));
         audit.quiet_service.ensure_whole(95)?;
         audit.applications.ensure_complete(&sandbox)?;
+        audit.applications.ensure_no_decline(&audit.last_quarter)?;
     }
     flatness
 }
@@ -134,20 +138,29 @@ struct Audit {
     samples: u64,
     quiet_service: Profile,
     applications: applications::Tally,
+    last_quarter: applications::Tally,
 }
 
 impl Audit {
     fn start() -> Result<Self> {
-        let (samples, quiet_service, applications) = Default::default();
-        Ok(Self { receiver: Receiver::start()?, samples, quiet_service, applications })
+        let (samples, quiet_service, applications, last_quarter) = Default::default();
+        Ok(Self {
+            receiver: Receiver::start()?,
+            samples,
+            quiet_service,
+            applications,
+            last_quarter,
+        })
     }
 
-    fn update(&mut self) -> Result<()> {
+    fn update(&mut self, is_late: bool) -> Result<()> {
         let received = self.receiver.take_profile()?;
         self.samples += received.count();
         let quiet = received.only(|it| it.label("service_name") == "blue");
         self.quiet_service.samples.extend(quiet.samples);
-        received.ensure_no_wrong_name().and_then(|()| self.applications.add(&received))
+        received.ensure_no_wrong_name()?;
+        self.applications.add(&received)?;
+        if is_late { self.last_quarter.add(&received) } else { Ok(()) }
     }
 }
 
