@@ -319,8 +319,8 @@ impl Stats {
         self.hooks.with_label_values(&[name]).set(1);
     }
 
-    pub fn count_record(&self, name: &str) {
-        self.records.with_label_values(&[name]).inc();
+    pub fn records(&self, name: &str) -> IntCounter {
+        self.records.with_label_values(&[name])
     }
 
     pub fn count_loss(&self, loss: Loss) {

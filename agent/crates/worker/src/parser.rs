@@ -1,6 +1,6 @@
 //! Holds the files that the agent has opened, and answers questions about them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
@@ -23,8 +23,8 @@ const FILE_SLACK_BYTES: u64 = 1 << 20;
 const HEAP_SLACK_BYTES: u64 = 384 << 10;
 
 /// A file that the agent has opened.
-struct Opened {
-    whole: Symbolizer,
+pub struct Opened {
+    pub whole: Symbolizer,
     archive: Option<Archive>,
 }
 
@@ -38,47 +38,42 @@ pub fn serve(agent: &Channel, detect: Detect, mut memory: Memory) -> io::Result<
             Request::Open(key) => {
                 let file = image.map(|image| Opened::new(image, detect));
                 agent.send(&file.as_ref().map(|file| file.whole.image().summary()), &[])?;
-                memory.give_back(file.as_ref());
+                memory.touched.extend(file.is_some().then_some(key));
                 files.extend(file.map(|file| (key, file)));
             }
             Request::Attach(key, proof) => {
-                let file = &mut files.get_mut(&key).ok_or(ErrorKind::NotFound)?.whole;
+                let file = &mut memory.touch(&mut files, key)?.whole;
                 let image = image.map(Rc::new);
                 let taken = image.as_ref().map(|it| file.attach(it, proof).then(|| it.summary()));
                 agent.send(&taken, &[])?;
             }
             Request::Rows(key, index) => {
-                let file = files.get_mut(&key).ok_or(ErrorKind::NotFound)?;
-                agent.send(&file.chunk(index).as_ref().map(Rows::new), &[])?;
-                memory.give_back(Some(file));
+                let chunk = memory.touch(&mut files, key)?.chunk(index);
+                agent.send(&chunk.as_ref().map(Rows::new), &[])?;
             }
             Request::Name { key, offsets, lines } => {
-                let file = files.get_mut(&key).ok_or(ErrorKind::NotFound)?;
-                agent.send(&file.symbols(&offsets, lines), &[])?;
-                memory.give_back(Some(file));
+                agent.send(&memory.touch(&mut files, key)?.symbols(&offsets, lines), &[])?;
             }
             Request::Publishers(key) => {
-                let file = files.get(&key).ok_or(ErrorKind::NotFound)?;
-                agent.send(&publishers::find(file.whole.image().bytes()), &[])?;
-                memory.give_back(Some(file));
+                let image = memory.touch(&mut files, key)?.whole.image();
+                agent.send(&publishers::find(image.bytes()), &[])?;
             }
             Request::Sites(key, wanted) => {
-                let file = files.get(&key).ok_or(ErrorKind::NotFound)?;
-                agent.send(&file.whole.probe_sites(&wanted), &[])?;
-                memory.give_back(Some(file));
+                agent.send(&memory.touch(&mut files, key)?.whole.probe_sites(&wanted), &[])?;
             }
             Request::Close(keys) => {
                 files.retain(|key, _| !keys.contains(key));
                 agent.send(&(), &[])?;
-                memory = Memory { files_at_rest: 0, heap_at_rest: 0, ..memory };
-                memory.give_back(None);
+                memory.touched.retain(|key| files.contains_key(key));
+                memory.heap_at_rest = 0;
             }
         }
+        memory.give_back(&files);
     }
 }
 
 impl Opened {
-    fn new(mut image: Image, detect: Detect) -> Self {
+    pub fn new(mut image: Image, detect: Detect) -> Self {
         if image.summary().is_elf {
             image.detect_runtime(detect);
         } else if archive::is_archive(&image) {
@@ -88,7 +83,7 @@ impl Opened {
         Self { whole: Symbolizer::new(image), archive }
     }
 
-    fn chunk(&mut self, index: ChunkIndex) -> Option<Chunk> {
+    pub fn chunk(&mut self, index: ChunkIndex) -> Option<Chunk> {
         let image = self.whole.image();
         match &mut self.archive {
             Some(archive) => Some(archive.chunk(image, index)),
@@ -109,7 +104,7 @@ impl Opened {
         }
     }
 
-    fn symbols(&mut self, offsets: &[FileOffset], lines: bool) -> Symbols {
+    pub fn symbols(&mut self, offsets: &[FileOffset], lines: bool) -> Symbols {
         let (mut symbols, mut bytes, mut needs) = (Vec::new(), 0, None);
         let mut take = |symbol: Symbol| {
             bytes += size_of_val(&symbol) + symbol.heap_bytes();
@@ -131,6 +126,8 @@ impl Opened {
 pub struct Memory {
     statm: File,
     maps: File,
+    /// The files that have been read since their pages were last given back.
+    touched: HashSet<Key>,
     files_at_rest: u64,
     heap_at_rest: u64,
 }
@@ -138,16 +135,26 @@ pub struct Memory {
 impl Memory {
     pub fn new() -> io::Result<Self> {
         let (statm, maps) = (File::open("/proc/self/statm")?, File::open("/proc/self/maps")?);
-        Ok(Self { statm, maps, files_at_rest: 0, heap_at_rest: 0 })
+        Ok(Self { statm, maps, touched: HashSet::new(), files_at_rest: 0, heap_at_rest: 0 })
     }
 
-    /// Gives back what has grown beyond its slack, after a request about the file `used`.
-    fn give_back(&mut self, used: Option<&Opened>) {
+    fn touch<'a>(
+        &mut self,
+        files: &'a mut HashMap<Key, Opened>,
+        key: Key,
+    ) -> io::Result<&'a mut Opened> {
+        self.touched.insert(key);
+        Ok(files.get_mut(&key).ok_or(ErrorKind::NotFound)?)
+    }
+
+    /// Gives back what has grown beyond its slack.
+    fn give_back(&mut self, files: &HashMap<Key, Opened>) {
         let measure = || Resident::read(&self.statm).unwrap_or_default();
         let now = measure();
         if now.of_files() > self.files_at_rest + FILE_SLACK_BYTES {
-            // Requests come in bursts about one file, and finding all mappings costs far more.
-            used.inspect(|file| file.whole.image().release_pages());
+            let touched = self.touched.drain().filter_map(|key| files.get(&key));
+            touched.for_each(|file| file.whole.release_pages());
+            // blazesym maps files too. Finding all mappings costs far more, and is seldom needed.
             if measure().of_files() > self.files_at_rest + FILE_SLACK_BYTES / 2 {
                 heap::release_files(&self.maps);
                 self.files_at_rest = measure().of_files();

@@ -108,6 +108,13 @@ impl Symbolizer {
         probes::find(image.bytes(), debug, &|offset| image.function_around(offset), wanted)
     }
 
+    /// Unmaps the pages of its files. They come back from the page cache.
+    pub fn release_pages(&self) {
+        let debug = self.debug.as_ref().map(Resolver::image);
+        let images = [Some(self.image()), debug, self.supplement.as_ref()];
+        images.into_iter().flatten().for_each(|image| image.release_pages());
+    }
+
     /// Frees what the next request would hardly use.
     pub fn rest(&mut self) {
         self.dwarf.iter_mut().flatten().for_each(Dwarf::rest);

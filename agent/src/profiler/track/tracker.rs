@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cairn_profile::units::Timestamp;
+use prometheus::IntCounter;
 
 use super::changes;
 use super::perf::{self, Content, KernelCodeChange};
@@ -29,12 +30,23 @@ pub struct Tracker {
     counters: Counters,
     pub followed: Followed,
     stats: Arc<Stats>,
+    counts: RecordCounts,
     /// Records from during a read: another ring may yet bring earlier ones.
     early: Vec<Record>,
     changes_read: u64,
     changes_lost: u64,
     /// When the last read began. Nothing that is lost unnoticed is from before.
     last_read: Timestamp,
+}
+
+/// The counter of each type of record, since finding one by its label takes longer than decoding.
+#[derive(Default)]
+struct RecordCounts(foldhash::HashMap<&'static str, IntCounter>);
+
+impl RecordCounts {
+    fn add(&mut self, name: &'static str, stats: &Stats) {
+        self.0.entry(name).or_insert_with(|| stats.records(name)).inc();
+    }
 }
 
 impl Tracker {
@@ -45,6 +57,7 @@ impl Tracker {
             counters,
             followed,
             stats,
+            counts: RecordCounts::default(),
             early: Vec::new(),
             changes_read: 0,
             changes_lost: 0,
@@ -96,7 +109,7 @@ impl Tracker {
         let bytes = self.changes.read(|bytes| {
             read += 1;
             if let Some((name, record)) = changes::decode(bytes) {
-                self.stats.count_record(name);
+                self.counts.add(name, &self.stats);
                 update.records.push(record);
             }
         });
@@ -122,13 +135,13 @@ impl Tracker {
                 for bytes in perf::records(first, second) {
                     used += bytes.len();
                     let Some(record) = perf::decode(&bytes) else {
-                        self.stats.count_record("other");
+                        self.counts.add("other", &self.stats);
                         continue;
                     };
                     if used <= roomy {
                         last_with_room = record.time;
                     }
-                    self.stats.count_record(record.name);
+                    self.counts.add(record.name, &self.stats);
                     match record.content {
                         Content::Process(record) => update.records.push(record),
                         Content::KernelCode(change) => update.kernel_code.push(change),
