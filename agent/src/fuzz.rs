@@ -13,12 +13,7 @@ pub const PARSERS: [(&str, Parser); 11] = [
     ("cgroup", discovery::fuzz),
     ("code", cairn_worker::fuzz::code),
     ("config", |bytes| _ = config::interpret("cairn.yaml".as_ref(), bytes)),
-    ("elf", |bytes| {
-        runtimes::detect(bytes, &|at| {
-            Some(at..cairn_profile::units::FileOffset(at.0.saturating_add(64)))
-        });
-        cairn_worker::fuzz::elf(bytes);
-    }),
+    ("elf", |bytes| cairn_worker::fuzz::elf(bytes, runtimes::detect)),
     ("filter", kernel::fuzz_filter),
     ("go", cairn_worker::fuzz::go),
     ("kallsyms", symbols::kernel::fuzz),
@@ -30,6 +25,7 @@ pub const PARSERS: [(&str, Parser); 11] = [
     ("records", |bytes| {
         track::fuzz(bytes);
         context::fuzz(bytes);
+        cairn_worker::fuzz::answers(bytes);
         join::RawSample::from_stack_ring(bytes);
         join::RawSample::from_cold_ring(bytes, &mut Default::default());
         join::Description::from_stack_ring(bytes);

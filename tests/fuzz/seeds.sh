@@ -18,6 +18,17 @@ compile probes g++ -g1 "$workloads/probed.cpp"
 compile publisher gcc -rdynamic "$workloads/publisher.c"
 cp /usr/aarch64-linux-gnu/lib/libresolv.so.2 elf/arm64
 
+# A second file at the start of a page: a debug file, a split unit, and a member of an archive.
+append() { truncate --size=%4096 "elf/$1"; cat "$2" >>"elf/$1"; rm "$2"; }
+objcopy --only-keep-debug elf/dwarf-4 debug
+objcopy --strip-all elf/dwarf-4 elf/stripped
+append stripped debug
+compile split gcc -g -gsplit-dwarf "$workloads/lines.c"
+append split elf/*.dwo
+cp elf/dwarf-5 member
+printf 'PK\3\4' >elf/archive
+append archive member
+
 tail -c +262145 /usr/lib/x86_64-linux-gnu/libc.so.6 | head -c 4096 >code/x86_64
 tail -c +262145 /usr/aarch64-linux-gnu/lib/libc.so.6 | head -c 4096 >code/aarch64
 

@@ -102,7 +102,9 @@ impl Fuzzer {
         let mut command = Command::new(program);
         command
             .args([&self.target.join("corpus").join(parser), &inputs])
-            .args(["-timeout=10", "-print_final_stats=1", &format!("-max_total_time={seconds}")])
+            // Left alone, libFuzzer cuts seeds at 1 MiB, and Go's smallest program is larger.
+            .args(["-max_len=4194304", "-timeout=10", "-print_final_stats=1"])
+            .arg(format!("-max_total_time={seconds}"))
             .arg(format!("-artifact_prefix={}/", inputs.display()))
             .env("CAIRN_FUZZ_PARSER", parser)
             .stderr(File::create(self.log(parser))?);

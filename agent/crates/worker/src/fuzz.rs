@@ -1,19 +1,21 @@
 //! Entry points for fuzzing. None may panic, whatever the bytes.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Write;
+use std::rc::Rc;
 
 use cairn_profile::Probe;
 use cairn_profile::units::FileOffset;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::chunk::ChunkIndex;
+use crate::chunk::{Chunk, ChunkIndex};
 use crate::formats::assembly::{Assembly, Bundle, PeFile, place_in_method};
 use crate::formats::go::GoTable;
 pub use crate::formats::rows::fuzz as code;
-use crate::image::Image;
-use crate::protocol::Wanted;
-use crate::symbolizer::Symbolizer;
+use crate::image::{Detect, Image};
+use crate::parser::Opened;
+use crate::protocol::{Proof, Published, Rows, Sites, Summary, Symbols, Wanted};
 use crate::text;
 
 pub fn go(bytes: &[u8]) {
@@ -46,22 +48,44 @@ pub fn assembly(bytes: &[u8]) {
     }
 }
 
-/// Does what a parser does with a file.
-pub fn elf(bytes: &[u8]) {
+/// Does what a parser does with a file. If a later page starts another ELF file, that is its debug
+/// file, or with no header before it, a member of an archive.
+pub fn elf(bytes: &[u8], detect: Detect) {
     let Some(image) = copy(bytes) else { return };
-    let offsets = Vec::from_iter((0..32).map(|part| FileOffset(bytes.len() as u64 * part / 32)));
-    if let Some(rows) = image.rows() {
-        offsets.iter().step_by(4).for_each(|&at| _ = rows.chunk(bytes, ChunkIndex::containing(at)));
+    let second =
+        (0..bytes.len()).step_by(4096).skip(1).find(|&at| bytes[at..].starts_with(b"\x7fELF"));
+    let other = second.and_then(|at| image.member(at as u64).ok()).map(Rc::new);
+    let spread = |parts| (0..parts).map(move |it| FileOffset(bytes.len() as u64 * it / parts));
+    let code = spread(1024).filter(|&at| image.holds_code(at)).step_by(3).take(24);
+    let offsets = Vec::from_iter(code.chain(spread(16)));
+
+    let mut file = Opened::new(image, detect);
+    let attach = |file: &mut Opened, proof| other.iter().any(|it| file.whole.attach(it, proof));
+    for proof in [Proof::BuildId, Proof::Checksum, Proof::SupplementId] {
+        attach(&mut file, proof);
     }
+    let chunks = BTreeSet::from_iter(offsets.iter().map(|&at| ChunkIndex::containing(at)));
+    chunks.into_iter().take(8).for_each(|index| _ = file.chunk(index));
     crate::formats::publishers::find(bytes);
-    let mut symbolizer = Symbolizer::new(image);
     let function = Probe::Function { path: "".into(), symbol: "main+4".into() };
     let usdt = Probe::Usdt { path: "".into(), provider: "a".into(), name: "b".into() };
     for wanted in [Wanted::Allocators, Wanted::Probe(function), Wanted::Probe(usdt)] {
-        let _ = symbolizer.probe_sites(&wanted);
+        let _ = file.whole.probe_sites(&wanted);
     }
-    let _ = symbolizer.name(&offsets, true, |_| true);
+    if file.symbols(&offsets, true).needs.is_some() {
+        attach(&mut file, Proof::UnitId);
+        file.symbols(&offsets, true);
+    }
     text::function(&String::from_utf8_lossy(bytes));
+}
+
+/// Takes the bytes for each answer of a parser, as the agent checks it.
+pub fn answers(bytes: &[u8]) {
+    let _ = postcard::from_bytes(bytes).map(|it: Summary| it.is_valid());
+    let _ = postcard::from_bytes(bytes).map(|it: Symbols| it.is_valid(bytes.len()));
+    let _ = postcard::from_bytes::<(Sites, Published)>(bytes);
+    let chunk = postcard::from_bytes(bytes).ok().and_then(Rows::into_chunk);
+    chunk.iter().flat_map(Chunk::rules).for_each(|rule| _ = rule.unpack());
 }
 
 pub(crate) fn copy(bytes: &[u8]) -> Option<Image> {
