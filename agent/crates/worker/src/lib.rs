@@ -89,19 +89,18 @@ pub fn main(detect: Detect) -> ExitCode {
 }
 
 fn serve(role: Role, detect: Detect) -> io::Result<()> {
-    confine::enter(role)?;
+    let confined = confine::enter(role);
     let channel = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
     heap::release_code();
-    match role {
-        Role::Opener { .. } => {
-            channel.send(&protocol::Ready, &[])?;
-            opener::serve(&channel)
-        }
-        Role::Parser { .. } => {
-            let memory = parser::Memory::new()?;
-            system_calls::restrict().map_err(io::Error::other)?;
-            channel.send(&protocol::Ready, &[])?;
-            parser::serve(&channel, detect, memory)
-        }
+    let parser = confined.and_then(|()| {
+        let Role::Parser { .. } = role else { return Ok(None) };
+        let memory = parser::Memory::new()?;
+        system_calls::restrict().map_err(io::Error::other).map(|()| Some(memory))
+    });
+    let ready: protocol::Ready = parser.as_ref().map(drop).map_err(io::Error::to_string);
+    channel.send(&ready, &[])?;
+    match parser? {
+        Some(memory) => parser::serve(&channel, detect, memory),
+        None => opener::serve(&channel),
     }
 }

@@ -18,9 +18,8 @@ pub const MAX_LINES: usize = 128;
 pub const MAX_SITES: usize = 1024;
 pub const MAX_BUILD_ID_BYTES: usize = 64;
 
-/// A worker's first message: it has given up what it must.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Ready;
+/// A worker's first message: that it has given up what it must, or why it cannot.
+pub type Ready = Result<(), String>;
 
 /// The reply is a `bool`, whether it worked, unless it says otherwise.
 #[derive(Debug, Serialize, Deserialize)]

@@ -58,13 +58,15 @@ const ALLOWED: &[libc::c_long] = &[
 pub fn restrict() -> Result<(), Failure> {
     let mut rules = any_arguments(ALLOWED);
     let no_code = without(2, libc::PROT_EXEC)?;
-    // The limit on its memory would not count anonymous mappings that are shared or are stacks.
+    // The limit on its memory would not count anonymous mappings that are shared or are stacks, nor
+    // those that were filled and then made read-only.
+    let writable = only_if(2, SeccompCmpOp::Eq, (libc::PROT_READ | libc::PROT_WRITE) as u64)?;
     let counted = [libc::MAP_ANONYMOUS, libc::MAP_SHARED | libc::MAP_GROWSDOWN]
         .map(|flags| SeccompRule::new(vec![no_code.clone(), without(3, flags)?]));
     let to_itself = only_if(0, SeccompCmpOp::Eq, std::process::id().into())?;
     rules.extend([
         (libc::SYS_mmap, counted.into_iter().collect::<Result<_, _>>()?),
-        (libc::SYS_mprotect, vec![SeccompRule::new(vec![no_code])?]),
+        (libc::SYS_mprotect, writable),
         (libc::SYS_tgkill, to_itself.clone()),
         (libc::SYS_tkill, to_itself),
         // A debug build checks each descriptor before it closes it.
@@ -145,6 +147,10 @@ mod tests {
                     libc::mmap(std::ptr::null_mut(), 1, libc::PROT_WRITE, uncounted, -1, 0);
                 note("mmap beyond the limit", address as i64);
             }
+            let page = libc::mmap(std::ptr::null_mut(), 1, libc::PROT_WRITE, private, -1, 0);
+            for protection in [libc::PROT_READ, libc::PROT_READ | libc::PROT_WRITE | code] {
+                note("mprotect", libc::mprotect(page, 1, protection).into());
+            }
             note("fork", libc::fork().into());
             note("execve", syscall(libc::SYS_execve, program, arguments, environment));
             note(
@@ -183,7 +189,7 @@ mod tests {
         drop(theirs);
         let parser = Channel::from(OwnedFd::from(ours));
         let deadline = Some(Instant::now() + Duration::from_secs(30));
-        let Ready = parser.receive(deadline).unwrap();
+        parser.receive::<Ready>(deadline).unwrap().unwrap();
         parser.send(&Request::Open(Key(0)), &[File::open("/bin/true").unwrap().as_fd()]).unwrap();
         let summary: Option<Summary> = parser.receive(deadline).unwrap();
         drop(parser);
@@ -191,6 +197,6 @@ mod tests {
 
         let report = summary.unwrap().interpreter.unwrap().layout.unwrap_err();
         let refused = format!(": {:?}", Some(libc::EPERM));
-        assert_eq!(report.lines().filter(|line| line.ends_with(&refused)).count(), 17, "{report}");
+        assert_eq!(report.lines().filter(|line| line.ends_with(&refused)).count(), 19, "{report}");
     }
 }

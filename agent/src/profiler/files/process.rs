@@ -103,8 +103,7 @@ impl Process {
             WARNING.call_once(|| {
                 tracing::warn!(
                     "cannot start a worker process: {error}; stacks will be short and unnamed \
-                     until one starts, so check the limits on processes, files and memory, and \
-                     that seccomp filters are allowed"
+                     until one starts, so check the limits on processes, files and memory"
                 );
             });
             Failure::NoWorker
@@ -137,8 +136,8 @@ impl Process {
             cpu: Duration::ZERO,
             resident: Resident::default(),
         };
-        let Ready = process.channel.receive(Some(Instant::now() + START_DEADLINE))?;
-        Ok(process)
+        let ready: Ready = process.channel.receive(Some(Instant::now() + START_DEADLINE))?;
+        ready.map(|()| process).map_err(io::Error::other)
     }
 
     /// Ends a worker with which an exchange failed, and says why it did.
