@@ -28,9 +28,7 @@ use cairn_profile::{Batch, Round, Sample};
 use cairn_worker::heap;
 use parking_lot::Mutex;
 
-use crate::profiler::kernel::{
-    Counters, Features, Hooks, Kernel, KeySet, MISSING_WHEN_REDUCED, during,
-};
+use crate::profiler::kernel::{Counters, Features, Hooks, Kernel, KeySet, during};
 pub use crate::profiler::kernel::{HookChoice, Limits, Scope, StartError};
 use crate::profiler::stats::Stats;
 use engine::Engine;
@@ -83,7 +81,6 @@ impl Profiler {
             settings.allow_unsafe_kernel,
         )?;
         if kernel.is_reduced {
-            tracing::warn!("{MISSING_WHEN_REDUCED}; for those, use Linux 5.15 or later");
             settings.runtimes = settings.runtimes.only_jit_files();
             (settings.context.traces, settings.context.labels) = Default::default();
         }

@@ -68,7 +68,8 @@ capabilities:
   - SETGID
 
 # Adds SYS_ADMIN. Turn it off if every node has tracefs mounted at /sys/kernel/tracing and
-# kernel.perf_event_paranoid at 2 or less. Debian's and Ubuntu's defaults are higher.
+# kernel.perf_event_paranoid at 2 or less. Debian's and Ubuntu's defaults are higher. Before Linux
+# 6.10, the heap event and probes may need it too.
 sysAdmin: true
 
 seccompProfile:

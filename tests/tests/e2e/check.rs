@@ -8,7 +8,10 @@ use cairn_tests::process::Process;
 use cairn_tests::receiver::{Behaviour, Receiver, Response, Server};
 use cairn_tests::record::cairn;
 use cairn_tests::sandbox::Sandbox;
+use cairn_tests::workload::Workload;
 use serde_json::{Value, json};
+
+use crate::settings::ensure_refused;
 
 const SECRET: &str = "hunter2";
 const AS_NOBODY: &[&str] = &["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
@@ -161,6 +164,30 @@ fn without_root_it_says_what_to_grant_and_checks_the_rest() -> Result<()> {
         ensure!(text.contains(expected) && !text.contains('\x1b'), "no {expected:?} in:\n{text}");
     }
     Ok(())
+}
+
+#[test]
+fn a_host_that_forbids_the_parsers_filter_fails_the_check_and_the_start() -> Result<()> {
+    let (sandbox, cairn) = (Sandbox::new()?, cairn()?);
+    let confined = Workload::new("no_seccomp.c").build()?;
+    let report = Report::of(&sandbox, &[&confined, &cairn, "check"], &[])?;
+    report.ensure("seccomp", "failed", "allow the system call seccomp")?;
+    ensure_refused(&sandbox, &[&confined, &cairn, "record", "--", "true"], &["seccomp"])
+}
+
+/// Whether the perf events of old kernels' probes need `SYS_ADMIN` depends on the release.
+#[test]
+fn it_passes_without_sys_admin_only_if_probes_then_work() -> Result<()> {
+    let (sandbox, cairn) = (Sandbox::new()?, cairn()?);
+    sandbox.run(&["mount", "-t", "tracefs", "none", "/sys/kernel/tracing"])?;
+    let confined = ["setpriv", "--bounding-set=-sys_admin", "env", "CAIRN_AS_LINUX_5_15=1", &cairn];
+    let report = Report::of(&sandbox, &[&confined[..], &["check", "-e", "heap"]].concat(), &[])?;
+    let record = [&confined[..], &["record", "-e", "heap", "--", "true"]].concat();
+    if report.passed {
+        return sandbox.run(&record).map(drop);
+    }
+    ensure!(report.json.to_string().contains("grant CAP_SYS_ADMIN"), "{:#}", report.json);
+    ensure_refused(&sandbox, &record, &["grant CAP_SYS_ADMIN"])
 }
 
 #[test]

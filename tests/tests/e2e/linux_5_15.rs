@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use cairn_tests::colours::swap;
+use cairn_tests::daemon::Daemon;
 use cairn_tests::profile::Profile;
 use cairn_tests::record::cairn;
 use cairn_tests::sandbox::Sandbox;
@@ -10,6 +11,16 @@ use cairn_tests::workload::NO_FRAME_POINTERS;
 use crate::settings::ensure_refused;
 
 const SWITCHED: [&str; 2] = ["env", "CAIRN_AS_LINUX_5_15=1"];
+
+#[test]
+fn the_log_says_why_the_fallbacks_are_used() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let mut command = Daemon::command(&sandbox, "")?;
+    command.env("CAIRN_AS_LINUX_5_15", "true");
+    let daemon = Daemon::from_command(&sandbox, command)?;
+    ensure!(daemon.process.stderr()?.contains("CAIRN_AS_LINUX_5_15 is set"));
+    daemon.stop()
+}
 
 #[test]
 fn the_fallbacks_unwind_libraries_that_replace_each_other() -> Result<()> {

@@ -10,7 +10,7 @@ use super::privileges;
 use crate::config::{Config, Mode};
 use crate::output::discovery;
 use crate::profiler::kernel::{
-    CodeHooks, MISSING_WHEN_REDUCED, NEWER_KERNEL, Scope, StartError, preflight,
+    CodeHooks, FULL_KERNEL, MISSING_WHEN_REDUCED, NEWER_KERNEL, Scope, StartError, preflight,
 };
 
 const SEE_THE_LOG: &str = "check again with --log-level debug for the kernel's own words";
@@ -24,9 +24,11 @@ pub fn examine(config: &Config) -> Vec<Finding> {
 
     let mut findings = vec![version(config), Finding::of("btf", btf, NEWER_KERNEL), namespaces()];
     findings.extend(is_reduced.then(|| {
-        Finding::warning("features", MISSING_WHEN_REDUCED, "for those, use Linux 5.15 or later")
+        Finding::warning("features", MISSING_WHEN_REDUCED, &format!("for those, use {FULL_KERNEL}"))
     }));
     findings.extend(privileges::examine());
+    let seccomp = preflight::check_seccomp().map(|()| "parsers can filter their system calls");
+    findings.push(Finding::of("seccomp", seccomp, NEWER_KERNEL));
     if let outcome @ Err(_) = preflight::allow_locked_memory() {
         findings.push(Finding::of("memlock", outcome.map(|()| ""), SEE_THE_LOG));
     }

@@ -10,6 +10,9 @@ pub const NEWER_KERNEL: &str = if cfg!(target_arch = "aarch64") {
     "use Linux 5.10 or later, built with BTF and system call tracepoints"
 };
 
+/// The kernels on which nothing is missing.
+pub const FULL_KERNEL: &str = "Linux 5.15 from 5.15.167 on, or 6.1";
+
 /// Why profiling cannot start, in one sentence that says what to do.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -19,12 +22,7 @@ pub enum StartError {
     Denied { action: String, remedy: &'static str },
     #[error("this kernel lacks {0}; {NEWER_KERNEL}")]
     Lacking(String),
-    #[error(
-        "the verifier of Linux {0} is too old for Cairn; upgrade to 5.15.167 or a later 5.15, \
-         or to 6.1; if this kernel has the fixes of 5.15.167, set CAIRN_AS_LINUX_5_15=1"
-    )]
-    EarlyKernel(String),
-    #[error("{0} needs Linux 5.15 or later; this kernel allows only the event cpu")]
+    #[error("{0} needs {FULL_KERNEL}; this kernel allows only the event cpu")]
     Reduced(String),
     #[error(
         "the kernel is in lockdown=confidentiality, which forbids BPF to read kernel memory; \

@@ -9,15 +9,17 @@ use std::time::Duration;
 
 use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun};
 use cairn_ebpf::setup::LookupLayout;
+use cairn_ebpf::{OBJECT_FOR_5_10, OBJECT_FOR_5_15};
 use cairn_profile::Event;
 use cairn_worker::procfs::read_maps;
+use tracing::{info, warn};
 
 use super::btf::Types;
-use super::error::during;
+use super::error::{FULL_KERNEL, during};
 use super::version::Version;
 use super::{StartError, offsets};
 
-/// Set to 1, it has Cairn use the programs for Linux 5.15, whatever the kernel has or says.
+/// Set to 1 or `true`, it has Cairn use the programs for Linux 5.15, whatever the kernel has or says.
 const SWITCH: &str = "CAIRN_AS_LINUX_5_15";
 
 /// What the reduced programs go without.
@@ -37,50 +39,85 @@ const PROBED_MAPPINGS: usize = 64;
 pub struct Fallback {
     pub object: &'static [u8],
     pub layout: LookupLayout,
-    /// Whether these are the programs for Linux 5.10.
-    pub is_reduced: bool,
+    build: Build,
+}
+
+/// The builds of the programs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Build {
+    Usual,
+    /// For the first helper that the kernel lacks.
+    For5_15(&'static str),
+    For5_10(&'static str),
+    Switched,
+}
+
+impl Build {
+    fn choose(
+        has_helper: impl Fn(&str) -> bool,
+        version: Option<Version>,
+        is_switched: bool,
+    ) -> Result<Self, StartError> {
+        let missing = |helpers: &[&'static str]| helpers.iter().copied().find(|it| !has_helper(it));
+        let would_spin =
+            !has_helper("bpf_loop") && version.is_some_and(|it| !it.can_verify_fallbacks());
+        match [&HELPERS_OF_5_10[..], &HELPERS_OF_5_15, &NEWER_HELPERS].map(missing) {
+            [Some(helper), ..] => Err(lacking(helper)),
+            [_, Some(helper), _] => Ok(Self::For5_10(helper)),
+            _ if is_switched => Ok(Self::Switched),
+            [.., Some(helper)] if would_spin => Ok(Self::For5_10(helper)),
+            [.., Some(helper)] => Ok(Self::For5_15(helper)),
+            [.., None] => Ok(Self::Usual),
+        }
+    }
+}
+
+fn lacking(helper: &str) -> StartError {
+    StartError::Lacking(format!("the BPF helper {helper}"))
 }
 
 impl Fallback {
     pub fn choose(types: &Types) -> Result<Option<Self>, StartError> {
-        let missing =
-            |helpers: &[&'static str]| helpers.iter().copied().find(|it| !types.has_helper(it));
-        let lacking = |helper| StartError::Lacking(format!("the BPF helper {helper}"));
-        let is_forced = std::env::var_os(SWITCH).is_some_and(|value| value == "1");
-        let (object, is_reduced) = if let Some(helper) = missing(&HELPERS_OF_5_10) {
-            return Err(lacking(helper));
-        } else if let Some(helper) = missing(&HELPERS_OF_5_15) {
-            (cairn_ebpf::OBJECT_FOR_5_10.ok_or_else(|| lacking(helper))?, true)
-        } else if let Some(helper) =
-            missing(&NEWER_HELPERS).or(is_forced.then_some(NEWER_HELPERS[0]))
-        {
-            if !is_forced {
-                check_verifier(types)?;
+        let is_switched = std::env::var_os(SWITCH).is_some_and(|it| it == "1" || it == "true");
+        let build = Build::choose(|it| types.has_helper(it), Version::running(), is_switched)?;
+        let object = match build {
+            Build::Usual => return Ok(None),
+            Build::For5_15(helper) => OBJECT_FOR_5_15.ok_or_else(|| lacking(helper)),
+            Build::For5_10(helper) => OBJECT_FOR_5_10.ok_or_else(|| lacking(helper)),
+            Build::Switched => OBJECT_FOR_5_15.ok_or_else(|| StartError::Failed {
+                action: "use the programs for Linux 5.15".to_owned(),
+                cause: format!("only x86-64 has them; unset {SWITCH}"),
+            }),
+        }?;
+        let layout = offsets::lookup_layout(types)?;
+        Ok(Some(Self { object, layout, build }))
+    }
+
+    /// Whether these are the programs for Linux 5.10.
+    pub fn is_reduced(&self) -> bool {
+        matches!(self.build, Build::For5_10(_))
+    }
+
+    /// Says why the usual programs are not used.
+    pub fn log(&self) {
+        match self.build {
+            Build::Usual => {}
+            Build::For5_15(helper) => {
+                info!("using the programs for Linux 5.15: {helper} is missing")
             }
-            (cairn_ebpf::OBJECT_FOR_5_15.ok_or_else(|| lacking(helper))?, false)
-        } else {
-            return Ok(None);
-        };
-        Ok(Some(Self { object, layout: offsets::lookup_layout(types)?, is_reduced }))
+            Build::For5_10(_) => warn!("{MISSING_WHEN_REDUCED}; for those, use {FULL_KERNEL}"),
+            Build::Switched => info!("using the programs for Linux 5.15: {SWITCH} is set"),
+        }
     }
 
     /// No events stand for `cairn maps`.
     pub fn check_events(&self, events: &[Event]) -> Result<(), StartError> {
         match events.iter().find(|event| !matches!(event, Event::Cpu { .. })) {
-            _ if !self.is_reduced => Ok(()),
+            _ if !self.is_reduced() => Ok(()),
             Some(event) => Err(StartError::Reduced(format!("the event {}", event.name()))),
             None if events.is_empty() => Err(StartError::Reduced("cairn maps".to_owned())),
             None => Ok(()),
         }
-    }
-}
-
-fn check_verifier(types: &Types) -> Result<(), StartError> {
-    match Version::running() {
-        Some(version) if !types.has_helper("bpf_loop") && !version.can_verify_fallbacks() => {
-            Err(StartError::EarlyKernel(version.to_string()))
-        }
-        _ => Ok(()),
     }
 }
 
@@ -119,4 +156,30 @@ fn own_mappings() -> Result<Vec<[u64; 3]>, StartError> {
     })
     .map_err(during("read /proc/self/maps"))?;
     Ok(cases)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kernel_gets_the_best_programs_that_it_can_verify() {
+        let helpers = [&HELPERS_OF_5_10[..], &HELPERS_OF_5_15, &NEWER_HELPERS].concat();
+        for (version, has, is_switched, expected) in [
+            ([5, 4, 0], 0, false, None),
+            ([5, 10, 200], 1, false, Some(Build::For5_10("bpf_for_each_map_elem"))),
+            ([5, 10, 200], 1, true, Some(Build::For5_10("bpf_for_each_map_elem"))),
+            ([5, 15, 100], 4, false, Some(Build::For5_10("bpf_loop"))),
+            ([5, 15, 100], 4, true, Some(Build::Switched)),
+            ([5, 15, 167], 4, false, Some(Build::For5_15("bpf_loop"))),
+            ([5, 16, 20], 4, false, Some(Build::For5_10("bpf_loop"))),
+            ([6, 1, 100], 6, false, Some(Build::Usual)),
+            ([6, 1, 100], 6, true, Some(Build::Switched)),
+        ] {
+            let has_helper = |name: &str| helpers[..has].contains(&name);
+            let chosen = Build::choose(has_helper, Some(Version(version)), is_switched);
+            assert_eq!(chosen.as_ref().ok(), expected.as_ref(), "{version:?}");
+            assert!(chosen.err().is_none_or(|it| it.to_string().contains("bpf_ringbuf_output")));
+        }
+    }
 }

@@ -35,7 +35,7 @@ pub use crate::budget::Limits;
 pub use cgroup::TargetCgroup;
 pub use counts::{Counters, Counts};
 pub use cpus::{CpuEvents, Hotplug};
-pub use error::{NEWER_KERNEL, StartError, during};
+pub use error::{FULL_KERNEL, NEWER_KERNEL, StartError, during};
 pub use fallback::MISSING_WHEN_REDUCED;
 #[cfg(any(test, fuzzing))]
 pub use filter::fuzz as fuzz_filter;
@@ -105,6 +105,7 @@ impl Kernel {
         preflight::check(events, allow_unsafe_kernel)?;
         preflight::raise_descriptor_limit();
         let mut object = object::Object::load(scope, events, limits, features)?;
+        object.fallback.iter().for_each(fallback::Fallback::log);
         let rings = crate::budget::Host::get().cpus
             * u64::from(machine::ring_bytes(limits.tracking_ring_bytes));
         let code_hooks = CodeHooks::choose(&mut object, hooks)?;
@@ -115,7 +116,7 @@ impl Kernel {
         let counters = Counters::open(&mut object)?;
         let kernel = Self {
             code_hooks,
-            is_reduced: object.fallback.is_some_and(|it| it.is_reduced),
+            is_reduced: object.fallback.is_some_and(|it| it.is_reduced()),
             bytes: object::map_bytes() + rings,
             cgroup: TargetCgroup::select(&mut object, scope)?,
             log: object.logger()?,

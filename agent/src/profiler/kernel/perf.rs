@@ -75,6 +75,19 @@ pub fn check_probes(kind: &str) -> Result<u32, StartError> {
     })
 }
 
+/// Newer kernels ask for more than `CAP_PERFMON`. They do so before they find that `/` is no program.
+pub fn check_uprobe_events() -> Result<(), StartError> {
+    let mut attr = attributes(check_probes("uprobe")?, 0);
+    attr.config1 = c"/".as_ptr() as u64;
+    match open_for(attr, 0, -1) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(StartError::Denied {
+            action: "open a perf event for a uprobe".to_owned(),
+            remedy: "grant CAP_SYS_ADMIN, which probes need before Linux 6.10",
+        }),
+        _ => Ok(()),
+    }
+}
+
 /// Runs `program` in one process, at an offset of a file, with a semaphore or zero and a cookie.
 pub fn attach_to_uprobe(
     program: BorrowedFd<'_>,

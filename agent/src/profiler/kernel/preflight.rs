@@ -1,7 +1,7 @@
 //! Checks that come before anything is loaded, so that each fault gets its own sentence.
 
-use std::fs;
 use std::path::Path;
+use std::{fs, io};
 
 use aya::programs::ProgramType;
 use aya::sys::{BpfHelper, is_helper_supported};
@@ -17,12 +17,14 @@ use super::offsets;
 use super::perf::has_counter;
 use super::setups::Layouts;
 use super::tracefs::Tracefs;
+use super::uprobes::Uprobes;
 use super::version::Version;
 use super::{CodeHooks, Features, HookChoice, Limits, Scope, StartError, btf};
 
 pub fn check(events: &[Event], allow_unsafe_kernel: bool) -> Result<(), StartError> {
     check_capabilities()?;
     check_proc()?;
+    check_seccomp()?;
     allow_locked_memory()?;
     check_lockdown()?;
     if !allow_unsafe_kernel {
@@ -41,6 +43,22 @@ pub fn check_proc() -> Result<(), StartError> {
     let own_pid = std::process::id().to_string();
     let is_own = fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == own_pid.as_str());
     is_own.then_some(()).ok_or(StartError::ForeignProc)
+}
+
+/// A parser does not start without its filter, and then no frame would have a name.
+pub fn check_seccomp() -> Result<(), StartError> {
+    let (question, action) = (libc::SECCOMP_GET_ACTION_AVAIL, libc::SECCOMP_RET_TRAP);
+    // SAFETY: the call only reads the action.
+    if unsafe { libc::syscall(libc::SYS_seccomp, question, 0, &raw const action) } == 0 {
+        return Ok(());
+    }
+    Err(match io::Error::last_os_error().kind() {
+        io::ErrorKind::PermissionDenied => StartError::Denied {
+            action: "give the parsers their seccomp filter".to_owned(),
+            remedy: "allow the system call seccomp in Cairn's own seccomp profile",
+        },
+        _ => StartError::Lacking("seccomp filters".to_owned()),
+    })
 }
 
 /// A container seldom has the file that shows the mode, so this also asks the verifier. Lockdown
@@ -65,7 +83,7 @@ pub fn check_version() -> Result<(), StartError> {
 pub fn check_btf() -> Result<bool, StartError> {
     btf::with_types(|types| {
         let fallback = Fallback::choose(types)?;
-        offsets::read(types).map(|_| fallback.is_some_and(|it| it.is_reduced))
+        offsets::read(types).map(|_| fallback.is_some_and(|it| it.is_reduced()))
     })
 }
 
@@ -110,6 +128,9 @@ pub fn check_programs(
     let mut object =
         Object::load(&Scope::All, events, limits, Features::without_context(u64::MAX))?;
     object.sampler()?;
+    if events.iter().any(Event::probes_processes) {
+        Uprobes::load(&mut object)?;
+    }
     CodeHooks::choose(&mut object, hooks)
 }
 

@@ -36,16 +36,14 @@ impl Uprobes {
     /// The object must still have all its maps.
     pub(super) fn load(object: &mut Object) -> Result<Self, StartError> {
         perf::check_probes("uprobe")?;
-        if object.fallback.is_some() {
-            return object.probe_program().map(Self::PerfEvents);
-        }
-        match multi::load(object) {
-            Ok(program) => Ok(Self::Linked(program)),
-            Err(error) => {
-                tracing::debug!("each probe takes a perf event, since a link fails: {error}");
-                object.probe_program().map(Self::PerfEvents)
+        if object.fallback.is_none() {
+            match multi::load(object) {
+                Ok(program) => return Ok(Self::Linked(program)),
+                Err(error) => tracing::debug!("each probe takes a perf event: {error}"),
             }
         }
+        perf::check_uprobe_events()?;
+        object.probe_program().map(Self::PerfEvents)
     }
 
     /// The probes are in every thread of the process, and in any program that it loads later, until
