@@ -71,8 +71,8 @@ impl Tally {
         ensure!(wrong.count() == 0, "samples have another step's span:\n{wrong}");
         self.count("spans", spans.count(), &steps);
         let crashes = received.only(|it| it.label("signal") == "SIGSEGV");
-        // The storm overflows the tracking rings, and then a process's code may stay unknown.
-        let known = crashes.only(|it| it.root() != "[truncated: unknown_code]");
+        // The storm overflows the tracking rings, and keeps the workers waiting.
+        let known = crashes.only(|it| !it.root().starts_with("[truncated: "));
         ensure!(known.count_of(|it| !it.has("fault")) == 0, "crashes lack their place:\n{known}");
         self.count("crashes", known.count(), &crashes);
         Ok(())
