@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 use cairn_tests::colours::actor;
-use cairn_tests::pace::scaled;
+use cairn_tests::pace::{rates_hold, scaled};
 use cairn_tests::profile::Profile;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::SOURCES;
@@ -34,7 +34,10 @@ fn folded_functions_keep_their_own_lines_and_inlined_calls() -> Result<()> {
         done"#
     );
     sandbox.run(&["sh", "-ec", &script])?;
-    let profile = record_densely(&sandbox, "for twins in twins-*; do ./$twins 300; done")?;
+    // Under emulation, a program's start takes as long as 100 ms of its work.
+    let milliseconds = if rates_hold() { 300 } else { 2000 };
+    let script = format!("for twins in twins-*; do ./$twins {milliseconds}; done");
+    let profile = record_densely(&sandbox, &script)?;
     let mut checked = 0;
     for sample in profile.samples.iter().filter(|sample| sample.folded().contains(";turn_")) {
         let frames = sample.frames.iter().skip_while(|frame| !frame.function.starts_with("turn_"));
@@ -49,7 +52,7 @@ fn folded_functions_keep_their_own_lines_and_inlined_calls() -> Result<()> {
         checked += sample.count;
     }
     ensure!(checked > scaled(SAMPLES), "{checked} samples");
-    ensure!(checked * 10 > profile.count() * 9, "{checked} of {}", profile.count());
+    ensure!(checked * 10 > profile.count() * 9, "{checked} samples of:\n{profile}");
     Ok(())
 }
 

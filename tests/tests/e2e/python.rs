@@ -12,6 +12,8 @@ use cairn_tests::versions;
 use cairn_tests::workload::{SOURCES, Workload};
 use rustix::process::Signal;
 
+use crate::vms::step_time;
+
 /// It is stripped, and not position-independent.
 const DEBIAN: &str = "/usr/bin/python3";
 const LOOP: &str = "_PyEval_EvalFrameDefault";
@@ -157,10 +159,14 @@ fn a_deep_recursion_is_whole_or_says_that_it_was_cut() -> Result<()> {
     })
 }
 
+fn old_python() -> Workload {
+    Workload::new("old_python.c").flags(&[&format!("-DMILLISECONDS={}", step_time(300))])
+}
+
 #[test]
 fn an_unknown_version_has_native_frames_a_counter_and_a_line_in_check() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    let old = Workload::new("old_python.c").named("python3.7").flags(&["-rdynamic"]).build()?;
+    let old = old_python().named("python3.7").flags(&["-rdynamic"]).build()?;
     let recording = sandbox.record(&[&old])?;
     recording.profile.ensure_share("native", 90, |sample| sample.has_chain(&["main", LOOP]))?;
     let fallbacks = r#"cairn_interpreter_fallbacks_total{reason="unsupported"}"#;
@@ -226,8 +232,7 @@ fn functions_of_one_name_in_two_files_stay_apart() -> Result<()> {
 fn an_unknown_version_in_a_library_is_pointed_out_on_the_page_and_in_check() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let flags = ["-shared", "-fPIC", "-Dmain=Py_BytesMain", "-Wno-return-type"];
-    let library =
-        Workload::new("old_python.c").named("libpython3.7m.so.1.0").flags(&flags).build()?;
+    let library = old_python().named("libpython3.7m.so.1.0").flags(&flags).build()?;
     let daemon = Daemon::start(&sandbox, &[])?;
     let mut host = sandbox.spawn(&[&Workload::new("embed.c").build()?, &library, "pause"])?;
     host.await_pause()?;

@@ -149,7 +149,9 @@ pub fn fuzz(bytes: &[u8], decode: impl FnOnce(&mut Memory)) {
         into.iter_mut().zip(bytes.iter().cycle().skip(start)).for_each(|(to, from)| *to = *from);
         !bytes.is_empty()
     };
-    decode(&mut Memory::new(&source, &Allowance::new(1 << 20)));
+    // Tables never end in such a memory, so with all its reads each input would take a long time.
+    let (reads, allowance) = (MAX_READS - (1 << 14), Allowance::new(1 << 20));
+    decode(&mut Memory { reads, ..Memory::new(&source, &allowance) });
 }
 
 #[cfg(test)]
