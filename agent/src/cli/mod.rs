@@ -25,7 +25,7 @@ use clap::CommandFactory;
 
 use crate::commands::target::Target;
 use crate::commands::top::Transcript;
-use crate::profiler::runtimes;
+use crate::profiler::{kernel, runtimes};
 use crate::{capabilities, commands, daemon, log_queue};
 use command::Command;
 
@@ -43,6 +43,7 @@ pub fn main() -> ExitCode {
         log::fatal(&error, || common.map(|flags| flags.log()).unwrap_or_default());
         ExitCode::FAILURE
     });
+    kernel::settle_probes();
     log_queue::finish();
     status
 }
@@ -64,7 +65,7 @@ fn drop_capabilities(target: &Target) -> anyhow::Result<()> {
 
 fn drop_unused_capabilities() -> anyhow::Result<()> {
     // This takes a capability that is about to go. The profiler tries again, and reports a failure.
-    _ = crate::profiler::kernel::preflight::allow_locked_memory();
+    _ = kernel::preflight::allow_locked_memory();
     capabilities::drop_unused()
 }
 

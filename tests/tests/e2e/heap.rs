@@ -224,6 +224,29 @@ fn only_the_target_has_probes_and_it_outlives_a_killed_cairn() -> Result<()> {
     })
 }
 
+/// The kernel looks at every mapping of the file for each probe that it removes. With many, that is
+/// still under way when a short recording has been written.
+#[test]
+fn an_exit_while_probes_are_being_taken_out_leaves_none() -> Result<()> {
+    const MAP: &str = "import mmap, sys
+libc = open(next(line for line in open('/proc/self/maps') if 'libc.so' in line).split()[-1])
+maps = [mmap.mmap(libc.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ) for _ in range(900)]
+print('mapped', flush=True)
+sys.stdin.read()";
+    let sandbox = Sandbox::new()?;
+    let mut crowd = Vec::new();
+    for _ in 0..24 {
+        let mut mapper = sandbox.spawn(&["/usr/bin/python3", "-c", MAP])?;
+        mapper.await_output(|it| Ok(it.stdout()?.contains("mapped").then_some(())))?;
+        crowd.push(mapper);
+    }
+    let mut target = sandbox.spawn(&[&leaker().build()?, "pause", "0"])?;
+    target.await_pause()?;
+    sandbox.start_recorder(&["-e", "heap", "-d", "100ms", "-p", target.pid()])?.finish()?;
+    ensure!(!has_probes(&sandbox, &target)?, "probes are left");
+    Ok(())
+}
+
 #[test]
 fn probes_that_cost_too_much_are_taken_out() -> Result<()> {
     let sandbox = Sandbox::new()?;

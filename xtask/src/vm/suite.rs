@@ -219,7 +219,8 @@ impl Tests {
         ensure!(status == 0, "tests failed; the console said:\n{console}");
         // Some tests provoke the OOM killer, whose report has a trace.
         let count = |text| console.to_lowercase().matches(text).count();
-        let is_calm = count("call trace:") <= count("invoked oom-killer");
+        let is_calm =
+            count("call trace:") <= count("invoked oom-killer") && count("leaking uprobe") == 0;
         ensure!(is_calm, "the kernel complained:\n{console}");
         Ok(())
     }

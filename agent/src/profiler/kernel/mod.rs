@@ -49,7 +49,7 @@ pub use processes::{Followed, Generations};
 pub use ring::Ring;
 pub use settings::{Features, HookChoice, Scope};
 pub use tables::UnwindTables;
-pub use uprobes::{BlockMap, Breakpoint, ProbedMap, Uprobes};
+pub use uprobes::{BlockMap, Breakpoint, ProbeLink, ProbedMap, Uprobes, settle_probes};
 
 /// Cairn's maps and rings, and the means to open each CPU's events.
 ///

@@ -6,13 +6,13 @@
 use std::arch::naked_asm;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use cairn_ebpf::probe::{Cookie, Role};
 use cairn_profile::units::{Address, Pid, Timestamp};
 
-use crate::profiler::kernel::{Breakpoint, Uprobes};
+use crate::profiler::kernel::{Breakpoint, ProbeLink, Uprobes};
 use crate::profiler::track;
 
 /// The best of so many turns of so many calls counts.
@@ -51,7 +51,7 @@ extern "C" fn stepped() {
 
 impl TrapCosts {
     /// Also returns the probes, which take long to close.
-    pub fn measure(uprobes: &Uprobes) -> io::Result<(Self, Vec<OwnedFd>)> {
+    pub fn measure(uprobes: &Uprobes) -> io::Result<(Self, Vec<ProbeLink>)> {
         let (own, functions) = (Pid(std::process::id()), [emulated, stepped]);
         let code = track::code(own, Timestamp::now())?.ok_or(io::ErrorKind::NotFound)?;
         let breakpoint = |function: extern "C" fn()| {

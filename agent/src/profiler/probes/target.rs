@@ -1,7 +1,6 @@
 //! One process's probes.
 
 use std::collections::HashSet;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
@@ -15,7 +14,7 @@ use parking_lot::Mutex;
 use super::Detached;
 use super::cost::{Meter, TrapCosts};
 use crate::profiler::files::{File, ProcessHandle};
-use crate::profiler::kernel::{Breakpoint, Counters, ProbedMap, Uprobes};
+use crate::profiler::kernel::{Breakpoint, Counters, ProbeLink, ProbedMap, Uprobes};
 use crate::profiler::model::Inode;
 
 /// Closing a probe waits for the kernel, and several can wait at once.
@@ -36,7 +35,7 @@ pub struct Target {
 struct Attachment {
     event: u8,
     file: File,
-    probes: Vec<OwnedFd>,
+    probes: Vec<ProbeLink>,
 }
 
 /// The kernel's side of all targets.
@@ -47,7 +46,7 @@ pub struct Attacher {
     heap_event: Option<u8>,
     detached: Detached,
     counters: Counters,
-    to_close: SyncSender<Vec<OwnedFd>>,
+    to_close: SyncSender<Vec<ProbeLink>>,
 }
 
 impl Target {
