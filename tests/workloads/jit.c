@@ -2,7 +2,7 @@
 // `map`, in a `dump`, or in `none`. Each runs for MS milliseconds, under a caller of its own. With
 // `twice` the code is in a memfd that is mapped once to be written and once to be run. With
 // `remapped` each turn has a new mapping. With `unmapped`, `replaced` or `exec` it has one too, and
-// only the first turn is described.
+// only the first turn is described. Build it with -DSLOWDOWN, a factor for MS.
 #include "callers.h"
 #include <fcntl.h>
 #include <stdint.h>
@@ -77,7 +77,7 @@ int main(int argc, char **argv) {
     __builtin___clear_cache(code, (char *)code + sizeof CODE);
     if (turn == 0 || !is_silent)
       describe(file, argv[1], code, turn % 2 ? "made_green" : "made_red");
-    FOR_CPU_US(atol(argv[3]) * 1000)
+    FOR_CPU_US(atol(argv[3]) * 1000 * SLOWDOWN)
     (turn % 2 ? call_green : call_red)((entry_fn *)code, 500000);
   }
 }

@@ -25,7 +25,7 @@ int Java_Spinner_throughC(JNIEnv *env, void *class, unsigned char is_long) {
 // Keeps changing its callers' frames, by turns to each other's words and to noise.
 void Java_Spinner_scrambleOwnStack(JNIEnv *, void *, int milliseconds) {
   enum { WORDS = 48 };
-  volatile unsigned long *callers = (unsigned long *)__builtin_frame_address(0) + 2;
+  volatile unsigned long *callers = __builtin_dwarf_cfa();
   unsigned long saved[WORDS];
   for (int at = 0; at < WORDS; at++)
     saved[at] = callers[at];

@@ -220,7 +220,8 @@ fn after_a_ring_loss_no_name_is_wrong_and_names_return_within_two_intervals() ->
 fn samples_over_the_cold_budget_still_count() -> Result<()> {
     let (sandbox, frames, clock) = (Sandbox::new()?, frames()?, ClockCheck::start()?);
     let config = sandbox.write("cairn.yaml", "limits: {cold_budget: 0}")?;
-    let arguments = ["-F", "997", "--config", &config, "--", &frames, "deep", "1000", "5"];
+    let hertz = frequency().to_string();
+    let arguments = ["-F", &hertz, "--config", &config, "--", &frames, "deep", "1000", "5"];
     let recording = sandbox.start_recorder(&arguments)?.finish()?;
     let used = Duration::from_micros(reported(&recording.stdout, "cpu_us")?);
     clock.ensure_within_4_percent("profiled", recording.profile.cpu_time(), used)?;

@@ -34,7 +34,9 @@ const JAVA: &str = r#"public class Hot {
 /// Runs a script in PID and mount namespaces of its own, where `/tmp` is empty and `$0` is the
 /// test's JIT. The last command has the PID 1.
 fn contained(script: &str) -> Result<Vec<String>> {
-    let jit = Workload::new("jit.c").flags(FRAME_POINTERS).build()?;
+    // Under emulation, Cairn may take a second to find the file.
+    let slowdown = if rates_hold() { "-DSLOWDOWN=1" } else { "-DSLOWDOWN=5" };
+    let jit = Workload::new("jit.c").flags(FRAME_POINTERS).flags(&[slowdown]).build()?;
     // The checkout may be under /tmp.
     let script =
         format!("exec 9<{jit}; mount -t tmpfs none /tmp; cat <&9 >$0; chmod +x $0; {script}");
