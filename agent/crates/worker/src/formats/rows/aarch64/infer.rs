@@ -14,6 +14,9 @@ use super::{Spans, describe_signal_return};
 
 /// How musl's `clone` starts a thread: `ldp x1, x0, [sp], #16; blr x1`.
 const THREAD_START: [u32; 2] = [0xa8c1_03e1, 0xd63f_0020];
+/// How Boost makes a context, such as a fiber, return to the instruction after these:
+/// `adr x1, . + 12; str x1, [x0, #152]; ret`.
+const BEFORE_CONTEXT_END: [u32; 3] = [0x1000_0061, 0xf900_4c01, 0xd65f_03c0];
 /// On average, no instruction is looked at more often.
 const TRIES: usize = 32;
 
@@ -25,6 +28,11 @@ pub fn infer(code: &[u8], address: u64, spans: &mut Spans) {
     let mut rule = Rule::FramePointer;
     for (index, frame) in Search::new(&words).run().into_iter().enumerate() {
         describe_signal_return(&words[index..], at, spans);
+        if words[..index].ends_with(&BEFORE_CONTEXT_END) {
+            // A caller is looked up in the byte before its return address.
+            spans.truncate(at - 1);
+            spans.push(at - 1..at, Rule::Outermost);
+        }
         if frame.is_some() || !is_padding(words[index]) {
             rule = frame.map_or(Rule::FramePointer, Frame::rule);
         }

@@ -69,6 +69,25 @@ fn the_resolvers_frame_holds_what_the_plt_has_pushed() {
 }
 
 #[test]
+fn a_stack_ends_where_boost_has_a_context_return() {
+    // `make_fcontext`, as Debian's PHP has it. A fiber's function returns to its seventh word.
+    let words: [u32; 8] = [
+        0x927c_ec00,
+        0xd102_c000,
+        0xf900_5002,
+        0x1000_0061,
+        0xf900_4c01,
+        0xd65f_03c0,
+        0xd280_0000,
+        0x97f9_8487,
+    ];
+    let mut spans = Spans::new(0..32);
+    Aarch64::infer(&words.map(u32::to_le_bytes).concat(), 0, 0, &mut spans);
+    assert_eq!(spans.at(6 * 4 - 1), Some(Rule::Outermost));
+    assert_eq!(spans.at(5 * 4).and_then(texts).unwrap(), ["sp+0", "u", "u", "u"]);
+}
+
+#[test]
 fn inferred_rules_agree_with_the_compilers() {
     for path in LIBRARIES {
         let (mut right, mut wrong, mut all) = (0, 0, 0);
