@@ -9,7 +9,11 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-enum { TURN_US = 5000, SIZE = 1 << 16, CODE = PROT_READ | PROT_EXEC };
+#ifndef TURN_US
+#define TURN_US 5000
+#endif
+
+enum { SIZE = 1 << 16, CODE = PROT_READ | PROT_EXEC };
 
 struct library {
   const char *entry_name;

@@ -99,6 +99,12 @@ impl Sample {
         !self.root().starts_with("[truncated") && self.frames.iter().rev().take(2).any(is_start)
     }
 
+    /// Whether it is whole, and not of the main thread. An arm64 guest's C library is stripped.
+    pub fn is_of_started_thread(&self) -> bool {
+        let [.., start, root] = &self.frames[..] else { return false };
+        root.file_name() == "libc.so.6" && (start.function == "start_thread" || !start.is_named())
+    }
+
     pub fn has(&self, function: &str) -> bool {
         self.frames.iter().any(|frame| frame.function == function)
     }

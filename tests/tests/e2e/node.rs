@@ -89,7 +89,7 @@ fn workers_have_their_own_frames() -> Result<()> {
     with_some(NODE, OTHERS, |node| {
         let profile = record(&[node], &["workers", &step_time(1500).to_string()])?;
         profile.only(is_in_javascript).ensure_share("in a worker", 85, |it| {
-            it.reaches_its_threads_start() && it.passes(&["start_thread", "inWorker", "spin"])
+            it.is_of_started_thread() && it.passes(&["inWorker", "spin"])
         })
     })
 }

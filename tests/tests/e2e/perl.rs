@@ -46,7 +46,9 @@ fn an_unthreaded_build_is_read_as_any_other() -> Result<()> {
 fn threads_have_their_own_frames() -> Result<()> {
     let profile = PERL.record(&[PERL.program], "threads", &[])?.profile;
     profile.ensure_share("in a thread", 85, |it| {
-        it.passes(&["start_thread", "main::in_thread", "main::spin"]) && !it.has("main::threads")
+        it.is_of_started_thread()
+            && it.passes(&["main::in_thread", "main::spin"])
+            && !it.has("main::threads")
     })
 }
 

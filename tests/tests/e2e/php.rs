@@ -44,10 +44,14 @@ fn stacks_are_those_of_its_backtrace_among_the_native_frames() -> Result<()> {
 
 fn ensure_so_under_each_jit(php: &str) -> Result<()> {
     let modes = if version(php)? < 80_000 { &[][..] } else { &["function", "tracing"] };
+    // In an arm64 guest, no configuration loads it.
+    let has_cache = Sandbox::new()?.run(&[php, "-m"])?.contains("Zend OPcache");
+    let load = if has_cache { "-dopcache.enable=1" } else { "-dzend_extension=opcache" };
     modes.iter().try_for_each(|mode| {
         let (cache, jit) = ("-dopcache.enable_cli=1", &format!("-dopcache.jit={mode}"));
         let profile = recorded_as_backtrace(&[
             php,
+            load,
             cache,
             "-dopcache.file_update_protection=0",
             "-dopcache.jit_buffer_size=8M",

@@ -67,6 +67,7 @@ const OF_THE_MACHINE: &str = "accounts:: context:: distribution:: erlang:: go:: 
 const SKIPPED_ON_ARM64: &[(&str, &str)] = &[
     ("layouts::a_32_bit", "there is no compiler for 32-bit Arm"),
     ("layouts::the_summary_says_why_a_32_bit", "there is no compiler for 32-bit Arm"),
+    ("python::an_interpreter_that_is_linked_in", "the guest has no linker"),
     ("go::old_go", "Go 1.18 leaves no way back from its system stack"),
 ];
 
