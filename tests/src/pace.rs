@@ -17,6 +17,22 @@ pub fn frequency() -> u32 {
     if rates_hold() { 997 } else { 251 }
 }
 
+/// For the tests that need many samples. An emulated machine gets the usual frequency.
+pub fn high_frequency() -> u32 {
+    if rates_hold() { 9973 } else { frequency() }
+}
+
+/// A workload's time, which is `factor` times as long under emulation.
+pub fn lengthened(time: u32, factor: u32) -> u32 {
+    if rates_hold() { time } else { factor * time }
+}
+
+/// How many milliseconds a runtime's workload runs. Under emulation, Cairn takes seconds to read a
+/// runtime's file.
+pub fn step_time(milliseconds: u32) -> u32 {
+    lengthened(milliseconds, 20)
+}
+
 /// How long anything may take before its test fails.
 pub fn patience() -> Duration {
     Duration::from_secs(if rates_hold() { 60 } else { 240 })

@@ -2,11 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 
 use crate::pace::{patience, within};
 use crate::sandbox::Sandbox;
@@ -75,6 +76,24 @@ impl Process {
         };
         ensure!(read, "{} has no CPU clock", self.program);
         Ok(Duration::new(time.tv_sec.try_into()?, time.tv_nsec.try_into()?))
+    }
+
+    /// Has the kernel take back the pages of its mapped files, as it does when memory is short.
+    pub fn page_out_files(&self) -> Result<()> {
+        let handle = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty())?;
+        let maps = fs::read_to_string(format!("/proc/{}/maps", self.child.id()))?;
+        for line in maps.lines().filter(|line| line.contains(" /")) {
+            let mut bounds = line.split(['-', ' ']).map(|word| usize::from_str_radix(word, 16));
+            let mut next = || anyhow::Ok(bounds.next().context("no range")??);
+            let (start, end) = (next()?, next()?);
+            let range = libc::iovec { iov_base: start as *mut _, iov_len: end - start };
+            let (call, advice) = (libc::SYS_process_madvise, libc::MADV_PAGEOUT);
+            // SAFETY: the call reads one `iovec`, whose addresses are the other process's.
+            let result =
+                unsafe { libc::syscall(call, handle.as_raw_fd(), &range, 1_usize, advice, 0) };
+            ensure!(result >= 0, "cannot page out {line}: {}", std::io::Error::last_os_error());
+        }
+        Ok(())
     }
 
     pub fn stdout(&self) -> Result<String> {

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::tracking::Span;
-use crate::unwind::{PackedRule, Registers, Step, step};
+use crate::unwind::{PackedRule, Registers, Step, drop_jit_padding, step};
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -25,6 +25,7 @@ impl JitFrames {
         registers: &mut Registers,
         read: impl FnMut(u64) -> Option<u64>,
     ) -> bool {
+        drop_jit_padding(rule, registers);
         matches!(step(rule, registers, read), Ok(Step::Caller))
             && (self.callers.start..self.callers.end).contains(&registers.instruction())
     }

@@ -3,13 +3,14 @@
 use std::env;
 
 use anyhow::{Result, ensure};
+use cairn_tests::pace::step_time;
 use cairn_tests::profile::{Profile, Sample};
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::versions::with_each;
 use cairn_tests::workload::SOURCES;
 
 use crate::scripts::{ensure_no_name_is_lent, is_interpreted};
-use crate::vms::{Place, step_time};
+use crate::vms::Place;
 
 pub const OTHERS: &str = "CAIRN_TEST_ERLANGS";
 /// Idle schedulers would otherwise spin for a while.

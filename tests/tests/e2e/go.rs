@@ -5,7 +5,7 @@ use std::env;
 
 use anyhow::{Context, Result, ensure};
 use cairn_tests::elf::Elf;
-use cairn_tests::pace::rates_hold;
+use cairn_tests::pace::lengthened;
 use cairn_tests::profile::Profile;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::Workload;
@@ -26,9 +26,8 @@ fn old(workload: Workload) -> Result<Workload> {
 fn record(program: &str, scene: &str) -> Result<Profile> {
     // A cold sample on the system stack has no copy of its goroutine's stack. So the samples that
     // come while the program's rules are being loaded must weigh little.
-    let longer = if rates_hold() { "2500" } else { "10000" };
-    let milliseconds = if matches!(scene, "cgo" | "systemstack") { longer } else { "800" };
-    let profile = Sandbox::new()?.record(&[program, scene, milliseconds])?.profile;
+    let time = if matches!(scene, "cgo" | "systemstack") { lengthened(2500, 4) } else { 800 };
+    let profile = Sandbox::new()?.record(&[program, scene, &time.to_string()])?.profile;
     Ok(profile.only(|sample| !sample.has("runtime.sysmon")))
 }
 

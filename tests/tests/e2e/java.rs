@@ -1,16 +1,18 @@
 //! HotSpot's frames, from JVMs that have no flags for a profiler.
 
 use std::path::Path;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use cairn_tests::pace::{frequency, rates_hold};
+use cairn_tests::pace::{frequency, high_frequency, rates_hold, step_time};
 use cairn_tests::process::reported;
 use cairn_tests::profile::{Frame, Profile, Sample};
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::versions::{self, with_each, with_some};
 use cairn_tests::workload::Workload;
 
-use crate::vms::{Place, ensure_equal, step_time};
+use crate::vms::{Place, ensure_equal};
 
 const JAVA: &str = "java";
 pub const OTHERS: &str = "CAIRN_TEST_JAVAS";
@@ -46,9 +48,8 @@ pub fn is_method(frame: &Frame) -> bool {
 }
 
 fn native_methods() -> Result<String> {
-    Workload::new("spinner_jni.c")
-        .flags(&["-shared", "-fPIC", &format!("-DMILLISECONDS={}", step_time(300))])
-        .build()
+    let time = format!("-DMILLISECONDS={}", step_time(300));
+    Workload::new("spinner_jni.c").flags(&["-shared", "-fPIC", &time]).build()
 }
 
 /// The main thread's, from lines such as `at app.Shop.sell(app@1.0/Shop.java:12)`.
@@ -94,6 +95,26 @@ fn ensure_as_jstack(java: &str, (tier, inlines): (&str, bool), depth: usize) -> 
 fn stacks_are_those_of_jstack_under_each_compiler() -> Result<()> {
     with_each(JAVA, OTHERS, |java| {
         TIERS.into_iter().try_for_each(|tier| ensure_as_jstack(java, tier, 500))
+    })
+}
+
+/// Common names, such as `main`, lie in the JDK's archive of classes, which is a mapped file.
+#[test]
+fn stacks_stay_whole_when_the_kernel_takes_idle_pages_back() -> Result<()> {
+    with_some(JAVA, OTHERS, |java| {
+        let sandbox = Sandbox::new()?;
+        // No compiler is then left running, which would touch the pages again.
+        let words = spinner(&[java, "-XX:-TieredCompilation", "-Xbatch"], &["chain", "0", "5"])?;
+        let mut jvm = sandbox.spawn(&Vec::from_iter(words.iter().map(String::as_str)))?;
+        jvm.await_pause()?;
+        thread::sleep(Duration::from_millis(step_time(300).into()));
+        jvm.page_out_files()?;
+        let (frequency, time) = (frequency().to_string(), format!("{}ms", step_time(1000)));
+        let recorder = sandbox.start_recorder(&["-F", &frequency, "-d", &time, "-p", jvm.pid()])?;
+        let profile = recorder.finish()?.profile.only(|it| it.has("Spinner.spin"));
+        profile.ensure_share("whole", 80, |it| {
+            it.reaches_its_threads_start() && it.has("Spinner.main")
+        })
     })
 }
 
@@ -145,7 +166,7 @@ fn unloaded_classes_and_swept_code_lend_no_names() -> Result<()> {
     with_some(JAVA, OTHERS, |java| {
         let is_long = java == JAVA && rates_hold();
         let time = if is_long { 7000 } else { step_time(1500) }.to_string();
-        let frequency = if rates_hold() { 9973 } else { frequency() }.to_string();
+        let frequency = high_frequency().to_string();
         let words = spinner(&[java, "-XX:ReservedCodeCacheSize=3m"], &["unload", &time])?;
         let mut arguments = vec!["-F", &frequency, "--"];
         arguments.extend(words.iter().map(String::as_str));

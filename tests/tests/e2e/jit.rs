@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use cairn_tests::daemon::Daemon;
-use cairn_tests::pace::{eventually, frequency, rates_hold};
+use cairn_tests::pace::{eventually, frequency, high_frequency, lengthened, rates_hold};
 use cairn_tests::profile::{Profile, Sample};
 use cairn_tests::receiver::Receiver;
 use cairn_tests::record::{Recording, cairn};
@@ -35,8 +35,8 @@ const JAVA: &str = r#"public class Hot {
 /// test's JIT. The last command has the PID 1.
 fn contained(script: &str) -> Result<Vec<String>> {
     // Under emulation, Cairn may take a second to find the file.
-    let slowdown = if rates_hold() { "-DSLOWDOWN=1" } else { "-DSLOWDOWN=5" };
-    let jit = Workload::new("jit.c").flags(FRAME_POINTERS).flags(&[slowdown]).build()?;
+    let slowdown = format!("-DSLOWDOWN={}", lengthened(1, 5));
+    let jit = Workload::new("jit.c").flags(FRAME_POINTERS).flags(&[&slowdown]).build()?;
     // The checkout may be under /tmp.
     let script =
         format!("exec 9<{jit}; mount -t tmpfs none /tmp; cat <&9 >$0; chmod +x $0; {script}");
@@ -130,7 +130,7 @@ fn a_map_in_a_directory_that_another_container_has_names_nothing() -> Result<()>
         until [ -s /tmp/perf-1.map ]; do sleep 0.01; done
         unshare --pid --fork sh -c 'sleep 0.05; echo 70000000 100 made_green >>/tmp/perf-1.map; exec /tmp/jit none 1 2400'";
     let (words, least) = (contained(script)?, if rates_hold() { 20_000 } else { 0 });
-    let frequency = if rates_hold() { 9973 } else { frequency() }.to_string();
+    let frequency = high_frequency().to_string();
     let arguments = Vec::from_iter(
         ["-F", &frequency, "--"].into_iter().chain(words.iter().map(String::as_str)),
     );

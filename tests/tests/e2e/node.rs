@@ -1,13 +1,13 @@
 //! V8's frames, from a Node.js that has no flags for a profiler.
 
 use anyhow::{Context, Result, ensure};
-use cairn_tests::pace::{frequency, rates_hold};
+use cairn_tests::pace::{high_frequency, rates_hold, step_time};
 use cairn_tests::profile::{Frame, Profile, Sample};
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::versions::{with_each, with_some};
 use cairn_tests::workload::{SOURCES, Workload};
 
-use crate::vms::{Place, ensure_equal, step_time};
+use crate::vms::{Place, ensure_equal};
 
 const NODE: &str = "node";
 pub const OTHERS: &str = "CAIRN_TEST_NODES";
@@ -111,7 +111,7 @@ fn collected_and_moved_functions_lend_no_names() -> Result<()> {
     with_some(NODE, OTHERS, |node| {
         let is_long = node == NODE && rates_hold();
         let time = if is_long { 7000 } else { step_time(1500) }.to_string();
-        let frequency = if rates_hold() { 9973 } else { frequency() }.to_string();
+        let frequency = high_frequency().to_string();
         let command = [node, "--expose-gc", "--stress-compaction", &script(), "collect", &time];
         let arguments = [&["-F", &frequency, "--"], &command[..]].concat();
         let recording = Sandbox::new()?.start_recorder(&arguments)?.finish()?;
@@ -145,7 +145,7 @@ fn a_function_that_the_collector_is_moving_keeps_its_place_in_the_stack() -> Res
 fn a_function_without_a_frame_is_not_taken_for_an_earlier_one_at_its_address() -> Result<()> {
     with_some(NODE, OTHERS, |node| {
         let time = step_time(2000).to_string();
-        let frequency = if rates_hold() { 9973 } else { frequency() }.to_string();
+        let frequency = high_frequency().to_string();
         let arguments =
             ["-F", &frequency, "--", node, "--expose-gc", &script(), "frameless", &time];
         let mut profile = Sandbox::new()?.start_recorder(&arguments)?.finish()?.profile;

@@ -3,11 +3,12 @@
 use std::env;
 
 use anyhow::{Result, ensure};
+use cairn_tests::pace::step_time;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::versions::with_each;
 
 use crate::scripts::{Language, ensure_no_name_is_lent, is_interpreted};
-use crate::vms::{ensure_equal, step_time};
+use crate::vms::ensure_equal;
 
 pub const PERL: Language =
     Language { program: "perl", others: "CAIRN_TEST_PERLS", script: "spinner.pl" };

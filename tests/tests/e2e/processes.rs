@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use cairn_tests::colours::actor;
 use cairn_tests::daemon::Daemon;
-use cairn_tests::pace::{ClockCheck, ensure_share, eventually, rates_hold, scaled};
+use cairn_tests::pace::{ClockCheck, ensure_share, eventually, lengthened, scaled};
 use cairn_tests::process::reported;
 use cairn_tests::profile::{Frame, Profile, Sample};
 use cairn_tests::receiver::Receiver;
@@ -131,9 +131,9 @@ fn a_deleted_binary_whose_main_thread_left_before_the_agent_came() -> Result<()>
 fn a_reused_pid_has_the_code_of_its_time() -> Result<()> {
     let (red, green) = red_and_green()?;
     let spawn = Workload::new("spawn.c").build()?;
-    let milliseconds = if rates_hold() { "20" } else { "200" };
+    let milliseconds = lengthened(20, 10).to_string();
     let recording =
-        Sandbox::new()?.record(&[&spawn, "one-pid", "40", milliseconds, &red, &green])?;
+        Sandbox::new()?.record(&[&spawn, "one-pid", "40", &milliseconds, &red, &green])?;
     // Now and then a thread of the agent takes the PID, and the workload moves to another.
     ensure!(reported(&recording.stdout, "reused")? > 20);
     ensure_red_and_green(&recording.profile)

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 use cairn_tests::colours::actor;
-use cairn_tests::pace::{rates_hold, scaled};
+use cairn_tests::pace::{lengthened, scaled};
 use cairn_tests::profile::Profile;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::SOURCES;
@@ -35,7 +35,7 @@ fn folded_functions_keep_their_own_lines_and_inlined_calls() -> Result<()> {
     );
     sandbox.run(&["sh", "-ec", &script])?;
     // Under emulation, a program's start takes as long as 100 ms of its work.
-    let milliseconds = if rates_hold() { 300 } else { 2000 };
+    let milliseconds = lengthened(300, 7);
     let script = format!("for twins in twins-*; do ./$twins {milliseconds}; done");
     let profile = record_densely(&sandbox, &script)?;
     let mut checked = 0;

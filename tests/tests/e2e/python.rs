@@ -4,15 +4,13 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use cairn_tests::daemon::Daemon;
-use cairn_tests::pace::{eventually, frequency};
+use cairn_tests::pace::{eventually, frequency, step_time};
 use cairn_tests::profile::{Frame, Profile, Sample};
 use cairn_tests::record::cairn;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::versions;
 use cairn_tests::workload::{SOURCES, Workload};
 use rustix::process::Signal;
-
-use crate::vms::step_time;
 
 /// It is stripped, and not position-independent.
 const DEBIAN: &str = "/usr/bin/python3";

@@ -1,13 +1,13 @@
 //! What the tests of Perl, PHP and Ruby share. Each has a workload that takes the same steps.
 
 use anyhow::{Result, ensure};
-use cairn_tests::pace::{frequency, rates_hold};
+use cairn_tests::pace::{high_frequency, rates_hold, step_time};
 use cairn_tests::profile::{Frame, Profile, Sample};
 use cairn_tests::record::Recording;
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::SOURCES;
 
-use crate::vms::{Place, step_time};
+use crate::vms::Place;
 
 pub struct Language {
     pub program: &'static str,
@@ -94,8 +94,7 @@ impl Language {
 
 /// Runs a shell command that frees and replaces functions, for the milliseconds in `$0`.
 pub fn ensure_no_name_is_lent(command: &str, caller: &str, callee: &str) -> Result<()> {
-    let (time, frequency) =
-        (step_time(2600).to_string(), if rates_hold() { 9973 } else { frequency() });
+    let (time, frequency) = (step_time(2600).to_string(), high_frequency());
     let arguments = ["-F", &frequency.to_string(), "--", "sh", "-ec", command, &time];
     let record = || anyhow::Ok(Sandbox::new()?.start_recorder(&arguments)?.finish()?.profile);
     let mut profile = record()?;

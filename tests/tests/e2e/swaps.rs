@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use cairn_tests::colours::swap;
-use cairn_tests::pace::rates_hold;
+use cairn_tests::pace::lengthened;
 use cairn_tests::process::reported;
 use cairn_tests::profile::Sample;
 use cairn_tests::record::Recording;
@@ -29,7 +29,8 @@ fn check(how: &str, flags: &[&str]) -> Result<Recording> {
 /// The loader chooses the address, so the workload reports that it was often the same.
 fn check_dlopen(how: &str, flags: &[&str]) -> Result<()> {
     // In a guest, opening a shared file takes longer than a usual turn.
-    let flags = &[flags, if rates_hold() { &[] } else { &["-DTURN_US=30000"] }].concat();
+    let turn = format!("-DTURN_US={}", lengthened(5000, 6));
+    let flags = &[flags, &[&turn]].concat();
     reported(&check(how, flags)?.stdout, "same_address").map(drop)
 }
 

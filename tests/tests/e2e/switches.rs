@@ -1,14 +1,14 @@
 //! Code that switches or moves stacks gets its own callers, and never those of another stack.
 
 use anyhow::{Result, ensure};
-use cairn_tests::pace::{frequency, rates_hold};
+use cairn_tests::pace::{high_frequency, rates_hold};
 use cairn_tests::profile::{Profile, Sample};
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::Workload;
 
 /// Over 20,000 samples, unless the machine is emulated.
 fn record(program: &str, scene: &str) -> Result<Profile> {
-    let frequency = if rates_hold() { 9973 } else { frequency() }.to_string();
+    let frequency = high_frequency().to_string();
     let command = ["-F", &frequency, "--", program, scene, "2400"];
     let profile = Sandbox::new()?.start_recorder(&command)?.finish()?.profile;
     ensure!(!rates_hold() || profile.count() > 20_000, "only {} samples", profile.count());

@@ -6,7 +6,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result, ensure};
 use cairn_tests::cgroup::Cgroup;
 use cairn_tests::colours::actor;
-use cairn_tests::pace::{ClockCheck, ensure_share, eventually};
+use cairn_tests::pace::{ClockCheck, ensure_share, eventually, lengthened};
 use cairn_tests::process::Process;
 use cairn_tests::record::cairn;
 use cairn_tests::sandbox::Sandbox;
@@ -122,8 +122,8 @@ fn plain_text_agrees_with_the_commands_clock_and_has_its_status() -> Result<()> 
     let (cairn, red, clock) = (cairn()?, actor("red").build()?, ClockCheck::start()?);
     let flags = [&cairn, "top", "-F", "997", "-i", "200ms", "-w", "10m", "-n", "999", "--"];
     // An emulated machine takes seconds to name its first table.
-    let spin = if cairn_tests::pace::rates_hold() { "600" } else { "6000" };
-    let mut top = sandbox.spawn(&[&flags[..], &[&red, "spin", spin, "exit", "7"]].concat())?;
+    let spin = lengthened(600, 10).to_string();
+    let mut top = sandbox.spawn(&[&flags[..], &[&red, "spin", &spin, "exit", "7"]].concat())?;
     ensure!(top.wait()?.code() == Some(7), "{}", top.stderr()?);
     let text = top.stdout()?;
     ensure!(text.matches("CPU time in red: ").count() > 1 && !text.contains('\x1b'), "{text}");

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use cairn_tests::daemon::Daemon;
-use cairn_tests::pace::{eventually, rates_hold};
+use cairn_tests::pace::{eventually, step_time};
 use cairn_tests::profile::{Frame, Profile, Sample};
 use cairn_tests::record::cairn;
 use cairn_tests::sandbox::Sandbox;
@@ -31,11 +31,6 @@ impl Place {
         };
         stdout.lines().filter_map(place).collect()
     }
-}
-
-/// How many milliseconds a step runs. Under emulation, Cairn takes seconds to read a VM's file.
-pub fn step_time(milliseconds: u32) -> u32 {
-    if rates_hold() { milliseconds } else { 20 * milliseconds }
 }
 
 pub fn is_whole_and_named(sample: &Sample) -> bool {

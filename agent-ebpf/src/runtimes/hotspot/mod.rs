@@ -102,6 +102,8 @@ impl Description {
     /// Compiled code that was interrupted.
     pub const RUNNING: u32 = 2;
     pub const STUB: u32 = 3;
+    /// No frame, but a method that the sampler could not read. The agent's read pages it in.
+    pub const ABSENT: u32 = 4;
 
     pub const NO_POSITION: u32 = u32::MAX;
 }

@@ -112,6 +112,21 @@ fn leave_signal_handler(
     Some(Step::Caller)
 }
 
+/// Takes back the words that a JIT's code has reserved below the frame that it runs in, whose rule this
+/// is. The frame's record shows how many they are. Code with a record of its own, such as that of a
+/// regular expression, reserves more than a JIT does.
+#[inline(always)]
+pub fn drop_jit_padding(rule: &PackedRule, registers: &mut Registers) {
+    const MAX_PADDING_BYTES: u64 = 32;
+
+    if let Rule::Frame { cfa: Cfa::Sp(size), fp: Saved::AtCfa(record), .. } = rule.unpack() {
+        let sp = registers.fp.wrapping_add_signed(-i64::from(size) - i64::from(record));
+        if sp.wrapping_sub(registers.sp) <= MAX_PADDING_BYTES {
+            registers.sp = sp;
+        }
+    }
+}
+
 /// The rule for generated code that only calls an interpreter's loop. It always has a frame record.
 #[inline(always)]
 pub fn trampoline_rule(_: &Registers) -> Rule {

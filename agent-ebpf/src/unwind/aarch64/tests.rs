@@ -52,6 +52,16 @@ fn after_a_frame_pointer_the_callers_frame_is_found_by_its_record() {
 }
 
 #[test]
+fn a_jits_padding_is_dropped_but_not_the_locals_of_code_with_its_own_record() {
+    let sp_after = |below: u64| {
+        let mut registers = Registers::interrupted(0x40_1000, FP - below, FP, 0, u64::MAX);
+        drop_jit_padding(&with_record(Cfa::Sp(192), -192).pack(), &mut registers);
+        registers.stack_pointer()
+    };
+    assert_eq!([0, 16, 32, 80].map(sp_after), [FP, FP, FP, FP - 80]);
+}
+
+#[test]
 fn x20_is_kept_restored_or_lost() {
     let after = |x20| {
         let rule =

@@ -10,4 +10,4 @@ mod tests;
 pub use calls::{call_target, ends_in_call};
 pub use registers::{Register, Registers};
 pub use rule::{Cfa, PackedRule, ReturnAddress, Rule, Saved};
-pub use step::{saved_registers_rule, step, trampoline_rule};
+pub use step::{drop_jit_padding, saved_registers_rule, step, trampoline_rule};

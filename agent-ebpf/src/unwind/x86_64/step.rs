@@ -131,6 +131,10 @@ fn leave_signal_handler(
     Some(Step::Caller)
 }
 
+/// Here the interpreter's loop has room for the JIT's words in its own frame.
+#[inline(always)]
+pub fn drop_jit_padding(_: &PackedRule, _: &mut Registers) {}
+
 /// The rule for generated code that only calls an interpreter's loop, so that profilers see one
 /// native frame for each function. It pushes one word, which may be `rbp`.
 #[inline(always)]

@@ -1,12 +1,13 @@
 //! A frame of the interpreter, which has a frame pointer.
 
+use bytemuck::Zeroable;
 use cairn_ebpf::runtimes::hotspot::{Description, Jvm, Method, arch};
 use cairn_ebpf::unwind::Truncation;
 
 use super::name;
 use crate::helpers::UserMemory;
 use crate::scratch::Scratch;
-use crate::vm::Outcome;
+use crate::vm::{Outcome, describe};
 
 // In words below the frame pointer.
 const SENDER_SP: u64 = 1;
@@ -61,7 +62,10 @@ fn identify(scratch: &mut Scratch, fp: u64, bcp_slot: u64) -> Outcome {
         // During a collection, Java 8 keeps an index in its place.
         bcp = bcp.wrapping_add(method.bytecode);
     }
-    if method.identity == 0 || !is_native && !method.holds(bcp) {
+    if method.identity == 0 {
+        have_paged_in(scratch, address);
+        return Err(Truncation::VmFrame);
+    } else if !is_native && !method.holds(bcp) {
         return Err(Truncation::VmFrame);
     }
     if !scratch.header.registers.has_called() {
@@ -86,6 +90,16 @@ fn identify(scratch: &mut Scratch, fp: u64, bcp_slot: u64) -> Outcome {
     };
     name(scratch, description);
     Ok(())
+}
+
+/// The JDK's own methods and names lie in a mapped file. The kernel takes its pages back once they are
+/// idle, and only the agent can fault them in.
+#[inline(always)]
+fn have_paged_in(scratch: &mut Scratch, method: u64) {
+    let description =
+        Description { kind: Description::ABSENT, subject: method, ..Description::zeroed() };
+    scratch.vm.description.words = bytemuck::cast(description);
+    describe(scratch);
 }
 
 /// Whether the frame at `fp` is the direct caller of the method that is being entered. From Java 22,

@@ -14,6 +14,10 @@ pub fn symbolize(layout: &Layout, memory: &mut Memory, frame: &Description) -> O
     let position = Some(frame.position).filter(|&it| it != Description::NO_POSITION);
     match frame.kind {
         Description::STUB => Some(vec![Line::function(memory.c_string(frame.subject)?)]),
+        Description::ABSENT => {
+            Method::read(memory, &layout.jvm.methods, frame.subject);
+            None
+        }
         Description::INTERPRETED => while_unchanged(
             memory,
             |memory| {

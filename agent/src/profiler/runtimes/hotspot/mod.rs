@@ -104,7 +104,7 @@ impl Runtime for HotSpot {
             if let Some(mut layout) = Layout::arbitrary(memory) {
                 for frame in bytes.as_chunks::<40>().0.iter().take(8) {
                     let mut frame: Description = bytemuck::pod_read_unaligned(frame);
-                    frame.kind %= 4;
+                    frame.kind %= 5;
                     layout.symbolize(memory, bytemuck::cast(frame));
                 }
             }
