@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use cairn_worker::heap;
 use cairn_worker::procfs::Resident;
 use parking_lot::Mutex;
-use prometheus::{IntGauge, IntGaugeVec, Opts, Registry};
+use prometheus::{IntGauge, IntGaugeVec, Opts, PullingGauge, Registry};
 
 use super::LEAST_SPARE;
 use crate::metrics::register;
@@ -21,6 +21,8 @@ const STEP: Duration = Duration::from_secs(2);
 /// After [`CALM`] below this part, the last kind comes back.
 const LOW_PERCENT: u64 = 70;
 const CALM: Duration = Duration::from_secs(60);
+/// Memory that is freed stays resident, so only a trim shows whether there is any.
+const TRIM_PERIOD: Duration = Duration::from_secs(120);
 /// What is shed keeps one in this many bytes of its room.
 pub const REMNANT: u64 = 8;
 
@@ -46,8 +48,7 @@ pub struct MemoryMonitor {
     budget: u64,
     kernel: AtomicU64,
     workers: AtomicI64,
-    /// What was in use when the heap was last trimmed, or has been since if that is less.
-    trimmed: AtomicU64,
+    last_trim: Mutex<Option<Trim>>,
     state: Mutex<State>,
     gauges: OnceLock<Gauges>,
 }
@@ -56,6 +57,21 @@ pub struct MemoryMonitor {
 struct Gauges {
     used: IntGauge,
     shedding: IntGaugeVec,
+}
+
+#[derive(Debug)]
+pub(super) struct Trim {
+    pub at: Instant,
+    /// What was in use after it, or has been since if that is less.
+    pub used: u64,
+}
+
+impl Trim {
+    /// Trimming costs more than a usual round, and the next round would fault the pages in again.
+    pub fn is_due_again(&mut self, used: u64, now: Instant) -> bool {
+        self.used = self.used.min(used);
+        used > self.used + self.used / 16 || now >= self.at + TRIM_PERIOD
+    }
 }
 
 #[derive(Debug, Default)]
@@ -70,8 +86,8 @@ struct State {
 
 impl MemoryMonitor {
     pub fn new(budget: u64) -> Self {
-        let (kernel, workers, trimmed, state, gauges) = Default::default();
-        Self { budget, kernel, workers, trimmed, state, gauges }
+        let (kernel, workers, last_trim, state, gauges) = Default::default();
+        Self { budget, kernel, workers, last_trim, state, gauges }
     }
 
     pub fn register_metrics(&self, registry: &Registry) -> prometheus::Result<()> {
@@ -81,6 +97,12 @@ impl MemoryMonitor {
             "cairn_memory_used_bytes",
             "BPF maps, rings, and the anonymous memory of the agent and its workers.",
         )?;
+        let allocated = PullingGauge::new(
+            "cairn_memory_allocated_bytes",
+            "The blocks of the agent's heap that are in use, without the gaps between them.",
+            Box::new(|| heap::allocated_bytes() as f64),
+        );
+        register(registry, allocated?)?;
         let shedding = Opts::new("cairn_memory_shedding", "1 while the budget costs this detail.");
         let shedding = register(registry, IntGaugeVec::new(shedding, &["detail"])?)?;
         self.gauges.get_or_init(|| Gauges { used, shedding }).show(self.used(), 0);
@@ -116,15 +138,14 @@ impl MemoryMonitor {
 
     /// Call it after each round.
     pub fn review(&self) {
-        let mut used = self.used();
-        // Trimming costs more than a usual round, and the next round would fault the pages in again.
-        let trimmed = self.trimmed.fetch_min(used, Relaxed);
-        if used > trimmed + trimmed / 16 || self.is_high(used) {
+        let (mut used, now) = (self.used(), Instant::now());
+        let mut last_trim = self.last_trim.lock();
+        if last_trim.as_mut().is_none_or(|it| it.is_due_again(used, now)) || self.is_high(used) {
             heap::trim();
             used = self.used();
-            self.trimmed.store(used, Relaxed);
+            *last_trim = Some(Trim { at: now, used });
         }
-        self.judge(used, Instant::now());
+        self.judge(used, now);
     }
 
     /// Whether nothing more should be kept waiting.

@@ -108,6 +108,15 @@ fn detail_goes_in_order_and_returns_in_reverse_after_each_calm_minute() {
 }
 
 #[test]
+fn the_heap_is_trimmed_when_it_has_grown_and_now_and_then_when_it_has_not() {
+    let at = Instant::now();
+    let mut trim = monitor::Trim { at, used: 100 * MIB };
+    let steps = [(104, 15), (110, 30), (50, 45), (55, 60), (50, 105), (50, 120)];
+    let is_due = |(used, seconds)| trim.is_due_again(used * MIB, at + Duration::from_secs(seconds));
+    assert_eq!(steps.map(is_due), [false, true, false, true, false, true]);
+}
+
+#[test]
 fn parsers_together_are_promised_no_more_than_the_budget() {
     // Whatever this test's own process holds is small beside these.
     let (budget, share) = (1 << 40, 400 << 30);

@@ -25,6 +25,8 @@ fn it_sizes_the_maps_and_its_metric_agrees_with_proc() -> Result<()> {
                 (daemon.metrics()?.count("cairn_memory_used_bytes")?, Footprint::of(&cgroup)?);
             let expected = held.bytes() - held.of_files;
             ensure!(used.abs_diff(expected) < expected / 5, "{used} bytes, and /proc has {held:?}");
+            let allocated = daemon.metrics()?.count("cairn_memory_allocated_bytes")?;
+            ensure!((MIB / 4..expected).contains(&allocated), "{allocated} of {expected} bytes");
             Ok(held.in_the_kernel())
         })
     };

@@ -40,6 +40,18 @@ pub fn trim() {
     }
 }
 
+/// The bytes of the blocks that are in use, without the gaps between them. Zero without glibc.
+pub fn allocated_bytes() -> u64 {
+    #[cfg(target_env = "gnu")]
+    {
+        // SAFETY: it only reads the allocator's lists. `mallinfo2` would need glibc 2.33.
+        let heap = unsafe { libc::mallinfo() };
+        u64::from(heap.uordblks as u32) + u64::from(heap.hblkhd as u32)
+    }
+    #[cfg(not(target_env = "gnu"))]
+    0
+}
+
 /// Unmaps the pages of this program's code and constants, most of which were used only at its start.
 /// Those that it needs come back from the page cache.
 pub fn release_code() {
