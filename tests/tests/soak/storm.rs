@@ -24,6 +24,8 @@ const BINARIES: usize = 5000;
 /// How long a receiver keeps to one behaviour.
 const TURN: Duration = Duration::from_secs(2);
 const MEMORY_PERIOD: Duration = Duration::from_millis(100);
+/// Hash tables keep the size that a storm has given them.
+const TABLE_GROWTH_BYTES: u64 = 4 << 20;
 
 /// Each loop stops at its first failure, and then leaves a file.
 fn script(sandbox: &Sandbox) -> Result<String> {
@@ -64,6 +66,8 @@ fn memory_and_descriptors_stay_flat_and_a_quiet_service_stays_whole() -> Result<
     let config = format!("frequency: 99\n{destinations}\n{}", applications::SETTINGS);
     let daemon = Daemon::metered(&sandbox, &cgroup, &config)?;
     let service = sandbox.spawn(&[&dozer("blue").build()?, "1", "50", "5000"])?;
+    thread::sleep(TURN);
+    let before = Holdings::of(&daemon, &cgroup)?;
     let _storm = sandbox.spawn(&load.around(&["sh", &script]))?;
 
     let end = Instant::now() + Duration::from_secs(60 * minutes);
@@ -119,8 +123,9 @@ fn memory_and_descriptors_stay_flat_and_a_quiet_service_stays_whole() -> Result<
     eprintln!("{accounts:?}, and {:.1?} of CPU time", cgroup.cpu_time()?);
     let is_a_drop = |line: &&str| line.contains("_dropped_total{") && !line.ends_with(" 0");
     daemon.text("/metrics")?.lines().filter(is_a_drop).for_each(|line| eprintln!("{line}"));
+    let flatness =
+        ensure_flat(&footprints, budget).and(Holdings::ensure_back_to(&before, &daemon, &cgroup));
     daemon.stop()?;
-    let flatness = ensure_flat(&footprints, budget);
     ensure!(accounts.dropped * 100 < accounts.taken, "{accounts:?}");
     for (mut audit, before_the_stop) in audits.into_iter().zip(received) {
         audit.update(true)?;
@@ -182,6 +187,36 @@ fn sample_memory(
         if storm.recv_timeout(pause) == Err(RecvTimeoutError::Disconnected) {
             return Ok(footprints);
         }
+    }
+}
+
+/// What a leak would add to. Unlike resident memory, it is the same after a weak storm and a strong one.
+#[derive(Debug)]
+struct Holdings {
+    descriptors: usize,
+    /// Of the heap, without the page's history and the names, which have limits of their own.
+    bytes: u64,
+}
+
+impl Holdings {
+    fn of(daemon: &Daemon, cgroup: &Cgroup) -> Result<Self> {
+        let metrics = daemon.metrics()?;
+        let mut bytes = metrics.count("cairn_memory_allocated_bytes")?;
+        for kept in ["cairn_history_bytes", "cairn_dictionary_bytes", "cairn_name_cache_bytes"] {
+            bytes = bytes.saturating_sub(metrics.count(kept)?);
+        }
+        Ok(Self { descriptors: Footprint::of(cgroup)?.descriptors, bytes })
+    }
+
+    fn ensure_back_to(before: &Self, daemon: &Daemon, cgroup: &Cgroup) -> Result<()> {
+        within(Duration::from_secs(180), || {
+            let now = Self::of(daemon, cgroup)?;
+            let finding = format!("{now:?} after the storm, and {before:?} before it");
+            let most = before.bytes + TABLE_GROWTH_BYTES;
+            ensure!(now.descriptors <= before.descriptors && now.bytes <= most, finding);
+            eprintln!("{finding}");
+            Ok(())
+        })
     }
 }
 
