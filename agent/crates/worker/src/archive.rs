@@ -14,7 +14,7 @@ use super::symbolizer::Symbolizer;
 use crate::chunk::{Chunk, ChunkIndex};
 use crate::formats::rows::RowSource;
 
-const PAGE_BYTES: u64 = 4096;
+pub(crate) const PAGE_BYTES: u64 = 4096;
 /// How far into a member its code can be.
 const MAX_PAGES_BACK: usize = 1 << 16;
 /// How soon a member must start in a file of no known format.
@@ -33,7 +33,7 @@ pub fn is_archive(image: &Image) -> bool {
         || (!bytes.starts_with(b"MZ") && (1..pages).any(|page| starts_elf(image, page)))
 }
 
-fn starts_elf(image: &Image, page: u64) -> bool {
+pub(crate) fn starts_elf(image: &Image, page: u64) -> bool {
     let mut magic = [0; 4];
     image.read(page * PAGE_BYTES, &mut magic).is_some() && magic == *b"\x7fELF"
 }

@@ -9,6 +9,7 @@ use cairn_profile::Probe;
 use cairn_profile::units::FileOffset;
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use crate::archive::{PAGE_BYTES, starts_elf};
 use crate::chunk::{Chunk, ChunkIndex};
 use crate::formats::assembly::{Assembly, Bundle, PeFile, place_in_method};
 use crate::formats::go::GoTable;
@@ -52,9 +53,8 @@ pub fn assembly(bytes: &[u8]) {
 /// file, or with no header before it, a member of an archive.
 pub fn elf(bytes: &[u8], detect: Detect) {
     let Some(image) = copy(bytes) else { return };
-    let second =
-        (0..bytes.len()).step_by(4096).skip(1).find(|&at| bytes[at..].starts_with(b"\x7fELF"));
-    let other = second.and_then(|at| image.member(at as u64).ok()).map(Rc::new);
+    let second = (1..=bytes.len() as u64 / PAGE_BYTES).find(|&page| starts_elf(&image, page));
+    let other = second.and_then(|page| image.member(page * PAGE_BYTES).ok()).map(Rc::new);
     let spread = |parts| (0..parts).map(move |it| FileOffset(bytes.len() as u64 * it / parts));
     let code = spread(1024).filter(|&at| image.holds_code(at)).step_by(3).take(24);
     let offsets = Vec::from_iter(code.chain(spread(16)));

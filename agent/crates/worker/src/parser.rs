@@ -1,6 +1,6 @@
 //! Holds the files that the agent has opened, and answers questions about them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
@@ -26,6 +26,8 @@ const HEAP_SLACK_BYTES: u64 = 384 << 10;
 pub struct Opened {
     pub whole: Symbolizer,
     archive: Option<Archive>,
+    /// Whether it has been read since its pages were last given back.
+    is_touched: bool,
 }
 
 pub fn serve(agent: &Channel, detect: Detect, mut memory: Memory) -> io::Result<()> {
@@ -38,38 +40,42 @@ pub fn serve(agent: &Channel, detect: Detect, mut memory: Memory) -> io::Result<
             Request::Open(key) => {
                 let file = image.map(|image| Opened::new(image, detect));
                 agent.send(&file.as_ref().map(|file| file.whole.image().summary()), &[])?;
-                memory.touched.extend(file.is_some().then_some(key));
                 files.extend(file.map(|file| (key, file)));
             }
             Request::Attach(key, proof) => {
-                let file = &mut memory.touch(&mut files, key)?.whole;
+                let file = &mut touch(&mut files, key)?.whole;
                 let image = image.map(Rc::new);
                 let taken = image.as_ref().map(|it| file.attach(it, proof).then(|| it.summary()));
                 agent.send(&taken, &[])?;
             }
             Request::Rows(key, index) => {
-                let chunk = memory.touch(&mut files, key)?.chunk(index);
+                let chunk = touch(&mut files, key)?.chunk(index);
                 agent.send(&chunk.as_ref().map(Rows::new), &[])?;
             }
             Request::Name { key, offsets, lines } => {
-                agent.send(&memory.touch(&mut files, key)?.symbols(&offsets, lines), &[])?;
+                agent.send(&touch(&mut files, key)?.symbols(&offsets, lines), &[])?;
             }
             Request::Publishers(key) => {
-                let image = memory.touch(&mut files, key)?.whole.image();
+                let image = touch(&mut files, key)?.whole.image();
                 agent.send(&publishers::find(image.bytes()), &[])?;
             }
             Request::Sites(key, wanted) => {
-                agent.send(&memory.touch(&mut files, key)?.whole.probe_sites(&wanted), &[])?;
+                agent.send(&touch(&mut files, key)?.whole.probe_sites(&wanted), &[])?;
             }
             Request::Close(keys) => {
                 files.retain(|key, _| !keys.contains(key));
                 agent.send(&(), &[])?;
-                memory.touched.retain(|key| files.contains_key(key));
                 memory.heap_at_rest = 0;
             }
         }
-        memory.give_back(&files);
+        memory.give_back(&mut files);
     }
+}
+
+fn touch(files: &mut HashMap<Key, Opened>, key: Key) -> io::Result<&mut Opened> {
+    let file = files.get_mut(&key).ok_or(ErrorKind::NotFound)?;
+    file.is_touched = true;
+    Ok(file)
 }
 
 impl Opened {
@@ -80,7 +86,7 @@ impl Opened {
             image.mark_as_archive();
         }
         let archive = image.summary().is_archive.then(Archive::default);
-        Self { whole: Symbolizer::new(image), archive }
+        Self { whole: Symbolizer::new(image), archive, is_touched: true }
     }
 
     pub fn chunk(&mut self, index: ChunkIndex) -> Option<Chunk> {
@@ -126,8 +132,6 @@ impl Opened {
 pub struct Memory {
     statm: File,
     maps: File,
-    /// The files that have been read since their pages were last given back.
-    touched: HashSet<Key>,
     files_at_rest: u64,
     heap_at_rest: u64,
 }
@@ -135,25 +139,18 @@ pub struct Memory {
 impl Memory {
     pub fn new() -> io::Result<Self> {
         let (statm, maps) = (File::open("/proc/self/statm")?, File::open("/proc/self/maps")?);
-        Ok(Self { statm, maps, touched: HashSet::new(), files_at_rest: 0, heap_at_rest: 0 })
-    }
-
-    fn touch<'a>(
-        &mut self,
-        files: &'a mut HashMap<Key, Opened>,
-        key: Key,
-    ) -> io::Result<&'a mut Opened> {
-        self.touched.insert(key);
-        Ok(files.get_mut(&key).ok_or(ErrorKind::NotFound)?)
+        Ok(Self { statm, maps, files_at_rest: 0, heap_at_rest: 0 })
     }
 
     /// Gives back what has grown beyond its slack.
-    fn give_back(&mut self, files: &HashMap<Key, Opened>) {
+    fn give_back(&mut self, files: &mut HashMap<Key, Opened>) {
         let measure = || Resident::read(&self.statm).unwrap_or_default();
         let now = measure();
         if now.of_files() > self.files_at_rest + FILE_SLACK_BYTES {
-            let touched = self.touched.drain().filter_map(|key| files.get(&key));
-            touched.for_each(|file| file.whole.release_pages());
+            for file in files.values_mut().filter(|file| file.is_touched) {
+                file.whole.release_pages();
+                file.is_touched = false;
+            }
             // blazesym maps files too. Finding all mappings costs far more, and is seldom needed.
             if measure().of_files() > self.files_at_rest + FILE_SLACK_BYTES / 2 {
                 heap::release_files(&self.maps);

@@ -57,20 +57,21 @@ const ALLOWED: &[libc::c_long] = &[
 /// calls that they can do without, and those differ by version.
 pub fn restrict() -> Result<(), Failure> {
     let mut rules = any_arguments(ALLOWED);
-    let no_code = without(2, libc::PROT_EXEC)?;
+    let without = |argument, bits: libc::c_int| (argument, SeccompCmpOp::MaskedEq(bits as u64), 0);
+    let equal = |argument, value: libc::c_int| (argument, SeccompCmpOp::Eq, value as u64);
+    let no_code = || without(2, libc::PROT_EXEC);
+    let to_itself = || rule([equal(0, std::process::id() as libc::c_int)]);
     // The limit on its memory would not count anonymous mappings that are shared or are stacks, nor
     // those that were filled and then made read-only.
-    let writable = only_if(2, SeccompCmpOp::Eq, (libc::PROT_READ | libc::PROT_WRITE) as u64)?;
-    let counted = [libc::MAP_ANONYMOUS, libc::MAP_SHARED | libc::MAP_GROWSDOWN]
-        .map(|flags| SeccompRule::new(vec![no_code.clone(), without(3, flags)?]));
-    let to_itself = only_if(0, SeccompCmpOp::Eq, std::process::id().into())?;
+    let of_file = rule([no_code(), without(3, libc::MAP_ANONYMOUS)])?;
+    let private = rule([no_code(), without(3, libc::MAP_SHARED | libc::MAP_GROWSDOWN)])?;
     rules.extend([
-        (libc::SYS_mmap, counted.into_iter().collect::<Result<_, _>>()?),
-        (libc::SYS_mprotect, writable),
-        (libc::SYS_tgkill, to_itself.clone()),
-        (libc::SYS_tkill, to_itself),
+        (libc::SYS_mmap, vec![of_file, private]),
+        (libc::SYS_mprotect, vec![rule([equal(2, libc::PROT_READ | libc::PROT_WRITE)])?]),
+        (libc::SYS_tgkill, vec![to_itself()?]),
+        (libc::SYS_tkill, vec![to_itself()?]),
         // A debug build checks each descriptor before it closes it.
-        (libc::SYS_fcntl, only_if(1, SeccompCmpOp::Eq, libc::F_GETFD as u64)?),
+        (libc::SYS_fcntl, vec![rule([equal(1, libc::F_GETFD)])?]),
     ]);
     path_calls::install_handler()?;
     // Of two filters' answers to a call, the trap counts.
@@ -87,14 +88,12 @@ fn apply(rules: Rules, listed: SeccompAction, others: SeccompAction) -> Result<(
     Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
 }
 
-fn without(argument: u8, bits: libc::c_int) -> Result<SeccompCondition, BackendError> {
-    let test = SeccompCmpOp::MaskedEq(bits as u64);
-    SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, 0)
-}
-
-fn only_if(argument: u8, test: SeccompCmpOp, value: u64) -> Result<Vec<SeccompRule>, BackendError> {
-    let condition = SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value)?;
-    Ok(vec![SeccompRule::new(vec![condition])?])
+/// Holds if each of some arguments, by its index, passes its test against a value.
+fn rule<const N: usize>(tests: [(u8, SeccompCmpOp, u64); N]) -> Result<SeccompRule, BackendError> {
+    let condition = |(argument, test, value)| {
+        SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value)
+    };
+    SeccompRule::new(tests.into_iter().map(condition).collect::<Result<_, _>>()?)
 }
 
 #[cfg(test)]

@@ -42,10 +42,9 @@ pub struct Fallback {
     build: Build,
 }
 
-/// The builds of the programs.
+/// The builds of the programs, other than the usual one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Build {
-    Usual,
     /// For the first helper that the kernel lacks.
     For5_15(&'static str),
     For5_10(&'static str),
@@ -55,19 +54,19 @@ enum Build {
 impl Build {
     fn choose(
         has_helper: impl Fn(&str) -> bool,
-        version: Option<Version>,
+        version: impl Fn() -> Option<Version>,
         is_switched: bool,
-    ) -> Result<Self, StartError> {
+    ) -> Result<Option<Self>, StartError> {
         let missing = |helpers: &[&'static str]| helpers.iter().copied().find(|it| !has_helper(it));
         let would_spin =
-            !has_helper("bpf_loop") && version.is_some_and(|it| !it.can_verify_fallbacks());
+            || !has_helper("bpf_loop") && version().is_some_and(|it| !it.can_verify_fallbacks());
         match [&HELPERS_OF_5_10[..], &HELPERS_OF_5_15, &NEWER_HELPERS].map(missing) {
             [Some(helper), ..] => Err(lacking(helper)),
-            [_, Some(helper), _] => Ok(Self::For5_10(helper)),
-            _ if is_switched => Ok(Self::Switched),
-            [.., Some(helper)] if would_spin => Ok(Self::For5_10(helper)),
-            [.., Some(helper)] => Ok(Self::For5_15(helper)),
-            [.., None] => Ok(Self::Usual),
+            [_, Some(helper), _] => Ok(Some(Self::For5_10(helper))),
+            _ if is_switched => Ok(Some(Self::Switched)),
+            [.., Some(helper)] if would_spin() => Ok(Some(Self::For5_10(helper))),
+            [.., Some(helper)] => Ok(Some(Self::For5_15(helper))),
+            [.., None] => Ok(None),
         }
     }
 }
@@ -79,9 +78,9 @@ fn lacking(helper: &str) -> StartError {
 impl Fallback {
     pub fn choose(types: &Types) -> Result<Option<Self>, StartError> {
         let is_switched = std::env::var_os(SWITCH).is_some_and(|it| it == "1" || it == "true");
-        let build = Build::choose(|it| types.has_helper(it), Version::running(), is_switched)?;
+        let build = Build::choose(|it| types.has_helper(it), Version::running, is_switched)?;
+        let Some(build) = build else { return Ok(None) };
         let object = match build {
-            Build::Usual => return Ok(None),
             Build::For5_15(helper) => OBJECT_FOR_5_15.ok_or_else(|| lacking(helper)),
             Build::For5_10(helper) => OBJECT_FOR_5_10.ok_or_else(|| lacking(helper)),
             Build::Switched => OBJECT_FOR_5_15.ok_or_else(|| StartError::Failed {
@@ -101,7 +100,6 @@ impl Fallback {
     /// Says why the usual programs are not used.
     pub fn log(&self) {
         match self.build {
-            Build::Usual => {}
             Build::For5_15(helper) => {
                 info!("using the programs for Linux 5.15: {helper} is missing")
             }
@@ -166,20 +164,20 @@ mod tests {
     fn each_kernel_gets_the_best_programs_that_it_can_verify() {
         let helpers = [&HELPERS_OF_5_10[..], &HELPERS_OF_5_15, &NEWER_HELPERS].concat();
         for (version, has, is_switched, expected) in [
-            ([5, 4, 0], 0, false, None),
             ([5, 10, 200], 1, false, Some(Build::For5_10("bpf_for_each_map_elem"))),
             ([5, 10, 200], 1, true, Some(Build::For5_10("bpf_for_each_map_elem"))),
             ([5, 15, 100], 4, false, Some(Build::For5_10("bpf_loop"))),
             ([5, 15, 100], 4, true, Some(Build::Switched)),
             ([5, 15, 167], 4, false, Some(Build::For5_15("bpf_loop"))),
             ([5, 16, 20], 4, false, Some(Build::For5_10("bpf_loop"))),
-            ([6, 1, 100], 6, false, Some(Build::Usual)),
+            ([6, 1, 100], 6, false, None),
             ([6, 1, 100], 6, true, Some(Build::Switched)),
         ] {
             let has_helper = |name: &str| helpers[..has].contains(&name);
-            let chosen = Build::choose(has_helper, Some(Version(version)), is_switched);
-            assert_eq!(chosen.as_ref().ok(), expected.as_ref(), "{version:?}");
-            assert!(chosen.err().is_none_or(|it| it.to_string().contains("bpf_ringbuf_output")));
+            let chosen = Build::choose(has_helper, || Some(Version(version)), is_switched);
+            assert_eq!(chosen.unwrap(), expected, "{version:?}");
         }
+        let refusal = Build::choose(|_| false, || Some(Version([5, 4, 0])), false).unwrap_err();
+        assert!(refusal.to_string().contains("bpf_ringbuf_output"), "{refusal}");
     }
 }
