@@ -82,7 +82,8 @@ fn a_fixed_range_notices_an_outage_and_a_restart_and_saves_nothing_false() -> Re
 #[test]
 fn a_range_that_the_history_sheds_says_so() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    let (daemon, browser) = start(&sandbox, "limits: {history_memory: 48KiB}")?;
+    // Room for the shop even if its start has to read from the disk, which adds the kernel's stacks.
+    let (daemon, browser) = start(&sandbox, "limits: {history_memory: 160KiB}")?;
     run_shop(&sandbox, "parse")?;
     browser.open(&daemon.url("/?service=shop"))?;
     fix_the_range(&browser)?;
