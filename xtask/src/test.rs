@@ -62,10 +62,10 @@ const OF_OWN_BUILDS: [(&str, &str); 2] =
 
 pub fn run(arguments: &[OsString]) -> Result<()> {
     let mut suite = Suite::prepare()?;
-    let end_to_end = suite.run_end_to_end(arguments);
+    suite.run_end_to_end(arguments)?;
     // Those of files, workers and kernel symbols need root too. They come second, so that CI can
     // compile them on the core that the end-to-end tests leave idle.
-    suite.run_as_root(&["--no-fail-fast", "--lib", "--bins", "--"], arguments).and(end_to_end)?;
+    suite.run_as_root(&["--no-fail-fast", "--lib", "--bins", "--"], arguments)?;
     if arguments.iter().any(|argument| !argument.to_string_lossy().starts_with('-')) {
         return Ok(());
     }
