@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
@@ -9,8 +10,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 
+use crate::elf::hex;
 use crate::pace::{patience, within};
 use crate::sandbox::Sandbox;
+
+/// The addresses of a line of `/proc/PID/maps`.
+pub fn mapped_range(line: &str) -> Result<Range<u64>> {
+    let range = line.split(' ').next().and_then(|word| word.split_once('-'));
+    let (start, end) = range.context("no range")?;
+    Ok(hex(start)?..hex(end)?)
+}
 
 /// Is killed when dropped. Its output goes to files, so it never blocks on the test.
 pub struct Process {
@@ -83,10 +92,8 @@ impl Process {
         let handle = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty())?;
         let maps = fs::read_to_string(format!("/proc/{}/maps", self.child.id()))?;
         for line in maps.lines().filter(|line| line.contains(" /")) {
-            let mut bounds = line.split(['-', ' ']).map(|word| usize::from_str_radix(word, 16));
-            let mut next = || anyhow::Ok(bounds.next().context("no range")??);
-            let (start, end) = (next()?, next()?);
-            let range = libc::iovec { iov_base: start as *mut _, iov_len: end - start };
+            let Range { start, end } = mapped_range(line)?;
+            let range = libc::iovec { iov_base: start as *mut _, iov_len: (end - start) as usize };
             let (call, advice) = (libc::SYS_process_madvise, libc::MADV_PAGEOUT);
             // SAFETY: the call reads one `iovec`, whose addresses are the other process's.
             let result =

@@ -5,7 +5,7 @@ use std::env;
 
 use anyhow::{Context, Result, ensure};
 use cairn_tests::daemon::Daemon;
-use cairn_tests::pace::{eventually, lengthened, rates_hold};
+use cairn_tests::pace::{eventually, rates_hold};
 use cairn_tests::profile::{Profile, Sample, is_span};
 use cairn_tests::receiver::{Receiver, Response, Server};
 use cairn_tests::record::cairn;
@@ -36,6 +36,11 @@ fn is_digit(value: &str, step: char) -> bool {
     value == step.to_string()
 }
 
+/// Cairn takes some milliseconds to find a publisher, and under emulation some seconds.
+fn run_time(milliseconds: &str) -> &str {
+    if rates_hold() { milliseconds } else { "8000" }
+}
+
 fn publisher() -> Workload {
     Workload::new("publisher.c").flags(&["-rdynamic"])
 }
@@ -47,15 +52,14 @@ fn each_protocol_is_read_however_its_variable_is_reached() -> Result<()> {
     };
     let host = publisher().flags(&["-DHOST"]).build()?;
     let (program, sandbox) = (publisher().build()?, Sandbox::new()?);
-    // Cairn takes some milliseconds to find a publisher, and under emulation some seconds.
-    let time = lengthened(2000, 4).to_string();
     for (protocol, library) in [
         ("parca", None),
         ("otel", Some(library("libtracer.so", &[DESCRIPTORS, "-DBALLAST"])?)),
         ("otel", Some(library("libtracer.so", &[BLOCKS])?)),
         ("elastic", Some(library("elastic-jvmti-linux-x64.so", &[DESCRIPTORS])?)),
     ] {
-        let words = [if library.is_some() { &*host } else { &*program }, protocol, &time];
+        let words =
+            [if library.is_some() { &*host } else { &*program }, protocol, run_time("2000")];
         let profile =
             sandbox.record(&Vec::from_iter(words.into_iter().chain(library.as_deref())))?.profile;
         let check = || {
@@ -87,9 +91,7 @@ fn gos_labels_are_whole_in_stripped_programs_old_and_new() -> Result<()> {
     let external = Workload::new("labelled.go")
         .flags(&["-buildmode=pie", "-ldflags=-s -w -linkmode=external"]);
     for workload in [stripped(), stripped().compiler(&old), external] {
-        let profile = Sandbox::new()?
-            .record(&[&workload.build()?, &lengthened(2000, 4).to_string()])?
-            .profile;
+        let profile = Sandbox::new()?.record(&[&workload.build()?, run_time("2000")])?.profile;
         ensure_right(&profile, "span_id", is_span)?;
         ensure_right(&profile, "app_pid", |value, _| value == "own")?;
         ["step", "other0", "other3", "other7"]
@@ -169,8 +171,8 @@ fn pushes_have_spans_and_listed_labels_and_make_few_series() -> Result<()> {
         receiver.url()
     );
     let daemon = Daemon::configured(&sandbox, &config)?;
-    sandbox.run(&[&go, &lengthened(700, 12).to_string()])?;
-    sandbox.run(&[&program, "otel", &lengthened(700, 12).to_string()])?;
+    sandbox.run(&[&go, run_time("700")])?;
+    sandbox.run(&[&program, "otel", run_time("700")])?;
     sandbox.run(&[&threads, "rename", "100"])?;
     let values = |service, label| {
         let samples = receiver.service(service)?.samples;
@@ -221,7 +223,7 @@ fn rules_can_keep_a_service_by_the_name_that_it_publishes() -> Result<()> {
         "{{interval: 100ms, frequency: 997, context: {context}, relabel_configs: [{rule}], pyroscope: [url: '{url}']}}"
     );
     let _daemon = Daemon::configured(&sandbox, &config)?;
-    sandbox.run(&[&program, "otel", &lengthened(1500, 6).to_string()])?;
+    sandbox.run(&[&program, "otel", run_time("1500")])?;
     eventually(|| {
         let kept =
             receiver.service("checkout")?.count_of(|sample| sample.label("trace_id") == TRACE);

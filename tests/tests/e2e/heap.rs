@@ -1,12 +1,13 @@
 //! The `heap` event.
 
 use std::fs;
+use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use cairn_tests::daemon::Daemon;
 use cairn_tests::http;
 use cairn_tests::pace::{eventually, scaled};
-use cairn_tests::process::{Process, reported};
+use cairn_tests::process::{Process, mapped_range, reported};
 use cairn_tests::profile::Profile;
 use cairn_tests::receiver::Receiver;
 use cairn_tests::record::Recording;
@@ -68,9 +69,7 @@ pub fn has_probes(sandbox: &Sandbox, process: &Process) -> Result<bool> {
 pub fn has_probes_in(name: &str, sandbox: &Sandbox, process: &Process) -> Result<bool> {
     let maps = sandbox.read(&format!("/proc/{}/maps", process.pid()))?;
     let line = maps.lines().find(|it| it.contains("r-xp") && it.contains(name));
-    let range = line.and_then(|line| line.split(' ').next()).context("it is not mapped")?;
-    let (start, end) = range.split_once('-').context("no range")?;
-    let [start, end] = [u64::from_str_radix(start, 16)?, u64::from_str_radix(end, 16)?];
+    let Range { start, end } = mapped_range(line.context("it is not mapped")?)?;
     let mut code = vec![0; (end - start) as usize];
     let memory = fs::File::open(sandbox.outside(&format!("/proc/{}/mem", process.pid())))?;
     std::os::unix::fs::FileExt::read_exact_at(&memory, &mut code, start)?;

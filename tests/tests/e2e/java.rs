@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use cairn_tests::pace::{frequency, high_frequency, rates_hold, step_time};
-use cairn_tests::process::reported;
+use cairn_tests::process::{Process, reported};
 use cairn_tests::profile::{Frame, Profile, Sample};
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::versions::{self, with_each, with_some};
@@ -69,17 +69,27 @@ fn parse_jstack(dump: &str) -> Vec<Place> {
     thread.take_while(|line| !line.is_empty()).filter_map(place).collect()
 }
 
+/// Returns once the JVM spins at the end of a chain of calls.
+fn start_chain(sandbox: &Sandbox, java: &[&str], depth: usize) -> Result<Process> {
+    let words = spinner(java, &["chain", "0", &depth.to_string()])?;
+    let mut jvm = sandbox.spawn(&Vec::from_iter(words.iter().map(String::as_str)))?;
+    jvm.await_pause()?;
+    Ok(jvm)
+}
+
+fn record_running(sandbox: &Sandbox, jvm: &Process, milliseconds: u32) -> Result<Profile> {
+    let (frequency, time) = (frequency().to_string(), format!("{}ms", step_time(milliseconds)));
+    let arguments = ["-F", &frequency, "-d", &time, "-p", jvm.pid()];
+    Ok(sandbox.start_recorder(&arguments)?.finish()?.profile)
+}
+
 /// The JVM starts before Cairn does.
 fn ensure_as_jstack(java: &str, (tier, inlines): (&str, bool), depth: usize) -> Result<()> {
     let sandbox = Sandbox::new()?;
     // A leaf that is inlined has no frame in Cairn's stacks, and none but the leaf has a loop.
     let flags = [java, tier, "-Xbatch", "-XX:CompileCommand=dontinline,Spinner::spin"];
-    let words = spinner(&flags, &["chain", "0", &depth.to_string()])?;
-    let mut jvm = sandbox.spawn(&Vec::from_iter(words.iter().map(String::as_str)))?;
-    jvm.await_pause()?;
-    let (frequency, time) = (frequency().to_string(), format!("{}ms", step_time(600)));
-    let arguments = ["-F", &frequency, "-d", &time, "-p", jvm.pid()];
-    let profile = sandbox.start_recorder(&arguments)?.finish()?.profile;
+    let jvm = start_chain(&sandbox, &flags, depth)?;
+    let profile = record_running(&sandbox, &jvm, 600)?;
     let jstack = Path::new(java).with_file_name("jstack").display().to_string();
     let expected = parse_jstack(&sandbox.run(&[&jstack, jvm.pid()])?);
     ensure!(expected.len() == depth + 8, "{expected:?}");
@@ -104,14 +114,10 @@ fn stacks_stay_whole_when_the_kernel_takes_idle_pages_back() -> Result<()> {
     with_some(JAVA, OTHERS, |java| {
         let sandbox = Sandbox::new()?;
         // No compiler is then left running, which would touch the pages again.
-        let words = spinner(&[java, "-XX:-TieredCompilation", "-Xbatch"], &["chain", "0", "5"])?;
-        let mut jvm = sandbox.spawn(&Vec::from_iter(words.iter().map(String::as_str)))?;
-        jvm.await_pause()?;
+        let jvm = start_chain(&sandbox, &[java, "-XX:-TieredCompilation", "-Xbatch"], 5)?;
         thread::sleep(Duration::from_millis(step_time(300).into()));
         jvm.page_out_files()?;
-        let (frequency, time) = (frequency().to_string(), format!("{}ms", step_time(1000)));
-        let recorder = sandbox.start_recorder(&["-F", &frequency, "-d", &time, "-p", jvm.pid()])?;
-        let profile = recorder.finish()?.profile.only(|it| it.has("Spinner.spin"));
+        let profile = record_running(&sandbox, &jvm, 1000)?.only(|it| it.has("Spinner.spin"));
         profile.ensure_share("whole", 80, |it| {
             it.reaches_its_threads_start() && it.has("Spinner.main")
         })

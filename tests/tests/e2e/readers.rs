@@ -18,7 +18,7 @@ const BUDGET: u64 = 256 << 20;
 const PAGE_ROUTES: [&str; 3] = ["/flamegraph.svg", "/page/view.json", "/page/profile.pb.gz"];
 
 /// Enough to sample nearly each of the tower's paths.
-fn high_frequency() -> u32 {
+fn tower_frequency() -> u32 {
     if rates_hold() { 7993 } else { frequency() }
 }
 
@@ -28,7 +28,7 @@ fn all_the_requests_that_are_allowed_at_once_cost_delivery_nothing() -> Result<(
         (Cgroup::new()?, Sandbox::new()?, Workload::new("tower.c").build()?);
     let config = format!(
         "memory_budget: {BUDGET}\nfrequency: {}\noutput_dir: {}",
-        high_frequency(),
+        tower_frequency(),
         sandbox.path("profiles")
     );
     let daemon = Daemon::metered(&sandbox, &cgroup, &config)?;
@@ -84,7 +84,7 @@ fn no_output_format_holds_the_text_of_all_stacks() -> Result<()> {
     let limited = |words: &[&str]| {
         sandbox.run(&[&["prlimit", "--data=200000000", &cairn()?], words].concat())
     };
-    let (frequency, paths) = (high_frequency().to_string(), scaled(10_000).to_string());
+    let (frequency, paths) = (tower_frequency().to_string(), scaled(10_000).to_string());
     std::os::unix::fs::symlink("/dev/null", sandbox.outside(&sandbox.path("out.folded")))?;
     for output in ["out.svg", "out.folded", "out.pb.gz"] {
         limited(&["record", "-F", &frequency, "-o", output, "--", &tower, &paths, "130"])?;
