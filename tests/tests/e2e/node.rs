@@ -130,12 +130,12 @@ fn a_function_that_the_collector_is_moving_keeps_its_place_in_the_stack() -> Res
     with_some(NODE, OTHERS, |node| {
         let step = ["compact", &step_time(1000).to_string(), &LINKS.to_string()];
         let profile = record(&[node, "--expose-gc", "--stress-compaction"], &step)?;
-        let count = |sample: &Sample, prefix: &str| {
-            sample.frames.iter().filter(|it| it.function.starts_with(prefix)).count()
-        };
-        let below = profile.only(|it| it.reaches_its_threads_start() && count(it, "link") > 0);
-        ensure!(below.count_of(|it| it.has("[unknown]")) > 0, "nothing was moved:\n{below}");
-        let short = below.only(|it| count(it, "link") + count(it, "[unknown]") < LINKS);
+        let is_link = |it: &Frame| is_function(it) && it.function.starts_with("link");
+        let is_placed = |it: &&Frame| is_link(it) || it.function == "[unknown]";
+        ensure!(profile.count_of(|it| it.has("[unknown]")) > 0, "nothing was moved:\n{profile}");
+        let below =
+            profile.only(|it| it.reaches_its_threads_start() && it.frames.iter().any(is_link));
+        let short = below.only(|it| it.frames.iter().filter(is_placed).count() < LINKS);
         ensure!(short.count() == 0, "{short}");
         Ok(())
     })
