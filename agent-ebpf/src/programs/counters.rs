@@ -15,9 +15,12 @@ use crate::{arch, rate};
 #[perf_event]
 fn sample(ctx: PerfEventContext) {
     // SAFETY: the context is the event's.
-    let (period, address) = unsafe { ((*ctx.ctx).sample_period, (*ctx.ctx).addr) };
+    let (mut period, address) = unsafe { ((*ctx.ctx).sample_period, (*ctx.ctx).addr) };
     let event = cookie(&ctx);
     if event == setup!(cpu_event) {
+        // Some kernels give a late tick the time of those that it has missed. They count as skipped
+        // here, since OTLP has only counts of samples, and must come to the same time as a push.
+        period = rate::of(event).period;
         let skipped = skipped_ticks(period);
         // Every idle task has this ID.
         if thread_key() == 0 {

@@ -8,7 +8,7 @@ use cairn_tests::cgroup::Cgroup;
 use cairn_tests::colours::swap;
 use cairn_tests::daemon::{Daemon, INTERVAL};
 use cairn_tests::metrics::{Accounts, Metrics};
-use cairn_tests::pace::{ClockCheck, eventually, frequency, rates_hold};
+use cairn_tests::pace::{ClockCheck, eventually, frequency, high_frequency, rates_hold};
 use cairn_tests::process::{Process, reported};
 use cairn_tests::profile::Sample;
 use cairn_tests::receiver::{Behaviour, Receiver};
@@ -63,6 +63,18 @@ impl Node {
 
 fn frames() -> Result<String> {
     Workload::new("frames.c").flags(FRAME_POINTERS).build()
+}
+
+/// Faults on fresh pages make some of a fast clock's ticks late.
+#[test]
+fn a_late_sample_weighs_one_period_like_any_other() -> Result<()> {
+    let script = "import time
+while time.process_time() < 2: kept = [bytes(range(256)) * 9999 for _ in range(9)]";
+    let arguments = ["-F", &high_frequency().to_string(), "--", "/usr/bin/python3", "-c", script];
+    let profile = Sandbox::new()?.start_recorder(&arguments)?.finish()?.profile;
+    let uneven = profile.only(|it| it.weight != it.count * profile.period);
+    ensure!(profile.count() > 0 && uneven.count() == 0, "{uneven}");
+    Ok(())
 }
 
 #[test]

@@ -91,9 +91,10 @@ fn ensure_same(found: &Profile, expected: &Profile) -> Result<()> {
     });
     ensure!(!expected.is_empty(), "nothing was written");
     let [came, went] = [&found, &expected].map(|weights| weights.values().sum::<u64>());
+    let differing = expected.iter().find(|&(stack, weight)| found.get(stack) != Some(weight));
     ensure!(
         found == expected,
-        "{came} has come back in {} stacks, of {went} in {}",
+        "{came} has come back in {} stacks, of {went} in {}. One that differs: {differing:?}",
         found.len(),
         expected.len()
     );
