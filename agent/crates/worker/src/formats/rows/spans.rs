@@ -44,12 +44,16 @@ impl<R: Copy + PartialEq> Spans<R> {
         (self.bounds.clone(), std::mem::replace(&mut self.spans, room))
     }
 
-    /// Forgets the rules from `address` on.
-    pub fn truncate(&mut self, address: u64) {
-        while self.spans.pop_if(|last| last.0.start >= address).is_some() {}
+    /// Sets the rule for code that is returned to without having called, as from a signal handler.
+    ///
+    /// A caller is looked up in the byte before its return address, so that byte changes its rule too.
+    pub fn push_returned_to(&mut self, code: Range<u64>, rule: R) {
+        let start = code.start.saturating_sub(1);
+        while self.spans.pop_if(|last| last.0.start >= start).is_some() {}
         if let Some((last, _)) = self.spans.last_mut() {
-            last.end = last.end.min(address);
+            last.end = last.end.min(start);
         }
+        self.push(start..code.end, rule);
     }
 
     pub fn gaps(&self) -> Vec<Range<u64>> {

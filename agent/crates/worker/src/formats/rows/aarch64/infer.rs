@@ -29,9 +29,7 @@ pub fn infer(code: &[u8], address: u64, spans: &mut Spans) {
     for (index, frame) in Search::new(&words).run().into_iter().enumerate() {
         describe_signal_return(&words[index..], at, spans);
         if words[..index].ends_with(&BEFORE_CONTEXT_END) {
-            // A caller is looked up in the byte before its return address.
-            spans.truncate(at - 1);
-            spans.push(at - 1..at, Rule::Outermost);
+            spans.push_returned_to(at..at, Rule::Outermost);
         }
         if frame.is_some() || !is_padding(words[index]) {
             rule = frame.map_or(Rule::FramePointer, Frame::rule);

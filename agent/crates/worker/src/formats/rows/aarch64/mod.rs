@@ -82,10 +82,7 @@ fn describe_signal_return(code: &[u32], address: u64, spans: &mut Spans) -> bool
     const CALL: [u32; 2] = [0xd280_1168, 0xd400_0001];
     let is_call = code.starts_with(&CALL);
     if is_call {
-        // A handler returns to the first byte, so its caller is looked up in the one before.
-        let start = address.saturating_sub(1);
-        spans.truncate(start);
-        spans.push(start..address + 9, Rule::Signal);
+        spans.push_returned_to(address..address + 9, Rule::Signal);
     }
     is_call
 }

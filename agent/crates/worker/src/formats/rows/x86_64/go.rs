@@ -19,9 +19,7 @@ const BY_FRAME_POINTER: Rule =
 pub fn describe(function: &Function, code: &[u8], spans: &mut Spans) {
     let Range { start, end } = function.addresses;
     if signal_return(code).is_some() {
-        // A handler returns to the first byte, so its caller is looked up in the one before.
-        spans.truncate(start.saturating_sub(1));
-        return spans.push(start.saturating_sub(1)..end, Rule::Signal);
+        return spans.push_returned_to(start..end, Rule::Signal);
     }
     // The runtime's tracebacks stop at its signal handler, but the stack goes on.
     if function.is_top_frame() && function.name() != Some(b"runtime.sigtramp") {

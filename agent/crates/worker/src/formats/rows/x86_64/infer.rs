@@ -30,10 +30,8 @@ pub fn infer(code: &[u8], address: u64, entry: u64, spans: &mut Spans) {
         let rest = code.get((instruction.address - address) as usize..);
         let rest = rest.unwrap_or_default();
         if let Some(len) = signal_return(rest) {
-            // A handler returns to the first byte, so its caller is looked up in the one before.
-            let start = instruction.address.saturating_sub(1);
-            spans.truncate(start);
-            spans.push(start..instruction.address + len + 1, Rule::Signal);
+            let start = instruction.address;
+            spans.push_returned_to(start..start + len + 1, Rule::Signal);
         }
         if rest.starts_with(VFORK) {
             spans.push(instruction.address..instruction.end, Frame::EMPTY.rule());
