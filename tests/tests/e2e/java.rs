@@ -89,7 +89,7 @@ fn ensure_as_jstack(java: &str, (tier, inlines): (&str, bool), depth: usize) -> 
     // A leaf that is inlined has no frame in Cairn's stacks, and none but the leaf has a loop.
     let flags = [java, tier, "-Xbatch", "-XX:CompileCommand=dontinline,Spinner::spin"];
     let jvm = start_chain(&sandbox, &flags, depth)?;
-    let profile = record_running(&sandbox, &jvm, 600)?;
+    let profile = record_running(&sandbox, &jvm, 1000)?;
     let jstack = Path::new(java).with_file_name("jstack").display().to_string();
     let expected = parse_jstack(&sandbox.run(&[&jstack, jvm.pid()])?);
     ensure!(expected.len() == depth + 8, "{expected:?}");

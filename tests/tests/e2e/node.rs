@@ -41,7 +41,7 @@ pub fn is_in_javascript(sample: &Sample) -> bool {
 }
 
 fn ensure_as_error_stack(node: &str, (tier, inlines): (&str, bool)) -> Result<()> {
-    let (script, time) = (script(), step_time(500).to_string());
+    let (script, time) = (script(), step_time(900).to_string());
     let flags = Vec::from_iter(tier.split(' '));
     let recording = Sandbox::new()?
         .record(&[&[node], &flags[..], &[&script, "chain", &time, "500"]].concat())?;

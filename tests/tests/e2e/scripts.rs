@@ -28,7 +28,7 @@ impl Language {
 
     /// Leaves out the start and the end, at which the script gives the process other names.
     pub fn record(&self, program: &[&str], step: &str, detail: &[&str]) -> Result<Recording> {
-        let (script, time) = (self.script(), step_time(400).to_string());
+        let (script, time) = (self.script(), step_time(600).to_string());
         let mut recording =
             Sandbox::new()?.record(&[program, &[&script, step, &time], detail].concat())?;
         ensure!(recording.metrics.accounts()?.dropped == 0);
@@ -48,12 +48,17 @@ impl Language {
     /// seconds in its second.
     pub fn ensure_deep_stacks_are_whole_or_cut(&self, flag: &str, script: &str) -> Result<()> {
         let seconds = (step_time(1000) as f64 / 1000.0).to_string();
-        let record = |depth| Sandbox::new()?.record(&[self.program, flag, script, depth, &seconds]);
         let depth =
             |it: &Sample| it.frames.iter().filter(|it| it.function.ends_with("descend")).count();
+        // The interpreter's start takes as long as the disk does.
+        let is_starting = |it: &Sample| it.reaches_its_threads_start() && depth(it) == 0;
+        let record = |calls| {
+            let recording = Sandbox::new()?.record(&[self.program, flag, script, calls, &seconds]);
+            recording.map(|it| it.profile.only(|sample| !is_starting(sample)))
+        };
         let whole = |it: &Sample| depth(it) == 951 && it.reaches_its_threads_start();
-        record("950")?.profile.ensure_share("whole", 80, whole)?;
-        record("1500")?.profile.ensure_share("cut", 80, |it| {
+        record("950")?.ensure_share("whole", 85, whole)?;
+        record("1500")?.ensure_share("cut", 85, |it| {
             depth(it) > 950 && it.frames.len() == 1000 && it.root() == "[truncated: depth]"
         })
     }
