@@ -9,6 +9,7 @@ use anyhow::Result;
 use crate::cgroup::Cgroup;
 
 const RING_MAP: u64 = 27;
+const PF_FORKNOEXEC: u64 = 0x40;
 
 #[derive(Clone, Debug, Default)]
 pub struct Footprint {
@@ -29,7 +30,7 @@ impl Footprint {
     /// Processes may end meanwhile, and then count in part.
     pub fn of(cgroup: &Cgroup) -> Result<Self> {
         let mut footprint = Self::default();
-        for pid in cgroup.processes()? {
+        for pid in cgroup.processes()?.into_iter().filter(|&pid| !awaits_exec(pid)) {
             footprint.add_mappings(&read(format!("/proc/{pid}/smaps")));
             for entry in fs::read_dir(format!("/proc/{pid}/fdinfo")).into_iter().flatten().flatten()
             {
@@ -76,6 +77,13 @@ impl Footprint {
             .extend(field("prog_id:").zip(field("run_time_ns:").map(Duration::from_nanos)));
         self.links.extend(field("link_id:"));
     }
+}
+
+/// Until then, a child of `vfork` shows all of its parent's memory as its own.
+fn awaits_exec(pid: u32) -> bool {
+    let stat = read(format!("/proc/{pid}/stat"));
+    let flags = stat.rsplit(") ").next().and_then(|fields| fields.split(' ').nth(6)?.parse().ok());
+    flags.is_some_and(|flags: u64| flags & PF_FORKNOEXEC != 0)
 }
 
 fn read(path: impl AsRef<std::path::Path>) -> String {

@@ -1,6 +1,6 @@
 //! The memory budget.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use cairn_tests::cgroup::Cgroup;
 use cairn_tests::colours::actor;
 use cairn_tests::daemon::Daemon;
@@ -32,6 +32,21 @@ fn it_sizes_the_maps_and_its_metric_agrees_with_proc() -> Result<()> {
     };
     let (small, large) = (in_the_kernel(48)?, in_the_kernel(256)?);
     ensure!(small < 48 * MIB / 4 && large > 2 * small, "{small} and {large} bytes");
+    Ok(())
+}
+
+/// The agent starts each worker with `vfork`.
+#[test]
+fn a_footprint_counts_memory_that_a_child_has_borrowed_once() -> Result<()> {
+    let (cgroup, sandbox, red) = (Cgroup::new()?, Sandbox::new()?, actor("red").build()?);
+    let mut parent = sandbox.spawn(&cgroup.around(&[&red, "pause", "vfork", "99000", &red]))?;
+    parent.await_pause()?;
+    let alone = Footprint::of(&cgroup)?;
+    parent.resume()?;
+    eventually(|| (cgroup.processes()?.len() == 2).then_some(()).context("no child"))?;
+    let both = Footprint::of(&cgroup)?;
+    ensure!(both.bytes() < alone.bytes() * 3 / 2, "{both:?}, and {alone:?} alone");
+    ensure!(both.descriptors == alone.descriptors, "{both:?}, and {alone:?} alone");
     Ok(())
 }
 
