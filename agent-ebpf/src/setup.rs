@@ -33,6 +33,8 @@ pub struct Setup {
     pub page_bytes: u64,
     /// The bits that a user address can have.
     pub address_mask: u64,
+    /// The nanoseconds between the ticks of `cpu_event`.
+    pub cpu_period: u64,
     pub scope: u32,
     /// The inode number of the agent's PID namespace.
     pub pid_namespace: u32,
@@ -40,7 +42,7 @@ pub struct Setup {
     pub launcher: u32,
     /// The most stack that a cold sample copies, in pieces of `COLD_STACK_BYTES`.
     pub cold_pieces: u32,
-    /// The index of the event for CPU time, or `u32::MAX`.
+    /// The index of the event for CPU time, or else of that for wall time, or `u32::MAX`.
     pub cpu_event: u32,
     /// The index of the event that follows waits, or `u32::MAX`. If a clock samples that event too,
     /// it is wall time.

@@ -20,7 +20,7 @@ fn sample(ctx: PerfEventContext) {
     if event == setup!(cpu_event) {
         // Some kernels give a late tick the time of those that it has missed. They count as skipped
         // here, since OTLP has only counts of samples, and must come to the same time as a push.
-        period = rate::of(event).period;
+        period = setup!(cpu_period);
         let skipped = skipped_ticks(period);
         // Every idle task has this ID.
         if thread_key() == 0 {

@@ -98,6 +98,7 @@ impl Object {
             cold_bytes_per_second: limits.cold_bytes_per_second,
             page_bytes: rustix::param::page_size() as u64,
             address_mask: address_mask(),
+            cpu_period: cpu.map_or(0, |index| events[index as usize].period()),
             scope: match scope {
                 Scope::All => SCOPE_ALL,
                 Scope::Cgroup(_) => SCOPE_CGROUP,
