@@ -42,13 +42,21 @@ impl Sandbox {
         self.start_recording(command)?.finish()
     }
 
+    pub fn record_at(&self, frequency: u32, command: &[impl AsRef<str>]) -> Result<Recording> {
+        self.start_recording_at(frequency, command)?.finish()
+    }
+
     /// Profiles a command with `-e`.
     pub fn record_event(&self, event: &str, command: &[&str]) -> Result<Recording> {
         self.start_recorder(&[&["-e", event, "--"], command].concat())?.finish()
     }
 
     pub fn start_recording(&self, command: &[impl AsRef<str>]) -> Result<Recorder> {
-        let frequency = frequency().to_string();
+        self.start_recording_at(frequency(), command)
+    }
+
+    fn start_recording_at(&self, frequency: u32, command: &[impl AsRef<str>]) -> Result<Recorder> {
+        let frequency = frequency.to_string();
         let mut arguments = vec!["-F", &frequency, "--"];
         arguments.extend(command.iter().map(AsRef::as_ref));
         self.start_recorder(&arguments)

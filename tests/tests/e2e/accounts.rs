@@ -70,8 +70,8 @@ fn frames() -> Result<String> {
 fn a_late_sample_weighs_one_period_like_any_other() -> Result<()> {
     let script = "import time
 while time.process_time() < 2: kept = [bytes(range(256)) * 9999 for _ in range(9)]";
-    let arguments = ["-F", &high_frequency().to_string(), "--", "/usr/bin/python3", "-c", script];
-    let profile = Sandbox::new()?.start_recorder(&arguments)?.finish()?.profile;
+    let command = ["/usr/bin/python3", "-c", script];
+    let profile = Sandbox::new()?.record_at(high_frequency(), &command)?.profile;
     let uneven = profile.only(|it| it.weight != it.count * profile.period);
     ensure!(profile.count() > 0 && uneven.count() == 0, "{uneven}");
     Ok(())

@@ -172,11 +172,8 @@ fn unloaded_classes_and_swept_code_lend_no_names() -> Result<()> {
     with_some(JAVA, OTHERS, |java| {
         let is_long = java == JAVA && rates_hold();
         let time = if is_long { 7000 } else { step_time(1500) }.to_string();
-        let frequency = high_frequency().to_string();
         let words = spinner(&[java, "-XX:ReservedCodeCacheSize=3m"], &["unload", &time])?;
-        let mut arguments = vec!["-F", &frequency, "--"];
-        arguments.extend(words.iter().map(String::as_str));
-        let recording = Sandbox::new()?.start_recorder(&arguments)?.finish()?;
+        let recording = Sandbox::new()?.record_at(high_frequency(), &words)?;
         let unloaded = reported(&recording.stdout, "unloaded")?;
         ensure!(!rates_hold() || unloaded > 20, "{unloaded} classes were unloaded");
         ensure!(!is_long || recording.profile.count() > 50_000, "{}", recording.profile.count());

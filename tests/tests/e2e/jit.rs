@@ -130,12 +130,8 @@ fn a_map_in_a_directory_that_another_container_has_names_nothing() -> Result<()>
         until [ -s /tmp/perf-1.map ]; do sleep 0.01; done
         unshare --pid --fork sh -c 'sleep 0.05; echo 70000000 100 made_green >>/tmp/perf-1.map; exec /tmp/jit none 1 2400'";
     let (words, least) = (contained(script)?, if rates_hold() { 20_000 } else { 0 });
-    let frequency = high_frequency().to_string();
-    let arguments = Vec::from_iter(
-        ["-F", &frequency, "--"].into_iter().chain(words.iter().map(String::as_str)),
-    );
     let Recording { profile, metrics, stderr, .. } =
-        Sandbox::new()?.start_recorder(&arguments)?.finish()?;
+        Sandbox::new()?.record_at(high_frequency(), &words)?;
     ensure!(
         profile.count_of(|it| it.has("call_red")) > least
             && profile.count_of(|it| it.has("made_green")) == 0

@@ -111,10 +111,8 @@ fn collected_and_moved_functions_lend_no_names() -> Result<()> {
     with_some(NODE, OTHERS, |node| {
         let is_long = node == NODE && rates_hold();
         let time = if is_long { 7000 } else { step_time(1500) }.to_string();
-        let frequency = high_frequency().to_string();
         let command = [node, "--expose-gc", "--stress-compaction", &script(), "collect", &time];
-        let arguments = [&["-F", &frequency, "--"], &command[..]].concat();
-        let recording = Sandbox::new()?.start_recorder(&arguments)?.finish()?;
+        let recording = Sandbox::new()?.record_at(high_frequency(), &command)?;
         let (profile, cold) =
             (recording.profile, recording.metrics.count("cairn_cold_samples_total")?);
         ensure!(!is_long || profile.count() > 50_000, "{} samples", profile.count());
@@ -145,10 +143,8 @@ fn a_function_that_the_collector_is_moving_keeps_its_place_in_the_stack() -> Res
 fn a_function_without_a_frame_is_not_taken_for_an_earlier_one_at_its_address() -> Result<()> {
     with_some(NODE, OTHERS, |node| {
         let time = step_time(2000).to_string();
-        let frequency = high_frequency().to_string();
-        let arguments =
-            ["-F", &frequency, "--", node, "--expose-gc", &script(), "frameless", &time];
-        let mut profile = Sandbox::new()?.start_recorder(&arguments)?.finish()?.profile;
+        let command = [node, "--expose-gc", &script(), "frameless", &time];
+        let mut profile = Sandbox::new()?.record_at(high_frequency(), &command)?.profile;
         let is_in_callee = |it: &Sample| it.frames.get(1).is_some_and(|it| it.function == "via");
         // In Debian's stripped library, a builtin has only its offset.
         let is_builtin = |name: &str| name.starts_with("Builtin") || name.contains("+0x");

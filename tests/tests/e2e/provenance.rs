@@ -13,8 +13,7 @@ use cairn_tests::workload::SOURCES;
 const SAMPLES: u64 = 20_000;
 
 fn record_densely(sandbox: &Sandbox, script: &str) -> Result<Profile> {
-    let recorder = sandbox.start_recorder(&["-F", "7919", "--", "sh", "-ec", script])?;
-    Ok(recorder.finish()?.profile)
+    Ok(sandbox.record_at(7919, &["sh", "-ec", script])?.profile)
 }
 
 #[test]

@@ -99,9 +99,8 @@ impl Language {
 
 /// Runs a shell command that frees and replaces functions, for the milliseconds in `$0`.
 pub fn ensure_no_name_is_lent(command: &str, caller: &str, callee: &str) -> Result<()> {
-    let (time, frequency) = (step_time(2600).to_string(), high_frequency());
-    let arguments = ["-F", &frequency.to_string(), "--", "sh", "-ec", command, &time];
-    let record = || anyhow::Ok(Sandbox::new()?.start_recorder(&arguments)?.finish()?.profile);
+    let words = ["sh", "-ec", command, &step_time(2600).to_string()];
+    let record = || anyhow::Ok(Sandbox::new()?.record_at(high_frequency(), &words)?.profile);
     let mut profile = record()?;
     // The workloads go by the wall clock, and so take fewer samples on a busy machine.
     for _ in 0..4 {

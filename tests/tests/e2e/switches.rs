@@ -8,9 +8,7 @@ use cairn_tests::workload::Workload;
 
 /// Over 20,000 samples, unless the machine is emulated.
 fn record(program: &str, scene: &str) -> Result<Profile> {
-    let frequency = high_frequency().to_string();
-    let command = ["-F", &frequency, "--", program, scene, "2400"];
-    let profile = Sandbox::new()?.start_recorder(&command)?.finish()?.profile;
+    let profile = Sandbox::new()?.record_at(high_frequency(), &[program, scene, "2400"])?.profile;
     ensure!(!rates_hold() || profile.count() > 20_000, "only {} samples", profile.count());
     Ok(profile)
 }
