@@ -1,10 +1,13 @@
 // shuffle SEED ROUNDS FILE FILE anywhere|fixed: random mapping calls, partial and failing ones too.
 //
 // After each round the process reports its PID and pauses. Every third round is a new child's.
-// With the seed `data` it changes anonymous memory alone, and with `many` it maps 60,000 pages.
+// With the seed `data` it changes anonymous memory alone. With `many` it maps ROUNDS pages, and with
+// `again` it maps the same 2,000 pages in each round. With `crowd`, ROUNDS children map 800 pages
+// each, and with `jits` they map and unmap 2,000 pages of anonymous code.
 #include "workload.h"
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
@@ -103,12 +106,37 @@ static void change_data_in_threads(long rounds) {
     CHECK(pthread_join(threads[index], NULL) == 0);
 }
 
-static void map_many(long count) {
-  for (long page = 0; page < count; page++) {
+static void map_many(long count, long rounds) {
+  for (long call = 0; call < count * rounds; call++) {
+    long page = call % count;
     char *address = arena + page * PAGE;
     CHECK(mmap(address, PAGE, CODE, MAP_PRIVATE | MAP_FIXED, files[page % 2], 0) == address);
   }
-  pause_for_test();
+}
+
+static void free_code(long count) {
+  for (long page = 0; page < count; page++) {
+    char *address = arena + 2 * page * PAGE;
+    CHECK(mmap(address, PAGE, CODE, MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS, -1, 0) == address);
+    CHECK(munmap(address, PAGE) == 0);
+    if (page % 200 == 0)
+      usleep(500);
+  }
+}
+
+// One child after another, so that no ring overflows. Each then stays, stopped.
+static void crowd(long children, int are_jits) {
+  for (long child = 0; child < children; child++) {
+    pid_t pid = fork();
+    CHECK(pid >= 0);
+    if (pid == 0) {
+      are_jits ? free_code(2000) : map_many(800, 1);
+      raise(SIGSTOP);
+      _exit(0);
+    }
+    CHECK(waitpid(pid, NULL, WUNTRACED) == pid);
+    usleep(2000);
+  }
 }
 
 int main(int argc, char **argv) {
@@ -122,9 +150,15 @@ int main(int argc, char **argv) {
     change_data((void *)atol(argv[2]));
     pause_for_test();
     change_data_in_threads(atol(argv[2]));
-    pause_for_test();
   } else if (is(argv[1], "many"))
-    map_many(atol(argv[2]));
-  else
+    map_many(atol(argv[2]), 1);
+  else if (is(argv[1], "again"))
+    map_many(2000, atol(argv[2]));
+  else if (is(argv[1], "crowd") || is(argv[1], "jits"))
+    crowd(atol(argv[2]), is(argv[1], "jits"));
+  else {
     shuffle(atoi(argv[2]));
+    return 0;
+  }
+  pause_for_test();
 }

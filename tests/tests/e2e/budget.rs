@@ -5,7 +5,7 @@ use cairn_tests::cgroup::Cgroup;
 use cairn_tests::colours::actor;
 use cairn_tests::daemon::Daemon;
 use cairn_tests::footprint::Footprint;
-use cairn_tests::pace::{eventually, frequency, scaled};
+use cairn_tests::pace::{eventually, frequency, patience, scaled, within};
 use cairn_tests::receiver::{Behaviour, Receiver};
 use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::Workload;
@@ -33,6 +33,38 @@ fn it_sizes_the_maps_and_its_metric_agrees_with_proc() -> Result<()> {
     let (small, large) = (in_the_kernel(48)?, in_the_kernel(256)?);
     ensure!(small < 48 * MIB / 4 && large > 2 * small, "{small} and {large} bytes");
     Ok(())
+}
+
+/// Runs `shuffle` in one of its modes, until that pauses.
+fn ensure_it_holds_beside(mode: &str, rounds: u64) -> Result<()> {
+    let (cgroup, sandbox) = (Cgroup::new()?, Sandbox::new()?);
+    let (shuffle, file) = (Workload::new("shuffle.c").build()?, sandbox.write("file", [0; 64])?);
+    let daemon = Daemon::metered(&sandbox, &cgroup, "memory_budget: 64MiB")?;
+    let rounds = scaled(rounds).to_string();
+    let workload = sandbox.spawn(&[&shuffle, mode, &rounds, &file, &file, "fixed"])?;
+    let mut peak = 0;
+    within(3 * patience(), || {
+        let held = Footprint::of(&cgroup)?;
+        peak = peak.max(held.bytes() - held.of_files);
+        workload.stdout()?.contains("paused").then_some(()).context("it is still mapping")
+    })?;
+    let records = daemon.metrics()?.count("cairn_tracking_records_total")?;
+    let finding = format!("{mode}: {peak} bytes for {records} records");
+    ensure!(peak < 64 * MIB * 105 / 100 && records > scaled(50_000), finding);
+    Ok(())
+}
+
+/// The model keeps a version for each change, until no sample can need it.
+#[test]
+fn it_holds_beside_a_process_that_keeps_replacing_its_code() -> Result<()> {
+    ensure_it_holds_beside("again", 150)
+}
+
+/// None of them is too large by itself.
+#[test]
+fn it_holds_beside_many_processes_that_map_or_free_much_code() -> Result<()> {
+    ensure_it_holds_beside("crowd", 500)?;
+    ensure_it_holds_beside("jits", 350)
 }
 
 /// The agent starts each worker with `vfork`.

@@ -48,7 +48,7 @@ const TICKS: u32 = 15;
 const SHORTEST_TICK: Duration = Duration::from_millis(200);
 const LONGEST_TICK: Duration = Duration::from_secs(1);
 /// History is kept this much longer than the samples that have been read demand, for one that
-/// was dated but not yet written.
+/// was dated but not yet written. If there is much of it, it is kept only one turn longer.
 const LATE: Duration = Duration::from_millis(100);
 /// A CPU may have been running for this long when it is announced.
 const HOTPLUG_DELAY: Duration = Duration::from_secs(1);
@@ -170,7 +170,7 @@ impl Engine {
                 kernel.followed,
                 Arc::clone(&stats),
             ),
-            spaces: Spaces::new(snapshots, kernel.generations, limits, Arc::clone(&stats)),
+            spaces: Spaces::new(snapshots, kernel.generations, settings, Arc::clone(&stats)),
             join: Join {
                 joiner: Joiner::new(
                     settings.dictionary.clone(),
@@ -278,6 +278,7 @@ impl Engine {
             return;
         }
         self.rounds.advance(&mut self.join);
+        self.spaces.limit_history(self.caught_up);
         self.caught_up = began;
 
         if began.since(self.maintained) >= self.tick {

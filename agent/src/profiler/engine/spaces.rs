@@ -7,9 +7,11 @@ use std::sync::{Arc, Once};
 use cairn_profile::units::{Pid, Timestamp};
 
 use super::join::Join;
+use crate::budget::MemoryMonitor;
 use crate::profiler::join::{Joiner, RawSample};
-use crate::profiler::kernel::{Followed, Generations, Limits, Scope, StartError};
+use crate::profiler::kernel::{Followed, Generations, Scope, StartError};
 use crate::profiler::model::{Change, Layout, Model, Moment, Record, SpaceChange};
+use crate::profiler::settings::Settings;
 use crate::profiler::stats::{Fill, Loss, SnapshotReason, Stats};
 use crate::profiler::track::{self, Outcome, Snapshots, Taken};
 
@@ -26,6 +28,7 @@ pub struct Spaces {
     /// The processes whose main thread has left. If the hook that reports a process's end is
     /// skipped, this is what finds it.
     leaderless: HashSet<Pid>,
+    monitor: Arc<MemoryMonitor>,
     stats: Arc<Stats>,
 }
 
@@ -33,7 +36,7 @@ impl Spaces {
     pub fn new(
         snapshots: Snapshots,
         generations: Generations,
-        limits: &Limits,
+        Settings { limits, monitor, .. }: &Settings,
         stats: Arc<Stats>,
     ) -> Self {
         // The model keeps a process for a while after the kernel's map has let go of it.
@@ -46,6 +49,7 @@ impl Spaces {
             max_processes,
             may_hold_the_dead: false,
             leaderless: HashSet::new(),
+            monitor: Arc::clone(monitor),
             stats,
         }
     }
@@ -153,6 +157,14 @@ impl Spaces {
         view.map(|view| view.layout)
     }
 
+    /// Drops the history from before `horizon` if there is much of it. A process can change its code
+    /// so often that the versions of one tick would not fit in the budget.
+    pub fn limit_history(&mut self, horizon: Timestamp) {
+        if self.model.has_much_history() {
+            self.prune(horizon);
+        }
+    }
+
     /// Drops the history from before `horizon`, and the processes that ended unheard.
     pub fn maintain(&mut self, horizon: Timestamp, join: &mut Join) {
         self.leaderless.retain(|&pid| self.model.is_living(pid));
@@ -165,11 +177,16 @@ impl Spaces {
         for pid in suspects.into_iter().filter(|&pid| track::has_ended(pid)) {
             self.give_up(pid, time, join);
         }
-        self.model.prune(horizon);
+        self.prune(horizon);
         self.snapshots.prune();
         self.stats.fill(Fill::Mappings, self.model.bytes(), self.model.max_bytes);
         self.stats.processes.set(self.model.len() as i64);
         self.stats.fill(Fill::Processes, self.model.len(), self.max_processes);
+    }
+
+    fn prune(&mut self, horizon: Timestamp) {
+        self.model.prune(horizon);
+        self.model.is_short_of_memory = self.model.is_full() && self.monitor.is_nearly_spent();
     }
 
     /// For a process that has ended with no record of that.
@@ -189,6 +206,6 @@ impl Spaces {
     fn request(&mut self, pid: Pid, reason: SnapshotReason) {
         self.stats.count_snapshot(reason);
         self.model.expect(pid, Timestamp::now());
-        self.snapshots.request(pid);
+        self.snapshots.request(pid, self.model.room_for_one());
     }
 }

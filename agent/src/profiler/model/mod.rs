@@ -30,6 +30,8 @@ use timeline::Timeline;
 pub use vacated::{Vacancy, Vacated};
 
 const ORDINARY_LAYOUT_BYTES: usize = 256 << 10;
+/// The version before a change keeps a path of its tree to itself, which takes up to 2 KiB.
+const MANY_CHANGES: usize = 2048;
 
 /// What a sample says about its process.
 #[derive(Clone, Copy, Debug)]
@@ -72,10 +74,15 @@ struct Process {
 pub struct Model {
     processes: HashMap<Pid, Timeline<Process>>,
     max_processes: usize,
-    /// Once all layouts together take this much, only those below `ORDINARY_LAYOUT_BYTES` may grow.
+    /// Once all spaces together take this much, only those below `ORDINARY_LAYOUT_BYTES` may grow.
     pub max_bytes: usize,
-    /// The memory of the latest layouts, as measured at the last pruning.
+    /// If the agent is then also short of memory, only those below an equal part of `max_bytes` may.
+    pub is_short_of_memory: bool,
+    /// The memory of the latest versions, as measured at the last pruning. What a fork shares with
+    /// its parent counts for each of them.
     bytes: usize,
+    /// Since the last pruning. A snapshot changes each of its mappings.
+    changes: usize,
     gaps: Gaps,
     /// The processes that have history to drop, or a call under way.
     changed: HashSet<Pid>,
@@ -89,7 +96,9 @@ impl Model {
             processes: HashMap::new(),
             max_processes,
             max_bytes,
+            is_short_of_memory: false,
             bytes: 0,
+            changes: 0,
             gaps: Gaps::default(),
             changed: HashSet::new(),
             unannounced: Vec::new(),
@@ -98,6 +107,7 @@ impl Model {
 
     /// Records must come in time order.
     pub fn apply(&mut self, Record { time, pid, change }: Record) {
+        self.changes += 1;
         let latest = self.processes.get(&pid).map(Timeline::latest);
         let parent = latest.and_then(|process| process.parent);
         match change {
@@ -123,16 +133,7 @@ impl Model {
             }
             Change::Space(change) => {
                 let Some(process) = latest else { return };
-                let mut space = process.space.borrow_mut();
-                let change = match change {
-                    SpaceChange::Mapped(mapping)
-                        if space.latest().layout.bytes() >= self.room_for_one() =>
-                    {
-                        SpaceChange::Covered(mapping.range)
-                    }
-                    change => change,
-                };
-                if space.apply(time, change).is_err() {
+                if process.space.borrow_mut().apply(time, change, self.room_for_one()).is_err() {
                     self.unannounced.push(Unannounced { pid, time });
                 }
                 self.changed.insert(pid);
@@ -168,6 +169,7 @@ impl Model {
             room = room.saturating_sub(mapping.bytes());
             room > 0
         });
+        self.changes += snapshot.mappings.len();
         let (time, parent, ended) = (snapshot.time, snapshot.parent, process.latest().ended);
         let vacated = process.latest().space.borrow().latest().vacated.clone();
         self.begin(pid, time, parent, Rc::new(RefCell::new(Space::restored(snapshot, vacated))));
@@ -242,6 +244,10 @@ impl Model {
         self.bytes
     }
 
+    pub fn is_full(&self) -> bool {
+        self.bytes >= self.max_bytes
+    }
+
     pub fn len(&self) -> usize {
         self.processes.len()
     }
@@ -250,13 +256,19 @@ impl Model {
         std::mem::take(&mut self.unannounced)
     }
 
+    /// Whether history has piled up, so that pruning should not wait for its usual time.
+    pub fn has_much_history(&self) -> bool {
+        self.changes >= MANY_CHANGES
+    }
+
     /// Drops what only a sample from before `horizon` could need.
     pub fn prune(&mut self, horizon: Timestamp) {
+        self.changes = 0;
         if self.changed.is_empty() {
             return;
         }
         let spaces = self.processes.values().map(|process| process.latest().space.borrow());
-        self.bytes = spaces.map(|space| space.latest().layout.bytes()).sum();
+        self.bytes = spaces.map(|space| space.latest().bytes()).sum();
         self.changed.retain(|&pid| {
             let Some(process) = self.processes.get_mut(&pid) else {
                 return false;
@@ -274,9 +286,15 @@ impl Model {
         });
     }
 
-    fn room_for_one(&self) -> usize {
-        let most = self.max_bytes.clamp(ORDINARY_LAYOUT_BYTES, MAX_LAYOUT_BYTES);
-        if self.bytes < self.max_bytes { most } else { ORDINARY_LAYOUT_BYTES }
+    /// The most that one process's layout may take now.
+    pub fn room_for_one(&self) -> usize {
+        if !self.is_full() {
+            self.max_bytes.clamp(ORDINARY_LAYOUT_BYTES, MAX_LAYOUT_BYTES)
+        } else if self.is_short_of_memory {
+            (self.max_bytes / self.len().max(1)).min(ORDINARY_LAYOUT_BYTES)
+        } else {
+            ORDINARY_LAYOUT_BYTES
+        }
     }
 
     fn living(&self, pid: Pid) -> Option<&Process> {

@@ -26,6 +26,12 @@ pub struct Version {
     snapshot: Option<Generation>,
 }
 
+impl Version {
+    pub fn bytes(&self) -> usize {
+        self.layout.bytes() + self.vacated.bytes()
+    }
+}
+
 /// The records contradict one another, so the hooks have missed a call.
 pub struct Missed;
 
@@ -98,12 +104,24 @@ impl Space {
         !self.versions.has_history() && self.calls.is_empty()
     }
 
-    /// After `Missed`, the space is in doubt.
-    pub fn apply(&mut self, time: Timestamp, change: SpaceChange) -> Result<(), Missed> {
+    /// The layout may take `room` bytes, and so may the vacated ranges. After `Missed`, the space is
+    /// in doubt.
+    pub fn apply(
+        &mut self,
+        time: Timestamp,
+        change: SpaceChange,
+        room: usize,
+    ) -> Result<(), Missed> {
+        let change = match change {
+            SpaceChange::Mapped(mapping) if self.latest().layout.bytes() >= room => {
+                SpaceChange::Covered(mapping.range)
+            }
+            change => change,
+        };
         let mut next = Version { snapshot: None, ..self.latest().clone() };
         let was_known = next.known_since.is_some();
         let vacates = matches!(change, SpaceChange::Vacated(_));
-        let result = self.edit(&mut next, time, change);
+        let result = self.edit(&mut next, time, change, room);
         if result.is_err() {
             next.known_since = None;
         }
@@ -135,6 +153,7 @@ impl Space {
         next: &mut Version,
         time: Timestamp,
         change: SpaceChange,
+        room: usize,
     ) -> Result<(), Missed> {
         let layout = &mut next.layout;
         let sound = match change {
@@ -182,7 +201,7 @@ impl Space {
                 true
             }
             SpaceChange::Vacated(ranges) => {
-                ranges.iter().for_each(|range| next.vacated.add(range, time));
+                ranges.iter().for_each(|range| next.vacated.add(range, time, room));
                 true
             }
             SpaceChange::ThreadExited(thread) => self.calls.remove(&thread).is_none(),

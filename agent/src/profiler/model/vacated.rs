@@ -7,8 +7,11 @@
 use cairn_profile::units::{Address, AddressRange, Timestamp};
 use rpds::RedBlackTreeMap;
 
-/// Beyond this, the ranges that lie closest together are merged, which may end some names early.
+/// Beyond its room, the ranges that lie closest together are merged, which may end some names early.
+/// It has room for at least and at most so many.
+const MIN_RANGES: usize = 16;
 const MAX_RANGES: usize = 4096;
+const RANGE_BYTES: usize = 144;
 
 /// What is known of one address. A time of zero stands for never.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -42,7 +45,11 @@ impl Vacated {
         }
     }
 
-    pub fn add(&mut self, range: &AddressRange, time: Timestamp) {
+    pub fn bytes(&self) -> usize {
+        self.ranges.size() * RANGE_BYTES
+    }
+
+    pub fn add(&mut self, range: &AddressRange, time: Timestamp, max_bytes: usize) {
         if range.is_empty() {
             return;
         }
@@ -64,7 +71,7 @@ impl Vacated {
             }
         }
         self.ranges.insert_mut(range.start, (range.end, new));
-        if self.ranges.size() > MAX_RANGES {
+        if self.ranges.size() > (max_bytes / RANGE_BYTES).clamp(MIN_RANGES, MAX_RANGES) {
             self.merge_closest();
         }
     }
@@ -77,7 +84,7 @@ impl Vacated {
             Vec::from_iter(ranges.windows(2).map(|pair| pair[1].0.0 - pair[0].1.0).zip(1..));
         gaps.sort_unstable();
         let mut merged = Vec::from_iter(
-            gaps[..MAX_RANGES / 4].iter().map(|&(_, at): &(u64, usize)| ranges[at].0),
+            gaps[..ranges.len() / 4].iter().map(|&(_, at): &(u64, usize)| ranges[at].0),
         );
         merged.sort_unstable();
         for start in merged {
@@ -102,14 +109,14 @@ mod tests {
 
     #[test]
     fn many_ranges_leave_distant_code_alone_and_none_is_forgotten() {
-        let (mut vacated, pages) = (Vacated::default(), 1..3 * MAX_RANGES as u64);
         let page =
             |number: u64| Address((1 << 40) + 2 * number)..Address((1 << 40) + 2 * number + 1);
-        pages.clone().for_each(|number| vacated.add(&page(number), Timestamp(number)));
-        assert!(
-            vacated.ranges.size() <= MAX_RANGES && vacated.at(Address(5)) == Vacancy::default()
-        );
-        assert!(pages.into_iter().all(|number| vacated.at(page(number).start).last.0 >= number));
+        for (room, most) in [(usize::MAX, MAX_RANGES), (100 * RANGE_BYTES, 100), (0, MIN_RANGES)] {
+            let (mut vacated, mut pages) = (Vacated::default(), 1..3 * MAX_RANGES as u64);
+            pages.clone().for_each(|number| vacated.add(&page(number), Timestamp(number), room));
+            assert!(vacated.ranges.size() <= most && vacated.at(Address(5)) == Vacancy::default());
+            assert!(pages.all(|number| vacated.at(page(number).start).last.0 >= number));
+        }
     }
 
     proptest! {
@@ -119,7 +126,7 @@ mod tests {
         fn each_address_has_the_time_of_the_last_range_that_covered_it(ranges in vec((0..40_u64, 0..20_u64), 0..30)) {
             let (mut vacated, mut truth) = (Vacated::default(), [0; 60]);
             for ((start, length), time) in ranges.into_iter().zip(1..) {
-                vacated.add(&(Address(start)..Address(start + length)), Timestamp(time));
+                vacated.add(&(Address(start)..Address(start + length)), Timestamp(time), usize::MAX);
                 truth[start as usize..][..length as usize].fill(time);
             }
             prop_assert_eq!(Vec::from_iter((0..60).map(|it| vacated.at(Address(it)).last.0)), truth);

@@ -13,6 +13,7 @@ use cairn_ebpf::probe::{Cookie, Role};
 use cairn_profile::units::{Address, Pid, Timestamp};
 
 use crate::profiler::kernel::{Breakpoint, ProbeLink, Uprobes};
+use crate::profiler::model::MAX_LAYOUT_BYTES;
 use crate::profiler::track;
 
 /// The best of so many turns of so many calls counts.
@@ -53,7 +54,8 @@ impl TrapCosts {
     /// Also returns the probes, which take long to close.
     pub fn measure(uprobes: &Uprobes) -> io::Result<(Self, Vec<ProbeLink>)> {
         let (own, functions) = (Pid(std::process::id()), [emulated, stepped]);
-        let code = track::code(own, Timestamp::now())?.ok_or(io::ErrorKind::NotFound)?;
+        let code =
+            track::code(own, Timestamp::now(), MAX_LAYOUT_BYTES)?.ok_or(io::ErrorKind::NotFound)?;
         let breakpoint = |function: extern "C" fn()| {
             let address = Address(function as usize as u64);
             let mapping = code.mappings.iter().find(|it| it.range.contains(&address))?;

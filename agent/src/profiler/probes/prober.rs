@@ -15,7 +15,7 @@ use super::target::{Attacher, Target};
 use super::{Detached, Order, Orders};
 use crate::profiler::files::{File, Files};
 use crate::profiler::kernel::{Counters, ProbedMap, Scope, StartError, Uprobes, during};
-use crate::profiler::model::Mapping;
+use crate::profiler::model::{MAX_LAYOUT_BYTES, Mapping};
 use crate::profiler::stats::{ProbeFailure, Stats};
 use crate::profiler::track;
 
@@ -289,7 +289,7 @@ impl Prober {
         {
             return;
         }
-        let Ok(Some(code)) = track::code(pid, Timestamp::now()) else { return };
+        let Ok(Some(code)) = track::code(pid, Timestamp::now(), MAX_LAYOUT_BYTES) else { return };
         self.first.get_or_insert(pid);
         for mapping in &code.mappings {
             if let Some(file) = self.places.interpreter(pid, mapping) {

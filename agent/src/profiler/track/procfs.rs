@@ -13,8 +13,7 @@ use cairn_worker::procfs::read_maps;
 
 use super::maps;
 use crate::profiler::kernel::{Followed, StartError};
-use crate::profiler::model::MappedFile;
-use crate::profiler::model::{MAX_LAYOUT_BYTES, Mapping};
+use crate::profiler::model::{MappedFile, Mapping};
 
 pub fn processes() -> Vec<Pid> {
     numbered_entries(Path::new("/proc")).map(Pid).collect()
@@ -88,24 +87,29 @@ pub struct Code {
 }
 
 /// `None` for a process with no address space: a kernel thread, or one that is ending.
-pub fn code(pid: Pid, seen_at: Timestamp) -> io::Result<Option<Code>> {
+pub fn code(pid: Pid, seen_at: Timestamp, max_bytes: usize) -> io::Result<Option<Code>> {
+    let code_of = |directory: &Path| code_of_thread(directory, seen_at, max_bytes);
     let process = PathBuf::from(format!("/proc/{pid}"));
-    if let Some(code) = code_of_thread(&process, seen_at)? {
+    if let Some(code) = code_of(&process)? {
         return Ok(Some(code));
     }
     // Once the main thread has left, only the others' directories show the address space.
     let mut others = numbered_entries(&process.join("task")).filter(|&tid| tid != pid.0);
-    Ok(others.find_map(|tid| code_of_thread(Path::new(&format!("/proc/{tid}")), seen_at).ok()?))
+    Ok(others.find_map(|tid| code_of(Path::new(&format!("/proc/{tid}"))).ok()?))
 }
 
-fn code_of_thread(directory: &Path, seen_at: Timestamp) -> io::Result<Option<Code>> {
+fn code_of_thread(
+    directory: &Path,
+    seen_at: Timestamp,
+    max_bytes: usize,
+) -> io::Result<Option<Code>> {
     let (mut mappings, mut bytes) = (Vec::new(), 0);
     read_maps(directory, |line| {
         if let Some(mapping) = maps::code(line, seen_at) {
             bytes += mapping.bytes();
-            mappings.extend((bytes <= MAX_LAYOUT_BYTES).then_some(mapping));
+            mappings.extend((bytes <= max_bytes).then_some(mapping));
         }
-        if bytes > MAX_LAYOUT_BYTES { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if bytes > max_bytes { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     })?;
     // Asked last: if the thread has left meanwhile, the maps may have ended early.
     let executable = match fs::read_link(directory.join("exe")) {

@@ -41,8 +41,13 @@ pub struct Taken {
     took: Duration,
 }
 
+struct Request {
+    pid: Pid,
+    max_bytes: usize,
+}
+
 pub struct Snapshots {
-    requests: Sender<Pid>,
+    requests: Sender<Request>,
     under_way: HashSet<Pid>,
     resting: HashMap<Pid, Instant>,
 }
@@ -78,8 +83,9 @@ impl Snapshots {
             && self.resting.get(&pid).is_none_or(|&until| until <= Instant::now())
     }
 
-    pub fn request(&mut self, pid: Pid) {
-        if self.requests.send(pid).is_ok() {
+    /// Mappings beyond `max_bytes` are left out.
+    pub fn request(&mut self, pid: Pid, max_bytes: usize) {
+        if self.requests.send(Request { pid, max_bytes }).is_ok() {
             self.under_way.insert(pid);
         }
     }
@@ -99,12 +105,13 @@ impl Snapshots {
     }
 }
 
-fn serve(queue: &Mutex<Receiver<Pid>>, generations: &Generations, reply: impl Fn(Taken)) {
+fn serve(queue: &Mutex<Receiver<Request>>, generations: &Generations, reply: impl Fn(Taken)) {
     let next = || queue.lock().recv().ok();
-    while let Some(pid) = next() {
+    while let Some(Request { pid, max_bytes }) = next() {
         let began = Instant::now();
-        let outcome =
-            (0..ATTEMPTS).find_map(|_| attempt(pid, generations)).unwrap_or(Outcome::Unsettled);
+        let outcome = (0..ATTEMPTS)
+            .find_map(|_| attempt(pid, max_bytes, generations))
+            .unwrap_or(Outcome::Unsettled);
         if matches!(outcome, Outcome::Absent { .. }) {
             generations.forget(pid);
         }
@@ -113,11 +120,11 @@ fn serve(queue: &Mutex<Receiver<Pid>>, generations: &Generations, reply: impl Fn
 }
 
 /// `None` unless the maps were read between two equal, settled readings of the generation.
-fn attempt(pid: Pid, generations: &Generations) -> Option<Outcome> {
+fn attempt(pid: Pid, max_bytes: usize, generations: &Generations) -> Option<Outcome> {
     let parent = procfs::parent(pid);
     let generation = generations.settled(pid)?;
     let time = Timestamp::now();
-    Some(match procfs::code(pid, time) {
+    Some(match procfs::code(pid, time, max_bytes) {
         Ok(Some(procfs::Code { mappings, executable })) => {
             generations.settled(pid).filter(|&after| after == generation)?;
             Outcome::Read(Snapshot { generation, time, parent, executable, mappings })
