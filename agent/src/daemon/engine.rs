@@ -13,6 +13,7 @@ use crate::profiler::{Mapping, Profiler};
 
 /// The methods of [`Profiler`] that the daemon calls, so that it can be tested without root.
 pub trait Engine: Send + Sync {
+    fn round(&self) -> Round;
     fn cut(&self) -> Round;
     fn is_sampling(&self) -> bool;
     fn code_of(&self, pid: Pid) -> Option<Vec<Mapping>>;
@@ -25,6 +26,10 @@ pub trait Engine: Send + Sync {
 }
 
 impl Engine for Profiler {
+    fn round(&self) -> Round {
+        self.round()
+    }
+
     fn cut(&self) -> Round {
         self.cut()
     }

@@ -17,6 +17,8 @@ use super::refusal::Refusal;
 
 /// How many rounds a reader may be behind.
 pub const BACKLOG: usize = 64;
+/// How often a capture looks whether its first round has begun.
+const POLL: Duration = Duration::from_millis(5);
 
 pub struct Feed {
     live: broadcast::Sender<Arc<Batch>>,
@@ -52,7 +54,8 @@ impl Feed {
         }
     }
 
-    /// Adds exactly the samples of the next `duration`. Returns how many found no room.
+    /// Adds the samples of `duration`, from the start of the next round. That is at once, unless an
+    /// earlier round is held up. Returns how many found no room.
     pub async fn capture(
         &self,
         engine: &dyn Engine,
@@ -63,7 +66,12 @@ impl Feed {
     ) -> Result<u64, Refusal> {
         let mut batches = self.live.subscribe();
         let before = engine.cut();
-        let mut end = std::pin::pin!(sleep(duration));
+        let mut end = std::pin::pin!(async {
+            while engine.round() <= before {
+                sleep(POLL).await;
+            }
+            sleep(duration).await;
+        });
         let (mut last, mut refused) = (None, 0);
         loop {
             tokio::select! {

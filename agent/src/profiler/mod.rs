@@ -160,10 +160,16 @@ impl Profiler {
         Ok(profiler)
     }
 
-    /// Ends the current round, and returns at once. Every sample so far is in a batch of the
-    /// returned round or an earlier one. Batches are delivered even if empty.
+    /// The round that samples are counted in now.
+    pub fn round(&self) -> Round {
+        self.counters.round()
+    }
+
+    /// Returns at once, and ends the current round as soon as the one before has been joined. Every
+    /// sample so far is in a batch of the returned round or an earlier one. Batches are delivered
+    /// even if empty.
     pub fn cut(&self) -> Round {
-        let round = self.counters.round();
+        let round = self.round();
         self.post.send(Message::Cut(round));
         round
     }

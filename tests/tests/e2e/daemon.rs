@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -72,12 +72,15 @@ fn concurrent_requests_take_no_samples_from_one_another_or_from_the_push() -> Re
     workload.resume()?;
 
     let request = || -> Result<()> {
-        let before = workload.cpu_time()?;
-        let profile = daemon.profile(2)?.of_process("red");
-        let used = workload.cpu_time()? - before;
-        // The clock also runs while the answer is prepared.
-        let milliseconds = [profile.cpu_time(), used].map(|time| time.as_millis() as u64);
-        ensure_share("milliseconds in one answer", milliseconds[0], milliseconds[1], 70)
+        let (began, before) = (Instant::now(), workload.cpu_time()?);
+        let profile = daemon.profile(2)?;
+        let (used, covered) = (workload.cpu_time()? - before, profile.duration);
+        ensure!(covered >= Duration::from_secs(2), "the answer covers only {covered:?}");
+        // The clock also runs before the first round, and while the answer is prepared.
+        let expected = used.mul_f64(covered.div_duration_f64(began.elapsed()));
+        let times = [profile.of_process("red").cpu_time(), expected];
+        let [found, expected] = times.map(|time| time.as_millis() as u64);
+        ensure_share("milliseconds in one answer", found, expected, 80)
     };
     thread::scope(|scope| {
         let requests = [(); 3].map(|()| scope.spawn(request));

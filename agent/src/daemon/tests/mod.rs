@@ -30,11 +30,20 @@ struct Scripted {
     deliver: Option<Deliver>,
     pending: Vec<Sample>,
     rounds: u64,
+    /// As when an earlier round waits for a file: no round ends.
+    is_held_up: bool,
 }
 
 impl Engine for Arc<Mutex<Scripted>> {
+    fn round(&self) -> Round {
+        Round(self.lock().rounds)
+    }
+
     fn cut(&self) -> Round {
         let mut engine = self.lock();
+        if engine.is_held_up {
+            return Round(engine.rounds);
+        }
         let batch = batch(engine.rounds, std::mem::take(&mut engine.pending));
         engine.deliver.as_mut().unwrap()(batch);
         engine.rounds += 1;
@@ -217,6 +226,21 @@ async fn readers_share_samples_within_bounds_and_a_stop_flushes_them_all() {
     let files = std::fs::read_dir(&directory).unwrap();
     let files = files.map(|entry| std::fs::read(entry.unwrap().path()).unwrap());
     assert_eq!(files.map(|gzip| samples_in(&gzip)).sum::<i64>(), 111);
+}
+
+#[tokio::test]
+async fn a_profile_has_its_whole_time_although_its_start_is_held_up() {
+    let daemon = Daemon::starting("interval: 30m").await.ready().await;
+    daemon.engine.lock().is_held_up = true;
+    let meanwhile = async {
+        sleep(Duration::from_millis(2500)).await;
+        daemon.take("before", 1);
+        daemon.engine.lock().is_held_up = false;
+        daemon.engine.cut();
+        daemon.take("during", 10);
+    };
+    let (answer, ()) = tokio::join!(daemon.fetch("/debug/pprof/profile?seconds=2"), meanwhile);
+    assert_eq!(samples_in(&answer.1), 10);
 }
 
 #[tokio::test]
