@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use cairn_tests::colours::actor;
 use cairn_tests::daemon::Daemon;
 use cairn_tests::elf::Elf;
-use cairn_tests::pace::eventually;
+use cairn_tests::pace::{eventually, lengthened};
 use cairn_tests::profile::Profile;
 use cairn_tests::receiver::{Response, Server};
 use cairn_tests::sandbox::Sandbox;
@@ -180,9 +180,12 @@ fn on_the_volume_of_a_short_process() -> Result<()> {
         mv * ../volume"
     );
     sandbox.run(&["sh", "-ec", &script])?;
-    let script = r#"for program in shared split shared split; do
-        unshare --mount sh -ec "mount --bind volume mounted; exec mounted/$program 200"; done"#;
-    let profile = sandbox.record(&["sh", "-ec", script])?.profile;
+    let time = lengthened(200, 5);
+    let script = format!(
+        r#"for program in shared split shared split; do
+        unshare --mount sh -ec "mount --bind volume mounted; exec mounted/$program {time}"; done"#
+    );
+    let profile = sandbox.record(&["sh", "-ec", &script])?.profile;
     ["shared", "split"].into_iter().try_for_each(|program| {
         profile.of_process(program).ensure_share("with inlined calls", 80, |sample| {
             sample.folded().contains("main;caller;enclosing;middle")
