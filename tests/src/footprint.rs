@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -49,20 +50,15 @@ impl Footprint {
     }
 
     fn add_mappings(&mut self, smaps: &str) {
-        let (mut name, mut share) = ("", 0);
-        for line in smaps.lines() {
-            let bytes = |key| Some(number(line, key)? << 10);
-            if line.split(' ').next().is_some_and(|first| !first.ends_with(':')) {
-                name = line.split_whitespace().nth(5).unwrap_or_default();
-            } else if name == "anon_inode:[perf_event]" {
-                self.perf_rings += bytes("Size:").unwrap_or(0);
-            } else if name == "anon_inode:bpf-map" {
+        for Mapping { range, name, share, anonymous } in mappings(smaps) {
+            match name {
+                "anon_inode:[perf_event]" => self.perf_rings += range.end - range.start,
                 // It is counted by its descriptor.
-            } else if let Some(bytes) = bytes("Pss:") {
-                share = bytes;
-                self.resident += bytes;
-            } else if let Some(anonymous) = bytes("Anonymous:") {
-                self.of_files += share.saturating_sub(anonymous);
+                "anon_inode:bpf-map" => {}
+                _ => {
+                    self.resident += share;
+                    self.of_files += share.saturating_sub(anonymous);
+                }
             }
         }
     }
@@ -77,6 +73,36 @@ impl Footprint {
             .extend(field("prog_id:").zip(field("run_time_ns:").map(Duration::from_nanos)));
         self.links.extend(field("link_id:"));
     }
+}
+
+struct Mapping<'a> {
+    range: Range<u64>,
+    name: &'a str,
+    /// Its resident bytes, with each shared page divided among those who map it.
+    share: u64,
+    anonymous: u64,
+}
+
+/// The kernel lists a few mappings for each `read`, and goes on at the address where the last one
+/// ended. If that one has grown meanwhile, as a heap does, it is listed again. Only its last entry counts.
+fn mappings(smaps: &str) -> Vec<Mapping<'_>> {
+    let mut mappings: Vec<Mapping<'_>> = Vec::new();
+    for line in smaps.lines() {
+        if let Some(range) = addresses(line) {
+            mappings.truncate(mappings.partition_point(|it| it.range.end <= range.start));
+            let name = line.split_whitespace().nth(5).unwrap_or_default();
+            mappings.push(Mapping { range, name, share: 0, anonymous: 0 });
+        } else if let Some(mapping) = mappings.last_mut() {
+            mapping.share += number(line, "Pss:").unwrap_or(0) << 10;
+            mapping.anonymous += number(line, "Anonymous:").unwrap_or(0) << 10;
+        }
+    }
+    mappings
+}
+
+fn addresses(line: &str) -> Option<Range<u64>> {
+    let (start, end) = line.split(' ').next()?.split_once('-')?;
+    Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
 }
 
 /// Until then, a child of `vfork` shows all of its parent's memory as its own.

@@ -83,6 +83,23 @@ fn a_footprint_counts_memory_that_a_child_has_borrowed_once() -> Result<()> {
 }
 
 #[test]
+fn a_footprint_counts_a_heap_that_is_growing_once() -> Result<()> {
+    let (cgroup, sandbox) = (Cgroup::new()?, Sandbox::new()?);
+    let mut workload = sandbox.spawn(&cgroup.around(&[&Workload::new("heaps.c").build()?]))?;
+    workload.await_pause()?;
+    let at_rest = Footprint::of(&cgroup)?;
+    workload.resume()?;
+    for _ in 0..scaled(2000) {
+        let growing = Footprint::of(&cgroup)?;
+        ensure!(
+            growing.bytes() < at_rest.bytes() + 2 * MIB,
+            "{growing:?}, and {at_rest:?} at rest"
+        );
+    }
+    Ok(())
+}
+
+#[test]
 fn over_it_detail_goes_in_order_and_functions_keep_their_names() -> Result<()> {
     let (sandbox, receiver) = (Sandbox::new()?, Receiver::start()?);
     let (red, green) =
