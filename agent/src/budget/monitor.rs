@@ -153,6 +153,11 @@ impl MemoryMonitor {
         self.is_high(self.used())
     }
 
+    /// Whether a part may take more than its share. What is left above this is the parsers' share.
+    pub fn has_memory_to_lend(&self) -> bool {
+        self.used_by_agent() < self.budget / 100 * LOW_PERCENT
+    }
+
     fn is_high(&self, used: u64) -> bool {
         used > self.budget / 100 * HIGH_PERCENT
     }

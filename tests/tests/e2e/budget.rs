@@ -51,6 +51,9 @@ fn ensure_it_holds_beside(mode: &str, rounds: u64) -> Result<()> {
     let records = daemon.metrics()?.count("cairn_tracking_records_total")?;
     let finding = format!("{mode}: {peak} bytes for {records} records");
     ensure!(peak < 64 * MIB * 105 / 100 && records > scaled(50_000), finding);
+    // Memory is judged at the end of a round.
+    daemon.profile(1)?;
+    ensure!(daemon.metrics()?.count("cairn_memory_shedding")? == 0, "it sheds detail; {finding}");
     Ok(())
 }
 

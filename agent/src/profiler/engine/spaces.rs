@@ -186,7 +186,7 @@ impl Spaces {
 
     fn prune(&mut self, horizon: Timestamp) {
         self.model.prune(horizon);
-        self.model.is_short_of_memory = self.model.is_full() && self.monitor.is_nearly_spent();
+        self.model.is_short_of_memory = self.model.is_full() && !self.monitor.has_memory_to_lend();
     }
 
     /// For a process that has ended with no record of that.
