@@ -1,4 +1,4 @@
-//! Gives up the capabilities that the agent does not use once it has started.
+//! The agent's capabilities: those that it keeps once it has started, and how to get one that it lacks.
 
 use anyhow::Context;
 use rustix::thread::{self, CapabilitySet};
@@ -33,4 +33,12 @@ pub fn drop_unused() -> anyhow::Result<()> {
     }
     cairn_worker::keep_capabilities(CapabilitySet::from_iter(USED))
         .context("cannot give up the capabilities that Cairn does not use")
+}
+
+/// What to do about missing capabilities. Root lacks some too, in a container or a service.
+pub fn how_to_get(names: &str) -> String {
+    match rustix::process::geteuid().is_root() {
+        true => format!("grant {names} to Cairn's container or service"),
+        false => format!("run as root or grant {names}"),
+    }
 }

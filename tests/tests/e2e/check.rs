@@ -166,6 +166,19 @@ fn without_root_it_says_what_to_grant_and_checks_the_rest() -> Result<()> {
     Ok(())
 }
 
+/// As in a container with the runtime's default capabilities.
+#[test]
+fn root_without_capabilities_is_told_to_grant_them_and_not_to_become_root() -> Result<()> {
+    let (sandbox, cairn) = (Sandbox::new()?, cairn()?);
+    let confined = ["setpriv", "--bounding-set=-all", "--inh-caps=-all", &cairn];
+    let report = Report::of(&sandbox, &[&confined[..], &["check"]].concat(), &[])?;
+    let remedy = "grant CAP_BPF and CAP_PERFMON to Cairn's container";
+    report.ensure("capabilities", "failed", remedy)?;
+    report.ensure("file access", "warning", "grant CAP_SYS_PTRACE")?;
+    ensure!(!report.json.to_string().contains("as root"), "{:#}", report.json);
+    ensure_refused(&sandbox, &[&confined[..], &["record", "--", "true"]].concat(), &[remedy])
+}
+
 #[test]
 fn a_host_that_forbids_the_parsers_filter_fails_the_check_and_the_start() -> Result<()> {
     let (sandbox, cairn) = (Sandbox::new()?, cairn()?);

@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader};
 use rustix::thread::CapabilitySet;
 
 use super::finding::Finding;
+use crate::capabilities;
 use crate::profiler::kernel::preflight;
 use crate::profiler::kernel::sysctl;
 
@@ -47,7 +48,7 @@ fn file_access(held: CapabilitySet) -> Finding {
         false => Finding::warning(
             "file access",
             format!("no names for {}", losses.join(", ")),
-            &format!("run as root or grant {}", names.join(", ")),
+            &capabilities::how_to_get(&names.join(", ")),
         ),
     }
 }
@@ -64,7 +65,7 @@ fn kernel_symbols() -> Finding {
     }
     let remedy = match sysctl("kptr_restrict") {
         Some(2..) => "run `sysctl kernel.kptr_restrict=1`",
-        _ => "run as root or grant CAP_SYSLOG",
+        _ => &capabilities::how_to_get("CAP_SYSLOG"),
     };
     Finding::warning(NAME, "/proc/kallsyms hides addresses, so kernel frames have no names", remedy)
 }

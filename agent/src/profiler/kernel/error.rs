@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use cairn_profile::units::Pid;
 
+use crate::capabilities;
+
 pub const NEWER_KERNEL: &str = if cfg!(target_arch = "aarch64") {
     "use Linux 5.18 or later, built with BTF and system call tracepoints"
 } else {
@@ -16,7 +18,7 @@ pub const FULL_KERNEL: &str = "Linux 5.15 from 5.15.167 on, or 6.1";
 /// Why profiling cannot start, in one sentence that says what to do.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error("cannot profile without {0}; run as root or grant {0}")]
+    #[error("cannot profile without {0}; {remedy}", remedy = capabilities::how_to_get(.0))]
     Capabilities(String),
     #[error("cannot {action}: permission denied; {remedy}")]
     Denied { action: String, remedy: &'static str },
