@@ -36,9 +36,9 @@ fn a_missing_privilege_is_one_sentence() -> Result<()> {
     let (sandbox, cairn) = (Sandbox::new()?, cairn()?);
     let powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all", &cairn];
     let record = [&powerless[..], &["record"], &WORKLOAD].concat();
-    ensure_refused(&sandbox, &record, &["root", "CAP_"])?;
+    ensure_refused(&sandbox, &record, &["grant CAP_BPF"])?;
     let run = [&powerless[..], &["run", "--listen", "127.0.0.1:0"]].concat();
-    ensure_refused(&sandbox, &run, &["root", "CAP_"])
+    ensure_refused(&sandbox, &run, &["grant CAP_BPF"])
 }
 
 #[test]
