@@ -2,11 +2,13 @@
 // `map`, in a `dump`, or in `none`. Each runs for MS milliseconds, under a caller of its own. With
 // `twice` the code is in a memfd that is mapped once to be written and once to be run. With
 // `remapped` each turn has a new mapping. With `unmapped`, `replaced` or `exec` it has one too, and
-// only the first turn is described. Build it with -DSLOWDOWN, a factor for MS.
+// only the first turn is described. `lagging` is `remapped`, with a file whose time is 30 ms behind.
+// Build it with -DSLOWDOWN, a factor for MS.
 #include "callers.h"
 #include <fcntl.h>
 #include <stdint.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #ifdef __aarch64__
 // stp x29, x30, [sp, #-16]!; mov x29, sp; 1: subs x0, x0, #1; b.ne 1b; ldp x29, x30, [sp], #16; ret
@@ -50,10 +52,19 @@ static void describe(FILE *file, const char *format, void *code, const char *nam
   fflush(file);
 }
 
+static void backdate(FILE *file) {
+  struct timespec time;
+  clock_gettime(CLOCK_REALTIME, &time);
+  long long then = time.tv_sec * 1000000000LL + time.tv_nsec - 30000000;
+  time = (struct timespec){then / 1000000000, then % 1000000000};
+  CHECK(futimens(fileno(file), (struct timespec[]){time, time}) == 0);
+}
+
 int main(int argc, char **argv) {
   CHECK(argc == 4 || argc == 5);
   const char *how = argc == 5 ? argv[4] : "";
   int is_silent = is(how, "unmapped") || is(how, "replaced") || is(how, "exec") || is(how, "again");
+  int is_remapped = is(how, "remapped") || is(how, "lagging");
   FILE *file = begin(argv[1]);
   int everything = PROT_READ | PROT_WRITE | PROT_EXEC;
   // The same call that will unmap the code first unmaps mere data.
@@ -69,14 +80,16 @@ int main(int argc, char **argv) {
   for (int turn = is(how, "again"); turn < atoi(argv[2]); turn++) {
     if (turn > 0 && is(how, "exec"))
       execl(argv[0], argv[0], "none", argv[2], argv[3], "again", NULL);
-    if (turn > 0 && (is(how, "unmapped") || is(how, "remapped")))
+    if (turn > 0 && (is(how, "unmapped") || is_remapped))
       CHECK(munmap(code, PAGE) == 0);
-    if (turn > 0 && (is_silent || is(how, "remapped")) && !is(how, "again"))
+    if (turn > 0 && (is_silent || is_remapped) && !is(how, "again"))
       CHECK(mmap(code, PAGE, everything, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == code);
     memcpy(written, CODE, sizeof CODE);
     __builtin___clear_cache(code, (char *)code + sizeof CODE);
     if (turn == 0 || !is_silent)
       describe(file, argv[1], code, turn % 2 ? "made_green" : "made_red");
+    if (turn > 0 && is(how, "lagging"))
+      backdate(file);
     FOR_CPU_US(atol(argv[3]) * 1000 * SLOWDOWN)
     (turn % 2 ? call_green : call_red)((entry_fn *)code, 500000);
   }

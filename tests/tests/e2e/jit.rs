@@ -124,6 +124,12 @@ fn new_code_in_a_new_mapping_at_the_old_address_has_its_own_name() -> Result<()>
     ensure_named(&record("exec $0 map 3 1000 remapped")?.profile, 75)
 }
 
+/// The kernel's clock for files falls behind while a hypervisor holds up one of the CPUs.
+#[test]
+fn it_has_its_own_name_too_if_the_files_time_is_from_before_the_unmapping() -> Result<()> {
+    ensure_named(&record("exec $0 map 3 1000 lagging")?.profile, 75)
+}
+
 #[test]
 fn a_map_in_a_directory_that_another_container_has_names_nothing() -> Result<()> {
     let script = "unshare --pid --fork sh -c 'echo 70000000 100 made_green >/tmp/perf-1.map; exec sleep 99' &

@@ -15,8 +15,9 @@ use super::{Owner, Shared};
 
 /// So many of the last bytes are read again, to tell an append from a file that was written anew.
 const OVERLAP: usize = 256;
-/// A file's time lags by a tick of the kernel, which is at most this long.
-const TICK: Duration = Duration::from_millis(10);
+/// A file's time is that of the kernel's last tick, and ticks are up to 10 ms apart. If the CPU that
+/// keeps the time is held up, as by a hypervisor, another takes over only after five more of them.
+const CLOCK_LAG: Duration = Duration::from_millis(70);
 const PRIVACY_PERIOD: Duration = Duration::from_secs(30);
 
 /// One such file, and how far it has been read.
@@ -129,7 +130,7 @@ impl FileFollower {
         let written_by = stamp
             .modified
             .to_timestamp()
-            .map_or(Timestamp(0), |it| Timestamp(it.0 + TICK.as_nanos() as u64));
+            .map_or(Timestamp(0), |it| Timestamp(it.0 + CLOCK_LAG.as_nanos() as u64));
         let written_by = written_by.min(Timestamp::now());
         let mut is_append = same.is_some() && stamp.size > file.offset;
         while !is_append || file.offset < stamp.size {

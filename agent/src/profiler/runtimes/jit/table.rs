@@ -107,6 +107,7 @@ impl Table {
             .iter()
             .find(|it| it.listed.1 > vacancy.previous)
             .map(|it| (it.order, it.function.written));
+        let ever_listed = covering.len();
         covering.retain(|it| it.listed.1 > vacancy.last.max(vacancy.reset));
 
         let is_before = |entry: &&Entry| entry.function.written.1 <= during.start;
@@ -116,8 +117,11 @@ impl Table {
         let rivals = self.overlapping(&first.function.range, during)?;
         let mut rivals = rivals.iter().filter(|it| it.order > first.order && may_be_before(it));
         let is_only = |it: &&Entry| it.function.line == first.function.line;
-        // With none known from before, the first record may only have been late.
-        let is_first_ever = self.evicted_bytes == 0 && vacancy.last < first.function.written.0;
+        // The first record for an address may only have been late. But where the address has been
+        // reused, a later record may be of code that came after one more unmapping.
+        let is_first_ever = self.evicted_bytes == 0
+            && covering.len() == ever_listed
+            && vacancy.last < first.function.written.0;
         let is_sure = holder.is_some()
             || may_be_before(first)
             || (is_first_ever && covering.iter().all(is_only));
@@ -216,6 +220,16 @@ mod tests {
         assert_eq!(name(&table, 0, 20), "old");
         table.add(function(100..200, 35, 45, "new"));
         assert_eq!([name(&table, 0, 40), name(&table, 0, 50)], ["new", ""]);
+    }
+
+    #[test]
+    fn a_later_record_does_not_name_earlier_code_at_a_reused_address() {
+        let mut table = Table::default();
+        table.add(function(100..200, 1, 10, "unmapped"));
+        table.add(function(100..200, 90, 100, "later"));
+        let vacancy = Vacancy { last: Timestamp(20), ..Vacancy::default() };
+        let find = |at| table.find(Address(160), &(Timestamp(at)..Timestamp(at + 1)), vacancy);
+        assert_eq!([50, 110].map(|at| find(at).is_some()), [false, true]);
     }
 
     #[test]
