@@ -36,7 +36,7 @@ fn is_digit(value: &str, step: char) -> bool {
     value == step.to_string()
 }
 
-/// Cairn takes some milliseconds to find a publisher, and under emulation some seconds.
+/// Cairn takes some tens of milliseconds to find a publisher, and under emulation some seconds.
 fn run_time(milliseconds: &str) -> &str {
     if rates_hold() { milliseconds } else { "8000" }
 }
@@ -59,7 +59,7 @@ fn each_protocol_is_read_however_its_variable_is_reached() -> Result<()> {
         ("elastic", Some(library("elastic-jvmti-linux-x64.so", &[DESCRIPTORS])?)),
     ] {
         let words =
-            [if library.is_some() { &*host } else { &*program }, protocol, run_time("2000")];
+            [if library.is_some() { &*host } else { &*program }, protocol, run_time("4000")];
         let profile =
             sandbox.record(&Vec::from_iter(words.into_iter().chain(library.as_deref())))?.profile;
         let check = || {
@@ -91,7 +91,7 @@ fn gos_labels_are_whole_in_stripped_programs_old_and_new() -> Result<()> {
     let external = Workload::new("labelled.go")
         .flags(&["-buildmode=pie", "-ldflags=-s -w -linkmode=external"]);
     for workload in [stripped(), stripped().compiler(&old), external] {
-        let profile = Sandbox::new()?.record(&[&workload.build()?, run_time("2000")])?.profile;
+        let profile = Sandbox::new()?.record(&[&workload.build()?, run_time("4000")])?.profile;
         ensure_right(&profile, "span_id", is_span)?;
         ensure_right(&profile, "app_pid", |value, _| value == "own")?;
         ["step", "other0", "other3", "other7"]
@@ -118,7 +118,7 @@ fn datadogs_tracer_for_python_gives_its_spans_and_its_service() -> Result<()> {
     ];
     let script = format!("{SOURCES}/traced.py");
     let recording = Sandbox::new()?
-        .record(&[&["env"], &settings[..], &["/usr/bin/python3", &script, "4000"]].concat())?;
+        .record(&[&["env"], &settings[..], &["/usr/bin/python3", &script, "12000"]].concat())?;
     let lines = recording.stdout.lines().map(|line| Vec::from_iter(line.split(' ')));
     let steps: HashMap<_, _> =
         lines.flat_map(|words| [(words[0], words[2]), (words[1], words[2])]).collect();

@@ -108,7 +108,6 @@ impl Join {
         self.joiner.maintain(self.files.is_crowded());
         self.advance();
         self.table.maintain();
-        self.publishing.iter_mut().for_each(PublishingProcesses::maintain);
         self.stats.fill(Fill::HotRanges, self.joiner.hot.len(), self.table.max_processes());
         self.stats.interpreters.set(self.interpreters.len() as i64);
     }

@@ -284,7 +284,9 @@ impl Engine {
         if began.since(self.maintained) >= self.tick {
             self.maintain(began);
         }
-        self.sleep = if more_samples { Some(Duration::ZERO) } else { self.rest(began) };
+        let rest = if more_samples { Some(Duration::ZERO) } else { self.rest(began) };
+        let next_look = self.join.publishing.as_mut().and_then(|it| it.advance(began, self.tick));
+        self.sleep = rest.into_iter().chain(next_look).min();
     }
 
     fn rest(&mut self, now: Timestamp) -> Option<Duration> {
