@@ -18,9 +18,9 @@ static const uint32_t CODE[] = {0xa9bf7bfd, 0x910003fd, 0xf1000400, 0x54ffffe1, 
 static const unsigned char CODE[] = {0x55, 0x48, 0x89, 0xe5, 0x48, 0xff, 0xcf, 0x75, 0xfb, 0x5d, 0xc3};
 #endif
 
-static uint64_t now(void) {
+static uint64_t now(clockid_t clock) {
   struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
+  clock_gettime(clock, &time);
   return time.tv_sec * 1000000000ULL + time.tv_nsec;
 }
 
@@ -41,7 +41,7 @@ static FILE *begin(const char *format) {
 
 static void describe(FILE *file, const char *format, void *code, const char *name) {
   uint64_t at = (uint64_t)code, length = 56 + strlen(name) + 1 + sizeof CODE;
-  uint64_t load[] = {length << 32, now(), 0, at, at, sizeof CODE, 0};
+  uint64_t load[] = {length << 32, now(CLOCK_MONOTONIC), 0, at, at, sizeof CODE, 0};
   if (is(format, "map")) {
     fprintf(file, "%lx %zx %s\n", at, sizeof CODE, name);
   } else if (is(format, "dump")) {
@@ -53,10 +53,8 @@ static void describe(FILE *file, const char *format, void *code, const char *nam
 }
 
 static void backdate(FILE *file) {
-  struct timespec time;
-  clock_gettime(CLOCK_REALTIME, &time);
-  long long then = time.tv_sec * 1000000000LL + time.tv_nsec - 30000000;
-  time = (struct timespec){then / 1000000000, then % 1000000000};
+  uint64_t then = now(CLOCK_REALTIME) - 30000000;
+  struct timespec time = {then / 1000000000, then % 1000000000};
   CHECK(futimens(fileno(file), (struct timespec[]){time, time}) == 0);
 }
 
