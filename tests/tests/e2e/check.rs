@@ -11,7 +11,7 @@ use cairn_tests::sandbox::Sandbox;
 use cairn_tests::workload::Workload;
 use serde_json::{Value, json};
 
-use crate::settings::ensure_refused;
+use crate::settings::{POWERLESS, ensure_refused};
 
 const SECRET: &str = "hunter2";
 const AS_NOBODY: &[&str] = &["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
@@ -166,12 +166,10 @@ fn without_root_it_says_what_to_grant_and_checks_the_rest() -> Result<()> {
     Ok(())
 }
 
-/// As in a container with the runtime's default capabilities.
 #[test]
 fn root_without_capabilities_is_told_to_grant_them_and_not_to_become_root() -> Result<()> {
     let (sandbox, cairn) = (Sandbox::new()?, cairn()?);
-    let confined = ["setpriv", "--bounding-set=-all", "--inh-caps=-all", &cairn];
-    let report = Report::of(&sandbox, &[&confined[..], &["check"]].concat(), &[])?;
+    let report = Report::of(&sandbox, &[POWERLESS, &[&cairn, "check"]].concat(), &[])?;
     let remedy = "grant CAP_BPF and CAP_PERFMON to Cairn's container";
     report.ensure("capabilities", "failed", remedy)?;
     report.ensure("file access", "warning", "grant CAP_SYS_PTRACE")?;
@@ -182,10 +180,18 @@ fn root_without_capabilities_is_told_to_grant_them_and_not_to_become_root() -> R
 #[test]
 fn a_host_that_forbids_the_parsers_filter_fails_the_check_and_the_start() -> Result<()> {
     let (sandbox, cairn) = (Sandbox::new()?, cairn()?);
-    let confined = Workload::new("no_seccomp.c").build()?;
-    let report = Report::of(&sandbox, &[&confined, &cairn, "check"], &[])?;
+    let confined = [&Workload::new("forbid.c").build()?, "seccomp", &cairn];
+    let report = Report::of(&sandbox, &[&confined[..], &["check"]].concat(), &[])?;
     report.ensure("seccomp", "failed", "allow the system call seccomp")?;
-    ensure_refused(&sandbox, &[&confined, &cairn, "record", "--", "true"], &["seccomp"])
+    ensure_refused(&sandbox, &[&confined[..], &["record", "--", "true"]].concat(), &["seccomp"])
+}
+
+#[test]
+fn a_host_that_forbids_perf_events_is_named_and_no_capability_is_blamed() -> Result<()> {
+    let (sandbox, cairn) = (Sandbox::new()?, cairn()?);
+    let confined = [&Workload::new("forbid.c").build()?, "perf_event_open", &cairn];
+    let record = [&confined[..], &["record", "--", "true"]].concat();
+    ensure_refused(&sandbox, &record, &["perf event", "seccomp profile"])
 }
 
 /// Whether the perf events of old kernels' probes need `SYS_ADMIN` depends on the release.

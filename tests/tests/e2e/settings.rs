@@ -11,6 +11,8 @@ use cairn_tests::record::cairn;
 use cairn_tests::sandbox::Sandbox;
 
 const WORKLOAD: [&str; 3] = ["--", "touch", "started"];
+/// Root without the capabilities that Cairn needs, as in a container with the default ones.
+pub const POWERLESS: &[&str] = &["setpriv", "--bounding-set=-all", "--inh-caps=-all"];
 
 /// The command fails with one line, apart from its log, that has all of `mentions`, and has started no workload.
 pub fn ensure_refused(sandbox: &Sandbox, command: &[&str], mentions: &[&str]) -> Result<()> {
@@ -34,10 +36,9 @@ pub fn ensure_record_refused(sandbox: &Sandbox, flags: &[&str], mentions: &[&str
 #[test]
 fn a_missing_privilege_is_one_sentence() -> Result<()> {
     let (sandbox, cairn) = (Sandbox::new()?, cairn()?);
-    let powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all", &cairn];
-    let record = [&powerless[..], &["record"], &WORKLOAD].concat();
+    let record = [POWERLESS, &[&cairn, "record"], &WORKLOAD].concat();
     ensure_refused(&sandbox, &record, &["grant CAP_BPF"])?;
-    let run = [&powerless[..], &["run", "--listen", "127.0.0.1:0"]].concat();
+    let run = [POWERLESS, &[&cairn, "run", "--listen", "127.0.0.1:0"]].concat();
     ensure_refused(&sandbox, &run, &["grant CAP_BPF"])
 }
 

@@ -249,7 +249,8 @@ fn refusal(error: io::Error, cpu: u32) -> StartError {
     }
     let remedy = match sysctl("perf_event_paranoid") {
         Some(3..) => "grant CAP_SYS_ADMIN or set kernel.perf_event_paranoid to 2",
-        _ => "run as root or grant CAP_PERFMON",
+        // The capabilities have been checked before.
+        _ => "allow perf_event_open in Cairn's seccomp profile and in the host's security policy",
     };
     StartError::Denied { action, remedy }
 }
