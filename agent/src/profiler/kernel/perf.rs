@@ -11,6 +11,7 @@ use cairn_worker::formats::probes::suggest;
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr, perf_event_mmap_page};
 use perf_event_open_sys::{ioctls, perf_event_open};
+use rustix::thread::{CapabilitySet, capabilities};
 
 use super::StartError;
 use super::error::during;
@@ -247,9 +248,11 @@ fn refusal(error: io::Error, cpu: u32) -> StartError {
     if error.kind() != io::ErrorKind::PermissionDenied {
         return during(action)(error);
     }
+    let is_admin =
+        capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::SYS_ADMIN));
     let remedy = match sysctl("perf_event_paranoid") {
-        Some(3..) => "grant CAP_SYS_ADMIN or set kernel.perf_event_paranoid to 2",
-        // The capabilities have been checked before.
+        Some(3..) if !is_admin => "grant CAP_SYS_ADMIN or set kernel.perf_event_paranoid to 2",
+        // The other capabilities have been checked before.
         _ => "allow perf_event_open in Cairn's seccomp profile and in the host's security policy",
     };
     StartError::Denied { action, remedy }
