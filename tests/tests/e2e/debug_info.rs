@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use cairn_tests::colours::actor;
 use cairn_tests::daemon::Daemon;
 use cairn_tests::elf::Elf;
-use cairn_tests::pace::{eventually, lengthened};
+use cairn_tests::pace::{eventually, lengthened, rates_hold};
 use cairn_tests::profile::Profile;
 use cairn_tests::receiver::{Response, Server};
 use cairn_tests::sandbox::Sandbox;
@@ -205,8 +205,9 @@ fn record_follows_debuginfod_urls_and_the_daemon_does_not() -> Result<()> {
         counter.fetch_add(1, Ordering::Relaxed);
         let (mut status, mut body) = (404, Vec::new());
         if request.path == route {
-            // Longer than the recording, and than the daemon would wait.
-            std::thread::sleep(std::time::Duration::from_secs(3));
+            // Longer than the recording, and than the daemon would wait. An emulated machine can take
+            // that long to ask.
+            std::thread::sleep(std::time::Duration::from_secs(if rates_hold() { 3 } else { 0 }));
             (status, body) = (200, debug_file.clone());
         }
         Response::Answer { status, content_type: "application/octet-stream", body }
