@@ -171,7 +171,7 @@ fn a_virtual_thread_shows_its_mounted_frames() -> Result<()> {
 fn unloaded_classes_and_swept_code_lend_no_names() -> Result<()> {
     with_some(JAVA, OTHERS, |java| {
         let is_long = java == JAVA && rates_hold();
-        let time = if is_long { 7000 } else { step_time(1500) }.to_string();
+        let time = if is_long { 10_000 } else { step_time(1500) }.to_string();
         let words = spinner(&[java, "-XX:ReservedCodeCacheSize=3m"], &["unload", &time])?;
         let recording = Sandbox::new()?.record_at(high_frequency(), &words)?;
         let unloaded = reported(&recording.stdout, "unloaded")?;
