@@ -35,6 +35,11 @@ pub fn drop_unused() -> anyhow::Result<()> {
         .context("cannot give up the capabilities that Cairn does not use")
 }
 
+/// For giving advice, so none if they cannot be read.
+pub fn held() -> CapabilitySet {
+    thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective)
+}
+
 /// What to do about missing capabilities. Root lacks some too, in a container or a service.
 pub fn how_to_get(names: &str) -> String {
     match rustix::process::geteuid().is_root() {

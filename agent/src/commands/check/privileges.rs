@@ -28,8 +28,7 @@ const FOR_NAMES: [(CapabilitySet, &str, &str); 3] = [
 const SYMBOLS_TO_READ: usize = 1000;
 
 pub fn examine() -> Vec<Finding> {
-    let held =
-        rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    let held = capabilities::held();
     let required = preflight::check_capabilities().map(|()| "may use BPF and perf events");
     vec![
         Finding::of("capabilities", required, "run as root"),

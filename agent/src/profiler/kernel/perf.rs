@@ -11,11 +11,12 @@ use cairn_worker::formats::probes::suggest;
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr, perf_event_mmap_page};
 use perf_event_open_sys::{ioctls, perf_event_open};
-use rustix::thread::{CapabilitySet, capabilities};
+use rustix::thread::CapabilitySet;
 
 use super::StartError;
 use super::error::during;
 use super::machine::{ring_bytes, sysctl};
+use crate::capabilities;
 
 /// Room for the longest record, an mmap of a path of 4 KiB, and nearly as much again.
 const SMALLEST_RING: usize = 8 << 10;
@@ -248,8 +249,7 @@ fn refusal(error: io::Error, cpu: u32) -> StartError {
     if error.kind() != io::ErrorKind::PermissionDenied {
         return during(action)(error);
     }
-    let is_admin =
-        capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::SYS_ADMIN));
+    let is_admin = capabilities::held().contains(CapabilitySet::SYS_ADMIN);
     let remedy = match sysctl("perf_event_paranoid") {
         Some(3..) if !is_admin => "grant CAP_SYS_ADMIN or set kernel.perf_event_paranoid to 2",
         // The other capabilities have been checked before.
