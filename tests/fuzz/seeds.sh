@@ -17,6 +17,11 @@ compile mangled g++ -g1 "$workloads/mangled.cpp"
 compile probes g++ -g1 "$workloads/probed.cpp"
 compile publisher gcc -rdynamic "$workloads/publisher.c"
 cp /usr/aarch64-linux-gnu/lib/libresolv.so.2 elf/arm64
+cp /usr/lib/x86_64-linux-gnu/libc_malloc_debug.so.0 elf/allocator
+
+# Each input is also taken for a symbol's name.
+nm --dynamic --just-symbols /usr/lib/x86_64-linux-gnu/libstdc++.so.6 | sed -n '1~400p' |
+    while read -r name; do printf %s "$name" >"elf/$(printf %.100s "$name")"; done
 
 # A second file at the start of a page: a debug file, a split unit, and a member of an archive.
 append() { truncate --size=%4096 "elf/$1"; cat "$2" >>"elf/$1"; rm "$2"; }
@@ -34,6 +39,7 @@ tail -c +262145 /usr/aarch64-linux-gnu/lib/libc.so.6 | head -c 4096 >code/aarch6
 
 printf 'package main\nfunc main() {}\n' >empty.go
 CGO_ENABLED=0 go build -ldflags='-s -w' -o go/current empty.go
+CGO_ENABLED=0 GOARCH=arm64 go build -ldflags='-s -w' -buildmode=pie -o go/arm64 empty.go
 CGO_ENABLED=0 "$CAIRN_TEST_OLD_GO" build -ldflags='-s -w' -o go/old empty.go
 
 if [ -n "$CAIRN_TEST_DOTNET_SDK" ]; then
@@ -50,7 +56,7 @@ for profile in "$tests"/released/*.pb.gz; do
     gunzip <"$profile" >"pprof/$(basename "$profile" .pb.gz)"
 done
 
-node --perf-prof --perf-basic-prof --no-logfile-per-isolate --logfile=/dev/null -e '' &
+node --perf-prof --perf-basic-prof --no-logfile-per-isolate --logfile=/dev/null -e '' >/dev/null &
 wait $!
 head -c 8192 "jit-$!.dump" >runtimes/jitdump
 head -n 60 "/tmp/perf-$!.map" >runtimes/perf-map

@@ -104,6 +104,10 @@ impl Fuzzer {
             .args([&self.target.join("corpus").join(parser), &inputs])
             // Left alone, libFuzzer cuts seeds at 1 MiB, and Go's smallest program is larger.
             .args(["-max_len=4194304", "-timeout=10", "-print_final_stats=1"])
+            // The corpus is held in memory, and Go's grows to gigabytes.
+            .arg("-rss_limit_mb=8192")
+            // Or a few slow inputs take most of the time.
+            .arg("-entropic_scale_per_exec_time=1")
             .arg(format!("-max_total_time={seconds}"))
             .arg(format!("-artifact_prefix={}/", inputs.display()))
             .env("CAIRN_FUZZ_PARSER", parser)

@@ -13,7 +13,8 @@ use crate::archive::{PAGE_BYTES, starts_elf};
 use crate::chunk::{Chunk, ChunkIndex};
 use crate::formats::assembly::{Assembly, Bundle, PeFile, place_in_method};
 use crate::formats::go::GoTable;
-pub use crate::formats::rows::fuzz as code;
+use crate::formats::rows;
+pub use crate::formats::rows::fuzz::code;
 use crate::image::{Detect, Image};
 use crate::parser::Opened;
 use crate::protocol::{Proof, Published, Rows, Sites, Summary, Symbols, Wanted};
@@ -23,6 +24,7 @@ pub fn go(bytes: &[u8]) {
     let offsets = (0..64).map(|part| FileOffset(bytes.len() as u64 * part / 64));
     if let Some(table) = GoTable::parse(bytes) {
         offsets.for_each(|offset| _ = table.lines(bytes, offset));
+        rows::fuzz::tables(bytes);
     }
 }
 
@@ -30,7 +32,7 @@ pub fn go(bytes: &[u8]) {
 pub fn assembly(bytes: &[u8]) {
     let assembly = Assembly::default();
     PeFile::parse(bytes).map(|file| file.is_described_by(bytes));
-    crate::formats::rows::assembly_chunk([(FileOffset(0), bytes)], ChunkIndex(0));
+    rows::assembly_chunk([(FileOffset(0), bytes)], ChunkIndex(0));
     let bundle = Bundle::from_manifest(bytes);
     let symbols = bytes.windows(4).rposition(|it| it == b"BSJB").map(|at| &bytes[at..]);
     for part in 0..16 {
@@ -41,10 +43,7 @@ pub fn assembly(bytes: &[u8]) {
             bundle.line(bytes, FileOffset(offset));
             bundle.line(bytes, place_in_method(1, Some(offset as u32)));
             let index = ChunkIndex::containing(FileOffset(offset));
-            crate::formats::rows::assembly_chunk(
-                bundle.assemblies_in(bytes, index.offsets()),
-                index,
-            );
+            rows::assembly_chunk(bundle.assemblies_in(bytes, index.offsets()), index);
         }
     }
 }
@@ -66,9 +65,10 @@ pub fn elf(bytes: &[u8], detect: Detect) {
     }
     let chunks = BTreeSet::from_iter(offsets.iter().map(|&at| ChunkIndex::containing(at)));
     chunks.into_iter().take(8).for_each(|index| _ = file.chunk(index));
+    rows::fuzz::tables(bytes);
     crate::formats::publishers::find(bytes);
     let function = Probe::Function { path: "".into(), symbol: "main+4".into() };
-    let usdt = Probe::Usdt { path: "".into(), provider: "a".into(), name: "b".into() };
+    let usdt = Probe::Usdt { path: "".into(), provider: "shop".into(), name: "sold".into() };
     for wanted in [Wanted::Allocators, Wanted::Probe(function), Wanted::Probe(usdt)] {
         let _ = file.whole.probe_sites(&wanted);
     }

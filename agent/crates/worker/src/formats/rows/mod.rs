@@ -3,6 +3,7 @@
 mod aarch64;
 mod architecture;
 mod cfi;
+pub mod fuzz;
 mod spans;
 #[cfg(test)]
 mod tests;
@@ -227,16 +228,4 @@ impl RowSource {
         };
         self.separate_debug_frame.get().or_else(|| self.debug_frame.get_or_init(load).as_ref())
     }
-}
-
-/// Takes the bytes for code that has no tables, on either architecture.
-pub fn fuzz(code: &[u8]) {
-    fn infer<A: Architecture>(code: &[u8]) {
-        let mut spans = Spans::new(0x1000..0x1000 + code.len() as u64);
-        A::infer(code, 0x1000, 0, &mut spans);
-        assert_eq!(spans.gaps(), []);
-    }
-    infer::<aarch64::Aarch64>(code);
-    #[cfg(target_arch = "x86_64")]
-    infer::<x86_64::X86_64>(code);
 }
