@@ -127,10 +127,8 @@ impl FileFollower {
             }
             file.found_private = Some(Instant::now());
         }
-        let written_by = stamp
-            .modified
-            .to_timestamp()
-            .map_or(Timestamp(0), |it| Timestamp(it.0 + CLOCK_LAG.as_nanos() as u64));
+        let written_by =
+            stamp.modified.to_timestamp().map_or(Timestamp(0), |it| it.plus(CLOCK_LAG));
         let written_by = written_by.min(Timestamp::now());
         let mut is_append = same.is_some() && stamp.size > file.offset;
         while !is_append || file.offset < stamp.size {
