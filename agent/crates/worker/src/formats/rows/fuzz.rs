@@ -1,4 +1,4 @@
-//! Entry points for fuzzing, which reach both architectures on either machine.
+//! Entry points for fuzzing. On x86-64 they reach arm64's rules too.
 
 use super::RowSource;
 use super::aarch64::Aarch64;
