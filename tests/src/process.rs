@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 
 use crate::elf::hex;
@@ -30,7 +30,7 @@ pub struct Process {
     stderr: String,
     resumed: usize,
     /// The namespace's init cannot end before this process is reaped.
-    _sandbox: Sandbox,
+    sandbox: Sandbox,
 }
 
 impl Process {
@@ -60,13 +60,24 @@ impl Process {
             stdout,
             stderr,
             resumed: 0,
-            _sandbox: sandbox.clone(),
+            sandbox: sandbox.clone(),
         })
     }
 
     /// Its PID in the sandbox.
     pub fn pid(&self) -> &str {
         &self.pid
+    }
+
+    /// The ID, in the sandbox, of its thread with this name.
+    pub fn thread_id(&self, name: &str) -> Result<String> {
+        for thread in fs::read_dir(self.sandbox.outside(&format!("/proc/{}/task", self.pid)))? {
+            let thread = thread?;
+            if fs::read_to_string(thread.path().join("comm")).is_ok_and(|it| it.trim() == name) {
+                return Ok(thread.file_name().to_string_lossy().into());
+            }
+        }
+        bail!("{} has no thread {name}", self.program)
     }
 
     pub fn signal(&self, signal: Signal) -> Result<()> {

@@ -1,6 +1,7 @@
 // threads SCENE MS: threads that do known things at known times.
 #include "workload.h"
 #include <pthread.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 
 static long long now_us(void) {
@@ -45,7 +46,10 @@ static void *living(void *name) {
     if (!is(name, "busy"))
       nap(is(name, "asleep") ? duration_us : 5000);
   }
-  report(name, now_us() - born);
+  long long lifetime = now_us() - born;
+  // Writing the report may wait for the disk.
+  prctl(PR_SET_NAME, "reporting");
+  report(name, lifetime);
   return NULL;
 }
 
@@ -97,8 +101,11 @@ int main(int argc, char **argv) {
   duration_us = atol(argv[2]) * 1000;
   if (is(argv[1], "rename"))
     together(renaming, (char *[]){"left", "right", NULL});
-  if (is(argv[1], "live"))
+  if (is(argv[1], "live")) {
+    // No thread waits for a page of code between reading its clock and changing its name.
+    CHECK(mlockall(MCL_CURRENT) == 0);
     together(living, (char *[]){"busy", "dozing", "asleep", NULL});
+  }
   if (is(argv[1], "lock"))
     together(locking, (char *[]){"holder", "waiter", "pool", NULL});
   if (is(argv[1], "spike")) {

@@ -93,6 +93,24 @@ fn a_thread_that_lacks_only_a_cpu_is_runnable() -> Result<()> {
     ensure_share("runnable", runnable, 1_000_000_000, 80)
 }
 
+/// strace holds up the engine whenever it wakes another thread, as it does at the end of a round.
+#[test]
+fn a_wait_gets_no_more_time_if_the_agent_is_held_up() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let flags = ["-e", "off-cpu", "--", &waiter()?, "pause", "sleep", "sleep", "sleep"];
+    let mut recorder = sandbox.start_recorder(&flags)?;
+    recorder.process.await_pause()?;
+    let engine = recorder.process.thread_id("cairn-engine")?;
+    let mut strace =
+        sandbox.spawn(&["strace", "-e", "inject=futex:delay_exit=200ms", "-p", &engine])?;
+    strace.await_output(|it| Ok(it.stderr()?.contains("attached").then_some(())))?;
+    recorder.process.resume()?;
+    let Recording { profile, stdout, .. } = recorder.finish()?;
+    ensure!(strace.stderr()?.contains("(DELAYED)"), "the engine was never held up");
+    let sleeps = stdout.lines().filter_map(|line| reported(line, "slept").ok());
+    ensure_near("asleep", profile.weight_of(|it| it.has("nap")) / 1000, sleeps.sum(), 5)
+}
+
 #[test]
 fn a_wait_that_outlasts_the_recording_counts_up_to_its_end() -> Result<()> {
     let sandbox = Sandbox::new()?;

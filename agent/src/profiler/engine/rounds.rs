@@ -27,7 +27,10 @@ use crate::profiler::symbols::{KernelCodeChanges, Symbolizer};
 struct Ended {
     round: Round,
     start: SystemTime,
+    /// Holds all its samples, and so overlaps the next round's span.
     span: Range<Timestamp>,
+    /// When the next round began. The time from here on is that round's.
+    cut: Timestamp,
     is_last: bool,
     /// Once they have been drained.
     counts: Option<Vec<(CountKey, Count)>>,
@@ -176,7 +179,6 @@ impl Rounds {
         let round = self.counters.round();
         let next = Round(round.0 + 1);
         joiner.open_round(next);
-        // The two spans overlap, so that each holds all its samples.
         let (start, began) =
             std::mem::replace(&mut self.began, (SystemTime::now(), Timestamp::now()));
         self.counters.begin(next);
@@ -184,6 +186,7 @@ impl Rounds {
             round,
             start,
             span: began..Timestamp::now(),
+            cut: self.began.1,
             is_last: self.is_stopping,
             counts: None,
         });
@@ -251,8 +254,8 @@ fn name(
     };
     let events = output.settings.sampled_events();
     for Closed { ended, stacks, accounts, deferred, news } in rounds {
-        let Ended { round, start, span, is_last, .. } = ended;
-        let duration = span.end.since(span.start);
+        let Ended { round, start, span, cut, is_last, .. } = ended;
+        let duration = cut.since(span.start);
         let mut by_event = output.symbolizer.symbolize(&events, &stacks, span.clone(), news);
         drop(stacks);
         output.symbolizer.vm_names.close_round(round);
@@ -266,7 +269,7 @@ fn name(
         let wakers = by_event.split_off(output.settings.events.len()).pop();
         for ((event, mut named), accounts) in events.iter().zip(by_event).zip(accounts) {
             // A wait that is to get its waker's stack is kept whole until then.
-            let end = (wakers.is_none() || is_last).then_some(span.end);
+            let end = (wakers.is_none() || is_last).then_some(cut);
             weights.add(event, &deferred, &mut named, wakers.as_ref(), end, stats);
             let (event, mut samples) = (event.clone(), named.samples);
             samples.retain(|sample| !sample.is_blank());
