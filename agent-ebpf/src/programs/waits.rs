@@ -19,6 +19,16 @@ fn switched(ctx: RawTracePointContext) {
     begin(&ctx, ctx.arg::<u64>(0) & 1 == 1, now);
 }
 
+/// Some kernels run no program at a switch away from certain tasks, so that `switched` misses who
+/// comes next. This one runs in the thread that is back.
+#[raw_tracepoint]
+fn resumed(_: RawTracePointContext) {
+    let thread = Task::current().0;
+    if WAITING.get_ptr(thread).is_some() {
+        end(thread, now());
+    }
+}
+
 #[raw_tracepoint]
 fn woken(ctx: RawTracePointContext) {
     if let Some(woken) = WAITING.get_ptr_mut(ctx.arg::<u64>(0))

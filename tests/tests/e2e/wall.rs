@@ -40,6 +40,16 @@ fn wall_time_adds_up_to_each_threads_lifetime() -> Result<()> {
     Ok(())
 }
 
+/// Only a kernel that withholds some switches from `sched_switch` can fail this.
+#[test]
+fn the_end_of_every_wait_is_seen() -> Result<()> {
+    let recording =
+        Sandbox::new()?.record_event("wall/freq=997/", &[&program()?, "live", "5000"])?;
+    let missed = recording.metrics.count("cairn_unfollowed_total")?;
+    ensure!(missed == 0, "{missed} waits were not followed to their ends");
+    Ok(())
+}
+
 #[test]
 fn a_thread_that_sleeps_through_the_recording_has_its_time_too() -> Result<()> {
     let sandbox = Sandbox::new()?;

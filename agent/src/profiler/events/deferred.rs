@@ -253,7 +253,9 @@ impl DeferredWeights {
             // If the end of some wait was lost, any wait that is still open may really have ended
             // in this round. So none of them gets this round's time.
             let end = end.filter(|_| !deferred.lost_a_wait_end).unwrap_or_default();
-            self.waits.add_weights(&deferred.waits, named, wakers, end, &self.dictionary);
+            let missed =
+                self.waits.add_weights(&deferred.waits, named, wakers, end, &self.dictionary);
+            stats.count_shed(Shed::Wait, missed);
             if deferred.lost_a_wait_end {
                 stats.count_shed(Shed::Wait, self.waits.abandon_all() as u64);
             }

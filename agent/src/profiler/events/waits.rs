@@ -27,6 +27,8 @@ struct Wait {
 
 impl Waits {
     /// Adds the time up to the round's `end`, also for waits that go on.
+    ///
+    /// Returns the number of waits whose end was missed, since their threads began another.
     pub fn add_weights(
         &mut self,
         records: &[WaitRecord],
@@ -34,7 +36,7 @@ impl Waits {
         wakers: Option<&EventSamples>,
         end: Timestamp,
         dictionary: &cairn_profile::Dictionary,
-    ) {
+    ) -> u64 {
         let EventSamples { samples, stack_ids } = named;
         // A wait has a waiting part and a runnable part. For a waiting sample's index, this has the
         // index of the sample that gets the runnable part.
@@ -60,6 +62,7 @@ impl Waits {
             samples[place].weight = samples[place].weight.saturating_add(weight);
         };
 
+        let mut unfollowed = 0;
         for record in records {
             if record.stride == 0 && record.stack_id != StackId::NONE {
                 let waker =
@@ -70,6 +73,7 @@ impl Waits {
                 continue;
             }
             let (earlier, time) = (self.0.remove(&record.thread), Timestamp(record.time));
+            unfollowed += u64::from(earlier.is_some() && record.stack_id != StackId::NONE);
             if let Some(&place) = stack_ids.get(&record.stack_id) {
                 let (sample, stride) = (samples[place].blank(), record.stride);
                 let wait = Wait { sample, place: Some(place), stride, since: time, woken: None };
@@ -85,6 +89,7 @@ impl Waits {
             add(samples, wait, wait.sample.attributes.tag, end);
             wait.place = None;
         }
+        unfollowed
     }
 
     /// Forgets all open waits, and returns their number. Call it if a wait's end may have been
@@ -101,6 +106,23 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    fn blocked() -> EventSamples {
+        let mut blocked = DICTIONARY.with_tag(&sample("a", &["f"], 1), Some(Tag::Waiting));
+        blocked.count = 1;
+        EventSamples { samples: vec![blocked], stack_ids: [(StackId(1), 0)].into_iter().collect() }
+    }
+
+    #[test]
+    fn a_wait_whose_end_was_missed_is_counted_and_gets_no_time() {
+        let records =
+            [(10, StackId(1)), (50, StackId(1)), (57, StackId::NONE)].map(|(time, stack_id)| {
+                WaitRecord { time, round: 0, thread: 1, stack_id, stride: 1, woken: 0 }
+            });
+        let (mut open, mut named) = (Waits::default(), blocked());
+        assert_eq!(open.add_weights(&records, &mut named, None, Timestamp(100), &DICTIONARY), 1);
+        assert_eq!(named.samples.iter().map(|sample| sample.weight).sum::<u64>(), 7);
+    }
 
     proptest! {
         #![proptest_config(crate::testing::seeded(200))]
@@ -121,11 +143,9 @@ mod tests {
             let (mut open, mut runnable) = (Waits::default(), 0);
             for round in 0..12 {
                 let (start, end) = (round * ROUND, (round + 1) * ROUND);
-                let mut blocked = DICTIONARY.with_tag(&sample("a", &["f"], 1), Some(Tag::Waiting));
-                blocked.count = 1;
-                let mut named = EventSamples { samples: vec![blocked], stack_ids: [(StackId(1), 0)].into_iter().collect() };
+                let mut named = blocked();
                 let own = Vec::from_iter(records.iter().copied().filter(|r| r.round == round));
-                open.add_weights(&own, &mut named, None, Timestamp(end), &DICTIONARY);
+                prop_assert_eq!(open.add_weights(&own, &mut named, None, Timestamp(end), &DICTIONARY), 0);
 
                 let overlap = |&(begin, asleep, queued, stride): &(u64, u64, u64, u64)| {
                     (begin + asleep + queued).min(end).saturating_sub(begin.max(start)) * stride

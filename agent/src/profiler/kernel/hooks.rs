@@ -50,6 +50,12 @@ const CODE_AT_SYSTEM_CALLS: &[Hook] = &[
 
 const WAITS: &[Hook] = &[Hook::Raw("woken", "sched_wakeup"), Hook::Raw("switched", "sched_switch")];
 
+const WAITS_WITH_SCHED_EXIT: &[Hook] = &[
+    Hook::Raw("woken", "sched_wakeup"),
+    Hook::Raw("resumed", "sched_exit_tp"),
+    Hook::Raw("switched", "sched_switch"),
+];
+
 const CRASHES: &[Hook] = &[Hook::Raw("signalled", "signal_deliver")];
 
 const OOM_KILLS: &[Hook] =
@@ -171,8 +177,9 @@ impl Hooks {
         events: &[Event],
         has_wakers: bool,
     ) -> Result<Self, StartError> {
+        let waits = if object.has_sched_exit { WAITS_WITH_SCHED_EXIT } else { WAITS };
         let of_events = events.iter().flat_map(|event| match event {
-            Event::OffCpu { .. } | Event::Wall { .. } => WAITS,
+            Event::OffCpu { .. } | Event::Wall { .. } => waits,
             Event::Mmap => SAMPLED_MAPPINGS,
             Event::Crash => CRASHES,
             Event::Oom => OOM_KILLS,

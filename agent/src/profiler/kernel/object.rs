@@ -45,6 +45,7 @@ pub struct Object {
     pub lock: Option<LockLayout>,
     /// `None` if these are the usual programs.
     pub fallback: Option<Fallback>,
+    pub has_sched_exit: bool,
 }
 
 /// The programs that have been loaded, and the maps that nothing has taken. Their descriptors show
@@ -69,7 +70,7 @@ impl Object {
 
     /// Also for events that this kernel does not allow, whose programs will not load.
     pub fn load_with(
-        Layouts { offsets, lock, fallback, probes, fatal }: Layouts,
+        Layouts { offsets, lock, fallback, has_sched_exit, probes, fatal }: Layouts,
         scope: &Scope,
         events: &[Event],
         limits: &Limits,
@@ -188,7 +189,8 @@ impl Object {
         let bytes = fallback.map_or(cairn_ebpf::OBJECT, |it| it.object);
         let ebpf = loader.load(bytes).map_err(during("create the BPF maps"))?;
         // Linux 5.15 has no tree that the `mmap_lock` hooks can read.
-        let mut object = Self { ebpf, lock: lock.filter(|_| fallback.is_none()), fallback };
+        let mut object =
+            Self { ebpf, lock: lock.filter(|_| fallback.is_none()), fallback, has_sched_exit };
         if fallback.is_some() {
             fallback::prove(object.program("probe_lookup")?)?;
         }

@@ -18,6 +18,8 @@ pub struct Layouts {
     pub lock: Option<LockLayout>,
     /// `None` if the usual programs will do.
     pub fallback: Option<Fallback>,
+    /// Whether the tracepoint `sched_exit_tp` can be used.
+    pub has_sched_exit: bool,
     pub probes: ProbeSetup,
     pub fatal: FatalSetup,
 }
@@ -33,6 +35,7 @@ impl Layouts {
         Ok(Self {
             offsets: offsets::read(types)?,
             lock: offsets::lock_layout(types),
+            has_sched_exit: fallback.is_none() && types.arguments("sched_exit_tp").is_some(),
             fallback,
             probes: probes(types, events, scope)?,
             fatal: fatal(types, events, limits)?,
