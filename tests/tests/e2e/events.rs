@@ -1,7 +1,7 @@
 //! Counters, tracepoints and time off the CPU.
 
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::fs::{self, File};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -12,7 +12,7 @@ use cairn_tests::process::reported;
 use cairn_tests::profile::{Profile, Sample};
 use cairn_tests::receiver::Receiver;
 use cairn_tests::record::{Recording, cairn};
-use cairn_tests::sandbox::Sandbox;
+use cairn_tests::sandbox::{Sandbox, is_as_linux_5_15};
 use cairn_tests::workload::Workload;
 
 const GETPPID: &str = "syscalls:sys_enter_getppid";
@@ -289,8 +289,11 @@ fn an_event_that_is_off_has_no_program_in_the_kernel() -> Result<()> {
         let count = format!("grep -l link_type /proc/{}/fdinfo/* | wc -l", daemon.process.pid());
         anyhow::Ok(sandbox.run(&["sh", "-c", &count])?.trim().parse::<u32>()?)
     };
-    // Two hooks of the scheduler, and the entry and exit of four calls.
+    // Two or three hooks of the scheduler, and the entry and exit of four calls.
+    let types = fs::read("/sys/kernel/btf/vmlinux")?;
+    let has_sched_exit = types.split(|&it| it == 0).any(|it| it == b"btf_trace_sched_exit_tp");
+    let scheduler = if has_sched_exit && !is_as_linux_5_15() { 3 } else { 2 };
     let (alone, all) = (links("cpu")?, links("cpu, off-cpu, mmap")?);
-    ensure!(all == alone + 2 + 8, "{alone} links for CPU time, and {all} for all");
+    ensure!(all == alone + scheduler + 8, "{alone} links for CPU time, and {all} for all");
     Ok(())
 }
