@@ -231,7 +231,7 @@ fn an_event_that_is_missing_is_an_error_that_lists_others() -> Result<()> {
         ensure!(!succeeded && message.contains(other), "{message}");
     }
     let has_pmu = ["cpu", "cpu_core"].map(|pmu| format!("/sys/bus/event_source/devices/{pmu}"));
-    let has_pmu = has_pmu.iter().any(|path| std::fs::exists(path).unwrap_or(false));
+    let has_pmu = has_pmu.iter().any(|path| fs::exists(path).unwrap_or(false));
     let (succeeded, message) = refusal("cycles")?;
     ensure!(if succeeded { has_pmu } else { message.contains("context-switches") }, "{message}");
     Ok(())
