@@ -50,11 +50,8 @@ const CODE_AT_SYSTEM_CALLS: &[Hook] = &[
 
 const WAITS: &[Hook] = &[Hook::Raw("woken", "sched_wakeup"), Hook::Raw("switched", "sched_switch")];
 
-const WAITS_WITH_SCHED_EXIT: &[Hook] = &[
-    Hook::Raw("woken", "sched_wakeup"),
-    Hook::Raw("resumed", "sched_exit_tp"),
-    Hook::Raw("switched", "sched_switch"),
-];
+/// Ends waits, and so comes before [`WAITS`].
+const SCHED_EXIT: Hook = Hook::Raw("resumed", "sched_exit_tp");
 
 const CRASHES: &[Hook] = &[Hook::Raw("signalled", "signal_deliver")];
 
@@ -177,9 +174,10 @@ impl Hooks {
         events: &[Event],
         has_wakers: bool,
     ) -> Result<Self, StartError> {
-        let waits = if object.has_sched_exit { WAITS_WITH_SCHED_EXIT } else { WAITS };
+        let has_waits = events.iter().any(|event| event.wait_frequency().is_some());
+        let sched_exit = (has_waits && object.has_sched_exit).then_some(&SCHED_EXIT);
         let of_events = events.iter().flat_map(|event| match event {
-            Event::OffCpu { .. } | Event::Wall { .. } => waits,
+            Event::OffCpu { .. } | Event::Wall { .. } => WAITS,
             Event::Mmap => SAMPLED_MAPPINGS,
             Event::Crash => CRASHES,
             Event::Oom => OOM_KILLS,
@@ -187,7 +185,11 @@ impl Hooks {
         });
         let mut hooks = HooksBuilder::attach(
             object,
-            code.list().iter().chain(of_events).chain(has_wakers.then_some(&WAKERS)),
+            code.list()
+                .iter()
+                .chain(sched_exit)
+                .chain(of_events)
+                .chain(has_wakers.then_some(&WAKERS)),
         )?;
         for (event, index) in events.iter().zip(0..) {
             if let Event::Tracepoint { name, filter, .. } = event {
