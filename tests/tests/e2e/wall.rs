@@ -32,10 +32,8 @@ fn wall_time_adds_up_to_each_threads_lifetime() -> Result<()> {
             all,
             30,
         )?;
-        ensure!(
-            own.weight_of(|it| it.label("thread_state") == "waiting" && it.has("step_0")) == 0,
-            "{own}"
-        );
+        let blocked = own.only(|it| it.label("thread_state") == "waiting" && it.has("step_0"));
+        ensure!(blocked.weight_of(|_| true) == 0, "{name} waits while it spins:\n{blocked}");
     }
     Ok(())
 }
